@@ -1,0 +1,59 @@
+"""The records of a run's governance."""
+
+from datetime import datetime
+from typing import Any
+
+from wakeline.schema.enums import ApprovalStatus
+from wakeline.schema.record import Record
+
+
+class Decision(Record):
+    approved: bool
+    by: str | None = None
+    note: str | None = None
+    decided_at: datetime | None = None
+
+    def __init__(
+        self, approved: bool, by: str | None = None, note: str | None = None, **rest: Any
+    ) -> None:
+        super().__init__(approved=approved, by=by, note=note, **rest)
+
+
+class ApprovalRequest(Record):
+    """`run_id` is the outermost run, the one to continue. `agent` is the one that asked."""
+
+    id: str
+    run_id: str
+    agent: str
+    tool: str
+    arguments: dict[str, Any]
+    reason: str
+    status: ApprovalStatus
+    requested_at: datetime
+    expires_at: datetime
+    decision: Decision | None = None
+
+
+class Checkpoint(Record):
+    run_id: str
+    name: str | None
+    state: Any
+    created_at: datetime
+
+
+class Escalation(Record):
+    """`source` is `agent`, `budget`, `approval` or `risk`."""
+
+    run_id: str
+    agent: str
+    source: str
+    reason: str
+    created_at: datetime
+
+
+class Commit(Record):
+    run_id: str
+    agent: str
+    summary: str
+    automatic: bool
+    created_at: datetime

@@ -1,0 +1,1 @@
+"""Pure functions: trust, risk, statistics and prices."""
