@@ -1,14 +1,13 @@
 """The records of a run's risk and an agent's trust."""
 
-from pydantic import BaseModel, ConfigDict, computed_field
+from pydantic import computed_field
 
 from wakeline.schema.levels import RiskLevel
+from wakeline.schema.record import Record
 
 
-class Risk(BaseModel):
+class Risk(Record):
     """How likely a run is to be going wrong, from 0 to 1, and why."""
-
-    model_config = ConfigDict(frozen=True)
 
     score: float = 0.0
     reasons: tuple[str, ...] = ()
@@ -19,10 +18,8 @@ class Risk(BaseModel):
         return RiskLevel.of(self.score)
 
 
-class Trust(BaseModel):
+class Trust(Record):
     """What an agent's earlier runs say about its next one."""
-
-    model_config = ConfigDict(frozen=True)
 
     score: float = 0.0
     """A cautious chance of success: low until there is evidence."""

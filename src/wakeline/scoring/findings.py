@@ -1,0 +1,118 @@
+"""Findings add up to a risk score, and turn into sentences when someone reads them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from math import exp, log
+from typing import Any
+
+from wakeline.schema.levels import HIGH_RISK
+
+Finding = Sequence[Any]
+"""A weight in log-odds, then the figures for its sentence. It survives JSON."""
+Findings = dict[str, Finding]
+
+BASE = -2.0
+"""The log-odds of a run about which nothing is known: a score of 0.12."""
+ALARM = log(HIGH_RISK / (1 - HIGH_RISK)) - BASE
+"""The weight that makes a run's risk high."""
+WORTH_SAYING = 0.05
+
+
+def score(findings: Mapping[str, Finding]) -> float:
+    raising = lowering = 0.0
+    for finding in findings.values():
+        if (weight := finding[0]) > 0:
+            raising += weight
+        else:
+            lowering += weight
+    # Good precedent counts for less as trouble mounts, so that it never hides a runaway.
+    heeded = 1 - (raising / ALARM) ** 2 if raising < ALARM else 0.0
+    return 1 / (1 + exp(-BASE - raising - heeded * lowering))
+
+
+def reasons(findings: Mapping[str, Finding]) -> tuple[str, ...]:
+    """One sentence for each finding that raises the risk, the weightiest first."""
+    ranked = sorted(findings.items(), key=lambda item: -item[1][0])
+    return tuple(
+        _SENTENCES[kind](*figures) for kind, (weight, *figures) in ranked if weight >= WORTH_SAYING
+    )
+
+
+def _count(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'' if round(number) == 1 else 's'}"
+
+
+def _amount(value: float, measure: str) -> str:
+    return f"{value:,.1f} s" if measure == "seconds" else _count(value, measure[:-1])
+
+
+_SOURCES = {
+    "expect": "{} expected",
+    "pace": "{} predicted by its early progress",
+    "case": "{} in a usual run of this case",
+    "agent": "{} in a usual run of this agent",
+}
+
+
+def _overrun(*overruns: Sequence[Any]) -> str:
+    clauses = (
+        f"{'is on course for' if projected else 'has taken'} {_amount(value, measure)} against "
+        + _SOURCES[source].format(_amount(usual, measure))
+        for measure, value, projected, usual, source in overruns
+    )
+    return f"The run {', and '.join(clauses)}."
+
+
+def _record(case_failed: int, case_runs: int, agent_failed: int, agent_runs: int) -> str:
+    records = ((case_failed, case_runs, "case"), (agent_failed, agent_runs, "agent"))
+    clauses = (
+        f"{failed} of the last {_count(runs, 'run')} of this {whose} failed"
+        for failed, runs, whose in records
+        if failed
+    )
+    return f"{', and '.join(clauses)}."
+
+
+_SENTENCES: dict[str, Callable[..., str]] = {
+    "repeats": lambda count, tool: (
+        f"{_count(count, 'tool call')} repeated an earlier one with the same arguments, "
+        f"most recently {tool}."
+    ),
+    "failures": lambda count, steps, name: (
+        f"{count:,} of {_count(steps, 'call')} failed, most recently {name}."
+    ),
+    "streak": lambda count, kind: (
+        f"The last {count:,} {kind} calls in a row failed."
+        if count > 1
+        else f"The last {kind} call failed."
+    ),
+    "guardrails": lambda count, name: (
+        f"Guardrails were triggered {_count(count, 'time')}, most recently {name}."
+    ),
+    "danger": lambda count, tool, risk: (
+        f"{_count(count, 'call')} went to dangerous tools, most recently {tool} ({risk})."
+    ),
+    "overrun": _overrun,
+    "record": _record,
+    "length": lambda steps, usual: (
+        f"At {_count(steps, 'step')} this is a long job for an agent that usually takes "
+        f"{usual:,.0f}."
+    ),
+    "shortfall": lambda steps, usual: (
+        f"The run ended after {_count(steps, 'step')}, where this case usually takes {usual:,.0f}."
+    ),
+    "idle": lambda busy, runs: (
+        f"The run called no tool, unlike {busy} of {_count(runs, 'earlier run')}."
+    ),
+    "omission": lambda tool, callers, runs: (
+        f"The run never called {tool}, unlike {callers} of {_count(runs, 'earlier run')} "
+        "of this case."
+    ),
+    "novelty": lambda overlap, runs: (
+        f"Its tool calls overlap by only {overlap:.0%} with {_count(runs, 'earlier run')} "
+        "of this case."
+    ),
+    "likeness": lambda overlap, failed: (
+        f"Its tool calls overlap by up to {overlap:.0%} with {_count(failed, 'failed run')} "
+        "of this case."
+    ),
+}

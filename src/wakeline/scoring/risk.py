@@ -1,0 +1,179 @@
+"""A run's risk, revised after each execution in constant time and bounded memory."""
+
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import dataclass, field
+from math import log, log1p
+from typing import Any, Self
+from zlib import crc32
+
+from wakeline.scoring.findings import Findings, score
+from wakeline.scoring.precedent import MEASURES, Precedent, Usual
+
+# Weights, in log-odds.
+REPEAT = 0.75
+FAILURE = 0.25
+STREAK = 0.6
+STREAK_LIMIT = 6.0
+GUARDRAIL = 2.0
+DANGER_LIMIT = 1.5
+OVERRUN = 3.0
+
+MINOR = 0.25
+"""What a declared error counts for, and a repeated call that brought a new result."""
+FADE = 0.9
+"""What is left of earlier repeats and failures after one more call, so that a run can recover."""
+LEARNED = 0.5
+"""What a prediction counts for when nobody declared it."""
+EARLY = 0.1
+"""Progress below this is too little to extrapolate from."""
+REMEMBERED = 64
+"""The bound on the calls and tool names that a run keeps."""
+
+_DANGER = {"critical": 0.5, "irreversible": 1.0}
+
+
+@dataclass(slots=True)
+class RiskMeter:
+    """Feed it a run's executions, call `revise`, and read `score` and `findings`."""
+
+    findings: Findings = field(default_factory=dict)
+    steps: int = 0
+    seconds: float = 0.0
+    tokens: int = 0
+    errors: int = 0
+    declared_errors: int = 0
+    tools: set[str] = field(default_factory=set)
+    marks: set[int] = field(default_factory=set)
+    usual: dict[str, Usual] = field(default_factory=dict)
+    projected: dict[str, float] = field(default_factory=dict)
+    recent: dict[str, str | None] = field(default_factory=dict)
+    """The latest distinct calls, with their results."""
+    exposure: float = 0.0
+
+    @property
+    def score(self) -> float:
+        return score(self.findings)
+
+    def expect(self, declared: Mapping[str, float | None]) -> None:
+        """Take the programmer's predictions, which outrank all others."""
+        for measure, value in declared.items():
+            if value is not None:
+                self.usual[measure] = Usual(value, value, 1.0, "expect")
+
+    def recall(self, precedent: Precedent) -> None:
+        """Take predictions from earlier runs, where there is none yet."""
+        self.findings |= precedent.before()
+        for measure, usual in precedent.usual.items():
+            self.usual.setdefault(measure, usual)
+
+    def progress(self, fraction: float) -> None:
+        """Extrapolate from the share of the job that is done."""
+        for measure in MEASURES:
+            total = self.projected[measure] = getattr(self, measure) / max(fraction, EARLY)
+            known = self.usual.get(measure)
+            if total and fraction >= EARLY and not (known and known.source in ("expect", "pace")):
+                self.usual[measure] = Usual(total, total, 1.0, "pace")
+
+    def call(self, kind: str, name: str, *, failed: bool = False, declared: bool = False) -> None:
+        """Count a model or tool call."""
+        self.steps += 1
+        found = self.findings
+        if not failed:
+            if "failures" in found:
+                weight, count, _, last = found["failures"]
+                found["failures"] = (weight * FADE, count, self.steps, last)
+                # A model that answers between two failing tool calls does not end their streak.
+                if "streak" in found and found["streak"][2] == kind:
+                    del found["streak"]
+            return
+        self.errors += not declared
+        self.declared_errors += declared
+        gravity = MINOR if declared else 1.0
+        weight, count, *_ = found.get("failures", (0.0, 0))
+        found["failures"] = (weight * FADE + FAILURE * gravity, count + 1, self.steps, name)
+        weight, count, streak_kind = found.get("streak", (0.0, 0, kind))
+        if streak_kind != kind:
+            weight, count = 0.0, 0
+        found["streak"] = (min(weight + STREAK * gravity, STREAK_LIMIT), count + 1, kind)
+
+    def tool(self, name: str, arguments: str | None, result: str | None, risk: str | None) -> None:
+        """Look closer at a tool call. `arguments` and `result` are digests, where known."""
+        if len(self.tools) < REMEMBERED:
+            self.tools.add(name)
+        if len(self.marks) < 3 * REMEMBERED and self.steps <= 4 * REMEMBERED:
+            tool = crc32(name.encode(errors="replace"))
+            self.marks.add(tool)
+            if arguments:
+                self.marks.add(crc32(arguments.encode(), tool))
+            if result:
+                self.marks.add(crc32(result.encode(), tool + 1))
+        if arguments:
+            self._note_repeat(name, name + arguments, result)
+        if risk in _DANGER:
+            self.exposure += _DANGER[risk]
+            count = self.findings.get("danger", (0.0, 0))[1] + 1
+            self.findings["danger"] = (min(log1p(self.exposure), DANGER_LIMIT), count, name, risk)
+
+    def _note_repeat(self, name: str, call: str, result: str | None) -> None:
+        recent, found = self.recent, self.findings
+        if call in recent:
+            gravity = 1.0 if recent.pop(call) == result else MINOR
+            weight, count, _ = found.get("repeats", (0.0, 0, name))
+            found["repeats"] = (weight * FADE + REPEAT * gravity, count + 1, name)
+        else:
+            if "repeats" in found:
+                weight, count, last = found["repeats"]
+                found["repeats"] = (weight * FADE, count, last)
+            if len(recent) >= REMEMBERED:
+                del recent[next(iter(recent))]
+        recent[call] = result
+
+    def guardrail(self, name: str) -> None:
+        """Count a guardrail that was triggered."""
+        count = self.findings.get("guardrails", (0.0, 0))[1] + 1
+        self.findings["guardrails"] = (GUARDRAIL * log1p(count), count, name)
+
+    def revise(self) -> float:
+        """Hold steps, time and tokens against their predictions, and return the new score."""
+        worst, overruns = 0.0, []
+        for measure, (usual, limit, confidence, source) in self.usual.items():
+            spent = getattr(self, measure)
+            value = max(spent, self.projected.get(measure, 0)) if self.projected else spent
+            if measure == "seconds":
+                # Under a second is noise, and must not be extrapolated into more.
+                limit, value = limit + 1, value if spent >= 1 else spent
+            if value > limit:
+                firmness = confidence if source == "expect" else confidence * LEARNED
+                # The worst alone counts, since the three measures mostly rise together.
+                worst = max(worst, OVERRUN * firmness * log(value / max(limit, 1)))
+                overruns.append((measure, value, value > spent, usual, source))
+        if overruns:
+            self.findings["overrun"] = (worst, *overruns)
+        elif self.projected:
+            self.findings.pop("overrun", None)
+        return score(self.findings)
+
+    def complete(self, precedent: Precedent) -> float:
+        """Add what shows only in a run that claims to be done, and return the final score."""
+        self.projected = dict.fromkeys(self.projected, 0.0)
+        found = precedent.after(self.steps, self.tools, self.marks)
+        if (steps := self.usual.get("steps")) and steps.source in ("expect", "pace"):
+            found.pop("length", None)
+            found.pop("shortfall", None)
+        self.findings |= found
+        return self.revise()
+
+    def to_json(self) -> dict[str, Any]:
+        state = {name: getattr(self, name) for name in self.__slots__}
+        return {
+            name: sorted(value) if isinstance(value, set) else copy(value)
+            for name, value in state.items()
+        }
+
+    @classmethod
+    def from_json(cls, state: Mapping[str, Any]) -> Self:
+        meter = cls(**state)
+        meter.tools, meter.marks = set(meter.tools), set(meter.marks)
+        meter.usual = {measure: Usual(*usual) for measure, usual in meter.usual.items()}
+        return meter

@@ -1,0 +1,80 @@
+"""The pure estimators, against known values and seeded simulations."""
+
+import json
+import math
+import random
+
+import pytest
+
+from wakeline.scoring.intervals import pass_k, percentile, wilson
+from wakeline.scoring.paired import difference
+from wakeline.scoring.risk import RiskMeter
+
+
+def test_wilson_interval_has_the_textbook_values():
+    assert wilson(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    assert wilson(0, 20) == pytest.approx((0, 0.1611), abs=1e-4)
+    assert wilson(20, 20)[1] == 1
+
+
+def test_percentiles_interpolate():
+    assert [percentile([1, 2, 4, 8], each) for each in (0, 0.5, 1)] == [1, 3, 8]
+    assert percentile([7], 0.99) == 7
+
+
+def test_pass_k_counts_a_case_up_to_its_number_of_runs():
+    assert pass_k([(2, 3), (1, 1)]) == pytest.approx({1: 5 / 6, 2: 1 / 3, 3: 0})
+
+
+@pytest.mark.parametrize(("cases", "repeats"), [(8, 1), (50, 1), (10, 4), (1, 40)])
+def test_the_paired_interval_covers_a_true_change(cases, repeats):
+    rng = random.Random(cases)
+
+    def covers():
+        sizes = [rng.lognormvariate(0, 1) for _ in range(cases)]
+        pairs = [
+            [[size + shift + rng.gauss(0, 0.3) for _ in range(repeats)] for shift in (0, 0.5)]
+            for size in sizes
+        ]
+        found = difference(pairs, 0.05)
+        return found.low <= 0.5 <= found.high
+
+    assert sum(covers() for _ in range(400)) / 400 >= 0.93
+
+
+def test_too_few_runs_bound_nothing():
+    found = difference([([1.0], [9.0])] * 3, 0.05)
+    assert (found.low, found.high) == (-math.inf, math.inf)
+
+
+def test_runs_that_all_agree_do_not_claim_certainty():
+    found = difference([([1], [1])] * 20, 0.05, binary=True)
+    assert found.low < -0.05 and found.high > 0.05
+
+
+def feed(meter, rng, count):
+    for _ in range(count):
+        name = f"tool{rng.randrange(200)}"
+        meter.call("tool", name, failed=rng.random() < 0.2)
+        meter.tool(name, f"{rng.randrange(3)}", f"{rng.randrange(2)}", "critical")
+        meter.revise()
+
+
+def test_a_risk_meter_carries_on_from_json_as_if_nothing_had_happened():
+    whole, first = RiskMeter(), RiskMeter()
+    for meter in (whole, first):
+        meter.expect({"steps": 90})
+        feed(meter, random.Random(1), 50)
+        meter.progress(0.5)
+    second = RiskMeter.from_json(json.loads(json.dumps(first.to_json())))
+    for meter in (whole, second):
+        feed(meter, random.Random(2), 50)
+    assert json.dumps(second.to_json()) == json.dumps(whole.to_json())
+
+
+def test_a_risk_meter_stops_growing():
+    meter, rng = RiskMeter(), random.Random(3)
+    feed(meter, rng, 500)
+    early = len(json.dumps(meter.to_json()))
+    feed(meter, rng, 10_000)
+    assert len(json.dumps(meter.to_json())) < early * 1.05
