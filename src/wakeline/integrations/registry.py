@@ -1,0 +1,167 @@
+"""Which libraries wakeline patches, from which version, and when."""
+
+import pkgutil
+import re
+import sys
+from collections.abc import Iterable
+from functools import cache, partial
+from importlib import metadata
+from typing import Literal, NamedTuple
+
+import wrapt
+
+from wakeline.diagnostics.faults import report
+from wakeline.integrations.patching import Patches
+from wakeline.schema.errors import ConfigurationError
+
+ENTRY_POINT_GROUP = "wakeline.integrations"
+"""An entry point's name is the module to wait for, and its value a `patch(patches)` function."""
+
+
+class Integration(NamedTuple):
+    name: str
+    trigger: str  # it is patched when the program imports this module
+    distribution: str | None
+    lowest: str | None
+    module: str  # ours, with a `patch(patches)` function; or `module:function`
+
+
+INTEGRATIONS: tuple[Integration, ...] = (
+    # Providers
+    # Frameworks
+)
+
+
+class Status(NamedTuple):
+    """`ready` will be patched when the program imports it; `off` was not asked for."""
+
+    name: str
+    state: Literal["patched", "ready", "off", "absent", "unsupported", "failed"]
+    version: str | None
+    detail: str
+
+
+_wanted: set[str] = set()
+_hooked: set[str] = set()
+_patched: dict[str, Patches] = {}
+_failed: dict[str, str] = {}
+
+
+def install(names: Iterable[str] | None = None) -> None:
+    """Patch the named libraries, or all that fit, now or when the program imports them."""
+    chosen = _known() if names is None else resolve(names)
+    for integration in chosen:
+        if integration.name not in _wanted:
+            _wanted.add(integration.name)
+            if integration.trigger in sys.modules:
+                _patch(integration)
+            elif integration.name not in _hooked:  # wrapt cannot take a hook back
+                _hooked.add(integration.name)
+                wrapt.register_post_import_hook(partial(_patch, integration), integration.trigger)
+        if names is not None and integration.name in _failed:
+            raise ConfigurationError(f"integrations: {_failed[integration.name]}")
+
+
+def uninstall() -> None:
+    _wanted.clear()
+    _failed.clear()
+    while _patched:
+        _patched.popitem()[1].undo()
+
+
+def resolve(names: Iterable[str]) -> list[Integration]:
+    """The integrations of these names. Raises if one is unknown, not installed or too old."""
+    if not isinstance(names, Iterable):
+        raise ConfigurationError(f"integrations must be a list of names, not {names!r}")
+    by_name = {
+        _plain(alias): integration
+        for field in ("distribution", "name")
+        for integration in _known()
+        if (alias := getattr(integration, field))
+    }
+    chosen = []
+    for name in names.replace(",", " ").split() if isinstance(names, str) else names:
+        if (integration := by_name.get(_plain(name))) is None:
+            choices = ", ".join(known.name for known in _known())
+            raise ConfigurationError(f"integrations: {name!r} is not one of {choices}")
+        if misfit := _misfit(integration):
+            raise ConfigurationError(f"integrations: {misfit.detail}")
+        chosen.append(integration)
+    return chosen
+
+
+def status() -> list[Status]:
+    """What is patched, what is not and why. It imports none of the libraries."""
+    return [_status(integration) for integration in _known()]
+
+
+def _status(integration: Integration) -> Status:
+    name, version = integration.name, _version(integration)
+    if (patches := _patched.get(name)) is not None:
+        missed = f"except {', '.join(patches.missed)}, not found" if patches.missed else ""
+        return Status(name, "patched", version, missed)
+    if name in _failed:
+        return Status(name, "failed", version, _failed[name])
+    if misfit := _misfit(integration):
+        return misfit
+    if name in _wanted:
+        return Status(name, "ready", version, f"patched when {integration.trigger} is imported")
+    return Status(name, "off", version, "not asked for")
+
+
+def _patch(integration: Integration, _module: object = None) -> None:
+    name = integration.name
+    patches = Patches(name)
+    try:
+        if name not in _wanted or _misfit(integration):
+            return
+        # setdefault, and no lock: this runs inside imports, which hold locks of their own.
+        if _patched.setdefault(name, patches) is patches:
+            target = integration.module
+            pkgutil.resolve_name(target if ":" in target else f"{target}:patch")(patches)
+    except Exception as error:
+        _patched.pop(name, None)
+        patches.undo()
+        _failed[name] = f"{name} could not be patched: {error!r}"
+        report(f"patching {name}", error)
+
+
+def _misfit(integration: Integration) -> Status | None:
+    name, _, distribution, lowest, _ = integration
+    if distribution is None or lowest is None:
+        return None
+    advice = f"pip install '{distribution}>={lowest}'"
+    if (version := _version(integration)) is None:
+        # A frozen or vendored program has the library without its metadata.
+        if hasattr(sys.modules.get(integration.trigger), "__version__"):
+            return None
+        return Status(name, "absent", None, f"{distribution} is not installed: {advice}")
+    if _numbers(version) < _numbers(lowest):
+        return Status(
+            name, "unsupported", version, f"{distribution} {version} is too old: {advice}"
+        )
+    return None
+
+
+def _version(integration: Integration) -> str | None:
+    try:
+        return metadata.version(integration.distribution) if integration.distribution else None
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+def _plain(name: object) -> str:
+    return re.sub(r"[-_. ]", "", str(name).lower())
+
+
+@cache
+def _known() -> tuple[Integration, ...]:
+    third_party = {
+        entry.name: Integration(entry.name, entry.name, None, None, entry.value)
+        for entry in metadata.entry_points(group=ENTRY_POINT_GROUP)
+    }
+    return (*(own for own in INTEGRATIONS if own.name not in third_party), *third_party.values())
