@@ -5,7 +5,7 @@ UV := $(VENVS)/uv/bin/uv
 BIN := $(VENVS)/default/bin
 PINS := tests/environments
 
-.PHONY: demo test lint test-stack
+.PHONY: demo test lint test-stack rig dashboards
 
 demo: $(VENVS)/default/.ready
 	@$(BIN)/wakeline demo $(ARGS)
@@ -18,6 +18,16 @@ lint: $(VENVS)/default/.ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Real servers and a real model. The first run builds them, into ~/.cache/wakeline.
+test-stack: $(VENVS)/default/.ready rig
+	$(BIN)/pytest -q --timeout 300 tests/stack $(ARGS)
+
+rig:
+	@tests/stack/rig/install.sh
+
+dashboards: $(VENVS)/default/.ready
+	$(BIN)/python grafana-dashboards/generator
 
 $(UV):
 	$(PYTHON) -m venv $(VENVS)/uv
