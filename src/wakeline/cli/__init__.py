@@ -1,0 +1,3 @@
+from wakeline.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,21 @@
+"""Arguments and options that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, its start, or 'last'.")]
+Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent or workflow.")]
+Since = Annotated[
+    str | None, typer.Option(metavar="WHEN", help="Only since then: 2h, 7d, today or 2026-12-01.")
+]
+Limit = Annotated[int, typer.Option("--limit", "-n", min=1, help="At most this many.")]
+Store = Annotated[
+    str | None,
+    typer.Option(
+        "--store",
+        metavar="PATH|URL",
+        help="The store. Default: WAKELINE_STORE, else the nearest .wakeline folder.",
+    ),
+]

@@ -1,0 +1,84 @@
+"""Recognise credentials, by the name that they go under and by their shape."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+MASK = "[masked]"
+
+_NAME_ENDINGS = (
+    *("apikey", "accesskey", "secretkey", "privatekey", "accountkey", "subscriptionkey"),
+    *("signingkey", "encryptionkey", "masterkey", "password", "passwd", "passphrase"),
+    *("secret", "token", "authorization", "cookie", "credential", "connectionstring"),
+)
+_PLURALS = ("apikeys", "passwords", "secrets", "cookies", "credentials")  # `tokens` is a count
+_WHOLE_NAMES = frozenset({"auth", "pwd", "jwt", "bearer"})
+_NOT_A_LETTER = re.compile("[^a-z]")
+
+
+@lru_cache(maxsize=4096)
+def _names_credential(name: str) -> bool:
+    letters = _NOT_A_LETTER.sub("", name.lower())
+    return letters in _WHOLE_NAMES or letters.endswith(_NAME_ENDINGS + _PLURALS)
+
+
+def names_credential(name: str) -> bool:
+    """True for `api_key`, `X-Api-Key`, `dbPassword` and the like."""
+    return _names_credential(name[-40:])
+
+
+def _prefixed(prefix: str, rest: str) -> tuple[str, re.Pattern[str]]:
+    # The look-behind follows the prefix so that the search can skip ahead to that literal.
+    return prefix.lower(), re.compile(rf"(){prefix}(?<![A-Za-z0-9]{prefix}){rest}", re.ASCII)
+
+
+def _assigned(hint: str, name: str) -> tuple[str, re.Pattern[str]]:
+    value = r"""(?<=")[^"\n]{1,500}(?=")|(?<=')[^'\n]{1,500}(?=')|[^\s"'&,;]{4,}"""
+    lead = rf"""{name}["']? {{0,3}}[:=] {{0,3}}["']?(?:(?:bearer|basic|token) )?"""
+    return hint, re.compile(rf"({lead})(?:{value})", re.IGNORECASE)
+
+
+# A pattern runs only if its hint is in the lower-cased text. Its first group is kept.
+_SHAPES = (
+    ("-----begin", re.compile(r"()-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?s:.*?-END [A-Z -]+|.*)")),
+    _prefixed("sk-", r"[\w-]{16,}"),  # OpenAI, Anthropic and many compatible services
+    _prefixed("sk_", r"\w{16,}"),  # Stripe
+    _prefixed("gsk_", r"\w{20,}"),  # Groq
+    _prefixed("xai-", r"\w{20,}"),
+    _prefixed("hf_", r"[A-Za-z0-9]{30,}"),
+    _prefixed("AIza", r"[\w-]{30,}"),  # Google
+    _prefixed("ya29", r"\.[\w.-]{20,}"),
+    _prefixed("AKIA", r"[A-Z0-9]{16}"),  # AWS
+    _prefixed("ASIA", r"[A-Z0-9]{16}"),
+    _prefixed("gh", r"[pousr]_[A-Za-z0-9]{30,}"),
+    _prefixed("github_pat_", r"\w{20,}"),
+    _prefixed("glpat-", r"[\w-]{20,}"),
+    _prefixed("xox", r"[a-z]-[\w-]{10,}"),  # Slack
+    ("eyj", re.compile(r"()eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*")),  # a JSON web token
+    ("bearer ", re.compile(r"(bearer )[\w.~+/=-]{16,}", re.IGNORECASE)),
+    ("://", re.compile(r"(://[^\s/:@]{0,200}:)[^\s/]{1,500}(?=@)")),
+    ("key=", re.compile(r"([?&]key=)[\w-]{8,}")),
+    _assigned("key", "(?:api|access|secret|private|account)[_-]?key"),
+    _assigned("passw", "passw(?:or)?d"),
+    _assigned("secret", "secret"),
+    _assigned("token", "token"),
+    _assigned("authorization", "authorization"),
+)
+
+
+def masker_for(text: str) -> Callable[[str], str] | None:
+    """A function that masks the credentials in any part of `text`, or None if it holds none."""
+    lowered = text.lower()
+    patterns = [pattern for hint, pattern in _SHAPES if hint in lowered]
+    return partial(_mask, patterns) if patterns else None
+
+
+def _mask(patterns: list[re.Pattern[str]], text: str) -> str:
+    if len(text) > 8:
+        for pattern in patterns:
+            text = pattern.sub(_keep_lead, text)
+    return text
+
+
+def _keep_lead(match: re.Match[str]) -> str:
+    return match[1] + MASK

@@ -1,0 +1,103 @@
+"""Fit JSON data into a number of characters, keeping its shape and marking each cut."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+SHORTENED = "[shortened]"
+SMALLEST = len(SHORTENED) + 2
+
+# Below this much room an item says too little, and it is better to keep fewer of them.
+_ITEM_ROOM = 320
+_FIELD_ROOM = 100
+
+encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+
+
+def gap(neighbour: object) -> Any:
+    """What stands for the items cut from a list: a message among messages, a part among parts."""
+    if type(neighbour) is not dict:
+        return SHORTENED
+    part = {"type": "text", "content": SHORTENED}
+    if "role" in neighbour and "parts" in neighbour:
+        if "finish_reason" in neighbour:
+            return {"role": "assistant", "parts": [part], "finish_reason": "length"}
+        return {"role": "system", "parts": [part]}
+    kind = neighbour.get("type")
+    if type(kind) is not str:
+        return SHORTENED
+    return {"type": "function", "name": SHORTENED} if kind == "function" else part
+
+
+def shorten(data: Any, room: int) -> Any:
+    """`data`, cut so that its JSON takes at most `room` characters, which is `SMALLEST` or more."""
+    if len(encode(data)) <= room:
+        return data
+    if type(data) is str:
+        return _shorten_text(data, room)
+    if type(data) is list:
+        return _shorten_list(data, room)
+    if type(data) is dict:
+        return _shorten_dict(data, room)
+    return SHORTENED
+
+
+def _shorten_text(text: str, room: int) -> str:
+    room -= len(SHORTENED)
+    text = text[: room - 2]
+    while (size := len(encode(text))) > room:  # escapes take more than one character
+        text = text[: len(text) * (room - 2) // (size - 2)]
+    return text + SHORTENED
+
+
+def _shorten_list(items: list[Any], room: int) -> Any:
+    """Keep both ends, since a conversation has its task first and its news last."""
+    sizes = [len(encode(item)) for item in items]
+    room -= 1  # the brackets, less the comma that the last item does not have
+    if len(items) == 1 and room > _FIELD_ROOM:
+        return [shorten(items[0], room - 1)]
+    if sum(min(size, _ITEM_ROOM) + 1 for size in sizes) <= room:
+        return _share(items, sizes, room - len(items))
+
+    marker = gap(items[0])
+    room -= len(encode(marker)) + 1
+    if room < 0:
+        return SHORTENED
+    kept, left = 0, room
+    # The last, the first, the last but one, and so on
+    while (need := min(sizes[kept // 2 if kept % 2 else ~(kept // 2)], _ITEM_ROOM) + 1) <= left:
+        kept, left = kept + 1, left - need
+    head, tail = kept // 2, len(items) - (kept + 1) // 2
+    shared = _share(items[:head] + items[tail:], sizes[:head] + sizes[tail:], room - kept)
+    return [*shared[:head], marker, *shared[head:]]
+
+
+def _shorten_dict(fields: dict[str, Any], room: int) -> Any:
+    names, values = list(fields), list(fields.values())
+    labels = [len(encode(name)) + 2 for name in names]  # with its colon and comma
+    sizes = [len(encode(value)) for value in values]
+    least = [label + min(size, _FIELD_ROOM) for label, size in zip(labels, sizes, strict=True)]
+    room -= 1
+    if sum(least) <= room:
+        return dict(zip(names, _share(values, sizes, room - sum(labels)), strict=True))
+
+    marker = {SHORTENED: True}
+    room -= len(encode(marker)) - 1
+    if room < 0:
+        return SHORTENED
+    kept, left = 0, room
+    while least[kept] <= left:
+        kept, left = kept + 1, left - least[kept]
+    shared = _share(values[:kept], sizes[:kept], room - sum(labels[:kept]))
+    return dict(zip(names[:kept], shared, strict=True)) | marker
+
+
+def _share(values: list[Any], sizes: Sequence[int], room: int) -> list[Any]:
+    """Keep the small values whole, and split what is left evenly among the large ones."""
+    shared = list(values)
+    for done, index in enumerate(sorted(range(len(values)), key=sizes.__getitem__)):
+        allowed = min(sizes[index], room // (len(values) - done))
+        if allowed < sizes[index]:
+            shared[index] = shorten(values[index], allowed)
+        room -= allowed
+    return shared
