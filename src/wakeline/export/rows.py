@@ -1,0 +1,69 @@
+"""Turn a finished span into its row in the store."""
+
+import base64
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.trace import StatusCode
+
+from wakeline.schema import attributes as names
+from wakeline.store.engine import Row
+
+_TOKENS = (
+    names.INPUT_TOKENS,
+    names.OUTPUT_TOKENS,
+    names.CACHE_READ_TOKENS,
+    names.CACHE_WRITE_TOKENS,
+    names.REASONING_TOKENS,
+)
+
+
+def _jsonable(value: object) -> object:
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return dict(value) if isinstance(value, Mapping) else str(value)
+
+
+_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=_jsonable).encode
+
+
+def plain(attributes: Any) -> dict[str, Any]:
+    """The SDK's mappings copy themselves ten times faster than `dict()` can read them."""
+    try:
+        return attributes.copy()  # type: ignore[no-any-return]
+    except AttributeError:
+        return dict(attributes or {})
+
+
+def span_row(span: ReadableSpan, attributes: dict[str, Any], service: str | None) -> Row:
+    """The values that `store.spans.insert` takes."""
+    get, context, parent, status = attributes.get, span.context, span.parent, span.status
+    kind, run_id, cost = get(names.KIND), get(names.RUN_ID), get(names.COST)
+    failed = status.status_code is StatusCode.ERROR
+    events = [(event.name, event.timestamp, plain(event.attributes)) for event in span.events]
+    links = [
+        (f"{link.context.trace_id:032x}", f"{link.context.span_id:016x}", plain(link.attributes))
+        for link in span.links
+    ]
+    return (
+        f"{context.trace_id:032x}",
+        f"{context.span_id:016x}",
+        f"{parent.span_id:016x}" if parent else None,
+        None if run_id is None else str(run_id),
+        None if kind is None else str(kind),
+        str(get(names.NAME_BY_KIND.get(kind or "", "")) or span.name),
+        span.name,
+        str(get(names.STATUS) or ("failed" if failed else "completed")),
+        span.start_time,
+        span.end_time,
+        *[n if type(n := get(name)) is int and 0 <= n < 2**63 else None for name in _TOKENS],
+        float(cost) if isinstance(cost, int | float) and math.isfinite(cost) else None,
+        service,
+        status.description,
+        _json(attributes),
+        _json(events) if events else None,
+        _json(links) if links else None,
+    )

@@ -1,0 +1,141 @@
+"""Which store this process uses."""
+
+import os
+import re
+from pathlib import Path
+
+from wakeline.diagnostics.faults import warn_once
+from wakeline.schema.errors import ConfigurationError, StoreError
+from wakeline.store.engine import Busy, Engine, Misconfigured
+from wakeline.store.sqlite import FOLDER, SQLite
+from wakeline.store.store import WAIT, Store
+from wakeline.store.writer import report_outage
+
+Target = str | os.PathLike[str] | bool | None
+
+FILE = "wakeline.db"
+_OFF = frozenset({"false", "off", "0", "no", "none"})
+_ON = frozenset({"", "true", "on", "1", "yes"})
+
+# At most one entry. `setdefault` lets racing threads agree without a lock that a fork could strand.
+_chosen: dict[str, Store | None] = {}
+
+
+def configure(target: Target = None) -> Store | None:
+    """Choose the store and open it.
+
+    A store that was named and can never work raises. An outage, or a default that cannot be
+    used, is only reported: neither may keep the program from starting.
+    """
+    named = _named(target)
+    store = None if named is False else Store(_engine(named))
+    previous = _chosen.get("store")
+    if store and previous and store.engine.address == previous.engine.address:
+        store = previous
+    if store:
+        try:
+            store.open(wait=0.25)
+        except Busy:
+            pass
+        except StoreError as error:
+            if named is not True and isinstance(error, Misconfigured):
+                raise ConfigurationError(f"store: {error}") from None
+            report_outage(error)
+    _chosen["store"] = store
+    if previous and previous is not store:
+        previous.close()
+    return store
+
+
+def current() -> Store | None:
+    """The configured store, else the default. Nothing is opened until it is used."""
+    try:
+        return _chosen["store"]
+    except KeyError:
+        pass
+    try:
+        return _choose_default()
+    except ConfigurationError as error:
+        warn_once("no store", "wakeline is running without a store: %s", error)
+        return None
+
+
+def require() -> Store:
+    try:
+        store = _chosen["store"] if _chosen else _choose_default()
+    except ConfigurationError as error:
+        raise StoreError(str(error)) from None
+    if store is None:
+        raise StoreError("this needs a store, and store=False or WAKELINE_STORE switched it off")
+    return store
+
+
+def in_use() -> Store | None:
+    """The store, if one has been chosen."""
+    return _chosen.get("store")
+
+
+def reset(timeout: float = WAIT) -> None:
+    if store := in_use():
+        store.close(timeout)
+    _chosen.clear()
+
+
+def _choose_default() -> Store | None:
+    named = _named(None)
+    return _chosen.setdefault("store", None if named is False else Store(_engine(named)))
+
+
+def _named(target: Target) -> str | bool:
+    """A path or URL, True for the default, or False for none."""
+    if target is None:
+        target = os.environ.get("WAKELINE_STORE", "")
+    if isinstance(target, bool):
+        return target
+    if isinstance(target, os.PathLike):
+        return os.fsdecode(target)
+    if not isinstance(target, str):
+        kind = type(target).__name__
+        raise ConfigurationError(f"store must be a path, a postgresql:// URL or False, not {kind}")
+    word = target.strip().lower()
+    return False if word in _OFF else word in _ON or target.strip()
+
+
+def _engine(named: str | bool) -> Engine:
+    if isinstance(named, str) and (url := re.match(r"([A-Za-z][\w+.-]+)://(.*)", named, re.DOTALL)):
+        scheme = url[1].lower().partition("+")[0]  # SQLAlchemy's URLs name a driver
+        if scheme in ("postgresql", "postgres"):
+            return _postgres(f"postgresql://{url[2]}")
+        raise ConfigurationError(f"store must be a path or a postgresql:// URL, not {scheme}://")
+    if isinstance(named, str) and re.search(r"(^|\s)(host|dbname|password)=|^postgres\w*:", named):
+        raise ConfigurationError("store: write a PostgreSQL address as postgresql://user@host/name")
+    try:
+        return SQLite(_file(named) if isinstance(named, str) else _nearest())
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ConfigurationError(f"store: its path cannot be used: {error}") from None
+
+
+def _postgres(url: str) -> Engine:
+    try:
+        from wakeline.store.postgres import Postgres
+    except ImportError as error:
+        hint = 'pip install "wakeline[postgres]"'
+        raise ConfigurationError(f"a PostgreSQL store needs psycopg: {hint} ({error})") from None
+    return Postgres(url)
+
+
+def _file(named: str) -> Path:
+    if named == ":memory:":
+        raise ValueError("a store is a file; pass store=False to keep nothing")
+    path = Path(named).expanduser().resolve()
+    if path.name == FOLDER or (path / FILE).is_file():
+        return path / FILE
+    if path.is_dir() or named.endswith(("/", os.sep)):
+        return path / FOLDER / FILE
+    return path
+
+
+def _nearest() -> Path:
+    here = Path.cwd()
+    places = (folder / FOLDER / FILE for folder in (here, *here.parents))
+    return next(filter(os.path.isfile, places), here / FOLDER / FILE).resolve()

@@ -1,0 +1,128 @@
+"""What SQLite and PostgreSQL have in common: a transaction, and the ways in which it fails."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from enum import Enum, auto
+from typing import Any
+
+from wakeline.schema.errors import StoreError
+from wakeline.store.forks import ForkAware
+
+Row = tuple[Any, ...]
+Params = Sequence[Any]
+
+MAX_PARAMS = 32_000  # SQLite takes 32,766 in one statement
+MAX_ROWS_PER_INSERT = 1024
+
+
+class Unavailable(StoreError):
+    """The store cannot be used now. The same work may succeed later."""
+
+
+class Busy(Unavailable):
+    """Another connection holds a lock."""
+
+
+class Misconfigured(Unavailable):
+    """Waiting will not help: a person has to change a path, a permission or a version."""
+
+
+class Mode(Enum):
+    READ = auto()
+    BATCH = auto()  # survives the death of the process
+    DURABLE = auto()  # survives a power cut too
+
+
+class Tx(ABC):
+    """One transaction. Its SQL has `?` placeholders, and runs on both engines."""
+
+    def __init__(self, engine: "Engine") -> None:
+        self.engine = engine
+
+    @abstractmethod
+    def execute(self, sql: str, params: Params = ()) -> int:
+        """Return how many rows changed."""
+
+    @abstractmethod
+    def query(self, sql: str, params: Params = ()) -> list[Row]: ...
+
+    @abstractmethod
+    def lock(self, name: str) -> None:
+        """Wait for other transactions that locked `name`, and hold it until this one ends."""
+
+    def one(self, sql: str, params: Params = ()) -> Row | None:
+        rows = self.query(sql, params)
+        return rows[0] if rows else None
+
+    def many(self, sql: str, rows: Iterable[Params]) -> None:
+        for row in rows:
+            self.execute(sql, row)
+
+    def insert(self, into: str, rows: Sequence[Params], then: str = "") -> int:
+        """Run `INSERT INTO {into} VALUES ... {then}` in few statements.
+
+        Each statement gives up the GIL, and a busy host takes 5 ms to hand it back.
+        """
+        changed = start = 0
+        while start < len(rows):
+            width = len(rows[start])
+            most = min(len(rows) - start, MAX_ROWS_PER_INSERT, MAX_PARAMS // width)
+            count = 1 << most.bit_length() - 1  # few shapes, so that they stay prepared
+            values = ",".join([f"({marks(width)})"] * count)
+            params = [value for row in rows[start : start + count] for value in row]
+            changed += self.execute(f"INSERT INTO {into} VALUES {values} {then}", params)
+            start += count
+        return changed
+
+
+class Engine(ForkAware, ABC):
+    address: str  # may hold a password
+    location: str  # for messages
+    commits_in_order: bool  # whether generated numbers become visible in rising order
+
+    def __init__(self) -> None:
+        self.key = os.urandom(32)  # a new store adopts it; an existing one replaces it
+        self.key_is_stored = False
+        super().__init__()
+
+    def start_afresh(self) -> None:
+        self.owner = os.urandom(8).hex()  # this process, in the rows that it works on
+        self.open_runs: set[str] = set()
+
+    @abstractmethod
+    def begin(self, mode: Mode, wait: float) -> AbstractContextManager[Tx]: ...
+
+    @abstractmethod
+    def announce(self, tx: Tx) -> str:
+        """Let others see that this process lives, and return its name as an owner."""
+
+    @abstractmethod
+    def living(self, tx: Tx, owners: Iterable[str]) -> set[str]: ...
+
+    @abstractmethod
+    def size(self, tx: Tx) -> int:
+        """Bytes on disk."""
+
+    @abstractmethod
+    def compact(self) -> None:
+        """Give back the space of deleted rows."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go of connections. Later use opens new ones."""
+
+
+def marks(count: int) -> str:
+    return ",".join("?" * count)
+
+
+def storable(params: Params) -> list[Any]:
+    """Spell out what a database refuses in text: lone surrogates, and NUL."""
+    return [
+        value.replace("\0", "\\x00").encode("utf-8", "backslashreplace").decode()
+        if isinstance(value, str)
+        else value
+        for value in params
+    ]

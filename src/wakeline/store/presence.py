@@ -1,0 +1,72 @@
+"""Tell at once whether a process on this machine lives: it holds a lock on a file of its own.
+
+The system drops the lock however the process dies, and keeps it however slow the process is.
+Unlike a process id, it is never reused, and it works between containers that share a volume.
+"""
+
+import os
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from wakeline.store.forks import ForkAware
+
+if sys.platform != "win32":
+    import fcntl
+
+_SWEEP_AFTER = 3600
+
+
+class Presence(ForkAware):
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._held: tuple[Path, int] | None = None
+        super().__init__()
+
+    def start_afresh(self) -> None:
+        held, self._held = self._held, None
+        if held:
+            os.close(held[1])  # a child's copy would keep its parent's lock alive
+
+    def hold(self, owner: str) -> None:
+        if self._held and self._held[0].exists():
+            return
+        self.start_afresh()
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._sweep()
+        path = self._folder / owner
+        descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o644)
+        self._held = path, descriptor
+        if sys.platform != "win32":
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+
+    def release(self) -> None:
+        if held := self._held:
+            self.start_afresh()
+            with suppress(OSError):
+                held[0].unlink()
+
+    def lives(self, owner: str) -> bool | None:
+        """None when the owner has no file here."""
+        if not owner.isalnum():
+            return None
+        path = self._folder / owner
+        try:
+            if sys.platform == "win32":
+                path.rename(path)  # refused while any process has it open
+            else:
+                with path.open("rb") as file:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError:  # locked, or we may not look: neither shows a death
+            return True
+        return False
+
+    def _sweep(self) -> None:
+        for path in self._folder.iterdir():
+            with suppress(OSError):
+                old = time.time() - path.stat().st_mtime > _SWEEP_AFTER
+                if old and self.lives(path.name) is False:
+                    path.unlink()

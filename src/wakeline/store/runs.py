@@ -1,0 +1,140 @@
+"""The `runs` table. A running run whose process has died reads as failed, and crashed."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from wakeline.schema.errors import RunNotFound
+from wakeline.schema.rows import RunRow
+from wakeline.store.engine import Params, Tx, marks
+
+CRASHED = "crashed"
+COLUMNS = ", ".join(RunRow._fields)
+
+_INTO = f"runs ({COLUMNS}, owner, written_ns)"
+# An attempt keeps its owner: a forked child or an operator who writes the row does not become it.
+_IF_NEWER = f"""ON CONFLICT (id) DO UPDATE SET
+    {", ".join(f"{name} = excluded.{name}" for name in (*RunRow._fields[1:], "written_ns"))},
+    owner = CASE WHEN excluded.attempt = runs.attempt AND runs.ended_ns IS NULL
+        THEN runs.owner ELSE excluded.owner END
+    WHERE (excluded.attempt, excluded.revision) > (runs.attempt, runs.revision)"""
+_AT_WORK = "ended_ns IS NULL AND status = 'running'"
+
+
+def put(tx: Tx, row: RunRow) -> bool:
+    """Store the row unless the stored one is as new. Returns whether it was stored."""
+    return put_many(tx, [row]) == 1
+
+
+def put_many(tx: Tx, rows: Sequence[RunRow]) -> int:
+    if not rows:
+        return 0
+    open_runs = tx.engine.open_runs
+    for row in rows:
+        (open_runs.add if row.ended_ns is None else open_runs.discard)(row.id)
+    stamp = tx.engine.announce(tx), time.time_ns()
+    # In the order of their ids, so that two writers cannot deadlock.
+    return tx.insert(_INTO, [row + stamp for row in sorted(rows, key=lambda r: r.id)], _IF_NEWER)
+
+
+def get(tx: Tx, run_id: str) -> RunRow | None:
+    rows = where(tx, "id = ?", [run_id])
+    return rows[0] if rows else None
+
+
+def resolve(tx: Tx, ref: str) -> RunRow:
+    """Find a run by its id, by the start of its id, or as `last`."""
+    if row := get(tx, ref):
+        return row
+    typed = ref.strip()
+    if typed.lower() == "last":
+        if rows := select(tx, limit=1, roots_only=True):
+            return rows[0]
+        raise RunNotFound(f"there are no runs yet in the store at {tx.engine.location}")
+    for start in dict.fromkeys([typed, typed.lower()] if typed else []):
+        rows = where(tx, "id >= ? AND id < ? ORDER BY id LIMIT 4", [start, start + "\U0010ffff"])
+        if len(rows) == 1 or (rows and rows[0].id == start):
+            return rows[0]
+        if rows:
+            examples = ", ".join(repr(row.id) for row in rows[:3])
+            raise RunNotFound(f"more than one run starts with {typed!r}, such as {examples}")
+    raise RunNotFound(f"there is no run {ref!r} in the store at {tx.engine.location}")
+
+
+def children(tx: Tx, run_id: str) -> list[RunRow]:
+    return where(tx, "parent_id = ? ORDER BY started_ns, ordinal, id", [run_id])
+
+
+def descendants(tx: Tx, run_id: str) -> list[RunRow]:
+    """Oldest first, without the run itself."""
+    family = """WITH RECURSIVE family (id) AS (
+        SELECT id FROM runs WHERE parent_id = ?
+        UNION SELECT runs.id FROM runs JOIN family ON runs.parent_id = family.id
+    ) SELECT id FROM family"""
+    return where(tx, f"id IN ({family}) AND id <> ? ORDER BY started_ns, id", [run_id, run_id])
+
+
+def select(
+    tx: Tx,
+    *,
+    agent: str | None = None,
+    status: str | None = None,
+    since_ns: int | None = None,
+    limit: int | None = None,
+    roots_only: bool = False,
+) -> list[RunRow]:
+    """Newest first. A root is a run with no parent in this store."""
+    filters = {"agent = ?": agent, "started_ns >= ?": since_ns}
+    tests = [test for test, value in filters.items() if value is not None]
+    params: list[Any] = [value for value in filters.values() if value is not None]
+    if roots_only:
+        tests.append("NOT EXISTS (SELECT 1 FROM runs parent WHERE parent.id = runs.parent_id)")
+    order = "ORDER BY started_ns DESC, id DESC" + ("" if limit is None else f" LIMIT {limit:d}")
+
+    def matching(test: str, *values: Any) -> list[RunRow]:
+        return where(tx, f"{' AND '.join([*tests, test])} {order}", [*params, *values])
+
+    if status is None:
+        return matching("1 = 1")
+    if status not in ("running", "failed") or not (dead := dead_owners(tx)):
+        return matching("status = ?", status)
+    crashed = f"{_AT_WORK} AND owner IN ({marks(len(dead))})"
+    if status == "running":
+        return matching(f"status = 'running' AND NOT ({crashed})", *dead)
+    rows = matching("status = 'failed'") + matching(crashed, *dead)
+    return sorted(rows, key=lambda row: (row.started_ns, row.id), reverse=True)[:limit]
+
+
+def where(tx: Tx, condition: str, params: Params = ()) -> list[RunRow]:
+    found = tx.query(f"SELECT {COLUMNS}, owner, written_ns FROM runs WHERE {condition}", params)
+    rows = [RunRow._make(values[:-2]) for values in found]
+    at_work = [i for i, row in enumerate(rows) if row.ended_ns is None and row.status == "running"]
+    living = tx.engine.living(tx, {found[i][-2] for i in at_work}) if at_work else set()
+    for i in at_work:
+        owner, written_ns = found[i][-2:]
+        if owner not in living:
+            rows[i] = rows[i]._replace(status="failed", reason=CRASHED, ended_ns=written_ns)
+    return rows
+
+
+def is_alive(tx: Tx, run_id: str) -> bool:
+    """Whether a process is working on the run, or waiting inside it."""
+    found = tx.one("SELECT owner FROM runs WHERE id = ? AND ended_ns IS NULL", [run_id])
+    return bool(found and tx.engine.living(tx, found))
+
+
+def dead_owners(tx: Tx) -> list[str]:
+    """The processes that died with a run still marked as running."""
+    found = tx.query(f"SELECT DISTINCT owner FROM runs WHERE {_AT_WORK}")
+    owners = {owner for (owner,) in found}
+    return sorted(owners - tx.engine.living(tx, owners)) if owners else []
+
+
+def record_crashes(tx: Tx) -> None:
+    """Write down what reading infers. The revision stays, so an owner that returns still wins."""
+    for owner in dead_owners(tx):
+        tx.execute(
+            "UPDATE runs SET status = 'failed', reason = ?, ended_ns = written_ns "
+            f"WHERE owner = ? AND {_AT_WORK}",
+            [CRASHED, owner],
+        )

@@ -1,0 +1,139 @@
+"""The `spans` table: the record of what happened."""
+
+import json
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from wakeline.schema.rows import Tokens
+from wakeline.store.engine import Params, Row, Tx, marks
+
+_IDS_PER_QUERY = 500
+_GAP_SETTLES_NS = 5 * 10**9
+
+
+class SpanEvent(NamedTuple):
+    name: str
+    time_ns: int
+    attributes: dict[str, Any]
+
+
+class SpanLink(NamedTuple):
+    trace_id: str
+    span_id: str
+    attributes: dict[str, Any]
+
+
+class SpanRow(NamedTuple):
+    seq: int  # rises in the order of storing
+    trace_id: str  # ids are in hex
+    span_id: str
+    parent_id: str | None
+    run_id: str | None  # a run's own span has that run's id
+    kind: str | None  # a `Kind`, or None for a span that is neither a run nor an execution
+    name: str  # of the agent, model, tool and so on, else the span's name
+    span_name: str
+    status: str  # an `ExecutionStatus`
+    started_ns: int
+    ended_ns: int
+    input_tokens: int | None
+    output_tokens: int | None
+    cache_read_tokens: int | None
+    cache_write_tokens: int | None
+    reasoning_tokens: int | None
+    cost: float | None
+    service: str | None
+    status_message: str | None
+    attributes: dict[str, Any]
+    events: tuple[SpanEvent, ...]
+    links: tuple[SpanLink, ...]
+
+    @property
+    def tokens(self) -> Tokens:
+        return Tokens(
+            self.input_tokens,
+            self.output_tokens,
+            self.cache_read_tokens,
+            self.cache_write_tokens,
+            self.reasoning_tokens,
+        )
+
+
+COLUMNS = ", ".join(SpanRow._fields)
+_INTO = f"spans ({', '.join(SpanRow._fields[1:])}, written_ns)"
+
+
+def insert(tx: Tx, rows: Sequence[Row]) -> None:
+    """Each row has the fields of a `SpanRow` after `seq`, with the last three as JSON."""
+    now = (time.time_ns(),)
+    tx.insert(_INTO, [row + now for row in rows], "ON CONFLICT DO NOTHING")
+
+
+def of_runs(tx: Tx, run_ids: Iterable[str]) -> list[SpanRow]:
+    """In the order in which they started."""
+    ids = list(dict.fromkeys(run_ids))
+    rows = []
+    for start in range(0, len(ids), _IDS_PER_QUERY):
+        some = ids[start : start + _IDS_PER_QUERY]
+        rows += where(tx, f"run_id IN ({marks(len(some))})", some)
+    return sorted(rows, key=lambda row: (row.started_ns, row.seq))
+
+
+def of_trace(tx: Tx, trace_id: str) -> list[SpanRow]:
+    return where(tx, "trace_id = ? ORDER BY started_ns, seq", [trace_id])
+
+
+def traces_starting_with(tx: Tx, start: str, limit: int = 2) -> list[str]:
+    sql = "SELECT DISTINCT trace_id FROM spans WHERE trace_id >= ? AND trace_id < ?"
+    start = start.strip().lower()
+    found = tx.query(f"{sql} ORDER BY trace_id LIMIT ?", [start, start + "g", limit])
+    return [trace_id for (trace_id,) in found] if start else []
+
+
+def traces_outside_runs(tx: Tx, *, since_ns: int | None = None, limit: int = 20) -> list[str]:
+    """The traces with an execution that belongs to no run, newest first."""
+    sql = """SELECT trace_id FROM spans WHERE run_id IS NULL AND kind IS NOT NULL
+        AND started_ns >= ? ORDER BY started_ns DESC LIMIT ?"""
+    spans = limit
+    while True:
+        spans *= 4
+        found = tx.query(sql, [since_ns or 0, spans])
+        traces = list(dict.fromkeys(trace_id for (trace_id,) in found))
+        if len(traces) >= limit or len(found) < spans:
+            return traces[:limit]
+
+
+def last_seq(tx: Tx) -> int:
+    [(seq,)] = tx.query("SELECT COALESCE(MAX(seq), 0) FROM spans")
+    return int(seq)
+
+
+def after(tx: Tx, seq: int, limit: int = 1000) -> list[SpanRow]:
+    """The next spans to be stored. Going on from the last one's `seq` misses none."""
+    sql = f"SELECT {COLUMNS}, written_ns FROM spans WHERE seq > ? ORDER BY seq LIMIT ?"
+    rows = []
+    for *values, written_ns in tx.query(sql, [seq, limit]):
+        # On PostgreSQL, a recent gap may be another writer's batch that is about to commit.
+        gap = values[0] != seq + 1 and not tx.engine.commits_in_order
+        if gap and time.time_ns() - written_ns < _GAP_SETTLES_NS:
+            break
+        rows.append(_decode(values))
+        seq = values[0]
+    return rows
+
+
+def where(tx: Tx, condition: str, params: Params = ()) -> list[SpanRow]:
+    found = tx.query(f"SELECT {COLUMNS} FROM spans WHERE {condition}", params)
+    return [_decode(values) for values in found]
+
+
+def _decode(values: Params) -> SpanRow:
+    *plain, attributes, events, links = values
+    return SpanRow._make(
+        (
+            *plain,
+            json.loads(attributes),
+            tuple(map(SpanEvent._make, json.loads(events))) if events else (),
+            tuple(map(SpanLink._make, json.loads(links))) if links else (),
+        )
+    )

@@ -1,0 +1,122 @@
+"""A store: transactions for what must be certain, and a queue for what must not wait."""
+
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Protocol
+
+from wakeline.diagnostics.faults import warn_once
+from wakeline.schema.errors import StoreError
+from wakeline.store import runs
+from wakeline.store.engine import Engine, Mode, Tx
+from wakeline.store.forks import ForkAware
+from wakeline.store.writer import Job, SavedRun, Writer
+
+WAIT = 10.0
+"""Seconds that a transaction waits for a lock."""
+LARGE = 2**30
+"""Past this many bytes, the store suggests a cleanup."""
+UPKEEP_EVERY = 15.0
+
+
+class Feeder(Protocol):
+    def hand_over(self, timeout: float) -> object:
+        """Queue whatever is held for the store."""
+
+
+class Store(ForkAware):
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.location = engine.location
+        self.writer = Writer(self._begin, self._upkeep)
+        self.feeders: weakref.WeakSet[Feeder] = weakref.WeakSet()
+        super().__init__()
+
+    def start_afresh(self) -> None:
+        self._thread = threading.local()
+        self._next_upkeep = self._next_key_try = 0.0
+
+    @property
+    def key(self) -> bytes:
+        """The key of this store's digests. While the store is down, a temporary one stands in."""
+        if not self.engine.key_is_stored and time.monotonic() >= self._next_key_try:
+            self._next_key_try = time.monotonic() + UPKEEP_EVERY
+            with suppress(StoreError):
+                self.open(wait=1)
+        return self.engine.key
+
+    def open(self, wait: float) -> None:
+        """Create the store if need be, and check that it can be written."""
+        with self._joined() or self._begin(Mode.BATCH, wait):
+            pass
+
+    def transaction(self) -> AbstractContextManager[Tx]:
+        """Write now, durably, after what this process has queued. An inner one joins the outer."""
+        if joined := self._joined():
+            return joined
+        deadline = time.monotonic() + WAIT
+        self.writer.drain(WAIT)
+        return self._begin(Mode.DURABLE, max(deadline - time.monotonic(), 1))
+
+    def reading(self, *, fresh: bool = True) -> AbstractContextManager[Tx]:
+        """Read one snapshot. If `fresh`, it holds all that this process has queued."""
+        if joined := self._joined():
+            return joined
+        if fresh:
+            self._gather(WAIT)
+            with suppress(StoreError):  # a store that cannot be written may still be read
+                self.writer.drain(WAIT)
+        return self.engine.begin(Mode.READ, WAIT)
+
+    def save_run(self, run: SavedRun) -> None:
+        self.writer.save_run(run)
+
+    def later(self, work: Callable[[Tx], object]) -> None:
+        """Run `work` in a batch, after the queued runs. After a rollback it runs again."""
+        self.writer.add(Job(work))
+
+    def flush(self, timeout: float = WAIT) -> bool:
+        deadline = time.monotonic() + timeout
+        self._gather(timeout)
+        return self.writer.flush(deadline - time.monotonic())
+
+    def close(self, timeout: float = WAIT) -> None:
+        """Flush, then let go of the thread and the connections. Later use opens them again."""
+        if not self.flush(timeout):
+            self.writer.abandon()
+        self.writer.worker.stop()
+        self.engine.close()
+
+    def _gather(self, timeout: float) -> None:
+        for feeder in list(self.feeders):
+            feeder.hand_over(timeout)
+
+    def _joined(self) -> AbstractContextManager[Tx] | None:
+        tx: Tx | None = getattr(self._thread, "tx", None)
+        return nullcontext(tx) if tx else None
+
+    @contextmanager
+    def _begin(self, mode: Mode, wait: float) -> Iterator[Tx]:
+        with self.engine.begin(mode, wait) as tx:
+            self._thread.tx = tx
+            try:
+                yield tx
+            finally:
+                self._thread.tx = None
+
+    def _upkeep(self) -> float:
+        """Record crashes and watch the size. Returns the seconds until it is due again."""
+        if time.monotonic() >= self._next_upkeep:
+            self._next_upkeep = time.monotonic() + UPKEEP_EVERY
+            with suppress(StoreError):
+                with self.engine.begin(Mode.READ, 0) as tx:
+                    crashes, size = runs.dead_owners(tx), self.engine.size(tx)
+                if size > LARGE:
+                    message = "The store at %s has passed %d GiB. `wakeline cleanup` can prune it."
+                    warn_once(("large", self.location), message, self.location, LARGE >> 30)
+                if crashes:
+                    with self._begin(Mode.BATCH, 0) as tx:
+                        runs.record_crashes(tx)
+        return self._next_upkeep - time.monotonic()

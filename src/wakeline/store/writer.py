@@ -1,0 +1,198 @@
+"""Write runs and deferred work in batches, off the caller's thread, and through outages."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from itertools import islice
+from typing import NamedTuple, Protocol
+
+from wakeline.diagnostics.faults import contained, count_drop, report, warn_once
+from wakeline.schema.errors import StoreError
+from wakeline.schema.rows import RunRow
+from wakeline.store import runs
+from wakeline.store.engine import Busy, Mode, Tx, Unavailable
+from wakeline.store.forks import ForkAware
+from wakeline.store.worker import Worker
+
+DELAY = 0.2
+MAX_WAITING_RUNS = 50_000
+MAX_WAITING_JOBS = 50_000
+JOBS_PER_BATCH = 500
+RETRY_AFTER = 1.0
+REPORT_LOCK_AFTER = 10.0
+
+
+class SavedRun(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    def row(self) -> RunRow: ...
+
+
+class Job(NamedTuple):
+    work: Callable[[Tx], object]  # may run again after a rollback
+    then: Callable[[bool], None] | None = None  # told once whether the work was committed
+
+
+class Writer(ForkAware):
+    def __init__(
+        self,
+        begin: Callable[[Mode, float], AbstractContextManager[Tx]],
+        upkeep: Callable[[], float],
+    ) -> None:
+        self._begin, self._upkeep = begin, upkeep
+        self.worker = Worker("store", self._step, DELAY)
+        super().__init__()
+
+    def start_afresh(self) -> None:
+        self._changed: dict[str, SavedRun] = {}
+        self._jobs: deque[Job] = deque()
+        self._rows: dict[str, RunRow] = {}  # taken from `_changed`, and not yet committed
+        self._batch: list[Job] = []  # taken from `_jobs`, and not yet committed
+        self._draining = threading.RLock()
+        self._failing_since: float | None = None
+        self.failure: StoreError | None = None
+
+    def save_run(self, run: SavedRun) -> None:
+        changed = self._changed
+        if len(changed) >= MAX_WAITING_RUNS and run.id not in changed:
+            count_drop("runs", self.cause_of_backlog())
+            return
+        changed[run.id] = run
+        self.worker.nudge()
+
+    def add(self, job: Job) -> None:
+        if len(self._jobs) < MAX_WAITING_JOBS:
+            self._jobs.append(job)
+            self.worker.nudge()
+        else:
+            _give_up(job, self.cause_of_backlog())
+
+    def cause_of_backlog(self) -> str:
+        return str(self.failure or "the store cannot keep up")
+
+    def flush(self, timeout: float) -> bool:
+        """Outwait a lock, but give up at once on a store that is broken."""
+        deadline = time.monotonic() + timeout
+        if self._is_idle():
+            return True
+        while self.worker.step_now(deadline - time.monotonic()):
+            if not isinstance(self.failure, Busy) or time.monotonic() >= deadline:
+                return self.failure is None
+        return False
+
+    def abandon(self) -> None:
+        """Count what could not be written, as the process will not try again."""
+        cause = self.cause_of_backlog()
+        if lost := len({*self._changed, *self._rows}):
+            count_drop("runs", cause, lost)
+        jobs = [*self._batch, *self._jobs]
+        self._changed, self._rows, self._batch, self._jobs = {}, {}, [], deque()
+        for job in jobs:
+            _give_up(job, cause)
+
+    def drain(self, wait: float) -> None:
+        """Write, on this thread, all that was queued before the call."""
+        if self._is_idle():
+            return
+        deadline = time.monotonic() + wait
+        if not self._draining.acquire(timeout=wait):
+            raise Busy(self.cause_of_backlog())
+        try:
+            # Counted before the runs are taken, so that a job always follows its run's row.
+            left = len(self._jobs)
+            self._take_rows()
+            while self._rows or self._batch or left:
+                count = min(left, JOBS_PER_BATCH - len(self._batch))
+                self._batch += [self._jobs.popleft() for _ in range(count)]
+                left -= count
+                self._write(max(deadline - time.monotonic(), 0))
+        finally:
+            self._draining.release()
+
+    def _is_idle(self) -> bool:
+        if self._changed or self._jobs or not self._draining.acquire(blocking=False):
+            return False
+        try:
+            return not (self._rows or self._batch)
+        finally:
+            self._draining.release()
+
+    def _take_rows(self) -> None:
+        changed, rows = self._changed, self._rows
+        for run_id in list(changed):
+            with contained("describing a run"):
+                rows[run_id] = changed.pop(run_id).row()
+        if (excess := len(rows) - MAX_WAITING_RUNS) > 0:
+            for run_id in list(islice(rows, excess)):
+                del rows[run_id]
+            count_drop("runs", self.cause_of_backlog(), excess)
+
+    def _write(self, wait: float) -> None:
+        rows, jobs = list(self._rows.values()), self._batch
+        refused: dict[int, str] = {}
+        try:
+            with self._begin(Mode.BATCH, wait) as tx:
+                runs.put_many(tx, rows)
+                for job in jobs:
+                    job.work(tx)
+        except Unavailable:
+            raise
+        except Exception:  # one item is at fault, and must not take the rest with it
+            with self._begin(Mode.BATCH, wait) as tx:
+                for row in rows:
+                    if cause := _try_alone(tx, lambda tx, row=row: runs.put(tx, row)):
+                        count_drop("runs", cause)
+                refused = {
+                    place: cause
+                    for place, job in enumerate(jobs)
+                    if (cause := _try_alone(tx, job.work))
+                }
+        self._rows, self._batch = {}, []
+        for place, job in enumerate(jobs):
+            if place in refused:
+                _give_up(job, refused[place])
+            elif job.then:
+                job.then(True)
+
+    def _step(self) -> float:
+        try:
+            self.drain(RETRY_AFTER / 2)
+        except StoreError as error:
+            self.failure, now = error, time.monotonic()
+            self._failing_since = self._failing_since or now
+            if not isinstance(error, Busy) or now - self._failing_since > REPORT_LOCK_AFTER:
+                report_outage(error)
+            return 0 if isinstance(error, Busy) else RETRY_AFTER
+        self.failure = self._failing_since = None
+        return self._upkeep()
+
+
+def report_outage(error: StoreError) -> None:
+    message = "wakeline cannot write: %s. Your program goes on, and wakeline keeps trying."
+    warn_once(("outage", str(error).partition(" (")[0]), message, error)
+
+
+def _try_alone(tx: Tx, work: Callable[..., object]) -> str | None:
+    """Return why the work was refused, if it was."""
+    cause = None
+    tx.execute("SAVEPOINT alone")
+    try:
+        work(tx)
+    except Unavailable:
+        raise
+    except Exception as error:
+        tx.execute("ROLLBACK TO alone")
+        report("writing to the store", error)
+        cause = str(error) if isinstance(error, StoreError) else type(error).__name__
+    tx.execute("RELEASE alone")
+    return cause
+
+
+def _give_up(job: Job, cause: str) -> None:
+    if job.then:
+        job.then(False)
+    else:
+        count_drop("writes", cause)
