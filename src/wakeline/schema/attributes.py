@@ -90,6 +90,11 @@ RISK_SCORE = "wakeline.risk.score"
 RISK_LEVEL = "wakeline.risk.level"
 TRUST_SCORE = "wakeline.trust.score"
 
+# Log records
+CODE_FUNCTION = "code.function.name"
+LOGGER = "wakeline.logger"
+ERROR_CAUSES = "wakeline.error.causes"
+
 # A span event is named after its bus event, and each field of its data is an attribute.
 # `approval.requested` becomes `wakeline.approval.requested`, and `tool` becomes `wakeline.tool`.
 EVENT_PREFIX = "wakeline."

@@ -1,0 +1,119 @@
+"""Apply `log=` and `diagnostics=` to the `wakeline` logger. The root logger is the host's."""
+
+import logging
+import os
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+
+from opentelemetry.sdk.resources import Resource
+
+from wakeline.bootstrap.logs import options
+from wakeline.bootstrap.logs.handler import DrainHandler
+from wakeline.diagnostics import modules, narration
+from wakeline.diagnostics.faults import logger
+from wakeline.export import logs as otel_logs
+from wakeline.export.endpoint import Endpoint
+from wakeline.schema.errors import ConfigurationError
+from wakeline.schema.logs import Log
+from wakeline.store.sqlite import FOLDER
+
+_RECONFIGURE_SECONDS = 1
+
+_handlers: list[DrainHandler] = []
+_undo = ExitStack()
+
+
+def configure(
+    log: options.LogOption | None,
+    diagnostics: str | Iterable[str] | None,
+    endpoint: Endpoint | None,
+    resource: Resource | None,
+) -> None:
+    """Replace the earlier choice. A wrong option raises before anything has changed."""
+    chosen = options.parse(os.environ.get("WAKELINE_LOG", "") if log is None else log)
+    names = modules.parse(diagnostics or os.environ.get("WAKELINE_DIAGNOSTICS", ""))
+    destination = endpoint.logs if endpoint else None
+    if chosen.drain == "otlp" and destination is None and not otel_logs.host_has_provider():
+        raise ConfigurationError(
+            "the otlp log drain has nowhere to send: set an endpoint, or a logger provider"
+        )
+    handler = _handler(chosen)
+
+    flush(_RECONFIGURE_SECONDS)
+    reset()
+    otel_logs.configure(destination, resource)
+    modules.switch(names)
+    if handler is not None:
+        _attach(logger, handler)
+        _undo.callback(logger.setLevel, logger.level)
+        logger.setLevel(str(chosen.level).upper())
+        narration.on = True
+    elif names and not logger.hasHandlers():
+        # With no handler anywhere, `logging` would show nothing below a warning.
+        _attach(logging.getLogger("wakeline.diagnostics"), _coloured())
+
+
+def flush(timeout: float) -> bool:
+    deadline = time.monotonic() + timeout
+    steps = [*(handler.backlog.flush for handler in _handlers), otel_logs.flush]
+    return all([step(max(0.0, deadline - time.monotonic())) for step in steps])  # noqa: C419
+
+
+def reset() -> None:
+    narration.on = False
+    modules.switch(frozenset())
+    _undo.close()
+    while _handlers:
+        _handlers.pop().backlog.close()
+    otel_logs.configure(None, None)
+
+
+def _attach(target: logging.Logger, handler: DrainHandler) -> None:
+    _handlers.append(handler)
+    _undo.callback(setattr, target, "propagate", target.propagate)
+    _undo.callback(target.removeHandler, handler)
+    target.addHandler(handler)
+    target.propagate = False
+
+
+def _coloured() -> DrainHandler:
+    from wakeline.bootstrap.logs.console import Coloured
+
+    return DrainHandler("console", Coloured(), for_people=True)
+
+
+def _handler(log: Log) -> DrainHandler | None:
+    if log.mode == "quiet":
+        return None
+    if log.mode == "dev":
+        return _coloured()
+    if callable(function := log.drain):
+        return DrainHandler("function", lambda entries: function(entries[0]), batch=1)
+    from wakeline.bootstrap.logs import drains
+
+    if log.drain == "file":
+        return DrainHandler("file", drains.DailyFile(_path(log, "logs/wakeline.jsonl")))
+    if log.drain == "sqlite":
+        return DrainHandler("sqlite", drains.SqliteTable(_path(log, "logs.db")))
+    return DrainHandler(str(log.drain), drains.otlp if log.drain == "otlp" else drains.console_json)
+
+
+def _path(log: Log, default: str) -> Path:
+    """Absolute, as the program may change its folder later."""
+    return Path(log.path).expanduser().absolute() if log.path else _own_folder() / default
+
+
+def _own_folder() -> Path:
+    """The nearest `.wakeline`, else a new one here, which is private and which git ignores."""
+    here = Path.cwd()
+    nearest = (folder / FOLDER for folder in (here, *here.parents))
+    folder = next(filter(Path.is_dir, nearest), here / FOLDER)
+    try:
+        if not folder.is_dir():
+            folder.mkdir(mode=0o700, exist_ok=True)
+            (folder / ".gitignore").write_text("*\n")
+    except OSError as error:
+        raise ConfigurationError(f"the log cannot be written to {folder}: {error}") from error
+    return folder

@@ -1,0 +1,121 @@
+"""Tell of what happens: on the span, to metrics, to the log and to subscribers.
+
+Nothing here raises, and nothing is built unless someone is there to receive it.
+Call it with no lock held, since subscribers run at once.
+"""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from wakeline.diagnostics import modules, narration
+from wakeline.diagnostics.faults import contained
+from wakeline.diagnostics.modules import ENGINE
+from wakeline.events import bus
+from wakeline.runs import audience, describe, diagnose, observers
+from wakeline.runs.execution import Execution
+from wakeline.schema.attributes import EVENT_PREFIX
+from wakeline.schema.enums import ExecutionStatus, Kind
+from wakeline.schema.events import ENGINE_KINDS, KINDS, TEXT_DELTA
+from wakeline.schema.frozen import frozen
+
+if TYPE_CHECKING:
+    from wakeline.runs.run import LiveRun
+
+Subject = TypeVar("Subject")
+
+MAX_DELTA = 2**20
+_ENDINGS = {ExecutionStatus.COMPLETED: "completed", ExecutionStatus.FAILED: "failed"}
+
+
+def started(execution: Execution) -> None:
+    if execution.kind is not Kind.HANDOFF and not _attended(execution):
+        return
+    with contained("announcing a call"):
+        if modules.any_on:
+            diagnose.started(execution)
+        if ENGINE.on and (step := diagnose.STEPS.get(execution.kind)):
+            _tell(execution, f"{step}.started", describe.step_start, execution)
+        if execution.kind is Kind.TOOL:
+            _tell(execution, "tool.started", describe.tool_start, execution)
+        elif execution.kind is Kind.HANDOFF:
+            occurred(execution, "handoff.started", dict(describe.handoff_start(execution)))
+
+
+def finished(execution: Execution) -> None:
+    if execution.kind is not Kind.HANDOFF and not _attended(execution):
+        return
+    with contained("announcing the end of a call"):
+        ending = _ENDINGS.get(execution.status, "stopped")
+        if execution.kind is Kind.MODEL and execution.billable:
+            _tell(execution, f"model.{ending}", describe.model, execution)
+        elif execution.kind is Kind.TOOL:
+            _tell(execution, f"tool.{ending}", describe.tool, execution)
+        elif execution.kind is Kind.HANDOFF:
+            occurred(execution, "handoff.completed", dict(describe.handoff(execution)))
+        if ENGINE.on and (step := diagnose.STEPS.get(execution.kind)):
+            _tell(execution, f"{step}.ended", describe.step, execution)
+        if modules.any_on:
+            diagnose.finished(execution)
+
+
+def run_changed(run: "LiveRun", kind: str) -> None:
+    if _attended(run.call):
+        with contained("announcing a run"):
+            if modules.any_on:
+                diagnose.run_changed(run, kind)
+            _tell(run.call, kind, describe.run, run)
+
+
+def occurred(execution: Execution | None, kind: str, data: dict[str, Any]) -> int:
+    """Announce anything else, and return how many subscribers received it without raising.
+
+    Outside any call there is no `execution`, and `data` then has `run_id` and `agent`.
+    """
+    with contained("adding a span event"):
+        if execution is not None and execution.span.is_recording():
+            known = ((name, value) for name, value in frozen(data).items() if value is not None)
+            attributes = {EVENT_PREFIX + name: value for name, value in known}
+            execution.span.add_event(EVENT_PREFIX + kind, attributes)
+    for observe in observers.occurrences:
+        with contained("recording an occurrence"):
+            observe(execution, kind, data)
+    with contained("announcing an occurrence"):
+        if modules.any_on:
+            diagnose.occurred(execution, kind, data)
+        if kind in KINDS and (ENGINE.on or kind not in ENGINE_KINDS):
+            return _tell(execution, kind, dict, data)
+    return 0
+
+
+def wants_text(execution: Execution) -> bool:
+    return audience.listens(execution, TEXT_DELTA)
+
+
+def text(execution: Execution, delta: str) -> None:
+    if delta and audience.listens(execution, TEXT_DELTA):
+        with contained("passing on a model's text"):
+            for start in range(0, len(delta), MAX_DELTA):
+                audience.send(execution, TEXT_DELTA, {"text": delta[start : start + MAX_DELTA]})
+
+
+def _attended(execution: Execution) -> bool:
+    return bool(bus.subscribers or execution.labels.taps or narration.on or modules.any_on)
+
+
+def _tell(
+    execution: Execution | None,
+    kind: str,
+    describe_it: Callable[[Subject], Mapping[str, Any]],
+    subject: Subject,
+) -> int:
+    heard = audience.listens(execution, kind)
+    logged = narration.on and kind not in ENGINE_KINDS  # the engine's diagnostics log those
+    if not (heard or logged):
+        return 0
+    data = describe_it(subject)
+    if logged:
+        whose = describe.whose(execution) if execution else {}
+        error = sys.exception() if kind.endswith(".failed") else None
+        narration.tell(kind, {**whose, **data}, error)
+    return audience.send(execution, kind, data) if heard else 0

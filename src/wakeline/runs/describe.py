@@ -1,0 +1,99 @@
+"""What an event says about a run or an execution: names, counts and timings, never content."""
+
+from typing import TYPE_CHECKING
+
+from wakeline.runs.execution import Execution
+from wakeline.schema import events
+from wakeline.schema.rows import Tokens
+
+if TYPE_CHECKING:
+    from wakeline.runs.run import LiveRun
+
+
+def whose(execution: Execution) -> dict[str, str | None]:
+    run, span = execution.run, execution.span.get_span_context()
+    return {
+        "run_id": run.id if run else None,
+        "agent": run.agent if run else None,
+        "trace_id": f"{span.trace_id:032x}" if span.is_valid else None,
+        "span_id": f"{span.span_id:016x}" if span.is_valid else None,
+    }
+
+
+def run(run: "LiveRun") -> events.RunData:
+    totals, tokens = run.totals, run.totals.tokens
+    return {
+        "kind": run.kind,
+        "status": run.status,
+        "reason": run.reason,
+        "parent_run_id": run.parent_id,
+        "attempt": run.attempt,
+        "seconds": run.seconds,
+        "model_calls": totals.model_calls,
+        "tool_calls": totals.tool_calls,
+        "input_tokens": tokens.input,
+        "output_tokens": tokens.output,
+        "cost": totals.cost,
+        "cost_is_partial": totals.unpriced_calls > 0,
+    }
+
+
+def model(call: Execution) -> events.ModelData:
+    tokens = call.tokens or Tokens()
+    return {
+        "model": call.model,
+        "provider": call.provider,
+        "operation": call.operation,
+        "status": call.status,
+        "seconds": call.seconds,
+        "error_type": call.error_type,
+        "input_tokens": tokens.input,
+        "output_tokens": tokens.output,
+        "cache_read_tokens": tokens.cache_read,
+        "cache_write_tokens": tokens.cache_write,
+        "reasoning_tokens": tokens.reasoning,
+        "cost": call.cost,
+        "first_chunk_seconds": call.first_chunk_seconds,
+        "retries": call.retries,
+    }
+
+
+def tool_start(call: Execution) -> events.ToolStartData:
+    return {"tool": call.name, "call_id": call.call_id}
+
+
+def tool(call: Execution) -> events.ToolData:
+    return {
+        **tool_start(call),
+        "status": call.status,
+        "seconds": call.seconds,
+        "error_type": call.error_type,
+        "error_expected": call.error_expected,
+        "replayed": call.replayed,
+    }
+
+
+def handoff_start(call: Execution) -> events.HandoffStartData:
+    return {"to": call.name, "reason": call.reason}
+
+
+def handoff(call: Execution) -> events.HandoffData:
+    return {
+        **handoff_start(call),
+        "status": call.status,
+        "seconds": call.seconds,
+        "error_type": call.error_type,
+    }
+
+
+def step_start(call: Execution) -> events.StepStartData:
+    return {"kind": call.kind, "name": call.name}
+
+
+def step(call: Execution) -> events.StepData:
+    return {
+        **step_start(call),
+        "status": call.status,
+        "seconds": call.seconds,
+        "error_type": call.error_type,
+    }

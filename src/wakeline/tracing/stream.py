@@ -1,0 +1,198 @@
+"""`stream()`: run an agent in the background and read its events as they happen."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Generator
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from wakeline.events.event import Event
+from wakeline.events.feed import Feed
+from wakeline.runs import scope
+from wakeline.runs.audience import Tap
+from wakeline.runs.run import Signal, live
+from wakeline.schema.errors import ConfigurationError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# An event loop holds its tasks weakly, and a run must outlive a handle that is dropped.
+_tasks: set[asyncio.Task[Any]] = set()
+
+
+@overload
+def stream(fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> "Stream[T]": ...
+@overload
+def stream(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> "Stream[T]": ...
+def stream(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Stream[Any]":
+    """Start `fn(*args, **kwargs)` and return at once.
+
+    An async function runs as a task of the current event loop. Any other gets a thread, and so
+    does an async one when there is no loop.
+    """
+    if not callable(fn):
+        raise ConfigurationError(
+            f"stream() takes a function, not a {type(fn).__name__}: "
+            "write stream(agent, question), not stream(agent(question))"
+        )
+    if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+        raise ConfigurationError(
+            "stream() cannot take a generator function, which runs only as it is read: "
+            "pass a function that reads it"
+        )
+    return Stream(partial(fn, *args, **kwargs))
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+class _Listener(Tap):
+    def __init__(self, feed: Feed) -> None:
+        self.feed = feed
+        self.run_id: str | None = None
+        self._open_runs: set[str] = set()
+
+    def hear(self, event: Event) -> None:
+        if event.run_id and event.kind in ("run.started", "run.resumed"):
+            self.run_id = self.run_id or event.run_id
+            self._open_runs = {*filter(live.__contains__, self._open_runs), event.run_id}
+            if self.cancelled:
+                self.abort_runs()
+        self.feed.put(event)
+
+    def abort_runs(self) -> None:
+        self.cancelled = True
+        for run_id in self._open_runs:
+            if run := live.get(run_id):
+                run.signal = Signal("abort", "cancelled")
+
+
+class Stream(Generic[T]):
+    """A call in progress. Read `events` with `for` or `async for`, then take the result."""
+
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self.events = Feed(self._wait)
+        self._listener = _Listener(self.events)
+        self._loop = _running_loop()
+        self._task: asyncio.Task[Any] | None = None
+        self._outcome: Future[Callable[[], T]] = Future()
+        self._outcome.set_running_or_notify_cancel()  # so that no waiter's timeout cancels it
+        copy_context().run(self._start, call)
+
+    @property
+    def run_id(self) -> str | None:
+        """The id of the outermost run, once it has started."""
+        return self._listener.run_id
+
+    def done(self) -> bool:
+        return self._outcome.done()
+
+    def result(self, timeout: float | None = None) -> T:
+        """Wait, then return or raise what a direct call would. `TimeoutError` stops nothing."""
+        if not self.done():
+            finished = threading.Event()
+            self._outcome.add_done_callback(lambda _: finished.set())
+            if not self._wait(finished, timeout):
+                raise TimeoutError(f"the call is still running after {timeout} seconds")
+        return self._outcome.result()()
+
+    def __await__(self) -> Generator[Any, None, T]:
+        if not self.done():
+            try:
+                yield from asyncio.wrap_future(self._outcome).__await__()
+            except asyncio.CancelledError:
+                self.cancel()
+                raise
+        return self.result()
+
+    def cancel(self) -> bool:
+        """Stop the call, and return whether it was still going.
+
+        Async code is cancelled as any task is. A thread cannot be interrupted, so its run is
+        aborted: the next model or tool call raises `RunAborted`.
+        """
+        if self.done():
+            return False
+        self._listener.cancelled = True
+        if task := self._task:
+            with suppress(RuntimeError):  # its loop has closed
+                task.get_loop().call_soon_threadsafe(task.cancel)
+        else:
+            self._listener.abort_runs()
+        return True
+
+    def _start(self, call: Callable[[], Any]) -> None:
+        labels = scope.labels(scope.current())
+        scope.open_labels.set(labels._replace(taps=(*labels.taps, self._listener)))
+        if self._loop and inspect.iscoroutinefunction(call):
+            self._start_task(call)
+        else:
+            # Not a daemon: like a direct call, it finishes before the program ends.
+            run = copy_context().run
+            threading.Thread(
+                target=run, args=(self._call, call), name="wakeline-stream", daemon=False
+            ).start()
+
+    def _call(self, call: Callable[[], Any]) -> None:
+        try:
+            value = call()
+            if not inspect.isawaitable(value):
+                self._finish(lambda: value)
+            elif self._loop and self._loop.is_running():
+                self._loop.call_soon_threadsafe(self._start_task, lambda: value)
+            else:
+                asyncio.run(self._in_own_loop(value))
+        except BaseException as error:
+            self._finish(partial(_raise, error))
+
+    async def _in_own_loop(self, awaitable: Awaitable[Any]) -> None:
+        await asyncio.wait([self._start_task(lambda: awaitable)])
+
+    def _start_task(self, call: Callable[[], Awaitable[Any]]) -> asyncio.Task[Any]:
+        async def run() -> Callable[[], Any]:
+            # Caught here, as a task would raise `SystemExit` into the host's loop.
+            try:
+                value = await call()
+            except BaseException as error:
+                return partial(_raise, error)
+            return lambda: value
+
+        self._task = task = asyncio.get_running_loop().create_task(run())
+        _tasks.add(task)
+        task.add_done_callback(self._task_done)
+        if self._listener.cancelled:
+            task.cancel()
+        return task
+
+    def _task_done(self, task: asyncio.Task[Any]) -> None:
+        _tasks.discard(task)
+        self._finish(task.result if task.cancelled() else task.result())
+
+    def _finish(self, outcome: Callable[[], T]) -> None:
+        if not self.done():
+            self._outcome.set_result(outcome)
+        self.events.end()
+
+    def _wait(self, ready: threading.Event, timeout: float | None = None) -> bool:
+        if self._task and self._task.get_loop() is _running_loop():
+            raise RuntimeError(
+                "this would block the event loop that runs the agent: "
+                "use `async for event in handle.events` and `await handle`"
+            )
+        try:
+            return ready.wait(timeout)
+        except KeyboardInterrupt:  # it would have stopped a direct call too
+            self.cancel()
+            raise
+
+
+def _raise(error: BaseException) -> Any:
+    raise error
