@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from wakeline.cli import demo, script, traces
 from wakeline.cli.commands import as_command, environment
 from wakeline.cli.options import Store
 from wakeline.cli.output import say
@@ -44,6 +45,8 @@ def _root(
 
 
 # The commands, in the order of the help
+add("Trace", script.run, context_settings={"allow_interspersed_args": False})
+add("Trace", traces.runs, traces.show, demo.demo)
 
 
 def main() -> None:

@@ -59,3 +59,8 @@ def format_time(moment: datetime) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def short_id(full: str) -> str:
+    """The start of a generated id. One that a programmer chose is kept whole."""
+    return full[:8] if re.fullmatch("[0-9a-f]{16,}", full) else full

@@ -1,0 +1,3 @@
+from wakeline.cli.demo.command import demo
+
+__all__ = ["demo"]

@@ -1,0 +1,86 @@
+"""`wakeline run`: a script runs as it would under `python`, and is traced."""
+
+import atexit
+import builtins
+import os
+import sys
+from collections import deque
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated, NoReturn
+
+import typer
+
+import wakeline
+from wakeline.cli.output import BAD_USAGE, fail, note, say
+from wakeline.cli.traces import print_trace
+from wakeline.insights.trace import Trace
+
+MAX_TRACES = 100
+INTERRUPTED = 130
+
+
+def run(
+    script: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python file.")],
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[ARGS]...", help="All go to the script.")
+    ] = None,
+    trace: Annotated[
+        bool, typer.Option("--trace", help="Print the traces at the end, on stderr.")
+    ] = False,
+    content: Annotated[
+        bool, typer.Option("--content", help="Capture prompts, arguments and results.")
+    ] = False,
+) -> None:
+    """Run a Python script, unchanged, and trace it. Options go before SCRIPT."""
+    try:
+        source = Path(script).read_bytes()
+    except OSError as error:
+        fail(f"cannot open {script}: {error.strerror}", BAD_USAGE)
+    wakeline.instrument(capture_content=content or None)
+    if trace:
+        _print_traces_at_exit()
+    _execute(source, script, arguments or [])
+
+
+def _print_traces_at_exit() -> None:
+    """By then the script's own threads and exit handlers have finished too."""
+    kept: deque[Trace] = deque(maxlen=MAX_TRACES)
+    process = os.getpid()
+
+    def print_all() -> None:
+        if os.getpid() != process:
+            return
+        if not sys.stdout.closed:
+            sys.stdout.flush()
+        for finished in list(kept):
+            say(stderr=True)
+            print_trace(finished, stderr=True)
+        if not kept:
+            note("Nothing was traced: the script called no model and no decorated function.")
+        elif len(kept) == MAX_TRACES:
+            note(f"These are the last {MAX_TRACES} traces. `wakeline runs` lists any others.")
+
+    wakeline.on_finish(kept.append)
+    atexit.register(print_all)
+
+
+def _execute(source: bytes, script: str, arguments: list[str]) -> NoReturn:
+    """Unlike `runpy`, leave the script as `__main__`, for its threads and its pickles."""
+    path = Path(script).absolute()
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    loader = SourceFileLoader("__main__", str(path))
+    vars(main).update(__file__=str(path), __loader__=loader, __builtins__=builtins)
+    sys.argv = [script, *arguments]
+    if not sys.flags.safe_path:
+        sys.path[0] = str(path.resolve().parent)
+    try:
+        exec(compile(source, str(path), "exec", dont_inherit=True), vars(main))
+    except SystemExit:
+        raise
+    except BaseException as error:
+        below_this_frame = error.__traceback__ and error.__traceback__.tb_next
+        sys.excepthook(type(error), error.with_traceback(below_this_frame), below_this_frame)
+        sys.exit(INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1)
+    sys.exit(0)

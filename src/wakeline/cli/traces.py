@@ -1,0 +1,201 @@
+"""`wakeline runs` and `wakeline show`."""
+
+import shlex
+import sys
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from wakeline.cli import output
+from wakeline.cli.options import Agent, Json, Limit, RunId, Since
+from wakeline.cli.output import Column, note, print_json, print_table, say, styled
+from wakeline.insights.captions import as_text, brief, budget_figure
+from wakeline.insights.drawing import draw
+from wakeline.insights.reading import inspect_trace, list_runs, list_traces_outside_runs
+from wakeline.insights.trace import Trace
+from wakeline.schema.enums import RunStatus
+from wakeline.schema.formats import (
+    format_cost,
+    format_duration,
+    format_time,
+    format_tokens,
+    plural,
+    short_id,
+)
+from wakeline.schema.runs import Inspection, RunRecord
+
+_STYLES = {"faint": "dim", "strong": "bold", "good": "green", "warning": "yellow", "bad": "red"}
+_TOTALS = (
+    Column("Started", spare=2),
+    Column("Time", right=True, spare=1),
+    Column("Tokens", right=True, spare=3),
+    Column("Cost", right=True),
+)
+
+
+def runs(
+    agent: Agent = None,
+    status: Annotated[
+        str | None, typer.Option("--status", metavar="STATUS", help=f"{', '.join(RunStatus)}.")
+    ] = None,
+    since: Since = None,
+    limit: Limit = 20,
+    children: Annotated[
+        bool, typer.Option("--children", help="Nested runs too, as with --agent or --status.")
+    ] = False,
+    outside: Annotated[
+        bool, typer.Option("--outside", help="Only the traces of calls outside any run.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """List runs, newest first."""
+    filtered = agent is not None or status is not None
+    if outside and filtered:
+        output.fail("calls outside any run have no agent or status", output.BAD_USAGE)
+    found = []
+    if not outside:
+        nested = children or filtered
+        found = list_runs(agent=agent, status=status, since=since, limit=limit + 1, children=nested)
+    traces = []
+    if outside or not (filtered or as_json):
+        traces = list_traces_outside_runs(since=since, limit=limit + 1)
+    if as_json:
+        print_json([*found, *traces][:limit])
+        return
+
+    print_table(
+        ["Run", Column("Agent", wrap=True), "Status", *_TOTALS, Column("Reason", spare=4)],
+        (
+            [
+                short_id(r.id),
+                r.agent,
+                output.status(r.status),
+                *_totals(r),
+                brief(r.reason or "", 40),
+            ]
+            for r in found[:limit]
+        ),
+    )
+    if found and traces:
+        say()
+    print_table(
+        ["Trace", Column("Calls outside any run", wrap=True), "Status", *_TOTALS],
+        (
+            [short_id(t.trace_ids[0]), _calls(t), output.status(t.status), *_totals(t)]
+            for t in traces[:limit]
+        ),
+    )
+    if not (found or traces):
+        note("Nothing matches." if filtered or since or outside else output.NO_RUNS)
+    elif max(len(found), len(traces)) > limit:
+        note(f"These are the newest {limit}. --limit shows more.")
+
+
+def show(
+    run: RunId = "last",
+    content: Annotated[
+        bool, typer.Option("--content", help="Also the prompts and results that were captured.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Print the trace of a run, finished or not, and what it waits for."""
+    trace, state = inspect_trace(run)
+    if as_json:
+        governance = state and state.model_dump(mode="json", exclude={"run", "executions"})
+        print_json(trace.model_dump(mode="json") | (governance or {}))
+        return
+    print_trace(trace, content=content)
+    if state:
+        say()
+        output.print_fields(_governance(state))
+    if content and trace.pretty(content=True) == trace.pretty():
+        note("No content was captured. instrument(capture_content=True) switches it on.")
+
+
+def print_trace(trace: Trace, *, content: bool = False, stderr: bool = False) -> None:
+    console = output.console(stderr=stderr)
+    if not console.is_terminal:
+        print(trace.pretty(content=content), file=sys.stderr if stderr else sys.stdout)
+        return
+    for line in draw(trace, content=content, width=console.width):
+        pieces = ((piece.text, _STYLES.get(piece.tone, "")) for piece in line)
+        console.print(Text.assemble(*pieces), soft_wrap=True)
+
+
+def _totals(of: RunRecord | Trace) -> list[str]:
+    return [
+        format_time(of.started_at),
+        format_duration(of.seconds),
+        format_tokens(of.usage.total, of.usage.is_partial),
+        format_cost(of.cost, of.cost_is_partial),
+    ]
+
+
+def _calls(trace: Trace) -> str:
+    first, *rest = (span for span in trace.spans if span.kind)
+    return f"{first.kind} {first.name}" + (f" and {len(rest)} more" if rest else "")
+
+
+def _governance(state: Inspection) -> Iterator[tuple[str, object]]:
+    """What the store knows beyond the spans, such as a decision made in another process."""
+    run = state.run
+    labels = {
+        name: getattr(run, name) for name in ("case", "version", "conversation_id", "user_id")
+    }
+    labels["parent"] = run.parent_id and short_id(run.parent_id)
+    yield "started", format_time(run.started_at)
+    yield from ((name.removesuffix("_id"), value) for name, value in labels.items() if value)
+    if run.budget:
+        yield "budget", _budget(run)
+    risk = f" {run.risk.score:.2f}" + "".join(f"; {reason}" for reason in run.risk.reasons)
+    yield "risk", output.status(run.risk.level) + styled(risk)
+    yield "trust", f"{run.trust.score:.2f}, from {plural(round(run.trust.evidence), 'run')}"
+    if saved := state.latest_checkpoint:
+        yield "checkpoint", ", ".join(filter(None, (saved.name, format_time(saved.created_at))))
+    for escalation in state.escalations:
+        yield "escalation", f"{escalation.agent}: {escalation.reason}"
+    for asked in state.approvals:
+        told = f" {short_id(asked.id)} {asked.tool} {as_text(asked.arguments)}"
+        if decision := asked.decision:
+            told += f" by {decision.by}" if decision.by else ""
+            told += f": {decision.note}" if decision.note else ""
+        yield "approval", output.status(asked.status) + styled(told)
+    for commit in state.commits:
+        yield "commit", f"{commit.agent}: {commit.summary}"
+    if state.changes:
+        yield "changes", f"{len(state.changes):,}: wakeline changes {_quoted(run.id)}"
+    yield from (("next", step) for step in _next_steps(state))
+
+
+def _budget(run: RunRecord) -> str:
+    used = {
+        "cost": run.cost,
+        "tokens": run.usage.total,
+        "seconds": run.seconds,
+        "model_calls": run.model_calls,
+        "tool_calls": run.tool_calls,
+        "risk": run.risk.score,
+    }
+    return ", ".join(
+        f"{limit} {budget_figure(limit, spent)} of {budget_figure(limit, allowed)}"
+        for limit, spent in used.items()
+        if (allowed := getattr(run.budget, limit)) is not None
+    )
+
+
+def _next_steps(state: Inspection) -> Iterator[str]:
+    run = state.run
+    for asked in state.pending_approvals:
+        yield f"wakeline approve {_quoted(asked.id)}, or wakeline deny {_quoted(asked.id)}"
+    if run.status is RunStatus.PAUSED:
+        yield f"wakeline resume {_quoted(run.id)}"
+    if run.status is RunStatus.PENDING_COMMIT:
+        yield f"wakeline commit {_quoted(run.id)} SUMMARY"
+    if run.status in (RunStatus.BLOCKED, RunStatus.PAUSED) and run.ended_at and not run.parent_id:
+        yield f"call the {run.kind} again inside wakeline.context(run_id={run.id!r})"
+
+
+def _quoted(full_id: str) -> str:
+    return shlex.quote(short_id(full_id))

@@ -1,0 +1,196 @@
+"""What the line of each span and each event says in a drawn trace."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+from wakeline.schema import attributes as names
+from wakeline.schema.enums import RUN_KINDS, ExecutionStatus, Kind, RunStatus
+from wakeline.schema.formats import UNKNOWN, format_cost, format_duration, format_tokens, plural
+from wakeline.schema.runs import RunRecord, SpanEventRecord, SpanRecord, Usage
+
+Tone = Literal["", "faint", "strong", "good", "warning", "bad"]
+
+_TONES: dict[str, Tone] = {
+    **dict.fromkeys(("completed", "approved", "waived"), "good"),
+    **dict.fromkeys(("failed", "aborted", "denied", "high"), "bad"),
+}
+# The line of the span itself says as much.
+_IMPLIED = {
+    "exception": None,
+    "handoff.started": Kind.HANDOFF,
+    "handoff.completed": Kind.HANDOFF,
+    "guardrail.triggered": Kind.GUARDRAIL,
+}
+_CONTENT = {
+    names.SYSTEM_INSTRUCTIONS: "system",
+    names.RUN_INPUT: "input",
+    names.INPUT_MESSAGES: "input",
+    names.TOOL_ARGUMENTS: "arguments",
+    names.OUTPUT_MESSAGES: "output",
+    names.TOOL_RESULT: "result",
+    names.RUN_OUTPUT: "output",
+}
+
+
+class Piece(NamedTuple):
+    text: str
+    tone: Tone = ""
+
+
+def verdict(word: str, reason: object = None) -> Piece:
+    return Piece(f"{word}: {reason}" if reason else word, _TONES.get(word, "warning"))
+
+
+def tokens(usage: Usage) -> str:
+    text = f"{format_tokens(usage.input, usage.is_partial)} in"
+    if usage.cache_read:
+        text += f" ({format_tokens(usage.cache_read)} cached)"
+    if usage.output is not None:
+        text += f", {format_tokens(usage.output, usage.is_partial)} out"
+    return text + (f" ({format_tokens(usage.reasoning)} reasoning)" if usage.reasoning else "")
+
+
+def of_span(span: SpanRecord, run: RunRecord | None, *, latest: bool) -> Iterator[Piece]:
+    """The details beside a span's time. `latest` is false for a run's earlier attempts."""
+    found = span.attributes
+    if span.kind in RUN_KINDS and run:
+        if latest:
+            yield verdict(run.status, run.reason)
+        else:
+            yield verdict(found.get(names.RUN_STATUS, span.status), found.get(names.REASON))
+        return
+    if span.status is not ExecutionStatus.COMPLETED:
+        yield _failure(span)
+    if span.kind is Kind.MODEL:
+        yield from _of_model(span)
+    elif span.kind is Kind.GUARDRAIL:
+        if found.get(names.GUARDRAIL_TRIGGERED):
+            yield verdict("triggered", found.get(names.REASON))
+        elif span.status is ExecutionStatus.COMPLETED:
+            yield Piece("passed", "good")
+    elif names.REASON in found:
+        yield Piece(str(found[names.REASON]))
+    if span.replayed:
+        yield Piece("replayed, not run again", "warning")
+    elif names.TOOL_RISK in found:
+        yield Piece(str(found[names.TOOL_RISK]), "faint")
+
+
+def _failure(span: SpanRecord) -> Piece:
+    said = (event.data.get(names.EXCEPTION_MESSAGE) for event in span.events)
+    message = span.attributes.get(names.EXCEPTION_MESSAGE) or next(filter(None, said), None)
+    if span.status is not ExecutionStatus.FAILED:
+        message = None  # the gate's own event has it
+    piece = verdict(span.status, ": ".join(filter(None, (span.error_type, brief(message or "")))))
+    expected = span.attributes.get(names.ERROR_EXPECTED)
+    return Piece(f"{piece.text} (expected)", "warning") if expected else piece
+
+
+def _of_model(span: SpanRecord) -> Iterator[Piece]:
+    found = span.attributes
+    if span.usage.total is not None:
+        yield Piece(tokens(span.usage))
+        yield Piece("unpriced", "warning") if span.cost is None else Piece(format_cost(span.cost))
+    elif names.USAGE_UNKNOWN in found:
+        yield Piece("usage unknown", "warning")
+    if isinstance(first := found.get(names.TIME_TO_FIRST_CHUNK), int | float):
+        yield Piece(f"first chunk {format_duration(first)}", "faint")
+    if (end := found.get(names.STREAM_END)) in ("closed", "abandoned"):
+        yield Piece(f"stream {end} early", "warning")
+    for reason in {"length", "max_tokens", "content_filter"}.intersection(
+        found.get(names.FINISH_REASONS) or ()
+    ):
+        yield Piece(f"cut off: {reason}", "warning")
+
+
+def is_implied(event: SpanEventRecord, span: SpanRecord) -> bool:
+    return event.kind in _IMPLIED and _IMPLIED[event.kind] in (None, span.kind)
+
+
+def of_event(event: SpanEventRecord) -> tuple[Piece, str]:
+    """An event's label, and its details."""
+    data = event.data
+    match event.kind, data:
+        case "model.retry", _:
+            return Piece("retry", "warning"), _join(_with("attempt", data), data.get("reason"))
+        case "approval.requested", _:
+            return Piece("approval asked", "warning"), _join(data.get("reason"))
+        case "approval.decided", {"status": str(status)}:
+            return verdict(status), _join(_with("by", data))
+        case "budget.exceeded", {"limit": str(limit), "used": used, "allowed": allowed}:
+            spent = f"{limit}: {budget_figure(limit, used)} of {budget_figure(limit, allowed)}"
+            return Piece("budget exhausted", "bad"), spent
+        case "escalation.raised", _:
+            return Piece("escalated", "bad"), _join(data.get("reason"))
+        case "checkpoint.saved", {"bytes": int(size)}:
+            return Piece("checkpoint"), _join(data.get("name"), plural(size, "byte"))
+        case "change.recorded", {"action": action}:
+            return Piece(f"change {action}"), _join(data.get("target"), _with("reversible", data))
+        case "commit.done" | "commit.auto", _:
+            return Piece("committed", "good"), "on its own" if event.kind == "commit.auto" else ""
+    return Piece(event.kind), _join(*(_with(name, data) for name in data))
+
+
+def budget_figure(limit: str, value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    if limit == "cost":
+        return format_cost(value)
+    return format_duration(value) if limit == "seconds" else f"{round(value, 2):,.10g}"
+
+
+def footnotes(spans: list[SpanRecord], run: RunRecord | None) -> Iterator[str]:
+    """Why a figure is missing, and what would supply it."""
+    hints = (span.attributes.get(names.USAGE_UNKNOWN) for span in spans)
+    for hint in dict.fromkeys(filter(None, hints)):
+        yield f"Usage unknown: {hint}"
+    unpriced = (s.name for s in spans if s.cost is None and s.usage.total is not None)
+    if models := ", ".join(dict.fromkeys(unpriced)):
+        yield f"No price is known for {models}. Give one with instrument(prices=...)."
+    if run and run.status is RunStatus.RUNNING:
+        yield "Still running: a call appears here once it has ended."
+
+
+def content_of(span: SpanRecord) -> Iterator[tuple[str, str]]:
+    """What was captured, as labels and text. Each message of a conversation has its own."""
+    for name, label in _CONTENT.items():
+        if (recorded := span.attributes.get(name)) is None:
+            continue
+        with suppress(TypeError, ValueError):
+            recorded = json.loads(recorded)
+        match recorded:
+            case [{"role": _, "parts": list()}, *_] if span.kind is Kind.MODEL:
+                yield from ((str(m.get("role")), _parts(m.get("parts"))) for m in recorded)
+            case _:
+                yield label, _parts(recorded) if label == "system" else as_text(recorded)
+
+
+def _parts(parts: Any) -> str:
+    def said(part: Any) -> str:
+        match part:
+            case {"type": "text", "content": text} | {"response": text}:
+                return as_text(text)
+            case {"type": "tool_call", "name": name}:
+                return f"{name}({as_text(part.get('arguments', ''))})"
+        return as_text(part)
+
+    return "\n".join(map(said, parts)) if isinstance(parts, list) else as_text(parts)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def brief(value: Any, most: int = 200) -> str:
+    text = as_text(value)
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def _with(name: str, data: dict[str, Any]) -> str | None:
+    return None if data.get(name) is None else f"{name} {data[name]}"
+
+
+def _join(*details: object) -> str:
+    return ", ".join(str(detail) for detail in details if detail)

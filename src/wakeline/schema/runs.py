@@ -1,0 +1,131 @@
+"""The records of what happened: runs, their executions, and all that governs them."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import computed_field
+
+from wakeline.schema.changes import Change
+from wakeline.schema.enums import ApprovalStatus, ExecutionStatus, Kind, RunStatus
+from wakeline.schema.limits import Budget
+from wakeline.schema.oversight import ApprovalRequest, Checkpoint, Commit, Escalation
+from wakeline.schema.record import Record
+from wakeline.schema.scores import Risk, Trust
+
+
+class Usage(Record):
+    """Tokens, `None` where unknown. `input` includes the cache counts, `output` the reasoning."""
+
+    input: int | None = None
+    output: int | None = None
+    cache_read: int | None = None
+    cache_write: int | None = None
+    reasoning: int | None = None
+    is_partial: bool = False
+    """A total that leaves out a call of unknown usage."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def total(self) -> int | None:
+        if self.input is None and self.output is None:
+            return None
+        return (self.input or 0) + (self.output or 0)
+
+
+class RunRecord(Record):
+    """Its totals cover all its attempts, and include those of its children."""
+
+    id: str
+    parent_id: str | None
+    kind: Kind
+    agent: str
+    status: RunStatus
+    reason: str | None
+    case: str | None
+    version: str | None
+    conversation_id: str | None
+    user_id: str | None
+    trace_id: str | None
+    """Of the latest attempt."""
+    attempts: int
+    started_at: datetime
+    ended_at: datetime | None
+    seconds: float
+    """Time at work, without the time spent paused or waiting for a person."""
+    usage: Usage
+    cost: float | None
+    cost_is_partial: bool
+    model_calls: int
+    tool_calls: int
+    budget: Budget | None
+    risk: Risk
+    trust: Trust
+
+
+class SpanEventRecord(Record):
+    """Something that happened during a span. Its kind and data are those of the bus's event."""
+
+    kind: str
+    timestamp: datetime
+    data: dict[str, Any]
+
+
+class SpanRecord(Record):
+    """One execution or, in a trace, also one attempt of a run or a span of the host's."""
+
+    id: str
+    parent_id: str | None
+    trace_id: str
+    run_id: str | None
+    kind: Kind | None
+    name: str
+    status: ExecutionStatus
+    started_at: datetime
+    ended_at: datetime | None
+    seconds: float | None
+    usage: Usage
+    cost: float | None
+    error_type: str | None
+    replayed: bool
+    events: tuple[SpanEventRecord, ...]
+    attributes: dict[str, Any]
+    depth: int
+    """How many of the trace's spans enclose it."""
+
+
+class TraceRecord(Record):
+    """The data of a `Trace`. Outside any run, `run_id`, `agent` and `run` are `None`."""
+
+    run_id: str | None
+    agent: str | None
+    status: RunStatus
+    started_at: datetime
+    seconds: float
+    usage: Usage
+    cost: float | None
+    cost_is_partial: bool
+    output: Any
+    """What the run returned, if content was captured."""
+    trace_ids: list[str]
+    run: RunRecord | None
+    descendants: list[RunRecord]
+    spans: list[SpanRecord]
+    """In the order of the tree: each parent, then its children by their start."""
+
+
+class Inspection(Record):
+    """A run's whole state. The lists include its descendants' entries, oldest first."""
+
+    run: RunRecord
+    children: list[RunRecord]
+    executions: list[SpanRecord]
+    latest_checkpoint: Checkpoint | None
+    escalations: list[Escalation]
+    approvals: list[ApprovalRequest]
+    commits: list[Commit]
+    changes: list[Change]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def pending_approvals(self) -> list[ApprovalRequest]:
+        return [asked for asked in self.approvals if asked.status is ApprovalStatus.PENDING]
