@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import PlainSerializer
 
 from wakeline.schema.enums import Action, ChangeRisk, Reversible
+from wakeline.schema.formats import printable
 from wakeline.schema.limits import amount
 from wakeline.schema.record import Record
 
@@ -56,6 +57,7 @@ class Change(Record):
     status: int | str | None = None
     cost: float | None = None
     folder: Name | None = None
+    is_call: bool = False  # a call of a tool that declares an `action`; the target is its name
     concurrent: bool = False  # another watched call was running, and may have made it
     recovered: bool = False  # found after the process had died
 
@@ -105,7 +107,7 @@ class Checklist(Record):
 
     def __str__(self) -> str:
         return "\n".join(
-            f"[{'x' if check.passed else ' '}] {check.name}: {encodable(check.detail)}"
+            f"[{'x' if check.passed else ' '}] {check.name}: {printable(check.detail)}"
             for check in self.checks
         )
 

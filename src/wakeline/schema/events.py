@@ -103,6 +103,28 @@ class BudgetData(TypedDict):
     used: ReadOnly[float]
 
 
+class ChangeData(TypedDict):
+    """A ledger entry, without its states."""
+
+    number: ReadOnly[int | None]
+    action: ReadOnly[str]
+    target: ReadOnly[str]
+    reversible: ReadOnly[str]
+    risk: ReadOnly[str | None]
+    description: ReadOnly[str | None]
+    status: ReadOnly[int | str | None]
+    cost: ReadOnly[float | None]
+    concurrent: ReadOnly[bool]
+
+
+class ImminentChangeData(TypedDict):
+    """A critical or irreversible tool is about to run."""
+
+    tool: ReadOnly[str]
+    risk: ReadOnly[str]
+    action: ReadOnly[str | None]
+
+
 class CheckpointData(TypedDict):
     name: ReadOnly[str | None]
     bytes: ReadOnly[int]
@@ -173,6 +195,8 @@ KINDS: dict[str, type] = {
     "approval.decided": ApprovalDecisionData,
     "escalation.raised": EscalationData,
     "budget.exceeded": BudgetData,
+    "change.imminent": ImminentChangeData,
+    "change.recorded": ChangeData,
     "checkpoint.saved": CheckpointData,
     TEXT_DELTA: TextData,
     **ENGINE_KINDS,

@@ -85,6 +85,87 @@ VERSION_1 = [
         payload BLOB NOT NULL
     )""",
     "CREATE INDEX outbox_by_owner ON outbox (endpoint, owner, created_ns)",
+    """CREATE TABLE approvals (
+        id TEXT PRIMARY KEY,
+        run_id TEXT NOT NULL,
+        caller_id TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        tool TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        arguments TEXT NOT NULL,
+        reason TEXT NOT NULL,
+        requested_ns INTEGER NOT NULL,
+        expires_ns INTEGER NOT NULL,
+        waived INTEGER NOT NULL,
+        cancelled INTEGER NOT NULL,
+        superseded INTEGER NOT NULL,
+        used_ns INTEGER,
+        result TEXT
+    )""",
+    "CREATE INDEX approvals_by_run ON approvals (run_id, digest)",
+    "CREATE INDEX approvals_by_caller ON approvals (caller_id)",
+    "CREATE INDEX approvals_by_expiry ON approvals (expires_ns)",
+    """CREATE TABLE decisions (
+        approval_id TEXT PRIMARY KEY,
+        run_id TEXT NOT NULL,
+        approved INTEGER NOT NULL,
+        decided_by TEXT,
+        note TEXT,
+        decided_ns INTEGER NOT NULL,
+        counted INTEGER NOT NULL
+    )""",
+    "CREATE INDEX decisions_by_run ON decisions (run_id)",
+    """CREATE TABLE checkpoints (
+        run_id TEXT PRIMARY KEY,
+        name TEXT,
+        state TEXT NOT NULL,
+        position TEXT NOT NULL,
+        created_ns INTEGER NOT NULL
+    )""",
+    """CREATE TABLE escalations (
+        id TEXT PRIMARY KEY,
+        run_id TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        source TEXT NOT NULL,
+        reason TEXT NOT NULL,
+        created_ns INTEGER NOT NULL
+    )""",
+    "CREATE INDEX escalations_by_run ON escalations (run_id)",
+    """CREATE TABLE commits (
+        run_id TEXT PRIMARY KEY,
+        agent TEXT NOT NULL,
+        summary TEXT NOT NULL,
+        automatic INTEGER NOT NULL,
+        created_ns INTEGER NOT NULL
+    )""",
+    "CREATE INDEX commits_by_agent ON commits (agent)",
+    # A person's standing request to pause or abort a run.
+    """CREATE TABLE signals (
+        run_id TEXT PRIMARY KEY,
+        action TEXT NOT NULL,
+        reason TEXT
+    )""",
+    # The ledger's hash chain. Nothing updates or deletes a link, not even `cleanup`.
+    """CREATE TABLE changes (
+        position INTEGER PRIMARY KEY,
+        number INTEGER NOT NULL,
+        is_note INTEGER NOT NULL,
+        id TEXT NOT NULL,
+        run_id TEXT NOT NULL,
+        target TEXT NOT NULL,
+        body TEXT NOT NULL,
+        previous TEXT NOT NULL,
+        hash TEXT NOT NULL
+    )""",
+    "CREATE INDEX changes_by_id ON changes (id)",
+    "CREATE INDEX changes_by_run ON changes (run_id)",
+    "CREATE INDEX changes_by_target ON changes (target)",
+    """CREATE TABLE changes_head (
+        id INTEGER PRIMARY KEY,
+        position INTEGER NOT NULL,
+        number INTEGER NOT NULL,
+        hash TEXT NOT NULL
+    )""",
     # Used on PostgreSQL alone, where a writer may be on another machine.
     """CREATE TABLE processes (
         owner TEXT PRIMARY KEY,
@@ -97,5 +178,11 @@ MIGRATIONS = [VERSION_1]
 
 # Tables whose rows go when `cleanup` removes the run that their `run_id` names.
 RUN_TABLES = [
+    "approvals",
+    "checkpoints",
+    "commits",
+    "decisions",
+    "escalations",
+    "signals",
     "spans",
 ]
