@@ -57,6 +57,7 @@ def feed(meter, rng, count):
         name = f"tool{rng.randrange(200)}"
         meter.call("tool", name, failed=rng.random() < 0.2)
         meter.tool(name, f"{rng.randrange(3)}", f"{rng.randrange(2)}", "critical")
+        meter.mark(name, f"{rng.random()}", None)
         meter.revise()
 
 
@@ -66,6 +67,7 @@ def test_a_risk_meter_carries_on_from_json_as_if_nothing_had_happened():
         meter.expect({"steps": 90})
         feed(meter, random.Random(1), 50)
         meter.progress(0.5)
+    whole.recent.clear()
     second = RiskMeter.from_json(json.loads(json.dumps(first.to_json())))
     for meter in (whole, second):
         feed(meter, random.Random(2), 50)
@@ -78,3 +80,4 @@ def test_a_risk_meter_stops_growing():
     early = len(json.dumps(meter.to_json()))
     feed(meter, rng, 10_000)
     assert len(json.dumps(meter.to_json())) < early * 1.05
+    assert len(meter.recent) == 64

@@ -1,5 +1,6 @@
 """What scoring remembers of a finished run."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -20,17 +21,18 @@ FAILURES = (Ending.DECLARED_FAILURE, Ending.FAILURE)
 
 class PastRun(NamedTuple):
     id: str
-    ended_at: float
+    ended_ns: int
     agent: str
     version: str | None
     case: str | None
+    nested: bool
     ending: Ending
     outcome: bool | None = None
     steps: int = 0
     seconds: float = 0.0
     tokens: int = 0
-    tools: frozenset[str] = frozenset()
-    marks: frozenset[int] = frozenset()
+    tools: Sequence[str] = ()
+    marks: Sequence[int] = ()
     """Checksums of the tools that it called, their arguments and their results."""
 
     @property

@@ -1,7 +1,7 @@
 """What earlier runs predict for a new one, and how a finished run compares with them."""
 
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from math import expm1, fsum, log, log1p, sqrt
 from typing import NamedTuple
 
@@ -57,7 +57,7 @@ class Precedent:
             figures += [failed, len(runs)]
         return {"record": (min(RECORD * odds, RECORD_LIMIT), *figures)}
 
-    def after(self, steps: int, tools: Set[str], marks: Set[int]) -> Findings:
+    def after(self, steps: int, tools: set[str], marks: set[int]) -> Findings:
         """What shows only once the run is complete: what it left out, and whom it resembles."""
         findings = self._size(steps)
         peers = self._sound_of_case or self._sound_of_agent
@@ -76,12 +76,6 @@ class Precedent:
             lack = log1p(usual.value) - log1p(steps)
             findings["shortfall"] = (SHORTFALL * lack, steps, usual.value)
         return findings
-
-
-def peers_of(agent: str, of_case: Sequence[PastRun]) -> Sequence[PastRun]:
-    """The runs of a case to hold an agent against: its own, once it has enough."""
-    own = [run for run in of_case if run.agent == agent]
-    return own if len(own) >= ENOUGH_OWN else of_case
 
 
 def _telling(runs: Sequence[PastRun]) -> list[PastRun]:
@@ -105,24 +99,27 @@ def _usual(runs: Sequence[PastRun], source: str) -> dict[str, Usual]:
     return usual
 
 
-def _overlap(ours: Set[int], theirs: Set[int]) -> float:
+def _overlap(ours: set[int], theirs: Sequence[int]) -> float:
     """Jaccard's index."""
-    shared = len(ours & theirs)
+    shared = len(ours.intersection(theirs))
     return shared / (len(ours) + len(theirs) - shared) if ours or theirs else 1.0
 
 
-def _departures(peers: Sequence[PastRun], tools: Set[str], marks: Set[int]) -> Findings:
+def _departures(peers: Sequence[PastRun], tools: set[str], marks: set[int]) -> Findings:
     confidence = _confidence(len(peers))
     overlap = fsum(_overlap(marks, run.marks) for run in peers) / len(peers)
     findings: Findings = {"novelty": (NOVELTY * confidence * (0.5 - overlap), overlap, len(peers))}
-    if omitted := Counter(tool for run in peers for tool in sorted(run.tools - tools)):
-        share = fsum(len(run.tools - tools) / len(run.tools) for run in peers if run.tools)
-        weight = OMISSION * confidence * share / len(peers)
-        findings["omission"] = (weight, *omitted.most_common(1)[0], len(peers))
+    omitted = [
+        (tool, 1 / len(run.tools)) for run in peers for tool in run.tools if tool not in tools
+    ]
+    if omitted:
+        weight = OMISSION * confidence * fsum(share for _, share in omitted) / len(peers)
+        [(tool, callers)] = Counter(tool for tool, _ in omitted).most_common(1)
+        findings["omission"] = (weight, tool, callers, len(peers))
     return findings
 
 
-def _likeness(peers: Sequence[PastRun], marks: Set[int]) -> Findings:
+def _likeness(peers: Sequence[PastRun], marks: set[int]) -> Findings:
     """A vote of the runs whose result is known, in which the most alike count the most."""
     failed = [_overlap(marks, run.marks) for run in peers if run.passed is False]
     passed = [_overlap(marks, run.marks) for run in peers if run.passed]

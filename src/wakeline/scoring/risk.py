@@ -62,17 +62,20 @@ class RiskMeter:
                 self.usual[measure] = Usual(value, value, 1.0, "expect")
 
     def recall(self, precedent: Precedent) -> None:
-        """Take predictions from earlier runs, where there is none yet."""
+        """Take predictions from earlier runs, where the run has none of its own."""
         self.findings |= precedent.before()
         for measure, usual in precedent.usual.items():
-            self.usual.setdefault(measure, usual)
+            if not self._is_own(measure):
+                self.usual[measure] = usual
+
+    def _is_own(self, measure: str) -> bool:
+        return measure in self.usual and self.usual[measure].source in ("expect", "pace")
 
     def progress(self, fraction: float) -> None:
         """Extrapolate from the share of the job that is done."""
         for measure in MEASURES:
             total = self.projected[measure] = getattr(self, measure) / max(fraction, EARLY)
-            known = self.usual.get(measure)
-            if total and fraction >= EARLY and not (known and known.source in ("expect", "pace")):
+            if total and fraction >= EARLY and not self._is_own(measure):
                 self.usual[measure] = Usual(total, total, 1.0, "pace")
 
     def call(self, kind: str, name: str, *, failed: bool = False, declared: bool = False) -> None:
@@ -101,19 +104,22 @@ class RiskMeter:
         """Look closer at a tool call. `arguments` and `result` are digests, where known."""
         if len(self.tools) < REMEMBERED:
             self.tools.add(name)
-        if len(self.marks) < 3 * REMEMBERED and self.steps <= 4 * REMEMBERED:
-            tool = crc32(name.encode(errors="replace"))
-            self.marks.add(tool)
-            if arguments:
-                self.marks.add(crc32(arguments.encode(), tool))
-            if result:
-                self.marks.add(crc32(result.encode(), tool + 1))
         if arguments:
             self._note_repeat(name, name + arguments, result)
         if risk in _DANGER:
             self.exposure += _DANGER[risk]
             count = self.findings.get("danger", (0.0, 0))[1] + 1
             self.findings["danger"] = (min(log1p(self.exposure), DANGER_LIMIT), count, name, risk)
+
+    def mark(self, name: str, arguments: str | None, result: str | None) -> None:
+        """Remember a tool call, to compare this run with others of its case."""
+        if len(self.marks) < 3 * REMEMBERED:
+            tool = crc32(name.encode(errors="replace"))
+            self.marks.add(tool)
+            if arguments:
+                self.marks.add(crc32(arguments.encode(), tool))
+            if result:
+                self.marks.add(crc32(result.encode(), tool ^ 1))
 
     def _note_repeat(self, name: str, call: str, result: str | None) -> None:
         recent, found = self.recent, self.findings
@@ -150,22 +156,23 @@ class RiskMeter:
                 overruns.append((measure, value, value > spent, usual, source))
         if overruns:
             self.findings["overrun"] = (worst, *overruns)
-        elif self.projected:
-            self.findings.pop("overrun", None)
+        elif "overrun" in self.findings:
+            del self.findings["overrun"]
         return score(self.findings)
 
     def complete(self, precedent: Precedent) -> float:
         """Add what shows only in a run that claims to be done, and return the final score."""
         self.projected = dict.fromkeys(self.projected, 0.0)
         found = precedent.after(self.steps, self.tools, self.marks)
-        if (steps := self.usual.get("steps")) and steps.source in ("expect", "pace"):
+        if self._is_own("steps"):
             found.pop("length", None)
             found.pop("shortfall", None)
         self.findings |= found
         return self.revise()
 
     def to_json(self) -> dict[str, Any]:
-        state = {name: getattr(self, name) for name in self.__slots__}
+        """All but the recent calls: a continued run starts from its top, and that is no loop."""
+        state = {name: getattr(self, name) for name in self.__slots__ if name != "recent"}
         return {
             name: sorted(value) if isinstance(value, set) else copy(value)
             for name, value in state.items()

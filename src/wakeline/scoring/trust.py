@@ -8,8 +8,6 @@ from wakeline.scoring.past import Ending, PastRun
 
 MEMORY = 0.98
 """What is left of older evidence after one more run: it halves every 34 runs."""
-WINDOW = 250
-"""How many runs are read. Those before them would weigh under 1% together."""
 FAILURE_WEIGHT = 3.0
 """How many successes a failure outweighs in the cautious score."""
 CAUTION = 1.644854

@@ -166,10 +166,39 @@ VERSION_1 = [
         number INTEGER NOT NULL,
         hash TEXT NOT NULL
     )""",
+    # What each finished run says about its agent and its case. It outlives the run's own row.
+    """CREATE TABLE evidence (
+        run_id TEXT PRIMARY KEY,
+        ended_ns INTEGER NOT NULL,
+        agent TEXT NOT NULL,
+        version TEXT NOT NULL,
+        case_name TEXT,
+        nested INTEGER NOT NULL,
+        ending TEXT NOT NULL,
+        steps INTEGER NOT NULL DEFAULT 0,
+        seconds REAL NOT NULL DEFAULT 0,
+        tokens INTEGER NOT NULL DEFAULT 0,
+        tools TEXT,
+        marks TEXT,
+        outcome INTEGER,
+        note TEXT
+    )""",
+    "CREATE INDEX evidence_by_agent ON evidence (agent, ended_ns)",
+    "CREATE INDEX evidence_by_case ON evidence (case_name, ended_ns) WHERE case_name IS NOT NULL",
+    """CREATE INDEX evidence_by_agent_and_case ON evidence (agent, case_name, ended_ns)
+        WHERE case_name IS NOT NULL""",
+    """CREATE INDEX evidence_confirmed ON evidence (agent, version, ended_ns)
+        WHERE (outcome IS NOT NULL OR ending IN ('failure', 'declared_failure'))""",
     # Used on PostgreSQL alone, where a writer may be on another machine.
     """CREATE TABLE processes (
         owner TEXT PRIMARY KEY,
         seen REAL NOT NULL
+    )""",
+    # Also PostgreSQL's: each process's last batch, as the answer to a COMMIT can be lost.
+    """CREATE TABLE batches (
+        owner TEXT PRIMARY KEY,
+        token TEXT NOT NULL,
+        written_ns INTEGER NOT NULL
     )""",
 ]
 
