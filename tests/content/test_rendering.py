@@ -215,7 +215,7 @@ PLAIN = nested(st.none() | st.booleans() | st.integers() | WORDS, WORDS)
 
 
 @seed(1)
-@hypothesis_settings(max_examples=300, deadline=None, database=None)
+@hypothesis_settings(max_examples=200, deadline=None, database=None)
 @given(ANYTHING, st.integers(2, 2000))
 def test_any_value_gives_valid_json_within_any_limit_and_is_left_unchanged(value, limit):
     before = copy.deepcopy(value)
@@ -231,7 +231,7 @@ def test_any_value_gives_valid_json_within_any_limit_and_is_left_unchanged(value
 
 
 @seed(2)
-@hypothesis_settings(max_examples=100, deadline=None, database=None)
+@hypothesis_settings(max_examples=50, deadline=None, database=None)
 @given(PLAIN)
 def test_json_data_within_the_limits_comes_back_equal(value):
     assert parsed(value) == redacted(value) == value

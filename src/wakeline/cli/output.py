@@ -124,7 +124,7 @@ def print_table(
             return
     headers = {index: Text(column.header, "bold") for index, column in shown.items()}
     lines = []
-    for row in (headers, *cells):
+    for row in (headers, *(dict(enumerate(row)) for row in cells)):
         for index, column in shown.items():
             row[index].align("right" if column.right else "left", widths[index])
         lines.append(Text(" " * _GAP).join(row[index] for index in shown))

@@ -10,7 +10,7 @@ from wakeline.schema.limits import amount
 from wakeline.schema.rows import RunRow
 from wakeline.schema.runs import Inspection, RunRecord
 from wakeline.schema.times import parse_moment
-from wakeline.store import Tx, active, oversight, runs, spans
+from wakeline.store import Tx, active, changes, oversight, runs, spans
 
 Since = str | float | timedelta | date
 
@@ -33,7 +33,7 @@ def inspect_trace(run_id: str) -> tuple[Trace, Inspection | None]:
     """Both views, from one snapshot. Calls outside any run have nothing to inspect."""
     with active.require().reading() as tx:
         trace = _trace(tx, run_id)
-        return trace, trace.run and _inspection(tx, trace)
+        return trace, _inspection(tx, trace) if trace.run else None
 
 
 def list_runs(
@@ -127,5 +127,5 @@ def _inspection(tx: Tx, trace: Trace) -> Inspection:
         escalations=oversight.escalations(tx, ids),
         approvals=sorted(approvals.values(), key=lambda asked: asked.requested_at),
         commits=oversight.commits(tx, ids)[::-1],
-        changes=[],
+        changes=changes.of_runs(tx, ids),
     )

@@ -44,7 +44,7 @@ def build_trace(run_id: str | None, runs: Sequence[RunRow], spans: Sequence[Span
         totals = {name: getattr(run, name) for name in _SHARED_WITH_RUN}
     return Trace(
         run_id=run_id,
-        agent=run and run.agent,
+        agent=run.agent if run else None,
         **totals,
         output=_output(run_id, tree),
         trace_ids=list(dict.fromkeys(span.trace_id for span in tree if span.trace_id)),

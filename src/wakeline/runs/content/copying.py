@@ -17,6 +17,7 @@ MAX_DEPTH = 32
 MAX_ITEMS = 2_000  # of one list or mapping
 MAX_VALUES = 20_000
 MAX_CHARACTERS = 4_000_000  # past these, only the start of each string is read
+MAX_SEARCHED = 200_000_000  # characters searched for media
 
 WITHHELD = "[withheld]"
 
@@ -38,13 +39,14 @@ _VOCABULARY = frozenset(
 class Copier:
     """Makes one copy. No string in it is much longer than `longest`."""
 
-    __slots__ = ("_characters", "_hook", "_longest", "_open", "_values")
+    __slots__ = ("_characters", "_hook", "_longest", "_open", "_searched", "_values")
 
     def __init__(self, hook: Callable[[str], str] | None, longest: int) -> None:
         self._hook = hook
         self._longest = longest
         self._values = MAX_VALUES
         self._characters = MAX_CHARACTERS
+        self._searched = 0
         self._open: list[int] = []  # the containers that the copy is inside
 
     def copy(self, value: Any, name: str = "") -> Any:
@@ -78,6 +80,9 @@ class Copier:
             if text in _VOCABULARY:
                 return text
         else:
+            self._searched += len(text)
+            if self._searched > MAX_SEARCHED:
+                return SHORTENED
             text = without_media(text)
             longest = self._longest if self._characters > 0 else _MARGIN
             self._characters -= min(len(text), longest)

@@ -4,7 +4,6 @@ import sys
 from collections import deque
 from collections.abc import Mapping, Set
 from enum import Enum
-from functools import lru_cache
 from hashlib import blake2b
 from itertools import islice
 from types import FunctionType, MethodType, ModuleType
@@ -138,7 +137,6 @@ class _Speller:
         return self._mapping({**(own or {}), **(slots or {})})
 
 
-@lru_cache(maxsize=256)
 def _is_means(kind: type) -> bool:
     """A client is how a call is made, not what it asks for, and differs in each process."""
     return any(base.__name__.endswith(_MEANS) for base in kind.__mro__) and any(

@@ -27,7 +27,7 @@ def redacted(value: object) -> Any:
 
 def render_text(text: str) -> str:
     """The same for an attribute that is plain text, such as an exception's message."""
-    limit, text = _attribute_limit(), redacted(text)
+    limit, text = _attribute_limit(), str(redacted(text))
     return text if len(text) <= limit else text[: max(limit - len(SHORTENED), 0)] + SHORTENED
 
 
