@@ -18,6 +18,7 @@ from wakeline.schema.attributes import EVENT_PREFIX
 from wakeline.schema.enums import ExecutionStatus, Kind
 from wakeline.schema.events import ENGINE_KINDS, KINDS, TEXT_DELTA
 from wakeline.schema.frozen import frozen
+from wakeline.schema.rows import RunRow
 
 if TYPE_CHECKING:
     from wakeline.runs.run import LiveRun
@@ -67,23 +68,38 @@ def run_changed(run: "LiveRun", kind: str) -> None:
             _tell(run.call, kind, describe.run, run)
 
 
-def occurred(execution: Execution | None, kind: str, data: dict[str, Any]) -> int:
+def stored_run_changed(row: RunRow) -> None:
+    """A run that no process is working on was paused, aborted or committed from here."""
+    with contained("announcing a run"):
+        about = {"run_id": row.id, "agent": row.agent}
+        _tell(None, f"run.{row.status}", lambda row: {**describe.stored_run(row), **about}, row)
+
+
+def occurred(
+    execution: Execution | None,
+    kind: str,
+    data: dict[str, Any],
+    *,
+    on_span: bool = True,
+    on_bus: bool = True,
+    in_metrics: bool = True,
+) -> int:
     """Announce anything else, and return how many subscribers received it without raising.
 
     Outside any call there is no `execution`, and `data` then has `run_id` and `agent`.
     """
     with contained("adding a span event"):
-        if execution is not None and execution.span.is_recording():
+        if on_span and execution is not None and execution.span.is_recording():
             known = ((name, value) for name, value in frozen(data).items() if value is not None)
             attributes = {EVENT_PREFIX + name: value for name, value in known}
             execution.span.add_event(EVENT_PREFIX + kind, attributes)
-    for observe in observers.occurrences:
+    for observe in observers.occurrences if in_metrics else ():
         with contained("recording an occurrence"):
             observe(execution, kind, data)
     with contained("announcing an occurrence"):
         if modules.any_on:
             diagnose.occurred(execution, kind, data)
-        if kind in KINDS and (ENGINE.on or kind not in ENGINE_KINDS):
+        if on_bus and kind in KINDS and (ENGINE.on or kind not in ENGINE_KINDS):
             return _tell(execution, kind, dict, data)
     return 0
 
@@ -93,7 +109,7 @@ def wants_text(execution: Execution) -> bool:
 
 
 def text(execution: Execution, delta: str) -> None:
-    if delta and audience.listens(execution, TEXT_DELTA):
+    if delta and execution.billable and audience.listens(execution, TEXT_DELTA):
         with contained("passing on a model's text"):
             for start in range(0, len(delta), MAX_DELTA):
                 audience.send(execution, TEXT_DELTA, {"text": delta[start : start + MAX_DELTA]})

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from wakeline.runs.execution import Execution
 from wakeline.schema import events
-from wakeline.schema.rows import Tokens
+from wakeline.schema.rows import RunRow, Tokens
 
 if TYPE_CHECKING:
     from wakeline.runs.run import LiveRun
@@ -35,6 +35,23 @@ def run(run: "LiveRun") -> events.RunData:
         "output_tokens": tokens.output,
         "cost": totals.cost,
         "cost_is_partial": totals.unpriced_calls > 0,
+    }
+
+
+def stored_run(row: RunRow) -> events.RunData:
+    return {
+        "kind": row.kind,
+        "status": row.status,
+        "reason": row.reason,
+        "parent_run_id": row.parent_id,
+        "attempt": row.attempt,
+        "seconds": row.seconds,
+        "model_calls": row.model_calls,
+        "tool_calls": row.tool_calls,
+        "input_tokens": row.input_tokens,
+        "output_tokens": row.output_tokens,
+        "cost": row.cost,
+        "cost_is_partial": row.unpriced_calls > 0,
     }
 
 

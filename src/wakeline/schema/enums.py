@@ -82,3 +82,6 @@ class ChangeRisk(Word):
     REVERSIBLE = "reversible"
     CRITICAL = "critical"
     IRREVERSIBLE = "irreversible"
+
+
+GRAVE_RISKS = frozenset({ChangeRisk.CRITICAL, ChangeRisk.IRREVERSIBLE})

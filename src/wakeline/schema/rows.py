@@ -52,3 +52,13 @@ class RunRow(NamedTuple):
     # A write replaces the stored row only if its (attempt, revision) is greater.
     attempt: int
     revision: int
+
+
+class CheckpointRow(NamedTuple):
+    """A run's latest checkpoint, with what a continued run needs to pick up from there."""
+
+    run_id: str
+    name: str | None
+    state: str  # JSON
+    position: str  # JSON: the approvals passed, and the children started by name
+    created_ns: int

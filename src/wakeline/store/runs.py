@@ -61,6 +61,18 @@ def resolve(tx: Tx, ref: str) -> RunRow:
     raise RunNotFound(f"there is no run {ref!r} in the store at {tx.engine.location}")
 
 
+def lock(tx: Tx, run_id: str) -> None:
+    """Take turns with every other transaction that decides something about this run."""
+    tx.lock(f"run:{run_id}")
+
+
+def claim(tx: Tx, ref: str) -> RunRow:
+    """Resolve a run in order to change it."""
+    run_id = resolve(tx, ref).id
+    lock(tx, run_id)
+    return resolve(tx, run_id)
+
+
 def children(tx: Tx, run_id: str) -> list[RunRow]:
     return where(tx, "parent_id = ? ORDER BY started_ns, ordinal, id", [run_id])
 

@@ -1,0 +1,109 @@
+"""Join the host's tracer provider, or stand in for it until it has one.
+
+The global provider can be set only once. So wakeline never uses up that turn: a host that sets
+its own later gets no warning, keeps its spans, and is joined then.
+"""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider, sampling
+
+from wakeline.integrations.patching import Patches
+from wakeline.processors.pipeline import pipeline
+
+_joined: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+class StandIn(trace.ProxyTracerProvider):
+    """A proxy, so that code which asks "is a provider set yet?" still hears no."""
+
+    def __init__(self, provider: TracerProvider) -> None:
+        self.provider = provider
+
+    def get_tracer(self, *args: Any, **kwargs: Any) -> trace.Tracer:
+        return _FollowingTracer(lambda provider: provider.get_tracer(*args, **kwargs))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.provider, name)
+
+
+class _FollowingTracer(trace.ProxyTracer):
+    """Uses whichever provider is global at the time, where the API's proxy keeps the first."""
+
+    def __init__(self, get: Callable[[trace.TracerProvider], trace.Tracer]) -> None:
+        self._get = get
+        self._known: tuple[object, trace.Tracer] = (None, trace.NoOpTracer())
+
+    @property
+    def _tracer(self) -> trace.Tracer:
+        current = trace._TRACER_PROVIDER
+        if current is not self._known[0]:
+            provider = current.provider if isinstance(current, StandIn) else current
+            self._known = (current, self._get(provider or trace.NoOpTracerProvider()))
+        return self._known[1]
+
+
+def host_provider() -> trace.TracerProvider | None:
+    provider = trace.get_tracer_provider()
+    return None if isinstance(provider, trace.ProxyTracerProvider) else provider
+
+
+def build(resource: Resource, *, sampled: bool = True) -> TracerProvider:
+    """The sampler decides what is exported. The store gets every span."""
+    provider = TracerProvider(
+        sampler=None if sampled else sampling.ALWAYS_OFF, resource=resource, shutdown_on_exit=False
+    )
+    if provider.sampler is not sampling.ALWAYS_ON:
+        provider.sampler = sampling.AlwaysRecordSampler(provider.sampler)
+    join(provider)
+    return provider
+
+
+def join(provider: Any) -> None:
+    if provider not in _joined and hasattr(provider, "add_span_processor"):
+        _joined.add(provider)
+        provider.add_span_processor(pipeline)
+
+
+def stand_in(
+    provider: TracerProvider, patches: Patches, on_host: Callable[[trace.TracerProvider], None]
+) -> None:
+    def set_by_host(wrapped: Callable[..., None], _: object, args: Any, kwargs: Any) -> None:
+        before = trace._TRACER_PROVIDER
+        wrapped(*args, **kwargs)
+        if (host := trace._TRACER_PROVIDER) is not before and host is not None:
+            on_host(host)
+
+    def step_aside() -> None:
+        if isinstance(trace._TRACER_PROVIDER, StandIn):
+            trace._TRACER_PROVIDER = None
+
+    trace._TRACER_PROVIDER = StandIn(provider)
+    patches.wrap(trace, "_set_tracer_provider", set_by_host)
+    patches.on_undo(step_aside)
+
+
+def exports_otlp(provider: object) -> bool:
+    """Whether the host already sends its spans, and so ours, to an OTLP endpoint."""
+    processors = getattr(getattr(provider, "_active_span_processor", None), "_span_processors", ())
+    exporters = (getattr(processor, "span_exporter", None) for processor in processors)
+    return any(
+        type(each).__module__.startswith("opentelemetry.exporter.otlp") for each in exporters
+    )
+
+
+def resource_for(service_name: str | None, default_name: str) -> Resource:
+    named = {"service.name": service_name} if service_name else {}
+    resource = Resource.create(named)
+    if str(resource.attributes.get("service.name", "")).startswith("unknown_service"):
+        return resource.merge(Resource({"service.name": default_name}))
+    return resource
+
+
+def max_attribute_length(provider: object) -> int | None:
+    limits = getattr(provider, "_span_limits", None)
+    return getattr(limits, "max_span_attribute_length", None)

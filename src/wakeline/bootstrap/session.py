@@ -1,0 +1,106 @@
+"""What one set of options wires together, and how to take it apart again."""
+
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from opentelemetry import trace
+
+from wakeline.bootstrap import logs, providers
+from wakeline.bootstrap.options import Options
+from wakeline.diagnostics.faults import contained
+from wakeline.events.subscribe import on_any
+from wakeline.export.endpoint import Endpoint
+from wakeline.export.sink import SpanSink
+from wakeline.integrations.patching import Patches
+from wakeline.processors.pipeline import pipeline
+from wakeline.runs.settings import settings
+from wakeline.schema.attributes import SCOPE
+from wakeline.schema.version import __version__
+from wakeline.scoring.prices import PriceBook
+from wakeline.store import active
+from wakeline.tracing import finalisers
+
+
+class Session:
+    def __init__(self, options: Options) -> None:
+        """Do all that can fail, before the session that this one replaces is closed."""
+        self.options = options
+        self.resource = providers.resource_for(options.service_name, _program_name())
+        self._prices = PriceBook(options.prices)
+        logs.configure(options.log, options.diagnostics, options.endpoint, self.resource)
+        self.store = active.configure(options.store)
+        self._undo = ExitStack()
+        # Each drains one signal within the seconds that it is given.
+        self._flushers: list[Callable[[float], bool]] = [logs.flush]
+
+    def open(self) -> None:
+        options = self.options
+        settings.instrumented = True
+        settings.content_on_spans = options.content_on_spans
+        settings.content_in_events = options.content_in_events
+        settings.capture_content = options.content_on_spans or options.content_in_events
+        settings.redact, settings.approver = options.redact, options.approver
+        settings.prices, settings.stream_usage = self._prices, options.stream_usage
+        self._sink_endpoint: Endpoint | None = None
+        if host := options.tracer_provider or providers.host_provider():
+            self._join(host)
+        else:
+            self._stand_in()
+        if options.observer:
+            self._undo.callback(on_any(options.observer))
+
+    def _stand_in(self) -> None:
+        provider, patches = providers.build(self.resource), Patches("opentelemetry")
+        self._undo.callback(patches.undo)
+        providers.stand_in(provider, patches, self._join_late)
+        self._use(provider, self.options.endpoint)
+        settings.unsampled_tracer = None
+        pipeline.host_spans = self.options.host_spans or "all"
+
+    def _join_late(self, host: trace.TracerProvider) -> None:
+        with contained("joining the application's tracer provider"):
+            self._join(host)
+
+    def _join(self, host: trace.TracerProvider) -> None:
+        endpoint = self.options.endpoint
+        if endpoint and endpoint.from_otel_variables and providers.exports_otlp(host):
+            endpoint = replace(endpoint, traces=None)  # or each span would arrive twice
+        providers.join(host)
+        self._use(host, endpoint)
+        unsampled = providers.build(getattr(host, "resource", self.resource), sampled=False)
+        settings.unsampled_tracer = unsampled.get_tracer(SCOPE, __version__) if self.store else None
+        pipeline.host_spans = self.options.host_spans or "runs"
+
+    def _use(self, provider: trace.TracerProvider, endpoint: Endpoint | None) -> None:
+        settings.tracer = provider.get_tracer(SCOPE, __version__)
+        settings.max_attribute_length = providers.max_attribute_length(provider)
+        if pipeline.sink is None or endpoint != self._sink_endpoint:
+            earlier, pipeline.sink = pipeline.sink, SpanSink(self.store, endpoint)
+            self._sink_endpoint = endpoint
+            if earlier:
+                earlier.close(1)
+
+    def flush(self, timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
+        finalisers.catch_up()
+        flushers = [pipeline.sink.flush] if pipeline.sink else []
+        done = [flush(max(0, deadline - time.monotonic())) for flush in flushers + self._flushers]
+        return all(done)
+
+    def close(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        self.flush(timeout * 0.8)
+        sink, pipeline.sink = pipeline.sink, None
+        if sink:
+            sink.close(max(0, deadline - time.monotonic()))
+        self._undo.close()
+
+
+def _program_name() -> str:
+    program = Path(sys.argv[0] if sys.argv else "")
+    name = program.parent.name if program.stem == "__main__" else program.stem
+    return name if name and not name.startswith("-") else "python"

@@ -1,0 +1,85 @@
+"""Carry the open run into thread pools and threads, which start with an empty context."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from threading import Thread
+from types import ModuleType
+from typing import Any
+
+from wakeline.integrations.patching import Patches
+from wakeline.runs import scope
+
+_POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
+# A pool's workers serve whoever submits next, so they must borrow nothing from who started them.
+_starting_workers: ContextVar[bool] = ContextVar("wakeline.starting_workers", default=False)
+
+Function = Callable[..., Any]
+
+
+def patch(patches: Patches) -> None:
+    def patch_pool(module: ModuleType) -> None:
+        patches.wrap(module, "ThreadPool.__init__", _without_lending)
+        for method in _POOL_METHODS:
+            patches.wrap(module, f"ThreadPool.{method}", _submit)
+
+    patches.wrap("threading", "Thread.start", _start)
+    patches.when_imported(
+        "concurrent.futures.thread",
+        lambda module: patches.wrap(module, "ThreadPoolExecutor.submit", _submit),
+    )
+    patches.when_imported("multiprocessing.pool", patch_pool)
+
+
+def _here() -> scope.Snapshot | None:
+    execution = scope.current()
+    labels = scope.labels(execution)
+    if execution is None and labels is scope.NO_LABELS:
+        return None
+    return scope.snapshot()._replace(execution=execution, labels=labels)
+
+
+def _without_lending(wrapped: Function, _: object, args: Any, kwargs: Any) -> Any:
+    token = _starting_workers.set(True)
+    try:
+        return wrapped(*args, **kwargs)
+    finally:
+        _starting_workers.reset(token)
+
+
+def _submit(wrapped: Function, pool: object, args: Any, kwargs: Any) -> Any:
+    # An interpreter pool pickles its work.
+    if (here := _here()) is None or type(pool).__name__ == "InterpreterPoolExecutor":
+        return wrapped(*args, **kwargs)
+    if args:
+        args = (_carrying(here, args[0]), *args[1:])
+    elif "func" in kwargs:
+        kwargs = {**kwargs, "func": _carrying(here, kwargs["func"])}
+    return _without_lending(wrapped, pool, args, kwargs)
+
+
+def _carrying(here: scope.Snapshot, work: Function) -> Function:
+    def carried(*args: Any, **kwargs: Any) -> Any:
+        before = scope.swap(here)
+        try:
+            return work(*args, **kwargs)
+        finally:
+            scope.swap(before)
+
+    return carried
+
+
+def _start(wrapped: Function, thread: Thread, args: Any, kwargs: Any) -> Any:
+    here = None if _starting_workers.get() else _here()
+    if here is not None and here.execution is not None and not thread.name.startswith("wakeline"):
+        run, own = thread.run, vars(thread).get("run")
+
+        def run_with_loan() -> None:
+            if own is None:
+                del vars(thread)["run"]
+            else:
+                vars(thread)["run"] = own
+            scope.borrowed.set(here)
+            run()
+
+        vars(thread)["run"] = run_with_loan
+    return wrapped(*args, **kwargs)

@@ -1,0 +1,62 @@
+"""Ask the `approver` callback, which may be sync or async, from code that may be either."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Awaitable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+from wakeline.diagnostics.faults import logger
+from wakeline.runs.settings import Approver
+from wakeline.schema.oversight import ApprovalRequest, Decision
+
+
+def ask(approver: Approver, request: ApprovalRequest) -> Decision:
+    try:
+        answer = approver(request)
+        if not inspect.isawaitable(answer):
+            return _as_decision(answer)
+        # This thread may be running an event loop, which cannot be entered again.
+        with ThreadPoolExecutor(1) as pool:
+            awaiting = _in_time(answer, request)
+            return pool.submit(contextvars.copy_context().run, asyncio.run, awaiting).result()
+    except Exception as error:
+        return _failed(error)
+
+
+async def ask_async(approver: Approver, request: ApprovalRequest) -> Decision:
+    async def answer() -> bool | Decision:
+        if inspect.iscoroutinefunction(approver):
+            given = approver(request)
+        else:
+            given = await asyncio.to_thread(approver, request)
+        return await given if inspect.isawaitable(given) else given  # type: ignore[no-any-return]
+
+    try:
+        return await _in_time(answer(), request)
+    except Exception as error:
+        return _failed(error)
+
+
+async def _in_time(answer: Awaitable[bool | Decision], request: ApprovalRequest) -> Decision:
+    async with asyncio.timeout((request.expires_at - datetime.now(UTC)).total_seconds()):
+        return _as_decision(await answer)
+
+
+def _as_decision(answer: object) -> Decision:
+    if isinstance(answer, Decision):
+        return answer
+    if isinstance(answer, bool):
+        return Decision(answer, by="approver")
+    # The text "no" is truthy, so nothing else may pass for a yes.
+    return _denial(f"the approver returned a {type(answer).__name__}, not a bool or a Decision")
+
+
+def _failed(error: Exception) -> Decision:
+    return _denial(f"the approver raised {type(error).__name__}")
+
+
+def _denial(note: str) -> Decision:
+    logger.warning("A call was denied because %s.", note)
+    return Decision(False, by="approver", note=note)

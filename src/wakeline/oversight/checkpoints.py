@@ -1,0 +1,48 @@
+"""Checkpoints: the state that a continued run starts from."""
+
+import json
+import time
+from typing import Any
+
+from wakeline.runs import announce
+from wakeline.runs.within import enclosing_run, store_of
+from wakeline.schema.errors import ConfigurationError
+from wakeline.schema.rows import CheckpointRow
+from wakeline.store import oversight as stored
+
+MAX_STATE_BYTES = 32 * 1024 * 1024
+
+
+def checkpoint(state: Any, *, name: str | None = None) -> None:
+    """Save the current run's state, JSON or a pydantic model, before this call returns."""
+    run = enclosing_run("checkpoint()")
+    text = _as_json(state)
+    with run.lock:
+        position = json.dumps({"passed": sorted(run.passed), "children": run.children_by_name})
+    row = CheckpointRow(run.id, name and str(name), text, position, time.time_ns())
+    store = store_of(run)
+    with store.transaction() as tx:
+        run.persist(store, tx)
+        stored.put_checkpoint(tx, row)
+    run.checkpoint = row
+    announce.occurred(run.call, "checkpoint.saved", {"name": row.name, "bytes": len(text)})
+
+
+def _as_json(state: Any) -> str:
+    try:
+        text = json.dumps(state, allow_nan=False, default=_model_as_data, separators=(",", ":"))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ConfigurationError(f"checkpoint state is not JSON: {error}") from None
+    if len(text) > MAX_STATE_BYTES:
+        raise ConfigurationError(
+            f"checkpoint state is {len(text):,} bytes of JSON; the limit is {MAX_STATE_BYTES:,}"
+        )
+    return text
+
+
+def _model_as_data(value: object) -> Any:
+    from pydantic import BaseModel
+
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", by_alias=True)
+    raise TypeError(f"it holds a {type(value).__name__}")

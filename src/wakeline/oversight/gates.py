@@ -1,0 +1,106 @@
+"""The checks made before an execution starts: abort, pause, budgets and earlier stops.
+
+Nothing here is contained, and nothing here reads the store.
+"""
+
+from copy import copy
+
+from wakeline.oversight import budgets, escalations
+from wakeline.runs import announce
+from wakeline.runs.execution import Execution
+from wakeline.runs.run import LiveRun
+from wakeline.schema.enums import Kind
+from wakeline.schema.errors import ApprovalRequired, RunAborted, RunPaused, RunStopped
+
+# When a run has several stops, the first of these wins, and any of them beats an approval.
+PRECEDENCE = ("abort", "budget", "pause")
+
+
+def admit(
+    execution: Execution,
+    *,
+    count: bool = True,
+    despite_approvals: bool = False,
+    replaying: bool = False,
+) -> None:
+    """Raise `RunStopped`, or count the call and reserve for it, as one step under the lock.
+
+    A call with an approval of its own goes ahead `despite_approvals` that block its run. One that
+    may be `replaying` an earlier result would use up no tool call.
+    """
+    run = execution.run
+    if run is None:
+        return
+    guess = budgets.guess(execution) if count and execution.kind is Kind.MODEL else None
+    overrun = None
+    with run.lock:
+        for each in run.lineage:
+            if each.signal or each.stops or each.budget:
+                stop = standing_stop(run, despite_approvals=despite_approvals)
+                if stop is None and (overrun := budgets.overrun(execution, guess, replaying)):
+                    stop = stick(run, "budget", overrun.error, up_to=overrun.run)
+                break
+        else:
+            stop = None
+        if stop is None:
+            if count:
+                tally(execution, 1)
+                if guess:
+                    budgets.reserve(execution, guess)
+            return
+    if overrun:
+        announce.occurred(overrun.run.call, "budget.exceeded", overrun.data)
+        escalations.note(overrun.run, "budget", str(stop))
+    # A copy, since raising one object again and again would grow its traceback.
+    raise copy(stop)
+
+
+def tally(execution: Execution, calls: int) -> None:
+    """Add the call to its runs' counts, or take it out again. The caller holds the lock."""
+    execution.counted = calls > 0
+    for run in execution.run.lineage if execution.run else ():
+        if execution.kind is Kind.MODEL:
+            run.totals.model_calls += calls
+        elif execution.kind is Kind.TOOL:
+            run.totals.tool_calls += calls
+
+
+def withdraw(execution: Execution) -> None:
+    """Undo an admission, for a call that turns out to be counted elsewhere."""
+    if execution.run:
+        with execution.run.lock:
+            budgets.release(execution)
+            if execution.counted:
+                tally(execution, -1)
+
+
+def stick(run: LiveRun, key: str, stop: RunStopped, *, up_to: LiveRun) -> RunStopped:
+    for each in run.lineage:
+        each.stops.setdefault(key, stop)
+        if each is up_to:
+            break
+    return stop
+
+
+def standing_stop(run: LiveRun, *, despite_approvals: bool = False) -> RunStopped | None:
+    """The stop that holds for `run` now, from a signal or an earlier gate. Needs the lock."""
+    for each in run.lineage:
+        if each.signal and each.signal.action == "abort":
+            because = f": {each.signal.reason}" if each.signal.reason else ""
+            aborted = RunAborted(f"run {each.id} was aborted{because}", run_id=each.id)
+            return stick(run, "abort", aborted, up_to=each)
+        if each.signal:
+            # Only the outermost run can be continued, so a pause reaches up to it.
+            paused = RunPaused(f"run {each.id} is paused", run_id=run.root.id)
+            stick(run, "pause", paused, up_to=run.root)
+    held = [(key, stop, each) for each in run.lineage for key, stop in each.stops.items()]
+    if despite_approvals:
+        held = [found for found in held if not isinstance(found[1], ApprovalRequired)]
+    if not held:
+        return None
+    key, stop, owner = min(held, key=lambda found: rank(found[0]))
+    return stick(run, key, stop, up_to=owner)
+
+
+def rank(key: str) -> int:
+    return PRECEDENCE.index(key) if key in PRECEDENCE else len(PRECEDENCE)

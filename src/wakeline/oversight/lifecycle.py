@@ -1,0 +1,184 @@
+"""How a run starts, is continued and ends."""
+
+import os
+from contextlib import suppress
+
+from wakeline.oversight import commits, gates
+from wakeline.oversight.watcher import watcher
+from wakeline.runs import announce, observers
+from wakeline.runs.execution import Execution
+from wakeline.runs.run import LiveRun, Signal, live
+from wakeline.runs.settings import settings
+from wakeline.schema.enums import CONTINUABLE, Kind, RunStatus
+from wakeline.schema.errors import (
+    ApprovalRequired,
+    BudgetExceeded,
+    InvalidTransition,
+    RunPaused,
+    RunStopped,
+    StoreError,
+)
+from wakeline.schema.limits import Budget, Expect
+from wakeline.store import Store, Tx, active, approvals
+from wakeline.store import oversight as stored
+from wakeline.store import runs as stored_runs
+
+# A person will act on these from another process, so they are on disk before the call returns.
+_AWAITING_A_PERSON = (RunStatus.BLOCKED, RunStatus.PAUSED, RunStatus.PENDING_COMMIT)
+
+
+def create(call: Execution, budget: Budget | None, expect: Expect | None) -> LiveRun:
+    """Make the run for `call`, or take over an earlier one. Raises if that is not allowed."""
+    parent = call.run
+    run = LiveRun(call, parent, budget, expect)
+    named = None
+    if parent is None:
+        with suppress(AttributeError, IndexError):  # none was named, or another run took it
+            named = call.labels.next_run_id.pop()  # type: ignore[union-attr]
+    # Decorated code that asked for nothing leaves no files behind.
+    if settings.instrumented or budget or named or os.environ.get("WAKELINE_STORE"):
+        run.store = active.current()
+    if parent is not None:
+        _attach(run, parent)
+    elif named is not None:
+        _name(run, named)
+    if run.budget:
+        observers.need_patches()
+    return run
+
+
+def _attach(run: LiveRun, parent: LiveRun) -> None:
+    run.store = parent.store or run.store
+    with run.lock:
+        for ancestor in parent.lineage:
+            ancestor.store = ancestor.store or run.store
+        run.ordinal = parent.children_by_name[run.agent]
+        parent.children_by_name[run.agent] += 1
+        if earlier := run.root.unfinished.pop((parent.id, run.agent, run.ordinal), None):
+            run.carry_on(*earlier)
+
+
+def _name(run: LiveRun, run_id: str) -> None:
+    if run_id in live:
+        raise InvalidTransition(f"run {run_id} is still going in this process")
+    run.id = run_id
+    if (store := run.store) is not None:
+        with store.transaction() as tx:
+            stored_runs.lock(tx, run_id)
+            _continue(run, tx)
+            run.persist(store, tx)
+
+
+def _continue(run: LiveRun, tx: Tx) -> None:
+    row = stored_runs.get(tx, run.id)
+    if row is None:
+        return
+    descendants = [each for each in stored_runs.descendants(tx, row.id) if each.root_id == row.id]
+    unfinished = [each for each in descendants if each.status in CONTINUABLE]
+    ids = [each.id for each in (row, *unfinished)]
+    signals = stored.signals(tx, ids)
+    refusal = None
+    if row.root_id != row.id:
+        refusal = f"it is a child run; continue the outermost one, {row.root_id}"
+    elif row.agent != run.agent:
+        refusal = f"it belongs to {row.agent!r}, not to {run.agent!r}"
+    elif stored_runs.is_alive(tx, row.id):
+        refusal = "another process is working on it"
+    elif row.status not in CONTINUABLE:
+        refusal = f"it is {row.status}"
+    elif signals.get(row.id, ("",))[0] == "abort":
+        refusal = "it was aborted"
+    elif any(action == "pause" for action, _ in signals.values()):
+        refusal = "it is paused; resume it first"
+    if refusal:
+        raise InvalidTransition(f"run {row.id} cannot be continued: {refusal}")
+    checkpoints = stored.checkpoints(tx, ids)
+    run.carry_on(row, checkpoints.get(row.id))
+    run.asked = True
+    run.unfinished = {
+        (each.parent_id, each.agent, each.ordinal): (each, checkpoints.get(each.id))
+        for each in unfinished
+    }
+
+
+def start(run: LiveRun) -> None:
+    """The run's span exists now."""
+    live[run.id] = run
+    run.scores.start()
+    if run.store is not None:
+        run.save()
+        watcher.ensure()
+    run.announced = RunStatus.RUNNING
+    announce.run_changed(run, "run.resumed" if run.attempt > 1 else "run.started")
+
+
+def status_for(stop: RunStopped) -> tuple[RunStatus, str]:
+    if isinstance(stop, ApprovalRequired):
+        return RunStatus.BLOCKED, "approval_required"
+    if isinstance(stop, BudgetExceeded):
+        return RunStatus.FAILED, "budget_exceeded"
+    if isinstance(stop, RunPaused):
+        return RunStatus.PAUSED, "paused"
+    return RunStatus.ABORTED, "aborted"
+
+
+def end(run: LiveRun, status: RunStatus, reason: str | None, *, manual_commit: bool) -> None:
+    """Settle the run's status. A stop outranks the way that its function happened to leave."""
+    with run.lock:
+        aborts = [
+            each.signal for each in run.lineage if each.signal and each.signal.action == "abort"
+        ]
+        if aborts:
+            status, reason = RunStatus.ABORTED, aborts[0].reason or "aborted"
+        elif run.stops:
+            status, reason = status_for(run.stops[min(run.stops, key=gates.rank)])
+        elif status is RunStatus.COMPLETED and manual_commit:
+            status = RunStatus.PENDING_COMMIT
+        run.status, run.reason = status, reason
+    if status in _AWAITING_A_PERSON and (store := run.store or active.current()):
+        with suppress(StoreError):  # the row is queued below in any case
+            _park(run, store)
+    if live.get(run.id) is run:
+        del live[run.id]
+    run.scores.finish()
+    run.save()
+    if run.asked and run.store is not None:
+        run.store.later(lambda tx: _tidy_approvals(tx, run))
+    if run.status is RunStatus.COMPLETED and run.kind is Kind.WORKFLOW:
+        commits.commit_automatically(run)
+
+
+def _park(run: LiveRun, store: Store) -> None:
+    with store.transaction() as tx:
+        stored_runs.lock(tx, run.id)
+        # An abort that the watcher has not brought yet would otherwise never take effect.
+        asked = stored.signals(tx, [run.id]).get(run.id)
+        if asked and asked[0] == "abort":
+            run.signal = Signal(*asked)
+            run.status, run.reason = RunStatus.ABORTED, asked[1] or "aborted"
+        run.persist(store, tx)
+
+
+def _tidy_approvals(tx: Tx, run: LiveRun) -> None:
+    requests = approvals.of_run(tx, run.id)
+    if run.status is RunStatus.FAILED:
+        # The refusal may be why it failed. Trying the run again should ask again.
+        for request in requests:
+            if request.id in run.passed and not request.granted:
+                approvals.supersede(tx, request.id)
+    elif run.status not in CONTINUABLE:
+        for request in requests:
+            approvals.cancel(tx, request.id)
+        approvals.drop_results(tx, run.id)
+        for child, _ in run.unfinished.values():
+            if child.status != RunStatus.FAILED:
+                left = child._replace(status="aborted", reason="not_continued")
+                stored_runs.put(tx, left._replace(attempt=child.attempt + 1))
+
+
+def tell_status(run: LiveRun) -> None:
+    """Tell subscribers of the run's status, if it is news to them."""
+    with run.lock:
+        status, before, run.announced = run.status, run.announced, run.status
+    if status is not before:
+        announce.run_changed(run, "run.resumed" if status is RunStatus.RUNNING else f"run.{status}")

@@ -1,0 +1,34 @@
+"""Keep an approved call's result as JSON, so that a continued run need not make the call again."""
+
+from typing import Any
+
+MAX_RESULT_BYTES = 32 * 1024 * 1024
+
+
+def dump(result: object, annotation: Any) -> str | None:
+    """The result as JSON, or None if it would not come back equal."""
+    from pydantic import TypeAdapter
+
+    # The annotation may not describe what was really returned, so plain JSON gets a try too.
+    for described, label in ((annotation, "typed"), (Any, "plain")):
+        try:
+            adapter = TypeAdapter(described)
+            text = adapter.dump_json(result, round_trip=True, by_alias=True, warnings=False)
+            if len(text) <= MAX_RESULT_BYTES and adapter.validate_json(text) == result:
+                return f"{label}:{text.decode()}"
+        except Exception:  # the result's own code runs here, and may raise anything
+            continue
+    return None
+
+
+def load(kept: str | None, annotation: Any) -> tuple[Any] | None:
+    """The result in a tuple, since it may be None itself. None if it cannot be restored."""
+    from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+    if kept is None:
+        return None
+    label, _, text = kept.partition(":")
+    try:
+        return (TypeAdapter(annotation if label == "typed" else Any).validate_json(text),)
+    except (ValidationError, PydanticUserError):
+        return None

@@ -1,0 +1,60 @@
+"""The one way in for a finished execution, ours or adopted, recorded on a span or not."""
+
+from wakeline.diagnostics.faults import report
+from wakeline.oversight import budgets, escalations, gates
+from wakeline.runs import announce, observers
+from wakeline.runs.execution import Execution
+from wakeline.runs.run import LiveRun
+from wakeline.runs.settings import settings
+from wakeline.schema.enums import ExecutionStatus, Kind
+
+
+def take_in(execution: Execution) -> None:
+    """Price it, add it to its runs, revise their risk, and tell whoever listens."""
+    if not execution.billable:
+        gates.withdraw(execution)
+        announce.finished(execution)
+        return
+    if execution.tokens is not None and execution.cost is None:
+        _price(execution)
+    high_risk = _add_to_runs(execution, execution.run) if execution.run else None
+    for observe in observers.executions:
+        try:
+            observe(execution)
+        except Exception as error:
+            report("recording a call's metrics", error)
+    announce.finished(execution)
+    if high_risk and execution.run:
+        escalations.note(execution.run, "risk", high_risk)
+
+
+def _price(call: Execution) -> None:
+    try:
+        if call.tokens:
+            call.cost = settings.prices.cost(
+                call.provider, call.model, call.tokens, call.price_extra, requested=call.name
+            )
+    except Exception as error:
+        report("pricing a call", error)
+
+
+def _add_to_runs(execution: Execution, run: LiveRun) -> str | None:
+    """Returns the reason, if this is what made the run's risk high."""
+    # A request that was refused before any reply used nothing. Its usage is not unknown.
+    used = execution.kind is Kind.MODEL and not (
+        execution.status is ExecutionStatus.FAILED
+        and execution.tokens is None
+        and execution.first_chunk_seconds is None
+    )
+    assumed = budgets.stand_in(execution) if used else None
+    with run.lock:
+        budgets.release(execution)
+        if not execution.counted and not execution.replayed:
+            gates.tally(execution, 1)
+        if used:
+            budgets.settle(run, execution, assumed)
+            for each in run.lineage:
+                each.totals.add(execution.tokens, execution.cost, whole=execution.usage_is_whole)
+        high_risk = run.scores.take(execution)
+    run.save()
+    return high_risk

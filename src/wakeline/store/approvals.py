@@ -1,0 +1,170 @@
+"""SQL for approval requests.
+
+Decisions have a table of their own, so that a database role can be allowed to ask but not to grant.
+"""
+
+import json
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from wakeline.schema.enums import ApprovalStatus
+from wakeline.schema.errors import ApprovalNotFound
+from wakeline.store.engine import Tx
+
+if TYPE_CHECKING:
+    from wakeline.schema.oversight import ApprovalRequest
+
+
+class ApprovalRow(NamedTuple):
+    id: str
+    run_id: str  # the outermost run
+    caller_id: str  # the run whose tool asked
+    agent: str
+    tool: str
+    digest: str  # of the exact arguments
+    arguments: str  # redacted JSON
+    reason: str
+    requested_ns: int
+    expires_ns: int
+    waived: int = 0
+    cancelled: int = 0
+    superseded: int = 0  # a continued run must ask again
+    used_ns: int | None = None  # when a call acted on the outcome
+    result: str | None = None  # JSON, kept while the run can be continued
+    # From `decisions`
+    approved: int | None = None
+    decided_by: str | None = None
+    note: str | None = None
+    decided_ns: int | None = None
+    counted: int | None = None  # the deciding process recorded the metric
+
+    @property
+    def status(self) -> ApprovalStatus:
+        if self.waived:
+            return ApprovalStatus.WAIVED
+        if self.approved is not None:
+            return ApprovalStatus.APPROVED if self.approved else ApprovalStatus.DENIED
+        if self.cancelled:
+            return ApprovalStatus.CANCELLED
+        expired = time.time_ns() >= self.expires_ns
+        return ApprovalStatus.EXPIRED if expired else ApprovalStatus.PENDING
+
+    @property
+    def granted(self) -> bool:
+        return bool(self.waived or self.approved)
+
+    @property
+    def refusal(self) -> str:
+        if self.approved is None:
+            return f"the request to call {self.tool} expired with no decision"
+        return f"the call to {self.tool} was denied" + (
+            f" by {self.decided_by}" if self.decided_by else ""
+        )
+
+    def record(self) -> "ApprovalRequest":
+        from wakeline.schema.oversight import ApprovalRequest, Decision
+        from wakeline.schema.record import moment
+
+        decision = None
+        if self.decided_ns is not None:
+            decided_at = moment(self.decided_ns)
+            decision = Decision(self.granted, self.decided_by, self.note, decided_at=decided_at)
+        return ApprovalRequest(
+            id=self.id,
+            run_id=self.run_id,
+            agent=self.agent,
+            tool=self.tool,
+            arguments=json.loads(self.arguments),
+            reason=self.reason,
+            status=self.status,
+            requested_at=moment(self.requested_ns),
+            expires_at=moment(self.expires_ns),
+            decision=decision,
+        )
+
+
+_REQUEST = ApprovalRow._fields[: ApprovalRow._fields.index("approved")]
+_DECISION = ApprovalRow._fields[len(_REQUEST) :]
+_SELECT = (
+    f"SELECT a.{', a.'.join(_REQUEST)}, d.{', d.'.join(_DECISION)}"
+    " FROM approvals a LEFT JOIN decisions d ON d.approval_id = a.id"
+)
+_UNDECIDED = "NOT EXISTS (SELECT 1 FROM decisions d WHERE d.approval_id = approvals.id)"
+
+
+def _where(tx: Tx, condition: str, *params: Any) -> list[ApprovalRow]:
+    rows = tx.query(f"{_SELECT} WHERE {condition} ORDER BY a.requested_ns, a.id", params)
+    return [ApprovalRow(*row) for row in rows]
+
+
+def resolve(tx: Tx, ref: str) -> ApprovalRow:
+    """Find a request by its id, or by the start of it."""
+    start = str(ref).strip().lower()
+    rows = _where(tx, "a.id >= ? AND a.id < ?", start, start + "g") if start.isalnum() else []
+    if len(rows) != 1:
+        problem = (
+            f"{len(rows)} approval requests start with"
+            if rows
+            else "no approval request has the id"
+        )
+        raise ApprovalNotFound(f"{problem} {ref!r}")
+    return rows[0]
+
+
+def matching(tx: Tx, run_id: str, tool: str, digest: str) -> list[ApprovalRow]:
+    condition = "a.run_id = ? AND a.digest = ? AND a.tool = ? AND a.cancelled + a.superseded = 0"
+    return _where(tx, condition, run_id, digest, tool)
+
+
+def of_run(tx: Tx, run_id: str) -> list[ApprovalRow]:
+    return _where(tx, "a.run_id = ? OR a.caller_id = ?", run_id, run_id)
+
+
+def asked_by(tx: Tx, run_ids: Sequence[str]) -> list[ApprovalRow]:
+    return [row for run_id in run_ids for row in _where(tx, "a.caller_id = ?", run_id)]
+
+
+def pending(tx: Tx) -> list[ApprovalRow]:
+    condition = "a.expires_ns > ? AND a.cancelled + a.waived = 0 AND d.approval_id IS NULL"
+    return _where(tx, condition, time.time_ns())
+
+
+def add(tx: Tx, row: ApprovalRow) -> None:
+    marks = ", ".join("?" * len(_REQUEST))
+    tx.execute(
+        f"INSERT INTO approvals ({', '.join(_REQUEST)}) VALUES ({marks})", row[: len(_REQUEST)]
+    )
+
+
+def add_decision(tx: Tx, row: ApprovalRow) -> None:
+    tx.execute(
+        f"INSERT INTO decisions (approval_id, run_id, {', '.join(_DECISION)})"
+        " VALUES (?, ?, ?, ?, ?, ?, ?)",
+        (row.id, row.run_id, *row[len(_REQUEST) :]),
+    )
+
+
+def set_used(tx: Tx, approval_id: str, used_ns: int | None) -> None:
+    tx.execute("UPDATE approvals SET used_ns = ? WHERE id = ?", (used_ns, approval_id))
+
+
+def set_result(tx: Tx, approval_id: str, result: str) -> None:
+    tx.execute("UPDATE approvals SET result = ? WHERE id = ?", (result, approval_id))
+
+
+def supersede(tx: Tx, approval_id: str) -> None:
+    tx.execute("UPDATE approvals SET superseded = 1 WHERE id = ?", (approval_id,))
+
+
+def cancel(tx: Tx, approval_id: str) -> None:
+    """Withdraw a request, unless it has been decided or has expired."""
+    tx.execute(
+        "UPDATE approvals SET cancelled = 1"
+        f" WHERE id = ? AND waived = 0 AND expires_ns > ? AND {_UNDECIDED}",
+        (approval_id, time.time_ns()),
+    )
+
+
+def drop_results(tx: Tx, run_id: str) -> None:
+    tx.execute("UPDATE approvals SET result = NULL WHERE run_id = ?", (run_id,))

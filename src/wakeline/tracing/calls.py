@@ -1,0 +1,204 @@
+"""The life of every traced call: gate, span, context, outcome."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from opentelemetry import context, trace
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode
+
+from wakeline.diagnostics.faults import contained, report
+from wakeline.oversight import gates
+from wakeline.processors import finished, intake
+from wakeline.runs import announce, content, scope
+from wakeline.runs.execution import Execution
+from wakeline.runs.settings import settings
+from wakeline.schema import attributes as attr
+from wakeline.schema.enums import ExecutionStatus, Kind
+from wakeline.tracing import finalisers, outcomes
+
+MAX_NAME_LENGTH = 256
+NO_RESULT: Any = object()
+
+
+class Call(Execution):
+    """Drive it with `begin`, then `enter` and `leave` around the work, then `finish`.
+
+    Only `begin` raises, and only when a gate refuses. Give `parent` where the ambient context
+    cannot be trusted, and `span` to adopt one that someone else starts and ends.
+    """
+
+    span_kind = SpanKind.INTERNAL
+    expected_errors: tuple[type[BaseException], ...] = ()
+    result: Any = NO_RESULT  # of a replayed call
+    adopted = False
+    _placed = False
+    _parent_is_given = False
+    _outer: tuple[Execution | None, context.Context] | None = None
+
+    def __init__(
+        self, kind: Kind, name: str, *, parent: Execution | None = None, span: Span | None = None
+    ) -> None:
+        super().__init__(kind, name[:MAX_NAME_LENGTH])
+        if parent is not None:
+            self.parent, self._parent_is_given = parent, True
+        if span is not None:
+            self.span, self.adopted = span, True
+
+    def describe(self) -> tuple[str, dict[str, Any]]:
+        """The span's name, and the attributes that a sampler may want to see."""
+        raise NotImplementedError
+
+    def begin(self) -> None:
+        self.place()
+        gates.admit(self)
+        self.open()
+
+    async def begin_async(self) -> None:
+        """As `begin`, but a call that has to wait does not block the event loop."""
+        self.begin()
+
+    def place(self) -> None:
+        """Find the parent, the run and the labels."""
+        if self._placed:
+            return
+        self._placed = True
+        if finalisers.postponed:
+            finalisers.catch_up()
+        parent = self.parent = self.parent or scope.current()
+        self.labels = scope.labels(parent)
+        self.run = parent.run if parent else None
+
+    def open(self, links: Sequence[Link] = ()) -> None:
+        """Start the span. The gates have let the call through."""
+        self.started_ns = self.started_ns or time.time_ns()
+        try:
+            name, attributes = self.describe()
+            attributes[attr.KIND] = self.kind.value
+            if run := self.run:
+                attributes[attr.RUN_ID] = run.id
+                attributes[attr.AGENT_NAME] = run.agent
+            if self.labels.conversation_id:
+                attributes[attr.CONVERSATION_ID] = self.labels.conversation_id
+            if self.adopted:
+                self.span.set_attributes(attributes)
+            else:
+                self.span = self._start_span(name, attributes, links)
+            if self.span.is_recording():
+                setattr(self.span, scope.SPAN_TAG, self)
+        except Exception as error:
+            report("starting a span", error)
+        self.opened()
+
+    def opened(self) -> None:
+        announce.started(self)
+
+    def _start_span(self, name: str, attributes: dict[str, Any], links: Sequence[Link]) -> Span:
+        under = None
+        if (parent := self.parent) and (
+            self._parent_is_given or trace.get_current_span() is trace.INVALID_SPAN
+        ):
+            under = trace.set_span_in_context(parent.span)
+        arguments = (name, under, self.span_kind, attributes, links, self.started_ns)
+        span = settings.tracer.start_span(*arguments)
+        if settings.unsampled_tracer is None or span.is_recording():
+            return span
+        return settings.unsampled_tracer.start_span(*arguments)
+
+    def enter(self) -> None:
+        """Become the parent of whatever starts next."""
+        outer = context.get_current()
+        self._outer = (scope.open_execution.get(), outer)
+        scope.open_execution.set(self)
+        context.attach(trace.set_span_in_context(self.span, outer))
+
+    def leave(self) -> None:
+        outer, self._outer = self._outer, None
+        # A block can be left from another task, whose context is none of its business.
+        inner = scope.open_execution.get()
+        while inner is not None and inner is not self:
+            inner = inner.parent
+        if outer and inner:
+            scope.open_execution.set(outer[0])
+            context.attach(outer[1])
+
+    def capture(self, attribute: str, value: object) -> None:
+        """Record content, if the user asked for it."""
+        if settings.content_on_spans:
+            self.attributes[attribute] = content.render(value)
+
+    def finish(self, error: BaseException | None = None, result: Any = NO_RESULT) -> None:
+        """End the call. A second `finish` does nothing."""
+        if self.ended_ns or not self.started_ns:
+            return
+        self.ended_ns = time.time_ns()
+        if finalisers.collecting():
+            finalisers.postponed.append(partial(self._conclude, error, result))
+        else:
+            self._conclude(error, result)
+
+    async def finish_async(
+        self, error: BaseException | None = None, result: Any = NO_RESULT
+    ) -> None:
+        self.finish(error, result)
+
+    def surface(self, error: BaseException) -> None:
+        """Raise what the caller should get in place of `error`, if anything."""
+
+    def conclude(self, error: BaseException | None, result: Any) -> None:
+        """Fill in what this kind of call records, and hand it to its run."""
+        intake.take_in(self)
+
+    def _conclude(self, error: BaseException | None, result: Any) -> None:
+        try:
+            self.status = ExecutionStatus.COMPLETED if error is None else outcomes.status_of(error)
+            if error is None and self.error_type:  # a failure that was reported, not raised
+                self.status = ExecutionStatus.FAILED
+            elif error is not None and self.status is ExecutionStatus.FAILED:
+                self.error_type = self.error_type or outcomes.type_name(error)
+                self.error_expected |= isinstance(error, self.expected_errors)
+            self.conclude(error, result)
+        except Exception as fault:
+            report("recording a call", fault)
+        try:
+            if self.span.is_recording():
+                self._end_span(error)
+        except Exception as fault:
+            report("ending a span", fault)
+
+    def _end_span(self, error: BaseException | None) -> None:
+        span, attributes = self.span, self.attributes
+        if self.status is ExecutionStatus.FAILED:
+            self._mark_failed(error)
+        elif self.status is not ExecutionStatus.COMPLETED:
+            attributes[attr.STATUS] = self.status.value
+        if attributes:
+            span.set_attributes(attributes)
+        if not self.adopted:
+            try:
+                span.end(self.ended_ns)
+            finally:
+                # The two point at each other, and would wait for the garbage collector.
+                vars(span).pop(scope.SPAN_TAG, None)
+            finished.collect(span, self)
+
+    def _mark_failed(self, error: BaseException | None) -> None:
+        self.attributes[attr.ERROR_TYPE] = self.error_type or "_OTHER"
+        if self.error_expected:
+            self.attributes[attr.ERROR_EXPECTED] = True
+        self.span.set_status(StatusCode.ERROR)
+        if error is not None and settings.content_on_spans:
+            with contained("recording an exception"):
+                event = {
+                    attr.EXCEPTION_TYPE: outcomes.type_name(error),
+                    attr.EXCEPTION_MESSAGE: content.render_text(_message_of(error)),
+                }
+                self.span.add_event("exception", event)
+
+
+def _message_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "<unprintable>"

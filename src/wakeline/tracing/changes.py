@@ -1,0 +1,60 @@
+"""A call whose changes go to the ledger."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from wakeline.tracing.calls import NO_RESULT, Call
+
+if TYPE_CHECKING:
+    from wakeline.ledger.calls import Recording
+    from wakeline.ledger.scope import Plan
+
+
+class LedgeredCall(Call):
+    """The ledger scans folders and writes to disk, so async callers do that on a thread."""
+
+    plan: "Plan | None" = None
+    arguments: Mapping[str, Any] = {}
+    _recording: "Recording | None" = None
+
+    def start_recording(self) -> None:
+        """Call this once the span is open. If the ledger refuses, the call fails unrun."""
+        if self.plan is not None:
+            try:
+                self._recording = self.plan.open(self, self.arguments)
+            except BaseException as error:
+                self.finish(error)
+                raise
+
+    async def start_recording_async(self) -> None:
+        if self.plan is None:
+            return
+        starting = asyncio.ensure_future(asyncio.to_thread(self.start_recording))
+        try:
+            await asyncio.shield(starting)
+        except asyncio.CancelledError as error:
+            cancelled = error
+            starting.add_done_callback(lambda done: done.exception() or self.finish(cancelled))
+            raise
+
+    def finish(self, error: BaseException | None = None, result: Any = NO_RESULT) -> None:
+        recording, self._recording = self._recording, None
+        try:
+            if recording is not None:
+                recording.close(error)
+        finally:
+            super().finish(error, result)
+
+    async def finish_async(
+        self, error: BaseException | None = None, result: Any = NO_RESULT
+    ) -> None:
+        # A coroutine that is being closed may not await.
+        if self.ends_on_disk and not isinstance(error, GeneratorExit):
+            await asyncio.to_thread(self.finish, error, result)
+        else:
+            self.finish(error, result)
+
+    @property
+    def ends_on_disk(self) -> bool:
+        return self._recording is not None

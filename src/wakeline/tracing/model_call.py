@@ -1,0 +1,119 @@
+"""One request to a model, whichever client makes it."""
+
+from typing import Any
+
+from opentelemetry.trace import Span, SpanKind
+
+from wakeline.oversight import gates
+from wakeline.runs import announce
+from wakeline.runs.execution import Execution
+from wakeline.runs.settings import settings
+from wakeline.schema import attributes as attr
+from wakeline.schema.enums import Kind
+from wakeline.schema.errors import ConfigurationError
+from wakeline.schema.limits import amount
+from wakeline.schema.rows import Tokens
+from wakeline.tracing.calls import Call
+
+_TOKEN_ATTRIBUTES = (
+    attr.INPUT_TOKENS,
+    attr.OUTPUT_TOKENS,
+    attr.CACHE_READ_TOKENS,
+    attr.CACHE_WRITE_TOKENS,
+    attr.REASONING_TOKENS,
+)
+
+
+class ModelCall(Call):
+    span_kind = SpanKind.CLIENT
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        provider: str | None,
+        operation: str = "chat",
+        attributes: dict[str, Any] | None = None,
+        parent: Execution | None = None,
+        span: Span | None = None,
+    ) -> None:
+        super().__init__(Kind.MODEL, model, parent=parent, span=span)
+        self.provider, self.operation = provider, operation
+        self._request = attributes or {}
+
+    def describe(self) -> tuple[str, dict[str, Any]]:
+        attributes = {attr.OPERATION: self.operation, **self._request}
+        if self.provider:
+            attributes[attr.PROVIDER] = self.provider
+        if self.name:
+            attributes[attr.REQUEST_MODEL] = self.name
+        return f"{self.operation} {self.name}".rstrip(), attributes
+
+    def begin(self) -> None:
+        self.place()
+        outer = self.parent
+        if outer is not None and outer.kind is Kind.MODEL and outer.billable and not outer.ended_ns:
+            # Two layers see one request. The inner one is nearer to the wire, so it is the bill.
+            outer.billable = False
+            gates.withdraw(outer)
+        gates.admit(self)
+        self.open()
+        settings.prices.warm()
+
+    @property
+    def wants_text(self) -> bool:
+        return announce.wants_text(self)
+
+    def text(self, delta: str) -> None:
+        announce.text(self, delta)
+
+    def retried(self, reason: str | None = None) -> None:
+        """The client is about to send the request again."""
+        self.retries += 1
+        announce.occurred(self, "model.retry", {"attempt": self.retries + 1, "reason": reason})
+
+    def conclude(self, error: BaseException | None, result: Any) -> None:
+        super().conclude(error, result)
+        attributes = self.attributes
+        if self.response_model:
+            attributes[attr.RESPONSE_MODEL] = self.response_model
+        if self.first_chunk_seconds is not None:
+            attributes[attr.TIME_TO_FIRST_CHUNK] = self.first_chunk_seconds
+        if self.retries:
+            attributes[attr.RETRIES] = self.retries
+        if not self.billable:
+            attributes[attr.KIND], attributes[attr.PHASE_NAME] = Kind.PHASE.value, self.name
+            return
+        for name, count in zip(_TOKEN_ATTRIBUTES, self.tokens or (), strict=False):
+            if count is not None:
+                attributes[name] = count
+        if self.cost is not None:
+            attributes[attr.COST] = self.cost
+
+
+class Model:
+    """What `with wakeline.model(...) as call` gives."""
+
+    __slots__ = ("_call",)
+
+    def __init__(self, call: ModelCall) -> None:
+        self._call = call
+
+    def usage(
+        self,
+        input: int | None = None,
+        output: int | None = None,
+        *,
+        cache_read: int | None = None,
+        cache_write: int | None = None,
+        reasoning: int | None = None,
+    ) -> None:
+        """Report tokens. `input` includes both cache counts, and `output` includes `reasoning`."""
+        given = Tokens(input, output, cache_read, cache_write, reasoning)
+        tokens = Tokens._make(
+            None if count is None else int(amount(f"usage({name}=)", count, whole=True))
+            for name, count in given._asdict().items()
+        )
+        if input is not None and (cache_read or 0) + (cache_write or 0) > input:
+            raise ConfigurationError("usage(input=) must include the cached tokens")
+        self._call.tokens = None if input is None and output is None else tokens

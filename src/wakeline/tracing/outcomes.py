@@ -1,0 +1,63 @@
+"""What an exception means. Many are control flow, and no failure."""
+
+from collections.abc import Iterator
+
+from wakeline.schema.enums import ExecutionStatus
+from wakeline.schema.errors import RunStopped
+
+MAX_CHAIN = 100
+
+_PAUSE, _NORMAL = ExecutionStatus.STOPPED, ExecutionStatus.COMPLETED
+# By package and class name, since no framework may be imported to find out.
+_MEANINGS = {
+    ("builtins", "GeneratorExit"): _NORMAL,
+    ("builtins", "KeyboardInterrupt"): ExecutionStatus.CANCELLED,
+    ("asyncio", "CancelledError"): ExecutionStatus.CANCELLED,
+    ("concurrent", "CancelledError"): ExecutionStatus.CANCELLED,
+    ("trio", "Cancelled"): ExecutionStatus.CANCELLED,
+    ("wakeline", "RunStopped"): _PAUSE,
+    ("wakeline", "ApprovalDenied"): _PAUSE,
+    ("langgraph", "ParentCommand"): _NORMAL,
+    ("langgraph", "GraphBubbleUp"): _PAUSE,
+    ("pydantic_ai", "ApprovalRequired"): _PAUSE,
+    ("pydantic_ai", "CallDeferred"): _PAUSE,
+    ("pydantic_ai", "RetryModelRequest"): _NORMAL,
+    ("pydantic_ai", "SkipModelRequest"): _NORMAL,
+    ("pydantic_ai", "SkipToolExecution"): _NORMAL,
+    ("pydantic_ai", "SkipToolValidation"): _NORMAL,
+    ("strands", "InterruptException"): _PAUSE,
+    ("google", "NodeInterruptedError"): _PAUSE,
+}
+
+
+def status_of(error: BaseException) -> ExecutionStatus:
+    if isinstance(error, SystemExit) and not error.code:
+        return _NORMAL
+    for kind in type(error).__mro__:
+        if status := _MEANINGS.get((kind.__module__.partition(".")[0], kind.__name__)):
+            return status
+    return _PAUSE if stop_behind(error) else ExecutionStatus.FAILED
+
+
+def stop_behind(error: BaseException) -> RunStopped | None:
+    """The stop that `error` is, or that it was wrapped around."""
+    if not isinstance(error, Exception):
+        return None
+    return next((each for each in _chain(error) if isinstance(each, RunStopped)), None)
+
+
+def _chain(error: BaseException) -> Iterator[BaseException]:
+    found = [error]
+    for each in found:
+        yield each
+        if len(found) < MAX_CHAIN:
+            if isinstance(each, BaseExceptionGroup):
+                found.extend(each.exceptions)
+            elif cause := each.__cause__ or (
+                None if each.__suppress_context__ else each.__context__
+            ):
+                found.append(cause)
+
+
+def type_name(error: BaseException) -> str:
+    return type(error).__qualname__

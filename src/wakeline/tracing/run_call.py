@@ -1,0 +1,176 @@
+"""The span of an agent or a workflow, and so one attempt at a run."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from opentelemetry.trace import Link, Span, SpanContext
+
+from wakeline.diagnostics.faults import contained
+from wakeline.oversight import gates, lifecycle
+from wakeline.runs import observers
+from wakeline.runs.execution import Execution
+from wakeline.runs.run import LiveRun
+from wakeline.runs.settings import settings
+from wakeline.schema import attributes as attr
+from wakeline.schema.enums import ExecutionStatus, Kind, RunStatus
+from wakeline.schema.errors import ApprovalDenied
+from wakeline.schema.limits import Budget, Expect
+from wakeline.tracing import finalisers, outcomes
+from wakeline.tracing.calls import NO_RESULT
+from wakeline.tracing.changes import LedgeredCall
+
+if TYPE_CHECKING:
+    from wakeline.ledger.scope import Plan
+
+_SPAN_STATUS = {
+    RunStatus.COMPLETED: ExecutionStatus.COMPLETED,
+    RunStatus.PENDING_COMMIT: ExecutionStatus.COMPLETED,
+    RunStatus.FAILED: ExecutionStatus.FAILED,
+}
+
+
+class RunCall(LedgeredCall):
+    run: LiveRun
+    # A framework that pauses, or fails, without raising says so here before `finish`.
+    ending: tuple[RunStatus, str] | None = None
+
+    def __init__(
+        self,
+        kind: Kind,
+        name: str,
+        *,
+        budget: Budget | None = None,
+        expect: Expect | None = None,
+        manual_commit: bool = False,
+        plan: "Plan | None" = None,
+        arguments: Mapping[str, Any] | None = None,
+        parent: Execution | None = None,
+        span: Span | None = None,
+    ) -> None:
+        super().__init__(kind, name, parent=parent, span=span)
+        self.budget, self.expect, self.manual_commit, self.plan = (
+            budget,
+            expect,
+            manual_commit,
+            plan,
+        )
+        if arguments:
+            self.capture(attr.RUN_INPUT, arguments)
+
+    def describe(self) -> tuple[str, dict[str, Any]]:
+        run, operation = self.run, f"invoke_{self.kind}"
+        attributes = {
+            attr.OPERATION: operation,
+            attr.RUN_PARENT_ID: run.parent_id,
+            attr.RUN_CASE: run.case,
+            attr.RUN_VERSION: run.version,
+            attr.USER_ID: self.labels.user_id,
+        }
+        if self.kind is Kind.WORKFLOW:
+            attributes |= {attr.WORKFLOW_NAME: self.name, attr.OPENINFERENCE_KIND: "CHAIN"}
+        return f"{operation} {self.name}", _known(attributes)
+
+    def begin(self) -> None:
+        self._admit()
+        self._create()
+        self._open()
+        self.start_recording()
+
+    async def begin_async(self) -> None:
+        self._admit()
+        if self.labels.next_run_id and self.parent is None:
+            await self._create_on_a_thread()
+        else:
+            self._create()
+        self._open()
+        await self.start_recording_async()
+
+    def _admit(self) -> None:
+        self.place()
+        # A sibling of a blocked child may reach a call that is approved, or needs its own request.
+        gates.admit(self, count=False, despite_approvals=True)
+
+    def _create(self) -> None:
+        self.started_ns = time.time_ns()
+        self.run = lifecycle.create(self, self.budget, self.expect)
+
+    async def _create_on_a_thread(self) -> None:
+        """Continuing a run waits for the store."""
+        creating = asyncio.ensure_future(asyncio.to_thread(self._create))
+        try:
+            await asyncio.shield(creating)
+        except asyncio.CancelledError:
+            creating.add_done_callback(self._hand_back)
+            raise
+
+    def _hand_back(self, created: "asyncio.Future[None]") -> None:
+        """The run was claimed for a caller that has gone. Leave it ready to be continued."""
+        if created.exception() is None:
+            self.ending = (RunStatus.FAILED, "cancelled")
+            self._open()
+            self.finish()
+
+    def _open(self) -> None:
+        earlier = self.run.earlier_span
+        ids = [int(part, 16) for part in earlier or ()]
+        self.open([Link(SpanContext(ids[0], ids[1], is_remote=True))] if ids else ())
+
+    def opened(self) -> None:
+        with contained("starting a run"):
+            lifecycle.start(self.run)
+
+    def surface(self, error: BaseException) -> None:
+        stop = outcomes.stop_behind(error)
+        if stop is not None and stop is not error:
+            raise stop from None
+
+    def conclude(self, error: BaseException | None, result: Any) -> None:
+        finalisers.catch_up()
+        run = self.run
+        status, reason = self.ending or self._ending_after(error)
+        lifecycle.end(run, status, reason, manual_commit=self.manual_commit)
+        if self.status is not ExecutionStatus.CANCELLED or run.status is RunStatus.FAILED:
+            self.status = _SPAN_STATUS.get(run.status, ExecutionStatus.STOPPED)
+        if self.status is ExecutionStatus.FAILED and not self.error_type:
+            self.error_type = "BudgetExceeded" if run.reason == "budget_exceeded" else run.reason
+        if self.span.is_recording():
+            self._write_totals(run)
+            if result is not NO_RESULT and settings.content_on_spans:
+                self.capture(attr.RUN_OUTPUT, result)
+        for observe in observers.runs:
+            with contained("recording a run's metrics"):
+                observe(run)
+        lifecycle.tell_status(run)
+
+    def _ending_after(self, error: BaseException | None) -> tuple[RunStatus, str | None]:
+        if error is None or self.status is ExecutionStatus.COMPLETED:
+            return RunStatus.COMPLETED, None
+        if self.status is ExecutionStatus.CANCELLED:
+            return RunStatus.ABORTED, "cancelled"
+        if stop := outcomes.stop_behind(error):
+            return lifecycle.status_for(stop)
+        if isinstance(error, ApprovalDenied):
+            return RunStatus.FAILED, "approval_denied"
+        if self.status is ExecutionStatus.STOPPED:
+            return RunStatus.BLOCKED, "interrupted"
+        return RunStatus.FAILED, self.error_type
+
+    def _write_totals(self, run: LiveRun) -> None:
+        totals, tokens = run.totals, run.totals.tokens
+        figures = {
+            attr.RUN_STATUS: run.status.value,
+            attr.REASON: run.reason,
+            attr.RUN_INPUT_TOKENS: tokens.input,
+            attr.RUN_OUTPUT_TOKENS: tokens.output,
+            attr.RUN_COST: totals.cost,
+            attr.RUN_COST_IS_PARTIAL: totals.unpriced_calls > 0 or None,
+            attr.RUN_MODEL_CALLS: totals.model_calls,
+            attr.RUN_TOOL_CALLS: totals.tool_calls,
+        }
+        self.attributes |= _known(figures)
+
+
+def _known(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if value is not None}

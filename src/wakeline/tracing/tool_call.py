@@ -1,0 +1,203 @@
+"""One call of a tool, decorated or a framework's own."""
+
+import os
+import time
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+from opentelemetry.trace import Span
+
+from wakeline.diagnostics.faults import contained
+from wakeline.oversight import gates
+from wakeline.runs import content, observers
+from wakeline.runs.execution import Execution
+from wakeline.runs.settings import settings
+from wakeline.schema import attributes as attr
+from wakeline.schema.enums import ExecutionStatus, Kind
+from wakeline.tracing import policies
+from wakeline.tracing.calls import NO_RESULT
+from wakeline.tracing.changes import LedgeredCall
+from wakeline.tracing.policies import NO_POLICY, ToolPolicy
+from wakeline.tracing.run_call import RunCall
+
+if TYPE_CHECKING:
+    from wakeline.oversight.approval_gate import ApprovalGate
+
+_KEY_WITHOUT_A_STORE = os.urandom(32)
+
+
+def _anything() -> Any:
+    return Any
+
+
+class ToolCall(LedgeredCall):
+    """If it is `replayed` after `begin`, do not run the tool: `result` is its answer.
+
+    A framework's integration sets `framework`. A decorated tool that then begins directly inside,
+    under one of the same names, joins that execution: it adds its gates, and no second span.
+    `returns` gives the type through which a recorded result is restored.
+    """
+
+    _host: "ToolCall | None" = None  # the framework's execution that this one joined
+    _joined = False
+    _inner_error: BaseException | None = None
+    _own_run: RunCall | None = None
+    _gate: "ApprovalGate | None" = None
+
+    def __init__(
+        self,
+        name: str,
+        arguments: Mapping[str, Any],
+        policy: ToolPolicy = NO_POLICY,
+        *,
+        returns: Callable[[], Any] = _anything,
+        aliases: Collection[str] = (),
+        call_id: str | None = None,
+        framework: bool = False,
+        parent: Execution | None = None,
+        span: Span | None = None,
+    ) -> None:
+        super().__init__(Kind.TOOL, name, parent=parent, span=span)
+        self.arguments, self.policy, self.returns = arguments, policy, returns
+        self.aliases, self.call_id, self.framework = aliases, call_id, framework
+
+    def describe(self) -> tuple[str, dict[str, Any]]:
+        attributes = {attr.OPERATION: "execute_tool", attr.TOOL_NAME: self.name}
+        if self.call_id:
+            attributes[attr.TOOL_CALL_ID] = self.call_id
+        return f"execute_tool {self.name}", attributes
+
+    def begin(self) -> None:
+        try:
+            gate = self._prepare()
+            if gate:
+                gate.clear()
+            self._admit(gate)
+            self.start_recording()
+        except BaseException as error:
+            self._refused(error)
+            raise
+
+    async def begin_async(self) -> None:
+        try:
+            gate = self._prepare()
+            if gate:
+                await gate.clear_async()
+            self._admit(gate)
+            await self.start_recording_async()
+        except BaseException as error:
+            self._refused(error)
+            raise
+
+    def _prepare(self) -> "ApprovalGate | None":
+        self.place()
+        policy, parent = self.policy, self.parent
+        if isinstance(parent, ToolCall) and parent.framework and self._join(parent):
+            parent.risk = parent.risk or policy.risk
+            parent.expected_errors += policy.expected_errors
+        elif policies.by_name:
+            policy = policy.over(policies.by_name.get(self.name))
+        if policy is NO_POLICY:
+            return None
+        self.risk, self.plan, self.expected_errors = (
+            policy.risk,
+            policy.plan,
+            policy.expected_errors,
+        )
+        if self.run is None and policy.gated:
+            self._open_own_run()
+        subject = self._host or self
+        if policy.approval is None or self.run is None or subject.approval_id:
+            return None
+        from wakeline.oversight.approval_gate import ApprovalGate, why_ask
+
+        if (reason := why_ask(policy.approval, self.arguments)) is None:
+            return None
+        observers.need_patches()  # so that the run's next model call stops too
+        subject.run = self.run
+        return ApprovalGate(
+            subject, self.run, policy.approval, reason, self.arguments, self.returns
+        )
+
+    def _join(self, host: "ToolCall") -> bool:
+        names = {self.name, *self.aliases}
+        if self.framework or host._joined or names.isdisjoint({host.name, *host.aliases}):
+            return False
+        self._host, host._joined = host, True
+        return True
+
+    def _open_own_run(self) -> None:
+        own = RunCall(Kind.AGENT, self.name, parent=self.parent)
+        own.begin()
+        self._own_run = self.parent = own
+        self._parent_is_given, self.run, self.labels = True, own.run, own.labels
+
+    def _admit(self, gate: "ApprovalGate | None") -> None:
+        subject = self._host or self
+        if gate and gate.replay:
+            self.replayed = subject.replayed = True
+            (self.result,), self.plan = gate.replay, None
+        else:
+            self._gate = gate
+        if self._host:
+            self.span, self.started_ns = self._host.span, time.time_ns()
+            self.approval_id = self._host.approval_id
+            return
+        if gate is None:
+            gates.admit(self)
+        # Read now, since the tool may change its arguments.
+        if self.run:
+            self.arguments_digest = content.digest(self.arguments, self._key())
+        self.capture(attr.TOOL_ARGUMENTS, self.arguments)
+        self.open()
+
+    def _key(self) -> bytes:
+        store = self.run.store if self.run else None
+        return store.key if store else _KEY_WITHOUT_A_STORE
+
+    def _refused(self, error: BaseException) -> None:
+        if self._host:
+            self._host._inner_error = error
+        if self._own_run:
+            self._own_run.finish(error)
+
+    def enter(self) -> None:
+        if self._host is None:
+            super().enter()
+
+    @property
+    def ends_on_disk(self) -> bool:
+        return self._gate is not None or super().ends_on_disk
+
+    def finish(self, error: BaseException | None = None, result: Any = NO_RESULT) -> None:
+        gate, self._gate = self._gate, None
+        if gate and error is None and result is not NO_RESULT:
+            with contained("keeping an approved call's result"):
+                gate.keep(result)
+        try:
+            # A framework may swallow what the tool raised.
+            super().finish(self._inner_error or error, result)
+        finally:
+            self._inner_error = None
+            if self._own_run:
+                self._own_run.finish(error, result)
+
+    def _conclude(self, error: BaseException | None, result: Any) -> None:
+        if self._host:
+            self._host._inner_error = error
+        else:
+            super()._conclude(error, result)
+
+    def conclude(self, error: BaseException | None, result: Any) -> None:
+        if result is not NO_RESULT and self.status is ExecutionStatus.COMPLETED:
+            if self.run:
+                self.result_digest = content.digest(result, self._key())
+            if settings.content_on_spans:
+                self.capture(attr.TOOL_RESULT, result)
+        if self.risk:
+            self.attributes[attr.TOOL_RISK] = self.risk.value
+        if self.approval_id:
+            self.attributes[attr.APPROVAL_ID] = self.approval_id
+        if self.replayed:
+            self.attributes[attr.TOOL_REPLAYED] = True
+        super().conclude(error, result)

@@ -1,0 +1,165 @@
+"""Wrap a function of any shape in a traced call, and keep its shape."""
+
+import inspect
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
+from functools import wraps
+from types import CoroutineType
+from typing import Any, TypeAlias
+
+import wrapt
+
+from wakeline.runs import scope
+from wakeline.tracing.calls import Call
+
+Function: TypeAlias = Callable[..., Any]
+MakeCall: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Call]
+
+
+def wrap(target: Function, make: MakeCall) -> Function:
+    if inspect.isroutine(target):
+        return wraps(target)(_traced(target, target, make))
+    # A partial, a class or a callable object keeps its type and its attributes.
+    shape = target if inspect.isclass(target) or hasattr(target, "func") else type(target).__call__
+    return wrapt.FunctionWrapper(
+        target, lambda bound, _, args, kwargs: _traced(bound, shape, make)(*args, **kwargs)
+    )
+
+
+def _traced(function: Function, shape: Function, make: MakeCall) -> Function:
+    if inspect.isasyncgenfunction(shape):
+        return _async_generator(function, make)
+    if inspect.isgeneratorfunction(shape):
+        return _generator(function, make)
+    if inspect.iscoroutinefunction(shape):
+        return _coroutine(function, make)
+    return _plain(function, make)
+
+
+def _plain(function: Function, make: MakeCall) -> Function:
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        call = make(args, kwargs)
+        call.begin()
+        call.enter()
+        try:
+            result = call.result if call.replayed else function(*args, **kwargs)
+        except BaseException as error:
+            call.leave()
+            call.finish(error)
+            call.surface(error)
+            raise
+        call.leave()
+        # An async function under someone's plain decorator has not done its work yet.
+        if type(result) is CoroutineType:
+            return _awaited(call, lambda: result)
+        if call.replayed and inspect.iscoroutinefunction(inspect.unwrap(function)):
+            return _awaited(call, lambda: result)
+        call.finish(None, result)
+        return result
+
+    return traced
+
+
+def _coroutine(function: Function, make: MakeCall) -> Function:
+    async def traced(*args: Any, **kwargs: Any) -> Any:
+        call = make(args, kwargs)
+        await call.begin_async()
+        return await _awaited(call, lambda: function(*args, **kwargs))
+
+    return traced
+
+
+async def _awaited(call: Call, start: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+    call.enter()
+    try:
+        result = call.result if call.replayed else await start()
+    except BaseException as error:
+        call.leave()
+        await call.finish_async(error)
+        call.surface(error)
+        raise
+    call.leave()
+    await call.finish_async(None, result)
+    return result
+
+
+class _Inside:
+    """A generator's own context: current while its body runs, and never between its items."""
+
+    def __init__(self, call: Call) -> None:
+        call.enter()
+        self._other = scope.snapshot()
+        call.leave()
+
+    def __enter__(self) -> None:
+        self._other = scope.swap(self._other)
+
+    def __exit__(self, *_: object) -> None:
+        self._other = scope.swap(self._other)
+
+
+def _generator(function: Function, make: MakeCall) -> Function:
+    def traced(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        call = make(args, kwargs)
+        call.begin()
+        inside = _Inside(call)
+        try:
+            body: Generator[Any, Any, Any] = function(*args, **kwargs)
+            step: Callable[[Any], Any] = body.send
+            given: Any = None
+            while True:
+                try:
+                    with inside:
+                        item = step(given)
+                except StopIteration as done:
+                    result = done.value
+                    break
+                try:
+                    step, given = body.send, (yield item)
+                except BaseException as thrown:  # `close` throws too
+                    step, given = body.throw, thrown
+        except BaseException as error:
+            call.finish(error)
+            call.surface(error)
+            raise
+        call.finish()
+        return result
+
+    return traced
+
+
+def _async_generator(function: Function, make: MakeCall) -> Function:
+    async def traced(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        call = make(args, kwargs)
+        await call.begin_async()
+        inside = _Inside(call)
+        try:
+            body: AsyncGenerator[Any, Any] = function(*args, **kwargs)
+            step = _first_step(body)
+            while True:
+                try:
+                    with inside:
+                        item = await step
+                except StopAsyncIteration:
+                    break
+                try:
+                    step = body.asend((yield item))
+                except BaseException as thrown:  # `aclose` throws too
+                    step = body.athrow(thrown)
+        except BaseException as error:
+            await call.finish_async(error)
+            call.surface(error)
+            raise
+        await call.finish_async()
+
+    return traced
+
+
+def _first_step(body: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
+    """Hide the body from the event loop, which would close it and its wrapper at the same time."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
+    try:
+        return body.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)

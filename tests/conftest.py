@@ -1,0 +1,36 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import wakeline
+from wakeline.diagnostics import faults
+from wakeline.events import bus
+from wakeline.tracing import policies
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(request, tmp_path, tmp_path_factory, monkeypatch):
+    """Each test starts in an empty folder with nothing set up, and fails on a contained error."""
+    for name in [name for name in os.environ if name.startswith(("WAKELINE_", "OTEL_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("WAKELINE_DATA_DIR", str(tmp_path_factory.mktemp("data")))
+    monkeypatch.chdir(tmp_path)
+    faults.forget()
+    yield
+    wakeline.shutdown()
+    for subscription in bus.everyone():
+        subscription.cancel()
+    policies.by_name.clear()
+    if faults.contained_errors and not request.node.get_closest_marker("contained_errors"):
+        doing, error = faults.contained_errors[0]
+        raise AssertionError(f"wakeline contained an error while {doing}") from error
