@@ -9,6 +9,7 @@ from wakeline.oversight.checkpoints import checkpoint
 from wakeline.oversight.commits import commit, list_commits
 from wakeline.oversight.decisions import approve, deny
 from wakeline.oversight.escalations import escalate
+from wakeline.oversight.outcomes import record_outcome
 from wakeline.oversight.supervision import abort, pause, resume
 from wakeline.runs.handle import Run, current_run
 from wakeline.schema.enums import Action, ApprovalStatus, ChangeRisk, Reversible, RunStatus
@@ -26,6 +27,7 @@ from wakeline.schema.errors import (
     StoreError,
     WakelineError,
 )
+from wakeline.schema.levels import RiskLevel
 from wakeline.schema.limits import Approval, Budget, Expect
 from wakeline.schema.logs import Log
 from wakeline.schema.version import __version__
@@ -36,25 +38,32 @@ from wakeline.tracing.policies import configure_tool
 if TYPE_CHECKING:
     from wakeline.events.event import Event
     from wakeline.events.measures import measure
+    from wakeline.insights.comparison import compare
     from wakeline.insights.reading import get_trace, inspect, list_runs
+    from wakeline.insights.statistics import agent_stats, top_agents, workflow_stats
     from wakeline.insights.trace import Trace
     from wakeline.schema.oversight import ApprovalRequest, Decision
     from wakeline.schema.scores import Risk, Trust
+    from wakeline.schema.stats import AgentStats, Comparison, Verdict, WorkflowStats
     from wakeline.tracing.stream import Stream, stream
 
 # These need pydantic or more, so they are imported on first use.
 _LAZY = {
     "events.event": ["Event"],
     "events.measures": ["measure"],
+    "insights.comparison": ["compare"],
     "insights.reading": ["get_trace", "inspect", "list_runs"],
+    "insights.statistics": ["agent_stats", "top_agents", "workflow_stats"],
     "insights.trace": ["Trace"],
     "schema.oversight": ["ApprovalRequest", "Decision"],
     "schema.scores": ["Risk", "Trust"],
+    "schema.stats": ["AgentStats", "Comparison", "Verdict", "WorkflowStats"],
     "tracing.stream": ["Stream", "stream"],
 }
 
 __all__ = [
     "Action",
+    "AgentStats",
     "Approval",
     "ApprovalDenied",
     "ApprovalNotFound",
@@ -64,6 +73,7 @@ __all__ = [
     "Budget",
     "BudgetExceeded",
     "ChangeRisk",
+    "Comparison",
     "ConfigurationError",
     "Decision",
     "Event",
@@ -72,6 +82,7 @@ __all__ = [
     "Log",
     "Reversible",
     "Risk",
+    "RiskLevel",
     "Run",
     "RunAborted",
     "RunNotFound",
@@ -82,13 +93,17 @@ __all__ = [
     "Stream",
     "Trace",
     "Trust",
+    "Verdict",
     "WakelineError",
+    "WorkflowStats",
     "__version__",
     "abort",
     "agent",
+    "agent_stats",
     "approve",
     "checkpoint",
     "commit",
+    "compare",
     "configure_tool",
     "context",
     "current_run",
@@ -109,11 +124,14 @@ __all__ = [
     "on_finish",
     "pause",
     "phase",
+    "record_outcome",
     "resume",
     "shutdown",
     "stream",
     "tool",
+    "top_agents",
     "workflow",
+    "workflow_stats",
 ]
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

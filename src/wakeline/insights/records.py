@@ -3,13 +3,13 @@
 import json
 import time
 
+from wakeline.insights.scores import risk_of, trust_of
 from wakeline.schema import attributes as names
 from wakeline.schema.enums import ExecutionStatus, Kind, RunStatus
 from wakeline.schema.limits import Budget
 from wakeline.schema.record import moment
 from wakeline.schema.rows import RunRow
 from wakeline.schema.runs import RunRecord, SpanEventRecord, SpanRecord, Usage
-from wakeline.schema.scores import Risk, Trust
 from wakeline.store.spans import SpanRow
 
 
@@ -40,8 +40,8 @@ def run_record(row: RunRow) -> RunRecord:
         model_calls=row.model_calls,
         tool_calls=row.tool_calls,
         budget=Budget(**state["budget"]) if state.get("budget") else None,
-        risk=Risk(score=row.risk or 0.0),
-        trust=Trust(),
+        risk=risk_of(state["scores"]),
+        trust=trust_of(state["scores"]),
     )
 
 

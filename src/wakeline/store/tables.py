@@ -166,6 +166,8 @@ VERSION_1 = [
         number INTEGER NOT NULL,
         hash TEXT NOT NULL
     )""",
+    "CREATE INDEX spans_of_failed_tools ON spans (run_id) WHERE kind = 'tool' AND status = 'failed'",
+    "CREATE INDEX spans_of_phases ON spans (run_id) WHERE kind = 'phase'",
     # What each finished run says about its agent and its case. It outlives the run's own row.
     """CREATE TABLE evidence (
         run_id TEXT PRIMARY KEY,

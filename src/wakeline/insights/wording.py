@@ -1,0 +1,54 @@
+"""How statistics are spelled, alike in the terminal, in Markdown and in the report."""
+
+from math import isfinite
+
+from wakeline.schema.formats import UNKNOWN, format_cost, format_duration, format_tokens
+from wakeline.schema.stats import Difference, Figure, RunStats
+
+
+def success(stats: RunStats) -> str:
+    if not stats.passed_runs + stats.failed_runs:
+        return UNKNOWN
+    low, high = stats.success_interval
+    return f"{stats.success_rate:.0%} ({low * 100:.0f} to {high:.0%})"
+
+
+def cost_per_success(stats: RunStats) -> str:
+    return format_cost(stats.cost_per_success, stats.cost_is_partial) if stats.passed_runs else "-"
+
+
+def median_time(stats: RunStats) -> str:
+    return format_duration(stats.durations.p50) if stats.durations.count else "-"
+
+
+def value(figure: Figure, mean: float) -> str:
+    match figure:
+        case Figure.SUCCESS:
+            return f"{mean:.1%}"
+        case Figure.COST:
+            return format_cost(mean)
+        case Figure.TOKENS:
+            return format_tokens(mean)
+        case Figure.CALLS:
+            return f"{mean:,.1f}"
+        case Figure.SECONDS:
+            return format_duration(mean)
+
+
+def change(found: Difference) -> str:
+    return f"{found.change * 100:+.1f}{_unit(found)}" if isfinite(found.change) else "up from zero"
+
+
+def interval(found: Difference) -> str:
+    low, high = found.interval
+    if not isfinite(high):
+        return "unbounded"
+    return f"{low * 100:+.1f} to {high * 100:+.1f}{_unit(found)}"
+
+
+def margin(found: Difference) -> str:
+    return "-" if found.margin is None else f"{found.margin * 100:g}{_unit(found)}"
+
+
+def _unit(found: Difference) -> str:
+    return " points" if found.figure is Figure.SUCCESS else "%"
