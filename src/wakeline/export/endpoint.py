@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -29,7 +30,14 @@ class Destination:
         """The URL without the parts that may hold a credential."""
         parts = urlsplit(self.url if "://" in self.url else f"//{self.url}")
         scheme = f"{parts.scheme}://" if parts.scheme else ""
-        return f"{scheme}{parts.netloc.rpartition('@')[2]}{parts.path}"
+        path = re.sub(r"[^/]{20,}", "***", parts.path)
+        return f"{scheme}{parts.netloc.rpartition('@')[2]}{path}"
+
+    @property
+    def key(self) -> str:
+        """Names the destination in the outbox. A changed password leaves it the same."""
+        address = re.sub(r"//[^/]*@", "//", self.url, count=1)
+        return sha256(f"{self.protocol} {address}".encode("utf-8", "replace")).hexdigest()[:32]
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,181 @@
-"""Take finished spans to the store and to the collector."""
+"""Take finished spans to the store and to the collector, off the caller's thread."""
+
+import math
+import threading
+import time
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from functools import partial
 
 from opentelemetry.sdk.trace import ReadableSpan
 
+from wakeline.diagnostics.faults import count_drop, report
+from wakeline.export.courier import Courier
+from wakeline.export.encoding import Origin, encode_span
 from wakeline.export.endpoint import Endpoint
 from wakeline.export.rows import plain, span_row
-from wakeline.store import Store, spans
+from wakeline.store import Store, exits, spans
+from wakeline.store.engine import Row
+from wakeline.store.forks import ForkAware
+from wakeline.store.outbox import Parcel
+from wakeline.store.worker import Worker
+from wakeline.store.writer import Job
+
+BATCH = 1024
+HELP_AT = 4096  # past this, each caller packs a few spans too, so that none can outrun the packer
+MAX_QUEUED = 32_768
+MAX_PARCEL = 1 << 20
+MAX_UNSTORED = 64 << 20
+ROW_OVERHEAD = 700
+MAX_ORIGINS = 256
+
+open_sinks: "weakref.WeakSet[SpanSink]" = weakref.WeakSet()
 
 
-class SpanSink:
+class SpanSink(ForkAware):
     def __init__(self, store: Store | None, endpoint: Endpoint | None) -> None:
         self._store = store
+        self._courier = Courier(endpoint.traces, store) if endpoint and endpoint.traces else None
+        self._worker = Worker("spans", self._step, 0.1 if store else 0.5)
+        self._origins: dict[tuple[int, int], Origin] = {}
+        self._closed = False
+        super().__init__()
+        open_sinks.add(self)
+        if store:
+            store.feeders.add(self)
+            if self._courier:
+                self._courier.worker.nudge()  # for what earlier processes left
+
+    def start_afresh(self) -> None:
+        self._queue: deque[tuple[ReadableSpan, bool]] = deque()
+        self._packing = threading.Lock()
+        # Each total has one writer at a time: the packer, or the store.
+        self._bytes_queued = self._bytes_settled = 0
+        self._failed = self._failed_at_last_flush = 0
 
     def add(self, span: ReadableSpan, *, keep: bool = True) -> None:
-        if self._store and keep:
-            self._store.later(
-                lambda tx: spans.insert(tx, [span_row(span, plain(span.attributes), None)])
-            )
+        """Never waits. With `keep=False` the span is exported, but not kept in the store."""
+        queue = self._queue
+        if self._closed:
+            self._count_loss(1, "they ended after wakeline was shut down")
+        elif len(queue) < HELP_AT:
+            queue.append((span, keep))
+            self._worker.nudge()
+        elif len(queue) < MAX_QUEUED:
+            queue.append((span, keep))
+            self._worker.hurry()
+            self.hand_over(0, most=BATCH // 4)
+        else:
+            self._count_loss(1, "they end faster than they can be encoded")
+
+    def hand_over(self, timeout: float, most: int = MAX_QUEUED) -> bool:
+        """Pack the queued spans for the store and the courier, on this thread."""
+        with exits.uninterrupted():
+            if not self._packing.acquire(timeout=min(max(timeout, 0), threading.TIMEOUT_MAX)):
+                return False
+            try:
+                queue = self._queue
+                for left in range(min(len(queue), most), 0, -BATCH):
+                    self._pack([queue.popleft() for _ in range(min(left, BATCH))])
+            finally:
+                self._packing.release()
+        return True
 
     def flush(self, timeout: float) -> bool:
-        return self._store is None or self._store.flush(timeout)
+        """True if every span since the last flush is stored and delivered."""
+        deadline = time.monotonic() + timeout
+        store, courier = self._store, self._courier
+        done = self.hand_over(timeout)
+        if store:
+            store.writer.worker.hurry()  # while we wait for the collector
+        if courier:
+            done &= courier.flush(timeout * 0.85 if store else timeout)
+        if store:
+            done &= store.writer.flush(deadline - time.monotonic())
+        failed = self._failed + (courier.failed if courier else 0)
+        done &= failed == self._failed_at_last_flush
+        self._failed_at_last_flush = failed
+        return done
+
+    def at_risk(self) -> int:
+        """A measure of what would be lost if the process ended now."""
+        unsent = self._courier.only_in_memory() if self._courier else 0
+        return len(self._queue) + unsent + self._bytes_queued - self._bytes_settled
 
     def close(self, timeout: float) -> None:
+        if self._closed:
+            return
         self.flush(timeout)
+        self._closed = True
+        open_sinks.discard(self)
+        self._worker.stop()
+        if self._courier:
+            self._courier.close()
+        if self._store:
+            self._store.feeders.discard(self)
+
+    def _step(self) -> None:
+        self.hand_over(math.inf)
+
+    def _pack(self, batch: list[tuple[ReadableSpan, bool]]) -> None:
+        store, courier = self._store, self._courier
+        rows: list[Row] = []
+        encoded: dict[Origin, list[bytes]] = defaultdict(list)
+        for span, keep in batch:
+            try:
+                origin = self._origin(span)
+                attributes = plain(span.attributes)
+                if store and keep:
+                    rows.append(span_row(span, attributes, origin.service))
+                if courier and span.context.trace_flags.sampled:
+                    encoded[origin].append(encode_span(span, attributes))
+            except Exception as error:
+                report("encoding a span", error)
+                self._count_loss(1, "they could not be encoded")
+        if store and rows:
+            self._keep(store, rows)
+        if courier:
+            for origin, some in encoded.items():
+                for parcel in _parcels(origin, some):
+                    courier.post(parcel)
+
+    def _origin(self, span: ReadableSpan) -> Origin:
+        resource, scope = span.resource, span.instrumentation_scope
+        key = id(resource), id(scope)  # hashing a resource serialises it
+        if not (origin := self._origins.get(key)):
+            if len(self._origins) >= MAX_ORIGINS:
+                self._origins.clear()
+            origin = self._origins[key] = Origin(resource, scope)
+        return origin
+
+    def _keep(self, store: Store, rows: list[Row]) -> None:
+        size = sum(len(row[-3]) + len(row[-2] or "") + ROW_OVERHEAD for row in rows)
+        count = len(rows)
+
+        def settled(stored: bool) -> None:
+            self._bytes_settled += size
+            if not stored:
+                self._count_loss(count, store.writer.cause_of_backlog())
+
+        if self._bytes_queued - self._bytes_settled > MAX_UNSTORED:
+            self._count_loss(count, store.writer.cause_of_backlog())
+        else:
+            self._bytes_queued += size
+            store.writer.add(Job(partial(spans.insert, rows=rows), settled))
+            if count == BATCH:
+                store.writer.worker.hurry()
+
+    def _count_loss(self, count: int, cause: str) -> None:
+        self._failed += count
+        count_drop("spans", cause, count)
+
+
+def _parcels(origin: Origin, encoded: list[bytes]) -> Iterator[Parcel]:
+    start = size = 0
+    for stop, span in enumerate(encoded):
+        if size and size + len(span) > MAX_PARCEL:
+            yield Parcel(origin.request(encoded[start:stop]), stop - start)
+            start, size = stop, 0
+        size += len(span)
+    yield Parcel(origin.request(encoded[start:]), len(encoded) - start)

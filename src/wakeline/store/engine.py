@@ -52,6 +52,10 @@ class Tx(ABC):
     def lock(self, name: str) -> None:
         """Wait for other transactions that locked `name`, and hold it until this one ends."""
 
+    def first_time(self, token: str) -> bool:
+        """False if this process's last batch had this token, and committed unbeknown to it."""
+        return True
+
     def one(self, sql: str, params: Params = ()) -> Row | None:
         rows = self.query(sql, params)
         return rows[0] if rows else None
@@ -97,6 +101,9 @@ class Engine(ForkAware, ABC):
     @abstractmethod
     def announce(self, tx: Tx) -> str:
         """Let others see that this process lives, and return its name as an owner."""
+
+    def stay_alive(self) -> None:
+        """Called now and then by a process that has written."""
 
     @abstractmethod
     def living(self, tx: Tx, owners: Iterable[str]) -> set[str]: ...

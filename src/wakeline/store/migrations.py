@@ -24,7 +24,7 @@ def migrate(tx: Tx, translate: Callable[[str], str] = str) -> None:
 
 def _version(tx: Tx) -> int:
     engine = tx.engine
-    meta = dict(tx.query("SELECT name, value FROM meta"))
+    meta = {row[0]: row[1] for row in tx.query("SELECT name, value FROM meta")}
     version = int(meta["version"])
     if version > len(MIGRATIONS):
         raise Misconfigured(

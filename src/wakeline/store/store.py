@@ -9,7 +9,7 @@ from typing import Protocol
 
 from wakeline.diagnostics.faults import warn_once
 from wakeline.schema.errors import StoreError
-from wakeline.store import runs
+from wakeline.store import exits, runs
 from wakeline.store.engine import Engine, Mode, Tx
 from wakeline.store.forks import ForkAware
 from wakeline.store.writer import Job, SavedRun, Writer
@@ -52,12 +52,12 @@ class Store(ForkAware):
         with self._joined() or self._begin(Mode.BATCH, wait):
             pass
 
-    def transaction(self) -> AbstractContextManager[Tx]:
+    def transaction(self, *, wait: float = WAIT) -> AbstractContextManager[Tx]:
         """Write now, durably, after what this process has queued. An inner one joins the outer."""
         if joined := self._joined():
             return joined
-        deadline = time.monotonic() + WAIT
-        self.writer.drain(WAIT)
+        deadline = time.monotonic() + wait
+        self.writer.drain(wait)
         return self._begin(Mode.DURABLE, max(deadline - time.monotonic(), 1))
 
     def reading(self, *, fresh: bool = True) -> AbstractContextManager[Tx]:
@@ -76,6 +76,15 @@ class Store(ForkAware):
     def later(self, work: Callable[[Tx], object]) -> None:
         """Run `work` in a batch, after the queued runs. After a rollback it runs again."""
         self.writer.add(Job(work))
+
+    def record_crashes(self) -> None:
+        """Mark the runs of dead processes, for queries that do not go through `store.runs`."""
+        with suppress(StoreError):
+            with self.reading(fresh=False) as tx:
+                crashes = runs.dead_owners(tx)
+            if crashes:
+                with self._joined() or self._begin(Mode.BATCH, 1) as tx:
+                    runs.record_crashes(tx)
 
     def flush(self, timeout: float = WAIT) -> bool:
         deadline = time.monotonic() + timeout
@@ -99,7 +108,7 @@ class Store(ForkAware):
 
     @contextmanager
     def _begin(self, mode: Mode, wait: float) -> Iterator[Tx]:
-        with self.engine.begin(mode, wait) as tx:
+        with exits.uninterrupted(), self.engine.begin(mode, wait) as tx:
             self._thread.tx = tx
             try:
                 yield tx
@@ -111,12 +120,10 @@ class Store(ForkAware):
         if time.monotonic() >= self._next_upkeep:
             self._next_upkeep = time.monotonic() + UPKEEP_EVERY
             with suppress(StoreError):
-                with self.engine.begin(Mode.READ, 0) as tx:
-                    crashes, size = runs.dead_owners(tx), self.engine.size(tx)
-                if size > LARGE:
+                self.engine.stay_alive()
+            self.record_crashes()
+            with suppress(StoreError), self.engine.begin(Mode.READ, 0) as tx:
+                if self.engine.size(tx) > LARGE:
                     message = "The store at %s has passed %d GiB. `wakeline cleanup` can prune it."
                     warn_once(("large", self.location), message, self.location, LARGE >> 30)
-                if crashes:
-                    with self._begin(Mode.BATCH, 0) as tx:
-                        runs.record_crashes(tx)
         return self._next_upkeep - time.monotonic()

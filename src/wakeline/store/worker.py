@@ -2,6 +2,7 @@
 
 import contextvars
 import math
+import signal
 import threading
 import time
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from queue import Empty, SimpleQueue
 from opentelemetry import context
 
 from wakeline.diagnostics.faults import contained
+from wakeline.store import exits
 from wakeline.store.forks import ForkAware
 
 _NUDGE, _HURRY, _STOP = "nudge", "hurry", "stop"
@@ -59,6 +61,7 @@ class Worker(ForkAware):
         bell, started = self._bell, self._started
         bell.put(message)
         if started.acquire(blocking=False):
+            exits.watch_worker_exit()
             # An empty context, or the thread would keep its first caller's run and span alive.
             thread = threading.Thread(
                 target=contextvars.Context().run,
@@ -76,6 +79,8 @@ class Worker(ForkAware):
     def _serve(self, bell: SimpleQueue[str | threading.Event]) -> None:
         # Tracing our own queries and requests would make spans without end.
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+        if hasattr(signal, "pthread_sigmask"):  # a signal that lands here wakes no handler
+            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
         due = math.inf
         while True:
             waiting = []

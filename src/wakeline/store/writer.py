@@ -1,18 +1,21 @@
 """Write runs and deferred work in batches, off the caller's thread, and through outages."""
 
+import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from itertools import islice
 from typing import NamedTuple, Protocol
 
 from wakeline.diagnostics.faults import contained, count_drop, report, warn_once
+from wakeline.diagnostics.modules import MEMORY
 from wakeline.schema.errors import StoreError
 from wakeline.schema.rows import RunRow
-from wakeline.store import runs
-from wakeline.store.engine import Busy, Mode, Tx, Unavailable
+from wakeline.store import exits, runs
+from wakeline.store.engine import Busy, Misconfigured, Mode, Tx, Unavailable
 from wakeline.store.forks import ForkAware
 from wakeline.store.worker import Worker
 
@@ -51,6 +54,7 @@ class Writer(ForkAware):
         self._jobs: deque[Job] = deque()
         self._rows: dict[str, RunRow] = {}  # taken from `_changed`, and not yet committed
         self._batch: list[Job] = []  # taken from `_jobs`, and not yet committed
+        self._token = ""
         self._draining = threading.RLock()
         self._failing_since: float | None = None
         self.failure: StoreError | None = None
@@ -83,6 +87,9 @@ class Writer(ForkAware):
                 return self.failure is None
         return False
 
+    def failing_for(self) -> float:
+        return time.monotonic() - (self._failing_since or time.monotonic())
+
     def abandon(self) -> None:
         """Count what could not be written, as the process will not try again."""
         cause = self.cause_of_backlog()
@@ -98,19 +105,21 @@ class Writer(ForkAware):
         if self._is_idle():
             return
         deadline = time.monotonic() + wait
-        if not self._draining.acquire(timeout=wait):
-            raise Busy(self.cause_of_backlog())
-        try:
-            # Counted before the runs are taken, so that a job always follows its run's row.
-            left = len(self._jobs)
-            self._take_rows()
-            while self._rows or self._batch or left:
-                count = min(left, JOBS_PER_BATCH - len(self._batch))
-                self._batch += [self._jobs.popleft() for _ in range(count)]
-                left -= count
-                self._write(max(deadline - time.monotonic(), 0))
-        finally:
-            self._draining.release()
+        with exits.uninterrupted():
+            if not self._draining.acquire(timeout=wait):
+                raise Busy(self.cause_of_backlog())
+            try:
+                # Counted before the runs are taken, so that a job always follows its run's row.
+                left = len(self._jobs)
+                self._take_rows()
+                while self._rows or self._batch or left:
+                    if not self._batch:  # else it is being tried again, under the same token
+                        count = min(left, JOBS_PER_BATCH)
+                        self._batch = [self._jobs.popleft() for _ in range(count)]
+                        self._token, left = os.urandom(8).hex(), left - count
+                    self._write(max(deadline - time.monotonic(), 0.05))
+            finally:
+                self._draining.release()
 
     def _is_idle(self) -> bool:
         if self._changed or self._jobs or not self._draining.acquire(blocking=False):
@@ -131,25 +140,27 @@ class Writer(ForkAware):
             count_drop("runs", self.cause_of_backlog(), excess)
 
     def _write(self, wait: float) -> None:
-        rows, jobs = list(self._rows.values()), self._batch
+        rows, jobs, started = list(self._rows.values()), self._batch, time.monotonic()
         refused: dict[int, str] = {}
         try:
             with self._begin(Mode.BATCH, wait) as tx:
                 runs.put_many(tx, rows)
-                for job in jobs:
+                for job in self._jobs_to_run(tx):
                     job.work(tx)
-        except Unavailable:
-            raise
-        except Exception:  # one item is at fault, and must not take the rest with it
+        except Exception as error:
+            if _is_outage(error):
+                raise
+            # One item may be at fault, and must not take the rest with it.
             with self._begin(Mode.BATCH, wait) as tx:
                 for row in rows:
-                    if cause := _try_alone(tx, lambda tx, row=row: runs.put(tx, row)):
+                    if cause := _try_alone(tx, partial(runs.put, row=row)):
                         count_drop("runs", cause)
-                refused = {
-                    place: cause
-                    for place, job in enumerate(jobs)
-                    if (cause := _try_alone(tx, job.work))
-                }
+                for place, job in enumerate(self._jobs_to_run(tx)):
+                    if cause := _try_alone(tx, job.work):
+                        refused[place] = cause
+        if MEMORY.on:
+            seconds = time.monotonic() - started
+            MEMORY.write("store.batch", runs=len(rows), writes=len(jobs), seconds=seconds)
         self._rows, self._batch = {}, []
         for place, job in enumerate(jobs):
             if place in refused:
@@ -157,12 +168,16 @@ class Writer(ForkAware):
             elif job.then:
                 job.then(True)
 
+    def _jobs_to_run(self, tx: Tx) -> list[Job]:
+        return self._batch if self._batch and tx.first_time(self._token) else []
+
     def _step(self) -> float:
+        started = time.monotonic()
         try:
             self.drain(RETRY_AFTER / 2)
         except StoreError as error:
             self.failure, now = error, time.monotonic()
-            self._failing_since = self._failing_since or now
+            self._failing_since = self._failing_since or started
             if not isinstance(error, Busy) or now - self._failing_since > REPORT_LOCK_AFTER:
                 report_outage(error)
             return 0 if isinstance(error, Busy) else RETRY_AFTER
@@ -175,15 +190,19 @@ def report_outage(error: StoreError) -> None:
     warn_once(("outage", str(error).partition(" (")[0]), message, error)
 
 
-def _try_alone(tx: Tx, work: Callable[..., object]) -> str | None:
+def _is_outage(error: Exception) -> bool:
+    return isinstance(error, Unavailable) and not isinstance(error, Misconfigured)
+
+
+def _try_alone(tx: Tx, work: Callable[[Tx], object]) -> str | None:
     """Return why the work was refused, if it was."""
     cause = None
     tx.execute("SAVEPOINT alone")
     try:
         work(tx)
-    except Unavailable:
-        raise
     except Exception as error:
+        if _is_outage(error):
+            raise
         tx.execute("ROLLBACK TO alone")
         report("writing to the store", error)
         cause = str(error) if isinstance(error, StoreError) else type(error).__name__

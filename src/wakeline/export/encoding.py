@@ -1,0 +1,150 @@
+"""Write spans in OTLP's wire format.
+
+Building protobuf messages is most of what an exported span costs. These are the same bytes,
+written directly, with repeated attributes encoded once. A test holds them to the official encoder.
+"""
+
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import Link, SpanContext
+
+from wakeline.export.rows import plain
+
+_MAX_CACHED = 4096
+_MAX_CACHED_BYTES = 200
+_ONE_BYTE = [bytes([number]) for number in range(128)]
+
+# A tag is a field's number, shifted left by 3, and its wire type.
+_F1, _F2, _F3, _F4, _F5, _F6, _F7, _F9, _F11, _F13, _F15 = (
+    bytes([number << 3 | 2]) for number in (1, 2, 3, 4, 5, 6, 7, 9, 11, 13, 15)
+)
+_KIND_AND_TIMES = struct.Struct("<BBBQBQ").pack
+_FIXED_64, _FIXED_32, _DOUBLE = (struct.Struct(f"<B{code}").pack for code in "QId")
+_LOCAL, _REMOTE = 0x100, 0x300
+
+_span_attributes: dict[tuple[str, Any], bytes] = {}
+
+
+def encode_span(span: ReadableSpan, attributes: Mapping[str, Any]) -> bytes:
+    """One entry of a `ScopeSpans`."""
+    context, parent, status = span.context, span.parent, span.status
+    parts = [_identity(context)]
+    add = parts.append
+    if context.trace_state:
+        add(_text(_F3, context.trace_state.to_header()))
+    if parent:
+        add(b"\x22\x08" + parent.span_id.to_bytes(8))
+    add(_text(_F5, span.name))
+    start, end = span.start_time or 0, span.end_time or 0
+    add(_KIND_AND_TIMES(0x30, span.kind.value + 1, 0x39, start, 0x41, end))
+    cached = _span_attributes.get
+    for item in attributes.items():
+        # Only these types, since 1, 1.0 and True are one key.
+        if (kind := type(item[1])) is str or kind is int:
+            add(cached(item) or _remember(item))
+        else:
+            add(_pair(_F9, *item))
+    parts += map(_event, span.events)
+    parts += map(_link, span.links)
+    add(_count(b"\x50", span.dropped_attributes))
+    add(_count(b"\x60", span.dropped_events))
+    add(_count(b"\x70", span.dropped_links))
+    message = _text(_F2, status.description) if status.description else b""
+    add(_field(_F15, message + _count(b"\x18", status.status_code.value)))
+    add(b"\x85" + _FIXED_32(0x01, _REMOTE if parent and parent.is_remote else _LOCAL))
+    return _field(_F2, b"".join(parts))
+
+
+class Origin:
+    """A resource and a scope. Requests that are joined end to end make one valid request."""
+
+    def __init__(self, resource: Resource, scope: InstrumentationScope | None) -> None:
+        self._keep_ids_unique = resource, scope
+        service = resource.attributes.get("service.name")
+        self.service = None if service is None else str(service)
+        self._resource = _field(_F1, _pairs(_F1, resource.attributes))
+        self._resource += _text(_F3, resource.schema_url)
+        self._scope = _field(_F1, b"")
+        if scope:
+            named = _text(_F1, scope.name) + _text(_F2, scope.version)
+            self._scope = _field(_F1, named + _pairs(_F3, scope.attributes))
+            self._scope += _text(_F3, scope.schema_url)
+
+    def request(self, spans: Sequence[bytes]) -> bytes:
+        return _field(_F1, self._resource + _field(_F2, b"".join([self._scope, *spans])))
+
+
+def _identity(context: SpanContext) -> bytes:
+    return b"\x0a\x10%b\x12\x08%b" % (context.trace_id.to_bytes(16), context.span_id.to_bytes(8))
+
+
+def _event(event: Event) -> bytes:
+    body = _FIXED_64(0x09, event.timestamp) + _text(_F2, event.name) + _pairs(_F3, event.attributes)
+    return _field(_F11, body + _count(b"\x20", event.dropped_attributes))
+
+
+def _link(link: Link) -> bytes:
+    body = _identity(link.context) + _pairs(_F4, link.attributes)
+    flags = _FIXED_32(0x35, _REMOTE if link.context.is_remote else _LOCAL)
+    return _field(_F13, body + _count(b"\x28", link.dropped_attributes) + flags)
+
+
+def _remember(item: tuple[str, Any]) -> bytes:
+    encoded = _pair(_F9, *item)
+    if len(encoded) <= _MAX_CACHED_BYTES:
+        if len(_span_attributes) >= _MAX_CACHED:
+            _span_attributes.clear()
+        _span_attributes[item] = encoded
+    return encoded
+
+
+def _pairs(tag: bytes, attributes: object) -> bytes:
+    return b"".join([_pair(tag, str(key), value) for key, value in plain(attributes).items()])
+
+
+def _pair(tag: bytes, key: str, value: object) -> bytes:
+    return _field(tag, _text(_F1, key) + _field(_F2, _value(value)))
+
+
+def _value(value: object) -> bytes:
+    if isinstance(value, str):
+        return _field(_F1, value.encode("utf-8", "backslashreplace"))
+    if isinstance(value, bool):
+        return b"\x10\x01" if value else b"\x10\x00"
+    if isinstance(value, int) and -(2**63) <= value < 2**63:
+        return b"\x18" + _varint(value % 2**64)
+    if isinstance(value, float):
+        return _DOUBLE(0x21, value)
+    if isinstance(value, bytes):
+        return _field(_F7, value)
+    if isinstance(value, tuple | Sequence):
+        return _field(_F5, b"".join([_field(_F1, _value(entry)) for entry in value]))
+    if isinstance(value, Mapping):
+        return _field(_F6, _pairs(_F1, value))
+    return b"" if value is None else _value(str(value))
+
+
+def _text(tag: bytes, text: str | None) -> bytes:
+    return _field(tag, str(text).encode("utf-8", "backslashreplace")) if text else b""
+
+
+def _count(tag: bytes, number: int) -> bytes:
+    return tag + _varint(number) if number else b""
+
+
+def _field(tag: bytes, body: bytes) -> bytes:
+    size = len(body)
+    return tag + (_ONE_BYTE[size] if size < 128 else _varint(size)) + body
+
+
+def _varint(number: int) -> bytes:
+    digits = []
+    while number > 127:
+        digits.append(number & 127 | 128)
+        number >>= 7
+    return bytes([*digits, number])
