@@ -1,0 +1,259 @@
+"""The contract on SQLite, and what can go wrong with a file."""
+
+import os
+import shutil
+import sqlite3
+import stat
+import threading
+import time
+from contextlib import closing
+
+import pytest
+
+from tests.store.contract import Contract, count, counter, ids, put
+from tests.store.support import Saved, run_row, start_python
+from tests.support.receiver import until
+from wakeline.diagnostics import faults
+from wakeline.schema.errors import ConfigurationError, StoreError
+from wakeline.store import active, runs, writer
+from wakeline.store import store as store_module
+
+
+@pytest.fixture(autouse=True)
+def fresh(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("WAKELINE_STORE", raising=False)
+    active.reset()
+    faults.forget()
+    yield
+    active.reset()
+
+
+@pytest.fixture
+def target(tmp_path):
+    return tmp_path / "data" / "store.db"
+
+
+@pytest.fixture
+def store(target):
+    return active.configure(target)
+
+
+def stored(store):
+    with store.reading() as tx:
+        return sorted(ids(runs.select(tx)))
+
+
+class TestContract(Contract):
+    pass
+
+
+def test_reading_creates_nothing_and_writing_makes_a_private_folder(tmp_path):
+    store = active.current()
+    assert stored(store) == []
+    assert not (tmp_path / ".wakeline").exists()
+    put(store, run_row("a"))
+    assert stored(store) == ["a"]
+    folder = tmp_path / ".wakeline"
+    assert (folder / ".gitignore").read_text() == "*\n"
+    modes = [stat.S_IMODE(path.stat().st_mode) for path in (folder, folder / "wakeline.db")]
+    assert modes == [0o700, 0o600]
+    with store.reading() as tx:
+        assert tx.one("PRAGMA journal_mode") == ("wal",)
+
+
+def test_the_nearest_store_upward_is_used(tmp_path, monkeypatch):
+    location = active.configure().location
+    active.reset()
+    (tmp_path / "a" / "b").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "a" / "b")
+    assert active.current().location == location == str(tmp_path / ".wakeline" / "wakeline.db")
+    assert active.configure(tmp_path).location == location
+    assert active.configure(tmp_path / ".wakeline").location == location
+
+
+@pytest.mark.parametrize("word", ["false", "Off", " 0 "])
+def test_the_store_can_be_switched_off(word, monkeypatch):
+    monkeypatch.setenv("WAKELINE_STORE", word)
+    assert active.current() is None
+    with pytest.raises(StoreError, match="WAKELINE_STORE"):
+        active.require()
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        ("file/store.db", "cannot be written"),
+        ("mysql://u:hunter2@host/db", "not mysql://"),
+        ("host=h password=hunter2", "postgresql://"),
+        ("postgresql://u:hunter2@x@/db", "percent-encoded"),
+        ("postgresql://u:hunter2/x@127.0.0.1/db", "percent-encoded"),
+        ("postgresql://u:hunter2%zz@127.0.0.1/db", "percent-encoded"),
+        (":memory:", "store=False"),
+        (7, "not int"),
+    ],
+)
+def test_an_unusable_target_names_its_cause_and_no_password(bad, cause, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(ConfigurationError, match=cause) as caught:
+        active.configure(bad)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_an_unusable_default_is_only_reported(tmp_path, caplog):
+    (tmp_path / ".wakeline").touch()
+    store = active.configure()
+    store.save_run(Saved(run_row("a")))
+    assert not store.flush()
+    assert len(store.key) == 32
+    [warning] = caplog.messages
+    assert "cannot be written" in warning
+
+
+def test_another_programs_database_is_left_alone(tmp_path):
+    with closing(sqlite3.connect("shop.db")) as shop:
+        shop.execute("CREATE TABLE orders (id)")
+    before = (tmp_path / "shop.db").read_bytes()
+    with pytest.raises(ConfigurationError, match="not a wakeline store"):
+        active.configure("shop.db")
+    assert (tmp_path / "shop.db").read_bytes() == before
+
+
+@pytest.mark.parametrize("spared", [0, 100, 4096])
+def test_a_corrupt_file_is_reported_once_and_never_overwritten(spared, store, target, caplog):
+    put(store, run_row("old"))
+    active.reset()
+    healthy = target.read_bytes()
+    target.write_bytes(corrupt := healthy[:spared] + b"\xa5" * (len(healthy) - spared))
+    store = active.configure(target)
+    store.save_run(Saved(run_row("new")))
+    assert not store.flush()
+    assert not store.flush()
+    with pytest.raises(StoreError, match="corrupt"):
+        put(store, run_row("refused"))
+    [warning] = caplog.messages
+    assert "corrupt" in warning
+    assert target.read_bytes() == corrupt
+
+    target.rename("kept.db")
+    assert stored(store) == ["new"]
+
+
+@pytest.mark.parametrize("delete", [os.remove, lambda path: shutil.rmtree(path.parent)])
+def test_a_deleted_store_is_made_anew(delete, store, target, caplog):
+    put(store, run_row("old"))
+    delete(target)
+    put(store, run_row("new", status="running", ended_ns=None))
+    active.reset()
+    with active.configure(target).reading() as tx:
+        assert [(row.id, row.status) for row in runs.select(tx)] == [("new", "running")]
+    [warning] = caplog.messages
+    assert "deleted" in warning
+
+
+def test_a_lock_holds_up_no_queued_write_and_loses_none(store, target, caplog, monkeypatch):
+    monkeypatch.setattr(writer, "REPORT_LOCK_AFTER", 0)
+    with closing(sqlite3.connect(target)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        store.save_run(Saved(run_row("a")))
+        store.later(count)
+        with pytest.raises(StoreError, match="locked"), store.transaction(wait=0.1):
+            pass
+        until(lambda: caplog.messages)
+        assert not store.flush(0.1)
+    assert (stored(store), counter(store)) == (["a"], 1)
+    [warning] = caplog.messages
+    assert "locked" in warning
+
+
+def test_a_long_reader_holds_up_no_writer(store, target):
+    with closing(sqlite3.connect(target)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM runs").fetchall()
+        assert put(store, run_row("a")) == [True]
+
+
+def test_what_waits_for_a_store_is_bounded_and_losses_are_counted(store, target, monkeypatch):
+    monkeypatch.setattr(writer, "MAX_WAITING_RUNS", 10)
+    monkeypatch.setattr(writer, "MAX_WAITING_JOBS", 10)
+    with closing(sqlite3.connect(target)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        for number in range(100):
+            store.save_run(Saved(run_row(str(number))))
+            store.later(count)
+    assert 10 <= len(stored(store)) == 100 - faults.drops["runs"] <= 20
+    assert 10 <= counter(store) == 100 - faults.drops["writes"] <= 20
+
+
+def test_a_full_disk_is_reported_once_and_outlived(target):
+    child = start_python(
+        """
+        import resource
+        from tests.store.support import Saved, run_row
+        from wakeline.store import active, runs
+        store = active.configure()
+        resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, -1))
+        for number in range(3):
+            store.save_run(Saved(run_row(str(number), state="x" * 500_000)))
+            print(store.flush())
+        resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+        with store.reading() as tx:
+            print(len(runs.select(tx)))
+        """,
+        store=target,
+    )
+    assert child.finish(quiet=False).split() == ["False", "False", "False", "3"]
+    [warning] = child.errors.splitlines()
+    assert "full" in warning
+
+
+def test_a_read_only_store_can_be_read_and_refuses_the_rest(store, target):
+    put(store, run_row("a"))
+    active.reset()
+    target.chmod(0o444)
+    target.parent.chmod(0o555)
+    child = start_python(
+        """
+        import ctypes, os
+        from tests.store.support import Saved, run_row
+        from wakeline.schema.errors import ConfigurationError
+        from wakeline.store import active, runs
+        if os.geteuid() == 0:  # give up the capabilities with which root ignores permissions
+            libc = ctypes.CDLL(None)
+            assert libc.capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()) == 0
+        store = active.current()
+        store.save_run(Saved(run_row("b")))
+        with store.reading() as tx:
+            print([row.id for row in runs.select(tx)], store.flush())
+        try:
+            active.configure()
+        except ConfigurationError as error:
+            print(error)
+        """,
+        store=target,
+    )
+    read, refusal = child.finish(quiet=False).splitlines()
+    target.parent.chmod(0o700)
+    assert read == "['a'] False"
+    assert "read-only" in refusal
+    assert "dropping runs" in child.errors
+
+
+def test_a_large_store_is_pointed_out_once(store, caplog, monkeypatch):
+    monkeypatch.setattr(store_module, "LARGE", 1000)
+    monkeypatch.setattr(store_module, "UPKEEP_EVERY", 0.01)
+    for name in "ab":
+        store.save_run(Saved(run_row(name)))
+        assert store.flush()
+        time.sleep(0.02)
+    [warning] = caplog.messages
+    assert "wakeline cleanup" in warning
+
+
+def test_queued_writes_arrive_unasked_and_closing_ends_the_thread(store, target):
+    before = set(threading.enumerate())
+    store.save_run(Saved(run_row("a")))
+    with closing(sqlite3.connect(target)) as other:
+        until(lambda: other.execute("SELECT id FROM runs").fetchall() == [("a",)])
+    active.reset()
+    until(lambda: set(threading.enumerate()) <= before)
