@@ -1,7 +1,6 @@
 """`wakeline runs` and `wakeline show`."""
 
 import shlex
-import sys
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -27,6 +26,7 @@ from wakeline.schema.formats import (
 from wakeline.schema.runs import Inspection, RunRecord
 
 _STYLES = {"faint": "dim", "strong": "bold", "good": "green", "warning": "yellow", "bad": "red"}
+_ASCII_BRANCHES = str.maketrans("│├└─", "||`-")
 _TOTALS = (
     Column("Started", spare=2),
     Column("Time", right=True, spare=1),
@@ -116,11 +116,12 @@ def show(
 
 def print_trace(trace: Trace, *, content: bool = False, stderr: bool = False) -> None:
     console = output.console(stderr=stderr)
+    branches = _ASCII_BRANCHES if console.options.ascii_only else {}
     if not console.is_terminal:
-        print(trace.pretty(content=content), file=sys.stderr if stderr else sys.stdout)
+        print(trace.pretty(content=content).translate(branches), file=console.file)
         return
     for line in draw(trace, content=content, width=console.width):
-        pieces = ((piece.text, _STYLES.get(piece.tone, "")) for piece in line)
+        pieces = ((piece.text.translate(branches), _STYLES.get(piece.tone, "")) for piece in line)
         console.print(Text.assemble(*pieces), soft_wrap=True)
 
 
@@ -149,8 +150,8 @@ def _governance(state: Inspection) -> Iterator[tuple[str, object]]:
     yield from ((name.removesuffix("_id"), value) for name, value in labels.items() if value)
     if run.budget:
         yield "budget", _budget(run)
-    risk = f" {run.risk.score:.2f}" + "".join(f"; {reason}" for reason in run.risk.reasons)
-    yield "risk", output.status(run.risk.level) + styled(risk)
+    yield "risk", output.status(run.risk.level) + styled(f" {run.risk.score:.2f}")
+    yield from (("", reason) for reason in run.risk.reasons)
     yield "trust", f"{run.trust.score:.2f}, from {plural(round(run.trust.evidence), 'run')}"
     if saved := state.latest_checkpoint:
         yield "checkpoint", ", ".join(filter(None, (saved.name, format_time(saved.created_at))))

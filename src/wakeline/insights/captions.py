@@ -16,13 +16,17 @@ _TONES: dict[str, Tone] = {
     **dict.fromkeys(("completed", "approved", "waived"), "good"),
     **dict.fromkeys(("failed", "aborted", "denied", "high"), "bad"),
 }
-# The line of the span itself says as much.
+# Events that another line already tells of, on a span of this kind or on any
 _IMPLIED = {
     "exception": None,
+    "commit.attempted": None,
+    "commit.auto": None,
+    "change.imminent": Kind.TOOL,
     "handoff.started": Kind.HANDOFF,
     "handoff.completed": Kind.HANDOFF,
     "guardrail.triggered": Kind.GUARDRAIL,
 }
+_UNDO = {"yes": "reversible", "partial": "partly reversible", "no": "not reversible"}
 _CONTENT = {
     names.SYSTEM_INSTRUCTIONS: "system",
     names.RUN_INPUT: "input",
@@ -114,11 +118,12 @@ def of_event(event: SpanEventRecord) -> tuple[Piece, str]:
     data = event.data
     match event.kind, data:
         case "model.retry", _:
-            return Piece("retry", "warning"), _join(_with("attempt", data), data.get("reason"))
+            after = f"after {data['reason']}" if data.get("reason") else None
+            return Piece("retry", "warning"), _join(_with("attempt", data), after)
         case "approval.requested", _:
-            return Piece("approval asked", "warning"), _join(data.get("reason"))
+            return Piece("approval asked", "warning"), _join(data.get("tool"), data.get("reason"))
         case "approval.decided", {"status": str(status)}:
-            return verdict(status), _join(_with("by", data))
+            return verdict(status), _join(data.get("tool"), _with("by", data))
         case "budget.exceeded", {"limit": str(limit), "used": used, "allowed": allowed}:
             spent = f"{limit}: {budget_figure(limit, used)} of {budget_figure(limit, allowed)}"
             return Piece("budget exhausted", "bad"), spent
@@ -127,9 +132,13 @@ def of_event(event: SpanEventRecord) -> tuple[Piece, str]:
         case "checkpoint.saved", {"bytes": int(size)}:
             return Piece("checkpoint"), _join(data.get("name"), plural(size, "byte"))
         case "change.recorded", {"action": action}:
-            return Piece(f"change {action}"), _join(data.get("target"), _with("reversible", data))
-        case "commit.done" | "commit.auto", _:
-            return Piece("committed", "good"), "on its own" if event.kind == "commit.auto" else ""
+            return Piece(f"change {action}"), _join(
+                data.get("target"), _UNDO.get(data.get("reversible", ""))
+            )
+        case "commit.done", _:
+            return Piece("committed", "good"), ""
+        case "run.signalled", {"signal": signal}:
+            return Piece(f"asked to {signal}", "warning"), ""
     return Piece(event.kind), _join(*(_with(name, data) for name in data))
 
 

@@ -10,18 +10,20 @@ from rich.cells import cell_len
 
 from wakeline.insights import captions
 from wakeline.insights.captions import Piece
-from wakeline.schema.enums import RUN_KINDS
+from wakeline.schema.enums import RUN_KINDS, Kind
 from wakeline.schema.formats import (
     format_cost,
     format_duration,
     format_time,
     format_tokens,
+    plural,
     printable,
     short_id,
 )
 from wakeline.schema.runs import SpanEventRecord, SpanRecord, TraceRecord
 
 Line = list[Piece]
+_Content = list[tuple[str, str]]
 
 _WIDEST_LABEL = 48  # a longer one pushes its own time to the right, and no other
 _NARROWEST_TEXT = 24
@@ -33,7 +35,7 @@ class _Row:
     label: list[Piece]
     time: str
     details: list[Piece]
-    content: list[tuple[str, str]] = field(default_factory=list)
+    content: _Content = field(default_factory=list)
     children: list["_Row"] = field(default_factory=list)
 
 
@@ -92,6 +94,7 @@ def _rows(trace: TraceRecord, content: bool) -> list[_Row]:
     runs = {run.id: run for run in (trace.run, *trace.descendants) if run}
     attempts = Counter(span.run_id for span in trace.spans if span.kind in RUN_KINDS)
     drawn: defaultdict[str | None, int] = defaultdict(int)
+    conversations: dict[str | None, _Content] = {}
     top: list[_Row] = []
     path: list[_Row] = []
     for span in trace.spans:
@@ -107,8 +110,12 @@ def _rows(trace: TraceRecord, content: bool) -> list[_Row]:
             ],
             "" if span.seconds is None else format_duration(span.seconds),
             list(captions.of_span(span, run, latest=latest)),
-            list(captions.content_of(span)) if content else [],
         )
+        if content:
+            row.content = said = list(captions.content_of(span))
+            if span.kind is Kind.MODEL:
+                row.content = _news(said, conversations.get(span.run_id, []))
+                conversations[span.run_id] = said
         if is_run and run is trace.run is not None and attempts[span.run_id] > 1:
             row.label = [Piece(f"attempt {drawn[span.run_id]}", "strong")]
             row.details.append(Piece(format_time(span.started_at), "faint"))
@@ -121,6 +128,13 @@ def _rows(trace: TraceRecord, content: bool) -> list[_Row]:
         (path[-1].children if path else top).append(row)
         path.append(row)
     return top
+
+
+def _news(said: _Content, before: _Content) -> _Content:
+    """Each call repeats the conversation so far, which the call before has shown."""
+    if before and len(said) > len(before) and said[: len(before)] == before:
+        return [("earlier", f"the {plural(len(before), 'message')} above"), *said[len(before) :]]
+    return said
 
 
 def _event_row(event: SpanEventRecord, span: SpanRecord) -> _Row:

@@ -40,6 +40,7 @@ def demo(
         if base_url is None:
             say("The model is scripted and runs on this machine, so nothing is spent.")
             say(f"Its tokens are priced as {model}'s. --base-url points the demo at a real one.")
+            # One refusal in the second scene, so that its trace has a retry.
             url = stack.enter_context(scripted_model(latency=0.08, busy={7}))
             no_proxy = openai.DefaultHttpxClient(trust_env=False)
             client = openai.OpenAI(base_url=url, api_key="none", http_client=no_proxy)

@@ -1,0 +1,71 @@
+from datetime import UTC, date, datetime, timedelta
+
+import pytest
+
+from wakeline.schema.errors import ConfigurationError
+from wakeline.schema.formats import format_cost, format_duration, printable
+from wakeline.schema.times import parse_duration, parse_moment
+
+
+@pytest.mark.parametrize(
+    ("typed", "seconds"),
+    [("7d", 604800), (" 7 Days ", 604800), ("1h30m", 5400), ("1.5h", 5400), ("0", 0), (90, 90)],
+)
+def test_durations(typed, seconds):
+    assert parse_duration(typed) == timedelta(seconds=seconds)
+
+
+@pytest.mark.parametrize("typed", ["7", "", "-1d", "1,5h", "7 dogs", "9" * 30 + "y", -1, True])
+def test_a_wrong_duration_names_its_option(typed):
+    with pytest.raises(ConfigurationError, match="--older-than"):
+        parse_duration(typed, "--older-than")
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "2026-12-01",
+        "2026/12/1",
+        "2026-12-01 00:00",
+        "1 Dec 2026",
+        "December 1, 2026",
+        date(2026, 12, 1),
+    ],
+)
+def test_a_date_is_local_midnight(typed):
+    assert parse_moment(typed) == datetime(2026, 12, 1).astimezone()
+
+
+def test_a_zone_is_kept_and_a_duration_counts_back():
+    assert parse_moment("2026-12-01t10:00z") == datetime(2026, 12, 1, 10, tzinfo=UTC)
+    ago = datetime.now(UTC) - parse_moment("2 hours ago")
+    assert ago.total_seconds() == pytest.approx(7200, abs=60)
+    assert parse_moment("yesterday") < parse_moment("Today") <= datetime.now(UTC)
+
+
+@pytest.mark.parametrize(
+    ("typed", "why"),
+    [("01/12/2026", "ambiguous"), ("2026-13-01", "must be a date"), ("5000y", "out of range")],
+)
+def test_a_wrong_date_says_why(typed, why):
+    with pytest.raises(ConfigurationError, match=why):
+        parse_moment(typed)
+
+
+def test_a_small_cost_never_reads_as_zero():
+    costs = [None, 0, 0.00000002, 0.00306, 0.5, 0.9999, 1234.5]
+    assert list(map(format_cost, costs)) == [
+        *("unknown", "$0.00", "$0.00000002", "$0.00306", "$0.50", "$1.00", "$1,234.50")
+    ]
+    assert format_cost(0.5, partial=True) == "$0.50+"
+
+
+def test_a_duration_rounds_into_the_next_unit():
+    seconds = [0.0004, 0.12, 0.9999, 59.99, 185, 7800, 273600]
+    assert list(map(format_duration, seconds)) == [
+        *("0.4ms", "120ms", "1.00s", "1m 00s", "3m 05s", "2h 10m", "3d 4h")
+    ]
+
+
+def test_what_a_terminal_would_obey_is_spelled_out():
+    assert printable("é\x1b[2J\x9b\r\n\u202e\ud800") == r"é\x1b[2J\x9b\r\n\u202e\ud800"
