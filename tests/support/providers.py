@@ -82,9 +82,9 @@ def failure(status):
     return Reply(error, status, {"retry-after-ms": "1"})
 
 
-def http_of(package):
+def http_of(package, module="_base_client"):
     """The HTTP library of this version of a client: httpx2, or httpx before it."""
-    base = importlib.import_module(f"{package}._base_client")
+    base = importlib.import_module(f"{package}.{module}")
     return getattr(base, "httpx2", None) or base.httpx
 
 
@@ -123,12 +123,12 @@ class Server:
 
     def gemini(self, vertex=False, **http_options):
         """Keep the result in a variable: this client closes itself when it is collected."""
-        import httpx2
         from google import genai
 
+        http = http_of("google.genai", "_api_client")
         options = genai.types.HttpOptions(
-            httpx_client=self.http_client(httpx2),
-            httpx_async_client=self.http_client(httpx2, is_async=True),
+            httpx_client=self.http_client(http),
+            httpx_async_client=self.http_client(http, is_async=True),
             **http_options,
         )
         return genai.Client(vertexai=vertex, api_key="test", http_options=options)

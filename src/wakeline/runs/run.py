@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 from wakeline.runs.execution import Execution
@@ -87,6 +88,8 @@ class LiveRun:
         self.blocked_on: set[str] = set()  # the ids of pending approvals
         # On a continued run: its unfinished descendants, by parent id, name and ordinal.
         self.unfinished: dict[tuple[str | None, str, int], tuple[RunRow, CheckpointRow | None]] = {}
+        # Each ends a call that would otherwise stay open: a background response never polled.
+        self.before_end: list[Callable[[], None]] = []
         self.scores = RunScores(self)
 
     @property

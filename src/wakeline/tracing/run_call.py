@@ -129,6 +129,8 @@ class RunCall(LedgeredCall):
     def conclude(self, error: BaseException | None, result: Any) -> None:
         finalisers.catch_up()
         run = self.run
+        while run.before_end:
+            run.before_end.pop()()
         status, reason = self.ending or self._ending_after(error)
         lifecycle.end(run, status, reason, manual_commit=self.manual_commit)
         if self.status is not ExecutionStatus.CANCELLED or run.status is RunStatus.FAILED:

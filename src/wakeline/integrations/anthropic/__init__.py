@@ -1,0 +1,3 @@
+from wakeline.integrations.anthropic.client import patch
+
+__all__ = ["patch"]

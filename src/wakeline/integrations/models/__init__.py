@@ -1,0 +1,1 @@
+"""What the provider integrations share: one wrapper for a call, and one for a stream."""

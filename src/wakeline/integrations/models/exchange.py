@@ -1,0 +1,241 @@
+"""One request to a model and its reply, from the gates to the end of the span."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
+from time import perf_counter
+from types import TracebackType
+from typing import Any, ClassVar, NamedTuple
+
+from wakeline.diagnostics.faults import contained, report
+from wakeline.integrations.models import estimates, messages
+from wakeline.integrations.models.fields import NOTHING, Fields, fields, word
+from wakeline.integrations.models.messages import Draft, Part, Prompt
+from wakeline.integrations.models.services import Service
+from wakeline.runs.settings import settings
+from wakeline.schema import attributes
+from wakeline.schema.rows import Tokens
+from wakeline.scoring.prices import PriceExtra
+from wakeline.tracing.model_call import ModelCall
+
+sending: ContextVar["Exchange | None"] = ContextVar("wakeline.sending", default=None)
+"""The exchange whose client is at work here, for the patches on that client's insides."""
+
+
+class Setting(NamedTuple):
+    """A field of the request that goes on the span. No other does."""
+
+    field: str
+    attribute: str
+    read: Callable[[Any], object]  # None for a value of the wrong type, such as `omit`
+
+
+class Exchange:
+    """`with exchange:` goes around the client's call, and `finish` follows the reply.
+
+    A subclass knows one API's shapes. It defines `tokens`, `read` and `prompt`, and for streams
+    `add` and `is_plain`. Whatever they raise is contained.
+    """
+
+    operation = "chat"
+    api: str | None = None  # genai-prices' name for the shape of the usage
+    settings: ClassVar[tuple[Setting, ...]] = ()
+
+    # What the subclass finds in the reply
+    response_id: object = None
+    response_model: object = None
+    tier: object = None
+    speed: object = None
+    usage: Fields = NOTHING
+    why_no_usage: str | None = None
+    complete = False  # the stream's last event has come
+
+    added_to_request: Fields = NOTHING
+    prompt_comes_later = False
+    # Whether a client that this one called brought the reply. None if it called no other.
+    served_by_inner: bool | None = None
+    failure: str | None = None  # why the latest attempt failed
+    detailed = False  # somebody wants the reply's text
+    skimming = False  # plain chunks need no reading
+    _started = 0.0
+    _drafts: dict[int, Draft] | None = None
+    _finished = False
+
+    def __init__(
+        self, service: Service, request: Fields, *, model: object = None, streamed: bool = False
+    ) -> None:
+        self.service = service
+        self.request = request
+        self.streamed = streamed
+        self.reasons: dict[int, str] = {}  # by choice
+        self.answers: dict[int, list[Part]] = {}
+        described: dict[str, Any] = {**service.attributes}
+        given = self.options(request)
+        for field, attribute, read in self.settings:
+            if field in given and (value := read(given[field])) is not None:
+                described[attribute] = value
+        if streamed:
+            described[attributes.STREAM] = True
+        self.call = ModelCall(
+            word(model or request.get("model")) or "unknown",
+            provider=service.provider,
+            operation=self.operation,
+            attributes=described,
+        )
+        self.call.estimate = partial(estimates.tokens, request, described)
+        self.call.price_extra = PriceExtra(service.url)
+
+    def options(self, request: Fields) -> Fields:
+        """The part of the request that holds its settings."""
+        return request
+
+    def prompt(self, request: Fields) -> Prompt | None:
+        return None
+
+    def read(self, reply: Fields) -> None:
+        """Take in a whole reply."""
+        raise NotImplementedError
+
+    def is_plain(self, chunk: Any) -> bool:
+        """Whether a chunk holds only content. It runs for every chunk, so it must be quick."""
+        return False
+
+    def add(self, chunk: Fields) -> bool:
+        """Take in a chunk, and say whether the caller is to get it."""
+        raise NotImplementedError
+
+    def priced_usage(self) -> Fields:
+        return self.usage
+
+    def tokens(self, usage: Fields) -> Tokens:
+        raise NotImplementedError
+
+    def __enter__(self) -> None:
+        call = self.call
+        call.begin()
+        self.detailed = settings.content_on_spans or call.wants_text
+        if settings.content_on_spans and not self.prompt_comes_later:
+            self.record_prompt(self.request)
+        self._started = perf_counter()
+        self._token = sending.set(self)
+        call.enter()
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self.call.leave()
+        with suppress(ValueError):  # a pending coroutine is collected in another context
+            sending.reset(self._token)
+        if isinstance(outer := self._token.old_value, Exchange) and not outer.served_by_inner:
+            alike = (outer.operation == "embeddings") == (self.operation == "embeddings")
+            outer.served_by_inner = alike and error is None
+        if error is not None:
+            self.finish(error)
+
+    def record_prompt(self, request: Fields) -> None:
+        if not settings.content_on_spans:
+            return
+        with contained("recording a prompt"):
+            if prompt := self.prompt(request):
+                self.call.capture(attributes.INPUT_MESSAGES, prompt.messages)
+                if prompt.system:
+                    self.call.capture(attributes.SYSTEM_INSTRUCTIONS, prompt.system)
+                if prompt.tools:
+                    self.call.capture(attributes.TOOL_DEFINITIONS, prompt.tools)
+
+    def retried(self, cause: str) -> None:
+        with contained("recording a retry"):
+            self.call.retried(self.failure or cause)
+        self.failure = None
+
+    def take_reply(self, reply: object) -> None:
+        with contained("reading a reply"):
+            self.read(fields(reply))
+            if self.call.wants_text:
+                parts = self.answers.get(0, ())
+                self.say("".join(part["content"] for part in parts if part["type"] == "text"))
+
+    def take(self, chunk: object) -> bool:
+        if not self.skimming:
+            self.note_first_chunk()
+            # The first chunks name the model, and are read in full.
+            self.skimming = not self.detailed and self.response_model is not None
+        try:
+            return self.add(fields(chunk))
+        except Exception as error:
+            report("reading a stream", error)
+            return True
+
+    def note_first_chunk(self) -> None:
+        if self.call.first_chunk_seconds is None:
+            self.call.first_chunk_seconds = perf_counter() - self._started
+
+    def draft(self, choice: int = 0) -> Draft:
+        if self._drafts is None:
+            self._drafts = {}
+        if (draft := self._drafts.get(choice)) is None:
+            draft = self._drafts[choice] = Draft()
+        return draft
+
+    def say(self, text: object) -> None:
+        if text and isinstance(text, str) and not self.served_by_inner:
+            self.call.text(text)
+
+    def failed(self, code: object) -> None:
+        """The reply reports a failure that the client does not raise."""
+        self.call.error_type = str(code)[:64] if code else "_OTHER"
+
+    def finish(self, error: BaseException | None = None, stream_end: str | None = None) -> None:
+        if self._finished:
+            return
+        self._finished = True
+        if self.served_by_inner is False and error is None:
+            self.call.billable = True  # the inner call failed, or was for something else
+        with contained("recording a reply"):
+            self._record_header(stream_end)
+        with contained("recording usage"):
+            self._record_usage(error, stream_end)
+        if settings.content_on_spans:
+            with contained("recording a reply's content"):
+                self._record_answers()
+        self.call.finish(error)
+
+    def _record_header(self, stream_end: str | None) -> None:
+        call = self.call
+        call.response_model = word(self.response_model)
+        if response_id := word(self.response_id):
+            call.attributes[attributes.RESPONSE_ID] = response_id
+        if self.reasons:
+            reasons = tuple(self.reasons[choice] for choice in sorted(self.reasons))
+            call.attributes[attributes.FINISH_REASONS] = reasons
+        if stream_end and self.streamed:
+            call.attributes[attributes.STREAM_END] = stream_end
+
+    def _record_usage(self, error: BaseException | None, stream_end: str | None) -> None:
+        call, usage = self.call, self.priced_usage()
+        tokens = self.tokens(usage)
+        if tokens.input is not None or tokens.output is not None:
+            call.tokens = tokens
+            context = {"service_tier": word(self.tier) or "", "speed": word(self.speed) or ""}
+            call.price_extra = PriceExtra(self.service.url, self.api, usage, context)
+            if tokens.output is not None or self.operation == "embeddings":
+                return
+        if stream_end not in (None, "exhausted"):
+            why = f"the reply was {stream_end} before its usage came"
+        elif error is None:
+            why = self.why_no_usage or "the reply reported no usage"
+        else:
+            return
+        call.attributes[attributes.USAGE_UNKNOWN] = why
+
+    def _record_answers(self) -> None:
+        drafts = {choice: draft.parts() for choice, draft in (self._drafts or {}).items()}
+        if answers := drafts | self.answers:
+            self.call.capture(
+                attributes.OUTPUT_MESSAGES,
+                [messages.answer(answers[one], self.reasons.get(one)) for one in sorted(answers)],
+            )

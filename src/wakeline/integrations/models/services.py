@@ -1,0 +1,50 @@
+"""Who a client talks to. A compatible service is known by its host."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from wakeline.schema import attributes
+
+_BY_HOST = {
+    r"api\.anthropic\.com": "anthropic",
+    r"api\.cerebras\.ai": "cerebras",
+    r"api\.cohere\.(ai|com)": "cohere",
+    r"api\.deepseek\.com": "deepseek",
+    r"api\.fireworks\.ai": "fireworks",
+    r"api\.groq\.com": "groq",
+    r"api\.mistral\.ai": "mistral_ai",
+    r"api\.perplexity\.ai": "perplexity",
+    r"api\.together\.(xyz|ai)": "together",
+    r"api\.x\.ai": "x_ai",
+    r"(api\.)?openrouter\.ai": "openrouter",
+    r"bedrock-(runtime|mantle)\..+\.(amazonaws\.com|api\.aws)": "aws.bedrock",
+    r"generativelanguage\.googleapis\.com": "gcp.gemini",
+    r".*aiplatform\.googleapis\.com": "gcp.vertex_ai",
+    r".+\.openai\.azure\.com": "azure.ai.openai",
+}
+
+
+class Service(NamedTuple):
+    provider: str
+    url: str | None  # without credentials or query
+    attributes: dict[str, str | int]
+
+
+@lru_cache(maxsize=256)
+def service_at(url: str | None, provider: str) -> Service:
+    """`provider` is the client's own, for a host that we do not know."""
+    try:
+        parts = urlsplit(url or "")
+        host, port = parts.hostname, parts.port or (80 if parts.scheme == "http" else 443)
+    except ValueError:
+        host = None
+    if not host:
+        return Service(provider, None, {})
+    known = (name for pattern, name in _BY_HOST.items() if re.fullmatch(pattern, host))
+    return Service(
+        next(known, provider),
+        f"{parts.scheme}://{host}{parts.path}",
+        {attributes.SERVER_ADDRESS: host, attributes.SERVER_PORT: port},
+    )

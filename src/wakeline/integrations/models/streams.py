@@ -1,0 +1,146 @@
+"""Watch a stream's chunks go by, and end its span however the stream ends.
+
+The caller keeps the client's own stream object. Nothing is read ahead, and the span is never
+current while the caller has a chunk.
+"""
+
+import sys
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from typing import Any
+
+from wakeline.diagnostics.faults import contained
+from wakeline.integrations.models.exchange import Exchange
+
+TAP = "_wakeline_tap"  # the attribute by which a stream or a response holds its tap
+
+
+class Tap:
+    def __init__(self, exchange: Exchange) -> None:
+        self.exchange = exchange
+        self.on_end: list[Callable[[], object]] = []
+        # A client closes its response from inside the last read, which is not the end yet.
+        self._reading = False
+        # A stream opened in an `except` block did not fail of that block's exception.
+        self._handled_before = sys.exception()
+
+    def follow(self, chunks: Iterable[Any], dropped: str = "abandoned") -> Iterator[Any]:
+        """`dropped` is what it means when this generator is closed."""
+        take, iterator = self.take, iter(chunks)
+        try:
+            self._reading = True
+            for chunk in iterator:
+                if take(chunk):
+                    self._reading = False
+                    yield chunk
+                    self._reading = True
+        except GeneratorExit:
+            self.end(dropped)
+            if close := getattr(iterator, "close", None):
+                close()
+            raise
+        except BaseException as error:
+            self.fail(error)
+            raise
+        self.end("exhausted")
+
+    async def follow_async(self, chunks: Any, dropped: str = "abandoned") -> AsyncIterator[Any]:
+        take = self.take
+        try:
+            self._reading = True
+            async for chunk in chunks:
+                if take(chunk):
+                    self._reading = False
+                    yield chunk
+                    self._reading = True
+        except GeneratorExit:
+            self.end(dropped)
+            if not getattr(chunks, "ag_running", True):  # the loop may be closing it too
+                await chunks.aclose()
+            raise
+        except BaseException as error:
+            self.fail(error)
+            raise
+        self.end("exhausted")
+
+    def pull(self, read: Callable[[], Any]) -> Any:
+        """One chunk of a stream that is its own iterator."""
+        if self._reading:  # a subclass is calling its base
+            return read()
+        self._reading = True
+        try:
+            chunk = read()
+        except BaseException as error:
+            self._stopped(error)
+            raise
+        return self._pulled(chunk)
+
+    async def pull_async(self, read: Callable[[], Any]) -> Any:
+        if self._reading:
+            return await read()
+        self._reading = True
+        try:
+            chunk = await read()
+        except BaseException as error:
+            self._stopped(error)
+            raise
+        return self._pulled(chunk)
+
+    def _pulled(self, chunk: Any) -> Any:
+        self._reading = False
+        self.take(chunk)
+        return chunk
+
+    def _stopped(self, error: BaseException) -> None:
+        if isinstance(error, StopIteration | StopAsyncIteration):
+            self.end("exhausted")
+        else:
+            self.fail(error)
+
+    def take(self, chunk: Any) -> bool:
+        """Whether the caller is to get this chunk."""
+        exchange = self.exchange
+        if exchange.skimming:
+            try:
+                if exchange.is_plain(chunk):
+                    return True
+            except Exception:  # an odd chunk, which the full reading copes with
+                pass
+        passes = exchange.take(chunk)
+        if exchange.complete:  # many callers stop at the last event, and never close
+            self.end("exhausted")
+        return passes
+
+    def closed(self) -> None:
+        """The caller is closing the stream, perhaps on the way out of a `with` that failed."""
+        if self._reading:
+            return
+        error = sys.exception()
+        if error is None or error is self._handled_before or isinstance(error, GeneratorExit):
+            self.end("closed")
+        else:
+            self.fail(error)
+
+    def fail(self, error: BaseException) -> None:
+        self.end("broken" if isinstance(error, Exception) else "cancelled", error)
+
+    def end(self, how: str, error: BaseException | None = None) -> None:
+        self._handled_before = None
+        with contained("ending a stream"):
+            while self.on_end:
+                self.on_end.pop()()
+        self.exchange.finish(error, stream_end=how)
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing():
+            self.end("abandoned")
+
+
+def tap_of(holder: object) -> Any:
+    return getattr(holder, "__dict__", {}).get(TAP)
+
+
+def notice_close(wrapped: Any, stream: Any, args: Any, kwargs: Any) -> Any:
+    """A wrapper for the `close` or `aclose` of a stream's class."""
+    if (tap := tap_of(stream)) is not None:
+        tap.closed()
+    return wrapped(*args, **kwargs)

@@ -1,0 +1,3 @@
+from wakeline.integrations.openai.client import patch
+
+__all__ = ["patch"]
