@@ -5,13 +5,17 @@ UV := $(VENVS)/uv/bin/uv
 BIN := $(VENVS)/default/bin
 PINS := tests/environments
 
-.PHONY: demo test lint test-stack rig dashboards
+.PHONY: demo test test-frameworks lint test-stack rig dashboards
 
 demo: $(VENVS)/default/.ready
 	@$(BIN)/wakeline demo $(ARGS)
 
 test: $(VENVS)/default/.ready
 	$(BIN)/pytest -q -n auto $(ARGS)
+
+# One scenario, and the gates, on every framework.
+test-frameworks: $(VENVS)/frameworks/.ready
+	$(VENVS)/frameworks/bin/pytest -q tests/frameworks $(ARGS)
 
 lint: $(VENVS)/default/.ready
 	$(BIN)/ruff check .
