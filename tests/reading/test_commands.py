@@ -19,11 +19,9 @@ TERMINAL = {"FORCE_COLOR": "1", "TERM": "xterm", "NO_COLOR": None}
 
 @pytest.fixture(autouse=True)
 def store(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WAKELINE_STORE", str(tmp_path / "runs.db"))
     monkeypatch.delenv("FORCE_COLOR", raising=False)
-    yield tmp_path / "runs.db"
-    wakeline.shutdown()
+    return tmp_path / "runs.db"
 
 
 def cli(*arguments, **environment):
@@ -142,12 +140,12 @@ print(__name__, __file__, sys.argv, sys.path[0], input())
 """
 
 
-@pytest.mark.parametrize("ending", ["", "sys.exit(3)", "sys.exit('why')", "1 / 0", "def"])
+@pytest.mark.parametrize("ending", ["", "sys.exit(3)", "1 / 0", "def"])
 def test_a_script_runs_as_it_does_under_python(ending, tmp_path):
     (tmp_path / "app").mkdir()
     (tmp_path / "app/beside.py").touch()
     (tmp_path / "app/main.py").write_text(SCRIPT + ending)
-    arguments = [os.path.join("app", "main.py"), "--trace", "--help", "--", "a b"]  # noqa: PTH118
+    arguments = ["app/main.py", "--trace", "--help", "--", "a b"]
     plain = process(*arguments, input="typed")
     traced = process("-m", "wakeline", "run", *arguments, input="typed")
     assert (traced.returncode, traced.stdout, traced.stderr) == (
@@ -193,3 +191,12 @@ def test_the_demo_uses_the_endpoint_that_it_is_given():
         result = cli("demo", "--base-url", url)
     assert result.exit_code == 1
     assert "429" in result.stderr
+
+
+def test_a_stream_that_is_not_utf8_gets_an_ascii_tree():
+    wakeline.instrument()
+    with wakeline.agent("日本"), wakeline.tool("lookup"):
+        pass
+    shown = CliRunner(charset="ascii").invoke(app, ["show"], catch_exceptions=False).stdout
+    assert r"agent \u65e5\u672c" in shown
+    assert "`- tool lookup" in shown

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 from inline_snapshot import snapshot
+from opentelemetry.trace import get_tracer
 
 import wakeline
 
@@ -15,8 +16,7 @@ import wakeline
 def store(tmp_path):
     path = tmp_path / "runs.db"
     wakeline.instrument(store=path)
-    yield path
-    wakeline.shutdown()
+    return path
 
 
 def ask(client, model="gpt-4o-mini", **options):
@@ -204,7 +204,9 @@ def test_inspect_ties_each_entry_to_its_run(client):
             wakeline.escalate("odd")
             wakeline.record_change("api", "crm")
 
+    wakeline.record_outcome(outer.id, False, note="stale")
     state = wakeline.inspect(outer.id[:8].upper())
+    assert (state.outcome.passed, state.outcome.note) == (False, "stale")
     assert (state.run.id, state.run.budget) == (outer.id, wakeline.Budget(cost=1))
     assert state.run.usage.input == reply.usage.prompt_tokens
     assert [child.id for child in state.children] == [inner.id]
@@ -286,3 +288,29 @@ def test_deep_nesting_needs_no_recursion():
             stack.enter_context(wakeline.phase("p"))
     assert len(run.trace.pretty().splitlines()) == 2 + 1100
     assert json.loads(run.trace.to_json())["spans"][-1]["depth"] == 1100
+
+
+def test_a_host_s_spans_and_odd_text_are_shown_and_stay_valid_json():
+    finished = []
+    wakeline.on_finish(finished.append)
+    tracer = get_tracer("host")
+    with wakeline.agent("caf\udce9") as run, tracer.start_as_current_span("SELECT") as span:
+        span.add_event("rows", {"mean": float("nan")})
+        wakeline.record_change("api", "crm")
+    for trace in (*finished, run.trace):
+        assert [span.kind for span in trace.spans] == ["agent", None]
+        assert json.loads(trace.to_json())["agent"].startswith("caf")
+        assert "NaN" not in trace.to_json()
+        assert re.search(r"agent caf\\udce9.*span SELECT.*rows", trace.pretty(), re.S)
+        assert re.search(r"change api .* crm, not reversible", trace.pretty())
+
+
+def test_a_conversation_shows_each_message_once(client):
+    wakeline.instrument(capture_content=True)
+    messages = [{"role": "user", "content": "First"}]
+    with wakeline.agent("chat") as run:
+        reply = client.chat.completions.create(model="m", messages=messages).choices[0].message
+        messages += [reply.to_dict(), {"role": "user", "content": "Second"}]
+        client.chat.completions.create(model="m", messages=messages)
+    shown = run.trace.pretty(content=True)
+    assert [shown.count(text) for text in ("First", "the 2 messages above", "Second")] == [1, 1, 1]

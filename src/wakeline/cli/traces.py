@@ -153,6 +153,9 @@ def _governance(state: Inspection) -> Iterator[tuple[str, object]]:
     yield "risk", output.status(run.risk.level) + styled(f" {run.risk.score:.2f}")
     yield from (("", reason) for reason in run.risk.reasons)
     yield "trust", f"{run.trust.score:.2f}, from {plural(round(run.trust.evidence), 'run')}"
+    if outcome := state.outcome:
+        found = "passed" if outcome.passed else "failed"
+        yield "outcome", f"{found}: {outcome.note}" if outcome.note else found
     if saved := state.latest_checkpoint:
         yield "checkpoint", ", ".join(filter(None, (saved.name, format_time(saved.created_at))))
     for escalation in state.escalations:

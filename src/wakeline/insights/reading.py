@@ -8,9 +8,9 @@ from wakeline.schema.enums import RUN_KINDS, RunStatus
 from wakeline.schema.errors import ConfigurationError, RunNotFound
 from wakeline.schema.limits import amount
 from wakeline.schema.rows import RunRow
-from wakeline.schema.runs import Inspection, RunRecord
+from wakeline.schema.runs import Inspection, RecordedOutcome, RunRecord
 from wakeline.schema.times import parse_moment
-from wakeline.store import Tx, active, changes, oversight, runs, spans
+from wakeline.store import Tx, active, caches, changes, oversight, runs, scores, spans
 
 Since = str | float | timedelta | date
 
@@ -25,6 +25,7 @@ def get_trace(run_id: str) -> Trace:
 
 def inspect(run_id: str) -> Inspection:
     """A run with its executions, and everything that governs it, at one moment."""
+    caches.evict_expired()
     with active.require().reading() as tx:
         return _inspection(tx, _trace_of_run(tx, _resolve(tx, run_id)))
 
@@ -119,6 +120,7 @@ def _inspection(tx: Tx, trace: Trace) -> Inspection:
     ids = [trace.run.id, *(child.id for child in trace.descendants)]
     approvals = {asked.id: asked for run_id in ids for asked in oversight.approvals(tx, run_id)}
     executions = [span for span in trace.spans if span.kind and span.kind not in RUN_KINDS]
+    outcome = scores.outcome_of(tx, trace.run.id)
     return Inspection(
         run=trace.run,
         children=[child for child in trace.descendants if child.parent_id == trace.run.id],
@@ -128,4 +130,5 @@ def _inspection(tx: Tx, trace: Trace) -> Inspection:
         approvals=sorted(approvals.values(), key=lambda asked: asked.requested_at),
         commits=oversight.commits(tx, ids)[::-1],
         changes=changes.of_runs(tx, ids),
+        outcome=RecordedOutcome(passed=outcome[0], note=outcome[1]) if outcome else None,
     )

@@ -27,7 +27,7 @@ class Trace(TraceRecord):
         return "\n".join("".join(piece.text for piece in line) for line in lines)
 
     def to_json(self, *, indent: int | None = 2) -> str:
-        return self.model_dump_json(indent=indent)
+        return json.dumps(self.model_dump(mode="json"), indent=indent)
 
     def __str__(self) -> str:
         return self.pretty()

@@ -113,6 +113,13 @@ class TraceRecord(Record):
     """In the order of the tree: each parent, then its children by their start."""
 
 
+class RecordedOutcome(Record):
+    """What a test or a person found out later."""
+
+    passed: bool
+    note: str | None
+
+
 class Inspection(Record):
     """A run's whole state. The lists include its descendants' entries, oldest first."""
 
@@ -124,6 +131,7 @@ class Inspection(Record):
     approvals: list[ApprovalRequest]
     commits: list[Commit]
     changes: list[Change]
+    outcome: RecordedOutcome | None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
