@@ -33,15 +33,19 @@ from wakeline.schema.logs import Log
 from wakeline.schema.version import __version__
 from wakeline.tracing.decorators import agent, guardrail, handoff, model, phase, tool, workflow
 from wakeline.tracing.labelling import context
+from wakeline.tracing.ledger import record_change, rollback
 from wakeline.tracing.policies import configure_tool
 
 if TYPE_CHECKING:
+    from wakeline.bootstrap.cleanup import cleanup
     from wakeline.events.event import Event
     from wakeline.events.measures import measure
     from wakeline.insights.comparison import compare
     from wakeline.insights.reading import get_trace, inspect, list_runs
     from wakeline.insights.statistics import agent_stats, top_agents, workflow_stats
     from wakeline.insights.trace import Trace
+    from wakeline.ledger.checklist import preflight
+    from wakeline.schema.changes import Change, Checklist, Rollback, Watch
     from wakeline.schema.oversight import ApprovalRequest, Decision
     from wakeline.schema.scores import Risk, Trust
     from wakeline.schema.stats import AgentStats, Comparison, Verdict, WorkflowStats
@@ -49,12 +53,15 @@ if TYPE_CHECKING:
 
 # These need pydantic or more, so they are imported on first use.
 _LAZY = {
+    "bootstrap.cleanup": ["cleanup"],
     "events.event": ["Event"],
     "events.measures": ["measure"],
     "insights.comparison": ["compare"],
     "insights.reading": ["get_trace", "inspect", "list_runs"],
     "insights.statistics": ["agent_stats", "top_agents", "workflow_stats"],
     "insights.trace": ["Trace"],
+    "ledger.checklist": ["preflight"],
+    "schema.changes": ["Change", "Checklist", "Rollback", "Watch"],
     "schema.oversight": ["ApprovalRequest", "Decision"],
     "schema.scores": ["Risk", "Trust"],
     "schema.stats": ["AgentStats", "Comparison", "Verdict", "WorkflowStats"],
@@ -72,7 +79,9 @@ __all__ = [
     "ApprovalStatus",
     "Budget",
     "BudgetExceeded",
+    "Change",
     "ChangeRisk",
+    "Checklist",
     "Comparison",
     "ConfigurationError",
     "Decision",
@@ -83,6 +92,7 @@ __all__ = [
     "Reversible",
     "Risk",
     "RiskLevel",
+    "Rollback",
     "Run",
     "RunAborted",
     "RunNotFound",
@@ -95,6 +105,7 @@ __all__ = [
     "Trust",
     "Verdict",
     "WakelineError",
+    "Watch",
     "WorkflowStats",
     "__version__",
     "abort",
@@ -102,6 +113,7 @@ __all__ = [
     "agent_stats",
     "approve",
     "checkpoint",
+    "cleanup",
     "commit",
     "compare",
     "configure_tool",
@@ -124,8 +136,11 @@ __all__ = [
     "on_finish",
     "pause",
     "phase",
+    "preflight",
+    "record_change",
     "record_outcome",
     "resume",
+    "rollback",
     "shutdown",
     "stream",
     "tool",

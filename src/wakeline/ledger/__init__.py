@@ -1,0 +1,1 @@
+"""The ledger of what agents changed, and the means to undo it."""

@@ -223,7 +223,7 @@ class ApprovalGate:
             raise ApprovalDenied(
                 request.refusal + note, run_id=request.run_id, approval_id=request.id
             )
-        self.call.approval_id = request.id
+        self.call.approval_id, self.call.notified = request.id, not request.waived
         if self.replay:
             gates.withdraw(self.call)
             return

@@ -52,6 +52,7 @@ class Execution:
     result_digest: str | None = None
     replayed = False
     approval_id: str | None = None
+    notified = False  # an approver or a subscriber had word of it before it ran
 
     # Guardrails and handoffs
     triggered = False

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from wakeline.tracing.calls import NO_RESULT, Call
@@ -34,9 +35,12 @@ class LedgeredCall(Call):
         try:
             await asyncio.shield(starting)
         except asyncio.CancelledError as error:
-            cancelled = error
-            starting.add_done_callback(lambda done: done.exception() or self.finish(cancelled))
+            starting.add_done_callback(partial(self._never_ran, error))
             raise
+
+    def _never_ran(self, error: BaseException, starting: "asyncio.Future[None]") -> None:
+        if not starting.cancelled() and starting.exception() is None:
+            self.finish(error)
 
     def finish(self, error: BaseException | None = None, result: Any = NO_RESULT) -> None:
         recording, self._recording = self._recording, None
@@ -51,7 +55,8 @@ class LedgeredCall(Call):
     ) -> None:
         # A coroutine that is being closed may not await.
         if self.ends_on_disk and not isinstance(error, GeneratorExit):
-            await asyncio.to_thread(self.finish, error, result)
+            # Shielded, or a cancellation would drop it from a busy pool's queue.
+            await asyncio.shield(asyncio.to_thread(self.finish, error, result))
         else:
             self.finish(error, result)
 

@@ -141,7 +141,7 @@ class ToolCall(LedgeredCall):
             self._gate = gate
         if self._host:
             self.span, self.started_ns = self._host.span, time.time_ns()
-            self.approval_id = self._host.approval_id
+            self.approval_id, self.notified = self._host.approval_id, self._host.notified
             return
         if gate is None:
             gates.admit(self)

@@ -1,0 +1,137 @@
+"""The SQLite file in the user's data folder that holds what a rollback needs.
+
+It is apart from the store on purpose: the store may lie in a watched folder, or on a server,
+while this file belongs to the machine whose files it describes.
+"""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from wakeline.schema.errors import WakelineError
+
+_VERSION = 1
+_PATIENCE = 300.0  # another process may be in the middle of a scan of a large tree
+_TABLES = (
+    """CREATE TABLE folders (path BLOB PRIMARY KEY, fingerprint BLOB, rules BLOB,
+        files INTEGER, size INTEGER, readable INTEGER) WITHOUT ROWID""",
+    """CREATE TABLE files (folder BLOB, name BLOB, signature BLOB, state TEXT, kept INTEGER,
+        sha256 TEXT, PRIMARY KEY (folder, name)) WITHOUT ROWID""",
+    "CREATE TABLE roots (path BLOB PRIMARY KEY, scans INTEGER, scanned_at REAL) WITHOUT ROWID",
+    "CREATE TABLE calls (id TEXT PRIMARY KEY, call TEXT)",
+    """CREATE TABLE entries (sequence INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE,
+        store TEXT, root_id TEXT, by_rollback INTEGER, number INTEGER, call TEXT,
+        recorded_at REAL, target BLOB, entry TEXT, sha256_before TEXT, sha256_after TEXT)""",
+    "CREATE INDEX entries_by_call ON entries (call)",
+    "CREATE INDEX entries_by_target ON entries (target)",
+    "CREATE INDEX entries_unnumbered ON entries (store) WHERE number IS NULL",
+    """CREATE TABLE entry_runs (run_id TEXT, sequence INTEGER,
+        PRIMARY KEY (run_id, sequence)) WITHOUT ROWID""",
+)
+
+# One connection serves the process. It is closed before a fork, as SQLite requires.
+_lock = threading.RLock()
+_connections: dict[Path, sqlite3.Connection] = {}
+
+
+def data_folder() -> Path:
+    given = os.environ.get("WAKELINE_DATA_DIR")
+    folder = Path(given).expanduser() if given else platformdirs.user_data_path("wakeline", False)
+    return folder.resolve() / "ledger"
+
+
+class Database:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "journal.db"
+
+    def open(self) -> None:
+        """Create the file if it is not there, be it for the first time or because it was removed."""
+        with _lock:
+            if not self.path.exists():
+                _disconnect()
+            self._connection()
+
+    def query(self, sql: str, *parameters: object) -> list[Any]:
+        with _lock:
+            return self._connection().execute(sql, parameters).fetchall()
+
+    def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        with _lock:
+            self._connection().executemany(sql, rows)
+
+    def compact(self) -> None:
+        self.query("VACUUM")
+        self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with _lock, self._connection() as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield
+
+    def _connection(self) -> sqlite3.Connection:
+        if self.path not in _connections:
+            _disconnect()
+            _connections[self.path] = _connect(self.path)
+        return _connections[self.path]
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # backups include files like .env
+    connection = sqlite3.connect(path, _PATIENCE, isolation_level=None, check_same_thread=False)
+    try:
+        _use_write_ahead_log(connection)
+        connection.execute("PRAGMA synchronous = FULL")
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            (version,) = connection.execute("PRAGMA user_version").fetchone()
+            if version > _VERSION:
+                raise WakelineError(f"{path} was written by a newer wakeline; upgrade to use it")
+            if version == 0:
+                for statement in (*_TABLES, f"PRAGMA user_version = {_VERSION}"):
+                    connection.execute(statement)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    # When two processes make this switch together, SQLite refuses one at once instead of waiting.
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _disconnect() -> None:
+    while _connections:
+        _connections.popitem()[1].close()
+
+
+def _before_fork() -> None:
+    _lock.acquire()
+    _disconnect()
+
+
+def _in_child() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=lambda: _lock.release(), after_in_child=_in_child
+    )

@@ -1,0 +1,110 @@
+"""A run's changes as a unified diff, for reading."""
+
+import difflib
+import io
+import json
+import operator
+import os
+import re
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import Any
+
+from wakeline.ledger.backups import Backups
+from wakeline.ledger.forms import describe, name_of, net_changes
+from wakeline.ledger.masking import mask_line
+from wakeline.ledger.states import State
+from wakeline.schema.changes import Change
+from wakeline.schema.formats import printable
+
+MAX_DIFF_BYTES = 2**20
+# Matching lines takes quadratic time at worst. Past this, the stretch that differs is shown whole.
+MAX_MATCHED_LINES = 5_000
+_CONTEXT = 3
+_SETTINGS_FILE = re.compile(r"^\.env|\.(env|ini|cfg|conf|toml|ya?ml|json|properties)$|^\.\w+rc$")
+
+
+class _NotShown(Exception):
+    """Says why a content cannot be compared line by line."""
+
+
+def as_diff(changes: Sequence[Change], backups: Backups) -> Iterator[str]:
+    for change in net_changes(changes):
+        name = name_of(change)
+        yield f"{change.action} {name}" + (f": {note}" if (note := describe(change)) else "")
+        try:
+            old, new = (_lines(change, state, backups) for state in (change.before, change.after))
+        except _NotShown as reason:
+            yield f"({reason})"
+            continue
+        if change.fields:
+            for field in change.fields:
+                if field.kind != "added":
+                    yield printable(
+                        f"-{field.name}: {json.dumps(field.before, ensure_ascii=False)}"
+                    )
+                if field.kind != "removed":
+                    yield printable(f"+{field.name}: {json.dumps(field.after, ensure_ascii=False)}")
+        elif old != new:
+            yield f"--- {name if change.before is not None else '/dev/null'}"
+            yield f"+++ {name if change.after is not None else '/dev/null'}"
+            holds_settings = _SETTINGS_FILE.search(os.path.basename(change.target))
+            for line in _hunks(old, new):
+                text = line.removesuffix("\n")
+                text = text[0] + mask_line(text[1:]) if holds_settings else text
+                yield "\t".join(map(printable, text.split("\t")))
+                if change.folder and not line.endswith("\n"):
+                    yield "\\ No newline at end of file"
+
+
+def _lines(change: Change, fields: Any, backups: Backups) -> list[str]:
+    if fields is None:
+        return []
+    if change.folder is None:
+        text = (
+            fields if isinstance(fields, str) else json.dumps(fields, indent=2, ensure_ascii=False)
+        )
+        return text.removesuffix("\n").split("\n")
+    state = State.from_json(fields)
+    if state is None or state.kind != "file":
+        return []
+    if (state.size or 0) > MAX_DIFF_BYTES:
+        raise _NotShown(f"larger than {MAX_DIFF_BYTES:,} bytes")
+    content = io.BytesIO()
+    try:
+        backups.copy_out(state.sha256 or "unknown", content)
+    except OSError:
+        raise _NotShown("no backup of the content is on this machine") from None
+    if b"\0" in content.getvalue():
+        raise _NotShown("binary")
+    content.seek(0)
+    return [line.decode("utf-8", "surrogateescape") for line in content]
+
+
+def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
+    start = max(_shared(old, new) - _CONTEXT, 0)
+    end = max(_shared(old[::-1], new[::-1]) - _CONTEXT, 0)
+    end = min(end, max(min(len(old), len(new)) - start - 2 * _CONTEXT, 0))
+    old, new = old[start : len(old) - end], new[start : len(new) - end]
+    groups: Any = [[("replace", 0, len(old), 0, len(new))]]
+    if min(len(old), len(new)) <= MAX_MATCHED_LINES:
+        groups = difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT)
+    for group in groups:
+        (_, old_from, _, new_from, _), (_, _, old_to, _, new_to) = group[0], group[-1]
+        was = _range(start + old_from, old_to - old_from)
+        yield f"@@ -{was} +{_range(start + new_from, new_to - new_from)} @@\n"
+        for tag, i, i_end, j, j_end in group:
+            if tag == "equal":
+                yield from (" " + line for line in old[i:i_end])
+            else:
+                yield from ("-" + line for line in old[i:i_end])
+                yield from ("+" + line for line in new[j:j_end])
+
+
+def _shared(old: list[str], new: list[str]) -> int:
+    """How many lines both start with."""
+    return sum(takewhile(bool, map(operator.eq, old, new)))
+
+
+def _range(start: int, length: int) -> str:
+    return f"{start + bool(length)},{length}"

@@ -1,0 +1,106 @@
+"""Reads a run's changes from the store and the journal together.
+
+Either may hold more: the store has what other machines did, and the journal outlives a store that
+the agent deleted.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from wakeline.ledger.journal import Entry, Journal
+from wakeline.ledger.settle import settle_run
+from wakeline.schema.changes import Change
+from wakeline.schema.errors import RunNotFound, StoreError
+from wakeline.schema.record import moment
+from wakeline.schema.rows import RunRow
+from wakeline.store import Store, Tx, active, changes, runs
+
+ROLLBACK_AGENT = "wakeline.rollback"
+
+
+@dataclass(frozen=True)
+class History:
+    run_id: str
+    family: frozenset[str]  # the run and its descendants
+    started_at: datetime
+    changes: list[Change]  # oldest first
+    entries: list[Entry]  # the ones that this machine's journal has
+
+
+def read_history(ref: str, *, skip_rollbacks: bool = False) -> History:
+    """`ref` is an id, its start or `last`. Calls that a crash left open are settled first."""
+    store, journal = active.current(), Journal.existing()
+    try:
+        with active.require().reading() as tx:
+            row = (
+                _last_but_rollbacks(tx)
+                if skip_rollbacks and _is_last(ref)
+                else runs.resolve(tx, ref)
+            )
+            run_id, started_at = row.id, moment(row.started_ns)
+            family = [run_id, *(child.id for child in runs.descendants(tx, run_id))]
+    except (RunNotFound, StoreError) as error:
+        run_id, started_at = _from_journal(journal, store, ref, skip_rollbacks, error), None
+        family = [run_id]
+
+    entries = _journal_entries(journal, store, family) if journal else []
+    found = {
+        entry.change.id: entry.change
+        for entry in entries
+        if entry.change.run_id in family or run_id in entry.lineage
+    }
+    try:
+        with active.require().reading() as tx:
+            found |= {change.id: change for change in changes.of_runs(tx, family)}
+    except StoreError:
+        if started_at is not None and not entries:
+            raise
+    ordered = sorted(found.values(), key=lambda change: (change.timestamp, change.number or 0))
+    started_at = started_at or (ordered[0].timestamp if ordered else datetime.now(UTC))
+    return History(run_id, frozenset(family), started_at, ordered, entries)
+
+
+def _journal_entries(journal: Journal, store: Store | None, family: list[str]) -> list[Entry]:
+    journal.database.open()
+    settle_run(journal, family)
+    if store and (waiting := [entry.change for entry in journal.unnumbered(store.location)]):
+        with suppress(StoreError):
+            with store.transaction() as tx:
+                numbered, _ = changes.append(tx, waiting)
+            journal.set_numbers(numbered)
+    return journal.entries_of_runs(family)
+
+
+def _is_last(ref: str) -> bool:
+    return ref.strip().lower() == "last"
+
+
+def _last_but_rollbacks(tx: Tx) -> RunRow:
+    """Or else running `wakeline rollback last` twice would undo the first time."""
+    is_root = "NOT EXISTS (SELECT 1 FROM runs parent WHERE parent.id = runs.parent_id)"
+    condition = f"agent <> ? AND {is_root} ORDER BY started_ns DESC, id DESC LIMIT 1"
+    for row in runs.where(tx, condition, [ROLLBACK_AGENT]):
+        return row
+    raise RunNotFound(f"there is no run to roll back in the store at {tx.engine.location}")
+
+
+def _from_journal(
+    journal: Journal | None, store: Store | None, ref: str, skip_rollbacks: bool, error: Exception
+) -> str:
+    if journal is None or not ref.strip():
+        raise error
+    if _is_last(ref):
+        newest = store and journal.newest_run(store.location, skip_rollbacks=skip_rollbacks)
+        matches = [newest] if newest else []
+    else:
+        matches = journal.runs_starting_with(ref.strip()) or journal.runs_starting_with(
+            ref.strip().lower()
+        )
+    if ref in matches:
+        return ref
+    if len(matches) > 1:
+        raise RunNotFound(f"more than one run starts with {ref!r}")
+    if not matches or "more than one" in str(error):
+        raise error
+    return matches[0]

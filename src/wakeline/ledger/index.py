@@ -1,0 +1,140 @@
+"""The last known state of every watched path on this machine.
+
+There is one index for all watchers, so a change is found exactly once however watches nest or
+overlap, and the state before a call outlives the process that made the call.
+"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from wakeline.ledger.areas import overlap
+from wakeline.ledger.database import Database
+from wakeline.ledger.states import State
+
+
+class FolderRow(NamedTuple):
+    fingerprint: bytes | None = None
+    rules: bytes | None = None
+    files: int = 0
+    size: int = 0
+    readable: bool = True
+
+
+class FileRow(NamedTuple):
+    signature: bytes | None  # None if it is too fresh to prove anything
+    state: State
+    kept: bool
+
+
+def under(column: str, folder: str) -> tuple[str, bytes, bytes, bytes]:
+    """SQL and parameters that select a path and all below it, as a range of the column's index."""
+    path = os.fsencode(folder)
+    prefix = os.fsencode(folder.rstrip(os.sep) + os.sep)
+    beyond = prefix[:-1] + bytes([prefix[-1] + 1])
+    return f"({column} = ? OR {column} >= ? AND {column} < ?)", path, prefix, beyond
+
+
+class Index:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def folders_under(self, root: str) -> dict[str, FolderRow]:
+        condition, *bounds = under("path", root)
+        rows = self._db.query(f"SELECT * FROM folders WHERE {condition}", *bounds)
+        return {os.fsdecode(path): FolderRow(*row) for path, *row in rows}
+
+    def signatures(self, folder: str) -> dict[str, bytes | None]:
+        sql = "SELECT name, signature FROM files WHERE folder = ?"
+        codec = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
+        rows = self._db.query(sql, os.fsencode(folder))
+        return {name.decode(*codec): signature for name, signature in rows}
+
+    def file(self, folder: str, name: str) -> FileRow | None:
+        sql = "SELECT signature, state, kept FROM files WHERE folder = ? AND name = ?"
+        for signature, fields, kept in self._db.query(sql, *map(os.fsencode, (folder, name))):
+            if state := State.from_json(json.loads(fields)):
+                return FileRow(signature, state, kept)
+        return None
+
+    def is_unkept(self, folder: str, name: str) -> bool:
+        sql = "SELECT 1 FROM files WHERE folder = ? AND name = ? AND NOT kept"
+        return bool(self._db.query(sql, os.fsencode(folder), os.fsencode(name)))
+
+    def update(
+        self,
+        folders: Mapping[str, FolderRow | None],
+        files: Mapping[tuple[str, str], FileRow | None],
+    ) -> None:
+        encode, run = os.fsencode, self._db.execute_many
+        run(
+            "INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?)",
+            (
+                (
+                    *map(encode, key),
+                    r.signature,
+                    json.dumps(r.state.to_json()),
+                    r.kept,
+                    r.state.sha256,
+                )
+                for key, r in files.items()
+                if r
+            ),
+        )
+        run(
+            "DELETE FROM files WHERE folder = ? AND name = ?",
+            (tuple(map(encode, key)) for key, row in files.items() if not row),
+        )
+        # A root's own row lies in a folder that this scan did not list, but another may.
+        run(
+            "INSERT INTO folders VALUES (?, NULL, NULL, 0, 0, 1) "
+            "ON CONFLICT (path) DO UPDATE SET fingerprint = NULL",
+            ((encode(folder),) for folder in {folder for folder, _ in files} - folders.keys()),
+        )
+        run(
+            "INSERT OR REPLACE INTO folders VALUES (?, ?, ?, ?, ?, ?)",
+            ((encode(path), *row) for path, row in folders.items() if row),
+        )
+        run(
+            "DELETE FROM folders WHERE path = ?",
+            ((encode(path),) for path, row in folders.items() if not row),
+        )
+
+    def version(self, roots: Iterable[str]) -> object:
+        """A value that changes whenever a scan or a cleanup touches any of these folders."""
+        paths = list(roots)
+        rows = self._db.query("SELECT path, scans FROM roots")
+        return [
+            (path, scans)
+            for path, scans in rows
+            if not path or any(overlap(os.fsdecode(path), root) for root in paths)
+        ]
+
+    def advance(self, roots: Iterable[str]) -> None:
+        """Note a scan of these roots. The empty path stands for every folder."""
+        self._db.execute_many(
+            "INSERT INTO roots VALUES (?1, 1, ?2) "
+            "ON CONFLICT (path) DO UPDATE SET scans = scans + 1, scanned_at = ?2",
+            ((os.fsencode(root), time.time()) for root in roots),
+        )
+
+    def last_scans(self) -> dict[str, float]:
+        rows = self._db.query("SELECT path, scanned_at FROM roots WHERE length(path) > 0")
+        return {os.fsdecode(path): scanned_at for path, scanned_at in rows}
+
+    def forget(self, root: str) -> None:
+        for table, column in ("folders", "path"), ("files", "folder"):
+            condition, *bounds = under(column, root)
+            self._db.query(f"DELETE FROM {table} WHERE {condition}", *bounds)
+        self._db.query("DELETE FROM roots WHERE path = ?", os.fsencode(root))
+
+    def distrust(self) -> None:
+        """Make the next scans read every file again."""
+        self._db.query("UPDATE files SET signature = NULL")
+        self._db.query("UPDATE folders SET fingerprint = NULL")
+
+    def hashes(self) -> set[str]:
+        return {sha256 for (sha256,) in self._db.query("SELECT DISTINCT sha256 FROM files")}

@@ -1,0 +1,144 @@
+"""Writes entries to the store, and tells the span, the subscribers and the metrics."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+from weakref import WeakSet
+
+from wakeline.diagnostics.faults import contained, warn_once
+from wakeline.ledger.journal import Entry, Journal, Lineage
+from wakeline.runs import announce
+from wakeline.runs.content import render_text
+from wakeline.runs.execution import Execution
+from wakeline.runs.run import LiveRun
+from wakeline.runs.within import store_of
+from wakeline.schema.attributes import LEDGER_HEAD
+from wakeline.schema.changes import Change, encodable
+from wakeline.schema.enums import RUN_KINDS, Kind
+from wakeline.schema.errors import StoreError
+from wakeline.store import Store, changes, runs
+from wakeline.store.changes import Head
+from wakeline.store.sqlite import SQLite
+
+# Outermost runs whose entries also go to the journal, as their tools may delete the store.
+_mirrored: WeakSet[LiveRun] = WeakSet()
+
+
+def run_of(execution: Execution) -> LiveRun:
+    assert execution.run is not None, "tracing opens a run for whatever uses the ledger"
+    return execution.run
+
+
+def lineage_of(run: LiveRun) -> Lineage:
+    return tuple(each.id for each in reversed(run.lineage))
+
+
+def span_id_of(execution: Execution) -> str | None:
+    context = execution.span.get_span_context()
+    return f"{context.span_id:016x}" if context.is_valid else None
+
+
+def write(execution: Execution, fields: Mapping[str, Any]) -> Change:
+    """Add an entry durably, or raise `StoreError`."""
+    run = run_of(execution)
+    change = Change(
+        id=uuid.uuid4().hex,
+        timestamp=datetime.now(UTC),
+        run_id=run.id,
+        execution_id=span_id_of(execution),
+        **{**fields, "notified": fields.get("notified") or _was_notified(execution)},
+    )
+    store = store_of(run)
+    [change] = append(run, store, [change])
+    if run.root in _mirrored:
+        with contained("copying an entry to the journal"):
+            _mirror(Journal(), [Entry(change, store.location, lineage_of(run))])
+    return change
+
+
+def append(run: LiveRun, store: Store, entries: Sequence[Change]) -> list[Change]:
+    with store.transaction() as tx:
+        run.persist(store, tx)
+        numbered, head = changes.append(tx, entries)
+    if entries:
+        _anchor(run, head)
+    return numbered
+
+
+def publish(execution: Execution, entries: Sequence[Change]) -> list[Change]:
+    """Announce entries, and mark as notified the ones that a subscriber received."""
+    received = {
+        change.id: change
+        for change in entries
+        if announce.occurred(execution, "change.recorded", _event_data(change))
+        and not change.notified
+    }
+    if not annotate(execution, list(received.values()), notified=True):
+        return list(entries)
+    return [c.model_copy(update={"notified": True}) if c.id in received else c for c in entries]
+
+
+def annotate(execution: Execution, entries: Sequence[Change], **fields: Any) -> bool:
+    """Add a note to entries that are safe already, so that a failure here stops nothing."""
+    if not entries:
+        return False
+    run = run_of(execution)
+    try:
+        with store_of(run).transaction() as tx:
+            head = changes.annotate(tx, entries, fields)
+    except StoreError as error:
+        warn_once("ledger note", "wakeline could not complete a ledger entry: %s", error)
+        return False
+    _anchor(run, head)
+    return True
+
+
+def start_mirroring(run: LiveRun, store: Store, journal: Journal) -> None:
+    """From now on keep the run's other entries beside its watched ones, and copy those so far."""
+    root = run.root
+    if root in _mirrored or not isinstance(store.engine, SQLite):
+        return
+    _mirrored.add(root)
+    with store.reading(fresh=False) as tx:
+        family = {row.id: row.parent_id for row in runs.descendants(tx, root.id)}
+        earlier = [c for c in changes.of_runs(tx, [root.id, *family]) if c.folder is None]
+
+    def lineage(run_id: str) -> Lineage:
+        return (*lineage(parent), run_id) if (parent := family.get(run_id)) else (run_id,)
+
+    _mirror(journal, [Entry(change, store.location, lineage(change.run_id)) for change in earlier])
+
+
+def _mirror(journal: Journal, entries: Sequence[Entry]) -> None:
+    with journal.database.transaction():
+        journal.add_entries(entries)
+
+
+def _anchor(run: LiveRun, head: Head) -> None:
+    with run.lock:
+        for each in run.lineage:
+            position, _, _ = each.call.attributes.get(LEDGER_HEAD, "0").partition(":")
+            if head.position > int(position) or head.number == 1:  # a new store starts again
+                each.call.attributes[LEDGER_HEAD] = str(head)
+
+
+def _event_data(change: Change) -> dict[str, Any]:
+    return {
+        "number": change.number,
+        "action": change.action.value,
+        "target": render_text(encodable(change.target)),
+        "reversible": change.reversible.value,
+        "risk": change.risk and change.risk.value,
+        "description": change.description and render_text(encodable(change.description)),
+        "status": change.status,
+        "cost": change.cost,
+        "concurrent": change.concurrent,
+    }
+
+
+def _was_notified(execution: Execution | None) -> bool:
+    """Whether an approver or a subscriber has had word of the tool call that this is part of."""
+    while execution is not None and execution.kind is not Kind.TOOL:
+        execution = None if execution.kind in RUN_KINDS else execution.parent
+    return execution is not None and execution.notified

@@ -1,0 +1,79 @@
+"""Gives back the disk space of backups that no rollback can need."""
+
+import os
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from typing import NamedTuple
+
+from wakeline.ledger.areas import is_real_folder, overlap
+from wakeline.ledger.journal import Journal
+from wakeline.ledger.leases import time_of_death
+from wakeline.store import Store, runs
+
+_DAY = 86_400
+
+
+class Dropped(NamedTuple):
+    backups: int = 0
+    size: int = 0
+
+
+class _DryRun(Exception):
+    """Rolls the transaction back."""
+
+
+def drop_unused_backups(
+    store: Store, before_ns: int | None, *, dry_run: bool = False, doomed: Collection[str] = ()
+) -> Dropped:
+    """Forget what has expired, then delete each backup that nothing refers to.
+
+    With `before_ns`, the earlier changes of runs that are no longer in the store expire, and so
+    does the index of folders not scanned since. A dry run counts the `doomed` runs as gone.
+    """
+    if (journal := Journal.existing()) is None:
+        return Dropped()
+    journal.database.open()
+    before = None if before_ns is None else before_ns / 1e9
+    old = [] if before is None else journal.runs_finished_before(store.location, before)
+    with store.reading() as tx:
+        expired = [run for run in old if run in doomed or runs.get(tx, run) is None]
+    with suppress(_DryRun), journal.database.transaction():
+        journal.forget_runs(store.location, expired)
+        _forget_idle_folders(journal, before)
+        unused = set(journal.backups.hashes()) - journal.hashes() - journal.index.hashes()
+        size = sum(journal.backups.path(sha256).stat().st_size for sha256 in unused)
+        if dry_run:
+            raise _DryRun
+    if not dry_run:
+        _delete_unused(journal)
+    return Dropped(len(unused), size)
+
+
+def _forget_idle_folders(journal: Journal, before: float | None) -> None:
+    scans = journal.index.last_scans()
+    idle = {
+        root
+        for root, scanned_at in scans.items()
+        if not is_real_folder(root) or (before is not None and scanned_at < before)
+    }
+    busy = (scans.keys() - idle) | {area.root for call in journal.calls() for area in call.areas}
+    for root in idle:
+        if not any(overlap(root, other) for other in busy):
+            journal.index.forget(root)
+    journal.index.advance([""])
+
+
+def _delete_unused(journal: Journal) -> None:
+    # Only after the references are gone for good, and under the lock, so that none is made meanwhile.
+    with journal.database.transaction():
+        journal.index.advance([""])  # a scan that is under way starts again, and copies afresh
+        for sha256 in set(journal.backups.hashes()) - journal.hashes() - journal.index.hashes():
+            journal.backups.path(sha256).unlink(missing_ok=True)
+        in_use = {journal.lease_path(call.id) for call in journal.calls()}
+    for path in *journal.backups.folder.glob("*.part"), *journal.folder.glob("*.lease"):
+        with suppress(OSError):
+            is_stale = os.path.getmtime(path) < time.time() - _DAY
+            if is_stale and path not in in_use and time_of_death(path) is not None:
+                path.unlink()
+    journal.database.compact()

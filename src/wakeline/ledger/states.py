@@ -1,0 +1,71 @@
+"""What is at a path: a file, a folder, a symlink or something else."""
+
+import hashlib
+import os
+import stat
+from dataclasses import dataclass, field
+from io import BufferedReader
+from typing import Any, Literal
+
+# Never wait on a pipe, or follow a link, that took a file's place a moment ago.
+_CAREFULLY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    kind: Literal["file", "folder", "symlink", "special"]
+    mode: int = 0
+    size: int | None = None
+    sha256: str | None = None
+    link: str | None = None
+    modified: float | None = None  # stands in for the hash of a file that could not be read
+    owner: tuple[int, int] | None = field(default=None, compare=False)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {name: getattr(self, name) for name in self.__slots__}
+        fields["owner"] = self.owner and list(self.owner)
+        return {name: value for name, value in fields.items() if value is not None}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any] | None) -> "State | None":
+        if fields is None:
+            return None
+        fields = dict(fields)
+        if "owner" in fields:
+            fields["owner"] = tuple(fields["owner"])
+        return cls(**fields)
+
+
+def is_folder(state: State | None) -> bool:
+    return state is not None and state.kind == "folder"
+
+
+def open_file(path: str) -> BufferedReader:
+    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | _CAREFULLY))
+
+
+def read_state(path: str, *, max_bytes: float = float("inf")) -> State | None:
+    """Look at a path without following it. A file past `max_bytes` is not hashed."""
+    try:
+        status = os.lstat(path)
+        mode, owner = stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid)
+        if stat.S_ISLNK(status.st_mode):
+            link = os.readlink(path)
+            digest = hashlib.sha256(os.fsencode(link)).hexdigest()
+            return State("symlink", sha256=digest, link=link, owner=owner)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if stat.S_ISDIR(status.st_mode):
+        return State("folder", mode, owner=owner)
+    if not stat.S_ISREG(status.st_mode):
+        return State("special", mode, owner=owner)
+    if status.st_size <= max_bytes:
+        try:
+            with open_file(path) as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+                return State("file", mode, file.tell(), digest, owner=owner)
+        except FileNotFoundError:
+            return None
+        except OSError:
+            pass
+    return State("file", mode, status.st_size, modified=status.st_mtime, owner=owner)

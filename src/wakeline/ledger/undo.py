@@ -1,0 +1,73 @@
+"""A rollback: the plan for a whole run, and carrying it out under a watch of its own."""
+
+from collections.abc import Iterator
+
+from wakeline.ledger import recording
+from wakeline.ledger.history import History
+from wakeline.ledger.journal import Journal
+from wakeline.ledger.plan import Plan, plan_restore
+from wakeline.ledger.restore import apply_steps
+from wakeline.ledger.watching import Watching
+from wakeline.runs.execution import Execution
+from wakeline.schema.changes import Change, Rollback, RollbackItem
+from wakeline.schema.enums import ChangeRisk, Reversible
+from wakeline.store import active
+
+
+def plan_rollback(history: History, *, force: bool) -> Plan:
+    plan = plan_restore(history.entries, history.family, Journal().backups, force=force)
+    plan.manual += _manual_steps(history)
+    return plan
+
+
+def carry_out(plan: Plan, history: History, execution: Execution, inside: list[str]) -> None:
+    """Apply the plan. A step that fails moves to its conflicts."""
+    journal = Journal()
+    areas = list(dict.fromkeys(step.area for step in plan.steps.values()))
+    # What the rollback writes is its own, even if the run that it undoes is still watching.
+    paused = [call.id for call in journal.calls() if history.family.intersection(call.lineage)]
+    watching = Watching(
+        execution, areas, active.current(), inside=inside + paused, is_rollback=True
+    )
+    try:
+        failures = apply_steps(list(plan.steps.values()), journal.backups)
+    finally:
+        recording.publish(execution, watching.finish())
+    for path, reason in failures.items():
+        plan.give_up(plan.steps[path], plan.conflicts, reason)
+
+
+def outcome(plan: Plan, run_id: str | None = None) -> Rollback:
+    def newest_first(items: list[RollbackItem]) -> tuple[RollbackItem, ...]:
+        return tuple(sorted(items, key=lambda item: -(item.number or 0)))
+
+    return Rollback(
+        run_id=run_id,
+        restored=tuple(step.item() for step in plan.steps.values()),
+        conflicts=newest_first(plan.conflicts),
+        manual=newest_first(plan.manual),
+    )
+
+
+def _manual_steps(history: History) -> Iterator[RollbackItem]:
+    """Only the journal is trusted to say what to write, so all else is left to a person."""
+    restorable = {entry.change.id for entry in history.entries if entry.area}
+    for change in history.changes:
+        if change.id not in restorable and (detail := _instruction(change)):
+            yield RollbackItem(target=change.target, number=change.number, detail=detail)
+
+
+def _instruction(change: Change) -> str | None:
+    if change.folder is not None:
+        return "its backup is on another machine, or was cleaned up"
+    if change.is_call and change.rollback and change.reversible is Reversible.YES:
+        return None  # its files have entries of their own
+    if change.is_call and change.rollback:
+        return "undo whatever this call did outside the watched folders"
+    if change.rollback:
+        return change.rollback
+    if change.risk is ChangeRisk.TRIVIAL:
+        return None
+    if change.reversible is Reversible.NO:
+        return f"this {change.action} action cannot be undone"
+    return f"undo this {change.action} action; no way of doing so was recorded"

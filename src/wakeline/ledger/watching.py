@@ -1,0 +1,144 @@
+"""One watched call, from the scan before it to the scan after it."""
+
+import sqlite3
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from weakref import WeakKeyDictionary
+
+from wakeline.diagnostics.faults import logger, warn_once
+from wakeline.ledger import recording
+from wakeline.ledger.areas import Area, is_within
+from wakeline.ledger.journal import Call, Journal
+from wakeline.ledger.leases import Lease
+from wakeline.ledger.scan import Survey
+from wakeline.ledger.settle import settle
+from wakeline.runs.execution import Execution
+from wakeline.schema.changes import Change
+from wakeline.schema.errors import ConfigurationError, StoreError
+from wakeline.schema.formats import plural, printable
+from wakeline.store import Store
+from wakeline.store.sqlite import SQLite
+
+JOURNAL_ERRORS = (OSError, sqlite3.Error)
+
+_calls: WeakKeyDictionary[Execution, str] = WeakKeyDictionary()
+_announced: dict[str, None] = {}  # the folders that the log has named, oldest first
+_MAX_ANNOUNCED = 1000
+
+
+def store_files(store: Store | None) -> list[str]:
+    if store is None or not isinstance(store.engine, SQLite):
+        return []
+    return [store.location + end for end in ("", "-wal", "-shm", "-journal", "-processes")]
+
+
+def calls_around(execution: Execution | None) -> list[str]:
+    """The ids of the watched calls that an execution is, or is inside."""
+    found = []
+    while execution is not None:
+        if execution in _calls:
+            found.append(_calls[execution])
+        execution = execution.parent
+    return found
+
+
+class Watching:
+    """Creating it scans the folders, and raises if a change there could not be undone."""
+
+    def __init__(
+        self,
+        execution: Execution,
+        areas: Sequence[Area],
+        store: Store | None,
+        *,
+        inside: Sequence[str] = (),
+        is_rollback: bool = False,
+    ) -> None:
+        self._run, self._store = recording.run_of(execution), store
+        self._journal = journal = Journal()
+        for area in areas:
+            if is_within(str(journal.folder), area.root):
+                raise ConfigurationError(
+                    f"The backups in {str(journal.folder)!r} lie inside the watched folder "
+                    f"{area.root!r}, where the agent could delete them. Watch a smaller folder, "
+                    "or set WAKELINE_DATA_DIR to one outside it."
+                )
+        self._call = Call(
+            id=uuid.uuid4().hex,
+            areas=tuple(areas),
+            store=store.location if store else "",
+            lineage=recording.lineage_of(self._run),
+            execution_id=recording.span_id_of(execution),
+            inside=(*inside, *calls_around(execution)),
+            risk=execution.risk,
+            notified=execution.notified,
+            is_rollback=is_rollback,
+        )
+        try:
+            journal.open()
+            if store and not is_rollback:
+                recording.start_mirroring(self._run, store, journal)
+            self._lease = Lease(journal.lease_path(self._call.id))
+            try:
+                survey = settle(journal, areas, starting=self._call, enforce_limits=not is_rollback)
+            except BaseException:
+                self._lease.release(settled=True)
+                raise
+        except JOURNAL_ERRORS as error:
+            raise StoreError(f"watching needs the folder {journal.folder}: {error}") from error
+        _calls[execution] = self._call.id
+        self._log_start(survey)
+        self._warn_of_failures(survey)
+        self._publish()  # what the calls around this one changed comes first in the ledger
+
+    def finish(self) -> list[Change]:
+        """The call's entries. It has run by now, so a failure here is no reason to fail it."""
+        settled = False
+        try:
+            self._warn_of_failures(settle(self._journal, self._call.areas, ending=self._call))
+            settled = True
+            published = self._publish()
+            entries = [entry.change for entry in self._journal.entries_of_call(self._call.id)]
+            if entries and self._store and not published:
+                self._anchor(entries)
+            return entries
+        except JOURNAL_ERRORS as error:
+            message = "wakeline could not record a call's changes in %s, and will try later: %s"
+            warn_once(("journal", type(error)), message, self._journal.folder, error)
+            return []
+        finally:
+            self._lease.release(settled=settled)
+
+    def _publish(self) -> bool:
+        """Copy new entries to the store. If it is down, they wait in the journal."""
+        try:
+            waiting = [entry.change for entry in self._journal.unnumbered(self._call.store)]
+            if waiting and self._store:
+                self._journal.set_numbers(recording.append(self._run, self._store, waiting))
+                return True
+        except (StoreError, *JOURNAL_ERRORS) as error:
+            message = "Changes wait in %s, where a rollback finds them: %s"
+            warn_once("ledger waits", message, self._journal.folder, error)
+        return False
+
+    def _anchor(self, entries: Sequence[Change]) -> None:
+        """Another call took these entries to the store, and this run's span still needs a head."""
+        assert self._store is not None
+        with suppress(StoreError):
+            recording.append(self._run, self._store, entries[-1:])
+
+    def _log_start(self, survey: Survey) -> None:
+        roots = printable(", ".join(area.root for area in self._call.areas))
+        if roots not in _announced:
+            if len(_announced) >= _MAX_ANNOUNCED:
+                _announced.pop(next(iter(_announced)), None)
+            _announced[roots] = None
+            files = plural(survey.file_count, "file")
+            logger.info("Watching %s (%s). Backups: %s", roots, files, self._journal.folder)
+
+    def _warn_of_failures(self, survey: Survey) -> None:
+        for error in survey.failures:
+            if not isinstance(error, FileNotFoundError):
+                message = "wakeline could not back up some files, so changes to them are final: %s"
+                warn_once(("backup", error.errno), message, error.strerror)
