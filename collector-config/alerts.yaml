@@ -40,9 +40,9 @@ groups:
       summary: Trust in {{ $labels.gen_ai_agent_name }} in {{ $labels.service_name }} is {{ $value
         | printf "%.2f" }} below its best of the last day.
   - alert: WakelineApprovalWaiting
-    expr: time() - max by (service_name, gen_ai_agent_name) (last_over_time(wakeline_approvals_oldest_timestamp_seconds[1d])
+    expr: time() - (max by (service_name, gen_ai_agent_name) (last_over_time(wakeline_approvals_oldest_timestamp_seconds[1d])
       and on (job, instance) topk by (service_name) (1, last_over_time(wakeline_approvals_read_timestamp_seconds[1d])))
-      > 1800
+      > 0) > 1800
     for: 0m
     labels:
       severity: warning

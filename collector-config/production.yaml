@@ -8,7 +8,7 @@ processors:
   transform/strip_content:
     error_mode: propagate # what cannot be stripped is not sent
     trace_statements:
-      - delete_matching_keys(span.attributes, "^(gen_ai\\.(input\\.messages|output\\.messages|system_instructions|tool\\.(definitions|description|call\\.(arguments|result))|retrieval\\.(query\\.text|documents)|prompt$$|(prompt|completion)\\.\\d|completion$$)|(input|output)\\.value|llm\\.(input_messages|output_messages|prompts)|exception\\.(message|stacktrace))")
+      - delete_matching_keys(span.attributes, "^(gen_ai\\.(input\\.messages|output\\.messages|system_instructions|tool\\.(definitions|description|call\\.(arguments|result))|retrieval\\.(query\\.text|documents)|prompt$$|(prompt|completion)\\.\\d|completion$$)|(input|output)\\.value|llm\\.(input_messages|output_messages|prompts)|wakeline\\.run\\.(in|out)put$$|exception\\.(message|stacktrace))")
       - set(span.status.message, "")
       # An event keeps its name, its error's type and wakeline's labels.
       - keep_matching_keys(spanevent.attributes, "^(wakeline\\.|exception\\.type$$|error\\.type$$|http\\.response\\.status_code$$)")
@@ -33,7 +33,7 @@ processors:
         type: string_attribute
         string_attribute:
           key: wakeline.risk.level
-          values: [high, critical]
+          values: [high]
       # A run that outlasts the wait may still fail, and its start could not be brought back.
       - name: unfinished
         type: not

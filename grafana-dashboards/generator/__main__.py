@@ -1,5 +1,6 @@
 """Writes the dashboards and the alert rules: `make dashboards`, or pass another root folder."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -17,10 +18,16 @@ def write(name: str, text: str) -> None:
     path.write_text(text, encoding="utf-8", newline="\n")
 
 
+def without_stray_defaults(fields: dict) -> dict:
+    """The SDK writes some fields that Grafana 13's schema lacks, and hides links in a menu."""
+    stray = ("auto", "auto_count", "auto_min", "footer")
+    return {k: v for k, v in fields.items() if k not in stray and v != "inControlsMenu"}
+
+
 for board in (overview, agents, models, tools, oversight):
     name = board.DASHBOARD.uid.removeprefix("wakeline-")
-    text = JSONEncoder(sort_keys=True, indent=2).encode(board.DASHBOARD)
-    write(f"grafana-dashboards/{name}.json", text + "\n")
+    fields = json.loads(JSONEncoder().encode(board.DASHBOARD), object_hook=without_stray_defaults)
+    write(f"grafana-dashboards/{name}.json", json.dumps(fields, sort_keys=True, indent=2) + "\n")
 
 rules = yaml.safe_dump(
     {"groups": [{"name": "wakeline", "rules": RULES}]}, sort_keys=False, width=96

@@ -57,7 +57,7 @@ RULES = [
     rule(
         "WakelineApprovalWaiting",
         "warning",
-        f"time() - {oldest_request} > {WAIT_SECONDS}",
+        f"time() - ({oldest_request} > 0) > {WAIT_SECONDS}",
         WHO + " has waited {{ $value | humanizeDuration }} for an approval.",
     ),
     rule(

@@ -17,7 +17,7 @@ HIGH_RISK = 'span.wakeline.risk.level = "high"'
 TRIGGERED = "span.wakeline.guardrail.triggered = true"
 
 RATE_COLORS = (("green", None), ("orange", 0.05), ("red", 0.2))
-ENDED = "completed|failed|aborted"
+ENDED = "completed|failed|aborted|pending_commit"
 
 
 def has_event(name: str) -> str:
@@ -81,7 +81,7 @@ def longest_wait():
     return stat(
         "Longest wait",
         "The age of the oldest approval that still waits. `wakeline approvals` lists them.",
-        f"time() - min({oldest})",
+        f"time() - min({oldest} > 0)",
         SECONDS,
         traces=RUN_BLOCKED,
         colors=(("green", None), ("orange", 600), ("red", 1800)),

@@ -16,8 +16,11 @@ from promql import failure_rate, ratio
 
 from wakeline.schema import metrics as m
 
-TRUST = lately(m.TRUST).newest(m.TRUST_READ_AT, m.AGENT, how="min")
 HIGH_RISK_RUNS = whole(m.RUNS).where(m.RISK_LEVEL, "high").total(m.AGENT)
+
+
+def trust_score(over):
+    return over(m.TRUST).newest(m.TRUST_READ_AT, m.AGENT, how="min")
 
 
 def mean_risk(over):
@@ -36,7 +39,7 @@ leaderboard = table(
     [
         Column("Runs", whole(m.RUNS).where(m.STATUS, ENDED).total(m.AGENT)),
         Column("Success", f"1 - {failure_rate(whole(m.RUNS), m.AGENT)}", SHARE),
-        Column("Trust", TRUST, SCORE),
+        Column("Trust", trust_score(whole), SCORE),
         Column("Mean risk", mean_risk(whole), SCORE),
         Column("High-risk runs", HIGH_RISK_RUNS),
         Column("Cost", whole(m.COST).total(m.AGENT), USD),
@@ -51,7 +54,7 @@ leaderboard = table(
 trust = lines(
     "Trust",
     "The cautious score after each agent's latest run. It starts low and is earned by evidence.",
-    TRUST,
+    trust_score(lately),
     [m.AGENT],
     SCORE,
     traces=IS_RUN,

@@ -88,7 +88,7 @@ retries = bars(
     "Attempts that the client repeated by itself, often the first sign of a rate limit.",
     each(m.RETRIES).total(m.MODEL),
     [m.MODEL],
-    traces=has_event("wakeline.retry"),
+    traces=has_event("wakeline.model.retry"),
     link_by=m.MODEL,
 )
 

@@ -12,7 +12,7 @@ CHANGED = has_event("wakeline.change.recorded")
 
 escalations = stat(
     "Escalations",
-    "Times that an agent asked for a person.",
+    "Times that a person was called for: by an agent, a budget, a refusal or high risk.",
     whole(m.ESCALATIONS).total(),
     traces=has_event("wakeline.escalation.raised"),
     colors=RED_ABOVE_ZERO,

@@ -8,7 +8,7 @@ from wakeline.schema import metrics as m
 
 runs = stat(
     "Runs",
-    "Runs that completed, failed or were aborted. A nested agent is a run of its own.",
+    "Runs that came to an end, whichever. A nested agent is a run of its own.",
     whole(m.RUNS).where(m.STATUS, ENDED).total(),
     traces=IS_RUN,
 )

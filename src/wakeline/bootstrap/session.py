@@ -9,7 +9,8 @@ from pathlib import Path
 
 from opentelemetry import trace
 
-from wakeline.bootstrap import logs, providers
+from wakeline.bootstrap import logs, processes, providers
+from wakeline.bootstrap.metrics import Metrics
 from wakeline.bootstrap.options import Options
 from wakeline.diagnostics.faults import contained
 from wakeline.events.subscribe import on_any
@@ -31,11 +32,12 @@ class Session:
         self.options = options
         self.resource = providers.resource_for(options.service_name, _program_name())
         self._prices = PriceBook(options.prices)
+        self._metrics = Metrics(options, self.resource)
         logs.configure(options.log, options.diagnostics, options.endpoint, self.resource)
         self.store = active.configure(options.store)
         self._undo = ExitStack()
         # Each drains one signal within the seconds that it is given.
-        self._flushers: list[Callable[[float], bool]] = [logs.flush]
+        self._flushers: list[Callable[[float], bool]] = [self._metrics.flush, logs.flush]
 
     def open(self) -> None:
         options = self.options
@@ -50,6 +52,9 @@ class Session:
             self._join(host)
         else:
             self._stand_in()
+        self._metrics.open()
+        processes.install(self.flush)
+        self._undo.callback(processes.uninstall)
         if options.observer:
             self._undo.callback(on_any(options.observer))
 
@@ -87,6 +92,7 @@ class Session:
     def flush(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
         finalisers.catch_up()
+        self._metrics.hurry()
         flushers = [pipeline.sink.flush] if pipeline.sink else []
         done = [flush(max(0, deadline - time.monotonic())) for flush in flushers + self._flushers]
         return all(done)
@@ -97,6 +103,7 @@ class Session:
         sink, pipeline.sink = pipeline.sink, None
         if sink:
             sink.close(max(0, deadline - time.monotonic()))
+        self._metrics.close(max(0, deadline - time.monotonic()))
         self._undo.close()
 
 

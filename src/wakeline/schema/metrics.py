@@ -5,30 +5,33 @@ A label's values are a fixed set, or names whose number is capped. Ids and free 
 
 from typing import Literal, NamedTuple
 
-AGENT = "gen_ai.agent.name"
-WORKFLOW = "gen_ai.workflow.name"
-OPERATION = "gen_ai.operation.name"
-PROVIDER = "gen_ai.provider.name"
-MODEL = "gen_ai.request.model"
+from wakeline.schema import attributes
+
+AGENT = attributes.AGENT_NAME
+WORKFLOW = attributes.WORKFLOW_NAME
+OPERATION = attributes.OPERATION
+PROVIDER = attributes.PROVIDER
+MODEL = attributes.REQUEST_MODEL
+TOOL = attributes.TOOL_NAME
+GUARDRAIL = attributes.GUARDRAIL_NAME
+TARGET = attributes.HANDOFF_TARGET
+ERROR = attributes.ERROR_TYPE
+KIND = attributes.KIND
+STATUS = attributes.STATUS
+REASON = attributes.REASON
+RISK_LEVEL = attributes.RISK_LEVEL
 TOKEN_TYPE = "gen_ai.token.type"
-TOOL = "gen_ai.tool.name"
-ERROR = "error.type"
-KIND = "wakeline.kind"
-STATUS = "wakeline.status"
-REASON = "wakeline.reason"
-GUARDRAIL = "wakeline.guardrail.name"
-TARGET = "wakeline.handoff.target"
 LIMIT = "wakeline.budget.limit"
 ACTION = "wakeline.change.action"
 CHANGE_RISK = "wakeline.change.risk"
-RISK_LEVEL = "wakeline.risk.level"
 SIGNAL = "wakeline.signal"
 
-MAX_NAMES = 100
-"""How many values one label takes in one process. Later ones are recorded as `OTHER`."""
+# The labels whose values a program or a model makes up.
+NAMES = frozenset({AGENT, WORKFLOW, OPERATION, PROVIDER, MODEL, TOOL, GUARDRAIL, TARGET, ERROR})
+# In one process, names past these limits are recorded as OTHER, so totals stay right.
+MAX_NAMES = 100  # for each label
 MAX_NAME_LENGTH = 128
-MAX_SERIES = 2000
-"""How many combinations of labels one metric takes in one process."""
+MAX_SERIES = 1000  # for each metric
 OTHER = "_OTHER"
 
 
@@ -138,7 +141,7 @@ APPROVALS = Metric(
     "wakeline.approvals",
     "counter",
     "{approval}",
-    "Approvals requested, approved and denied",
+    "Requests for approval, and their outcomes",
     (AGENT, TOOL, STATUS),
 )
 APPROVAL_WAIT = Metric(
@@ -160,7 +163,7 @@ PENDING_SINCE = Metric(
     "wakeline.approvals.oldest_timestamp",
     "gauge",
     "s",
-    "Unix time of the oldest request that waits",
+    "Unix time of the oldest request that waits, or 0",
     (AGENT,),
 )
 PENDING_READ_AT = Metric(
@@ -174,7 +177,11 @@ BUDGETS_EXCEEDED = Metric(
     "wakeline.budgets.exceeded", "counter", "{run}", "Runs stopped by a budget", (AGENT, LIMIT)
 )
 ESCALATIONS = Metric(
-    "wakeline.escalations", "counter", "{escalation}", "Escalations to a person", (AGENT,)
+    "wakeline.escalations",
+    "counter",
+    "{escalation}",
+    "Escalations, by their source",
+    (AGENT, REASON),
 )
 CHANGES = Metric(
     "wakeline.changes",
@@ -202,7 +209,7 @@ DROPPED = Metric(
     "wakeline.dropped",
     "counter",
     "{item}",
-    "Spans, events, log entries and metric exports that wakeline lost",
+    "Spans, events, log entries and so on that wakeline lost",
     (SIGNAL,),
 )
 

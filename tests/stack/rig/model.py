@@ -26,9 +26,13 @@ class ModelServer(Server):
 
     def tokens(self):
         """The server's own count of tokens read (cached ones left out) and written so far."""
+        counts = self._counts()
+        return int(counts["prompt_tokens_total"]), int(counts["tokens_predicted_total"])
+
+    def is_writing(self):
+        return self._counts()["requests_processing"] > 0
+
+    def _counts(self):
         lines = fetch(f"{self.url}/metrics").splitlines()
-        counts = dict(line.split() for line in lines if not line.startswith("#"))
-        return (
-            int(counts["llamacpp:prompt_tokens_total"]),
-            int(counts["llamacpp:tokens_predicted_total"]),
-        )
+        pairs = (line.removeprefix("llamacpp:").split() for line in lines if line[0] != "#")
+        return {name: float(value) for name, value in pairs}

@@ -1,0 +1,151 @@
+"""A meter provider of our own, sent through the official OTLP exporter.
+
+The SDK's periodic reader is not used: it keeps no deadline at exit, and a forked child would send
+its parent's totals again as its own.
+"""
+
+import logging
+import math
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from enum import Enum
+from importlib import import_module
+
+from opentelemetry.exporter.otlp.common._aggregation import _get_aggregation, _get_temporality
+from opentelemetry.metrics import Meter
+from opentelemetry.sdk.metrics import Histogram, MeterProvider
+from opentelemetry.sdk.metrics.export import (
+    AggregationTemporality,
+    InMemoryMetricReader,
+    MetricExporter,
+    MetricExportResult,
+)
+from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
+
+from wakeline.diagnostics.faults import contained, count_drop, warn_once
+from wakeline.export.endpoint import Destination
+from wakeline.schema.attributes import SCOPE
+from wakeline.schema.errors import ConfigurationError
+from wakeline.schema.version import __version__
+from wakeline.store import forks
+from wakeline.store.worker import Worker
+
+INTERVAL_VARIABLE = "OTEL_METRIC_EXPORT_INTERVAL"
+_EXPORTER_LOGGERS = (
+    "opentelemetry.exporter.otlp.proto.http.metric_exporter",
+    "opentelemetry.exporter.otlp.proto.grpc.exporter",
+)
+
+
+class MetricsExport(forks.ForkAware):
+    """Hands `attach` a meter, and a new one in each forked child. Sends nothing until `wake`."""
+
+    def __init__(
+        self, destination: Destination, resource: Resource, attach: Callable[[Meter], None]
+    ) -> None:
+        self._destination, self._resource, self._attach = destination, resource, attach
+        self._interval = _interval()
+        # Now rather than at the first export, which for a short script is in its last second.
+        package = f"opentelemetry.exporter.otlp.proto.{destination.protocol}"
+        self._connect = import_module(f"{package}.metric_exporter").OTLPMetricExporter
+        for name in _EXPORTER_LOGGERS:
+            logging.getLogger(name).addFilter(_quieten)
+        self._worker = Worker("metrics", self._step, delay=self._interval)
+        super().__init__()
+
+    def start_afresh(self) -> None:
+        temporality = _get_temporality(None)
+        self._cumulative = temporality[Histogram] is AggregationTemporality.CUMULATIVE
+        self._reader = InMemoryMetricReader(temporality, _get_aggregation(None))
+        resource = self._resource.merge(Resource({SERVICE_INSTANCE_ID: self._instance_id()}))
+        self._provider = MeterProvider([self._reader], resource, shutdown_on_exit=False)
+        self._exporter: MetricExporter | None = None
+        self._awake = self._changed = self._delivered = False
+        self._due = 0.0
+        self._attach(self._provider.get_meter(SCOPE, __version__))
+
+    def _instance_id(self) -> str:
+        """Processes that shared an id would overwrite each other's totals."""
+        given = self._resource.attributes.get(SERVICE_INSTANCE_ID)
+        configured = SERVICE_INSTANCE_ID in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "")
+        return f"{given}-{uuid.uuid4().hex[:12]}" if configured else str(uuid.uuid4())
+
+    def wake(self) -> None:
+        """Call this after recording."""
+        self._changed = True
+        if not self._awake:
+            self._awake = True
+            self._worker.nudge()
+
+    def hurry(self) -> None:
+        if self._awake:
+            self._worker.hurry()
+
+    def flush(self, timeout: float) -> bool:
+        if not self._awake:
+            return True
+        if self._worker.step_now(timeout):
+            return self._delivered
+        if self._changed or not self._delivered:  # at exit, nothing else would say so
+            late = "wakeline's metrics have not reached %s, and are lost if the process ends now"
+            warn_once((late, self._destination), late, self._destination.label)
+            return False
+        return True
+
+    def close(self, timeout: float) -> None:
+        if not self.flush(timeout):
+            count_drop("metrics", f"{self._destination.label} did not take the last of them")
+        self._awake = False
+        self._worker.stop()
+        if self._exporter:
+            self._exporter.shutdown()
+
+    def _step(self) -> float:
+        if self._changed or not self._delivered or time.monotonic() >= self._due:
+            with contained("exporting metrics"):
+                self._export()
+            self._due = time.monotonic() + self._interval
+        return self._due - time.monotonic()
+
+    def _export(self) -> None:
+        self._changed = self._delivered = False
+        exporter = self._exporter = self._exporter or self._connect(self._destination.url)
+        with forks.postponed():
+            data = self._reader.get_metrics_data()
+        _attempt.status = "no answer"
+        self._delivered = data is None or exporter.export(data) is MetricExportResult.SUCCESS
+        if not self._delivered:
+            cause = f"could not be sent to {self._destination.label} ({_attempt.status})"
+            if self._cumulative:  # the next export has the same totals, so nothing is lost yet
+                warn_once(cause, "wakeline's metrics %s", cause)
+            else:
+                count_drop("metrics", f"they {cause}")
+
+
+_attempt = threading.local()
+
+
+def _quieten(record: logging.LogRecord) -> bool:
+    """The exporter logs each retry. On our thread, keep the status for one warning of our own."""
+    if not hasattr(_attempt, "status"):
+        return True
+    for argument in record.args or ():
+        if isinstance(argument, int | Enum):
+            _attempt.status = status = getattr(argument, "name", f"HTTP {argument}")
+            if status in ("HTTP 404", "UNIMPLEMENTED"):
+                _attempt.status += "; if it takes only traces, set OTEL_METRICS_EXPORTER=none"
+    return False
+
+
+def _interval() -> float:
+    text = os.environ.get(INTERVAL_VARIABLE, "").strip() or "60000"
+    try:
+        milliseconds = float(text)
+    except ValueError:
+        milliseconds = math.nan
+    if not milliseconds > 0:
+        raise ConfigurationError(f"{INTERVAL_VARIABLE} must be milliseconds above 0, not {text!r}")
+    return milliseconds / 1000

@@ -1,0 +1,171 @@
+"""Metrics sent to an OTLP/HTTP receiver on loopback."""
+
+import multiprocessing
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+
+import wakeline
+from wakeline.diagnostics import faults
+
+
+class Receiver(ThreadingHTTPServer):
+    status = 200
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.exports, self.headers = [], []
+        self.answering = threading.Event()
+        self.answering.set()
+
+    def input_tokens(self):
+        """Each export's instance id and input tokens, in order of arrival."""
+        return [
+            (labels(export.resource)["service.instance.id"], point.sum)
+            for export in self.exports
+            for metric in export.scope_metrics[0].metrics
+            for point in metric.histogram.data_points
+            if labels(point).get("gen_ai.token.type") == "input"
+        ]
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["content-length"]))
+        self.server.answering.wait()
+        if self.server.status == 200:
+            self.server.headers.append(self.headers)
+            self.server.exports += ExportMetricsServiceRequest.FromString(body).resource_metrics
+        self.send_response(self.server.status)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+def labels(holder):
+    return {pair.key: pair.value.string_value for pair in holder.attributes}
+
+
+@pytest.fixture
+def receiver(monkeypatch):
+    with Receiver() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", f"{server.url}/v1/metrics")
+        yield server
+        server.status = 200
+        server.answering.set()
+        wakeline.shutdown()
+        server.shutdown()
+
+
+def start():
+    wakeline.instrument("shop", store=False, integrations=[])
+
+
+def ask(tokens, model="acme-1"):
+    with wakeline.model(model, provider="acme") as call:
+        call.usage(input=tokens, output=0)
+
+
+def test_a_flush_and_a_shutdown_send_once_with_the_standard_headers(receiver, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-team=agents")
+    start()
+    ask(7)
+    assert wakeline.flush()
+    wakeline.shutdown()
+
+    assert [tokens for _, tokens in receiver.input_tokens()] == [7]
+    assert labels(receiver.exports[0].resource)["service.name"] == "shop"
+    assert receiver.headers[0]["x-team"] == "agents"
+
+
+def test_a_process_that_recorded_nothing_sends_nothing(receiver):
+    start()
+    wakeline.shutdown()
+    assert receiver.exports == []
+
+
+def test_exports_repeat_at_the_standard_interval(receiver, monkeypatch):
+    monkeypatch.setenv("OTEL_METRIC_EXPORT_INTERVAL", "20")
+    start()
+    ask(7)
+    while len(receiver.exports) < 3:
+        time.sleep(0.01)
+    assert {tokens for _, tokens in receiver.input_tokens()} == {7}
+
+
+@pytest.mark.parametrize("interval", ["soon", "0", "-5", "nan"])
+def test_a_bad_interval_is_refused(receiver, monkeypatch, interval):
+    monkeypatch.setenv("OTEL_METRIC_EXPORT_INTERVAL", interval)
+    with pytest.raises(wakeline.ConfigurationError, match="OTEL_METRIC_EXPORT_INTERVAL"):
+        start()
+
+
+def test_delta_temporality_is_honoured(receiver, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "delta")
+    start()
+    for tokens in (7, 5):
+        ask(tokens)
+        assert wakeline.flush()
+    assert [tokens for _, tokens in receiver.input_tokens()] == [7, 5]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_forked_workers_report_their_own_calls_alone(receiver, monkeypatch):
+    monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "service.instance.id=pod-1")
+    start()
+    ask(100)
+    assert wakeline.flush()
+    ask(1000)
+    for tokens in (1, 2):
+        worker = multiprocessing.get_context("fork").Process(target=ask, args=(tokens,))
+        worker.start()
+        worker.join()
+    assert wakeline.flush()
+
+    latest = dict(receiver.input_tokens())
+    assert sorted(latest.values()) == [1, 2, 1100]
+    assert all(instance.startswith("pod-1-") for instance in latest)
+
+
+def test_a_refusal_warns_once_and_the_totals_arrive_later(receiver, caplog):
+    receiver.status = 404
+    start()
+    for _ in range(2):
+        ask(7)
+        assert not wakeline.flush()
+    receiver.status = 200
+    assert wakeline.flush()
+
+    (warning,) = caplog.messages
+    assert "HTTP 404" in warning
+    assert "OTEL_METRICS_EXPORTER=none" in warning
+    assert [tokens for _, tokens in receiver.input_tokens()] == [14]
+    assert not faults.drops
+
+
+def test_a_receiver_that_never_answers_holds_up_nothing_and_the_loss_is_counted(
+    receiver, monkeypatch, caplog
+):
+    monkeypatch.setattr("wakeline.bootstrap.setup.SHUTDOWN_SECONDS", 0.1)
+    receiver.answering.clear()
+    start()
+    ask(7)
+    assert not wakeline.flush(0.05)
+    assert f"metrics have not reached {receiver.url}" in caplog.text
+    wakeline.shutdown()
+    assert faults.drops == {"metrics": 1}
+
+
+def test_a_name_that_is_not_valid_text_spoils_no_export(receiver):
+    start()
+    ask(7, model="bad\udc80" + "x" * 10_000)
+    assert wakeline.flush()
+    assert receiver.exports[0].ByteSize() < 5000
+    assert [tokens for _, tokens in receiver.input_tokens()] == [7]

@@ -1,0 +1,148 @@
+"""The shipped Collector configurations, under faults and in production."""
+
+import contextlib
+import signal
+
+import pytest
+from opentelemetry import trace
+
+import wakeline
+from tests.stack.rig.backends import Collector
+from tests.stack.rig.process import eventually
+from wakeline.schema import attributes
+
+SECRET = "swordfish-7731"
+
+
+@pytest.fixture
+def start_collector(tmp_path_factory, jaeger, trace_sink, prometheus):
+    def start(overlay=None):
+        folder = tmp_path_factory.mktemp("collector")
+        backends = {"jaeger": jaeger, "tempo": trace_sink, "prometheus": prometheus}
+        return stack.enter_context(Collector(folder, overlay=overlay, **backends))
+
+    with contextlib.ExitStack() as stack:
+        yield start
+        wakeline.shutdown()
+
+
+@wakeline.agent
+def healthy(question=SECRET):
+    with wakeline.model("acme-1", provider="acme") as call:
+        call.usage(input=10, output=0)
+    return question
+
+
+def send(runs):
+    for _ in range(runs):
+        healthy()
+    assert wakeline.flush()
+
+
+def test_no_trace_is_lost_when_jaeger_and_then_the_collector_restart(
+    start_collector, jaeger, trace_sink, service
+):
+    collector = start_collector()
+    wakeline.instrument(service, endpoint=collector.http_url)
+
+    send(40)
+    jaeger.stop()  # with those still on their way
+    try:
+        send(40)
+        eventually(lambda: len(trace_sink.spans(service)) >= 160)  # the other back end carries on
+        collector.stop(signal.SIGKILL)  # what it acknowledged is on its disk
+        collector.start()
+        send(40)
+    finally:
+        jaeger.start()
+    send(40)
+
+    stored = {run.trace_id for run in wakeline.list_runs(limit=1000)}
+    assert len(stored) == 160
+    eventually(lambda: len({span.span_id for span in jaeger.search(service)}) == 320)
+    assert {span.trace_id for span in jaeger.search(service)} == stored
+
+
+def test_metrics_wait_for_prometheus(collector, prometheus, service):
+    wakeline.instrument(service, endpoint=collector.http_url)
+    prometheus.stop()
+    try:
+        send(3)
+    finally:
+        prometheus.start()
+    runs = f'sum(wakeline_runs_total{{service_name="{service}"}})'
+    assert eventually(lambda: prometheus.query(runs)) == [({}, 3)]
+
+
+@wakeline.agent
+def failing(question=SECRET):
+    """Leaves the secret wherever wakeline or another instrumentation keeps content."""
+    others = ["input.value", "gen_ai.prompt", "gen_ai.completion.0.content", "llm.input_messages.0"]
+    planted = dict.fromkeys([*attributes.CONTENT, *others], question)
+    with trace.get_tracer("other").start_as_current_span("other", attributes=planted) as span:
+        span.add_event("gen_ai.user.message", {"content": question})
+        raise ValueError(question)
+
+
+@wakeline.agent
+def blocked():
+    wakeline.tool("refund", approval=True)(print)(SECRET)
+
+
+@wakeline.agent
+def risky():
+    for table in ("orders", "users", "payments"):
+        wakeline.record_change("delete", f"db:{table}", risk="irreversible")
+
+
+def test_the_default_pipeline_keeps_content(collector, jaeger, service):
+    wakeline.instrument(service, endpoint=collector.http_url, capture_content=True)
+    healthy(SECRET)
+    assert wakeline.flush()
+    assert SECRET in repr(jaeger.wait_for(service, spans=2))
+
+
+def test_production_strips_content_samples_traces_and_counts_everything(
+    start_collector, jaeger, trace_sink, prometheus, service
+):
+    collector = start_collector("production.yaml")
+    wakeline.instrument(service, endpoint=collector.http_url, capture_content=True)
+    send(300)
+    for agent in (failing, blocked, risky) * 10:
+        with contextlib.suppress(ValueError, wakeline.ApprovalRequired):
+            agent()
+    assert wakeline.flush()
+    assert wakeline.list_runs(agent="risky")[0].risk.level == "high"
+
+    def kept(agent):
+        return [span for span in jaeger.search(service) if span.name == f"invoke_agent {agent}"]
+
+    eventually(lambda: [len(kept(agent)) for agent in ("failing", "blocked", "risky")] == [10] * 3)
+    assert 5 < len(kept("healthy")) < 70  # a tenth of 300, give or take five deviations
+    root, other = jaeger.trace(kept("failing")[0].trace_id)
+    assert root.failed
+    assert root.attributes["error.type"] == "ValueError"
+    assert ("exception", {"exception.type": "ValueError"}) in other.events
+    _, call = jaeger.trace(kept("healthy")[0].trace_id)
+    assert call.attributes["gen_ai.usage.input_tokens"] == 10
+
+    assert SECRET not in repr(jaeger.search(service))
+    assert SECRET not in repr(eventually(lambda: trace_sink.spans(service)))
+    tokens = f'sum(gen_ai_client_token_usage_sum{{service_name="{service}"}})'
+    assert prometheus.query(tokens) == [({}, 3000)]
+
+
+def test_production_keeps_a_trace_whose_root_has_not_arrived(start_collector, jaeger, service):
+    collector = start_collector("production.yaml")
+    wakeline.instrument(service, endpoint=collector.http_url)
+    for number in range(1, 21):
+        flags = trace.TraceFlags(trace.TraceFlags.SAMPLED)
+        parent = trace.SpanContext(number << 64, number, is_remote=True, trace_flags=flags)
+        with trace.use_span(trace.NonRecordingSpan(parent)):
+            healthy()
+    assert wakeline.flush()
+
+    collector.stop()  # it then judges what it holds, as it would at the end of its wait
+
+    collector.start()
+    assert len(jaeger.wait_for(service, spans=40)) == 40
