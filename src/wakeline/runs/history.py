@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary, ref
 from wakeline.schema.errors import StoreError
 from wakeline.scoring.past import Ending, PastRun
 from wakeline.scoring.trust import Belief, believe
-from wakeline.store import Store, Tx
+from wakeline.store import Store, Tx, caches
 from wakeline.store import scores as stored
 from wakeline.store.forks import ForkAware
 from wakeline.store.scores import Selection
@@ -23,6 +23,8 @@ FRESH_FOR = 1.0
 """Seconds until a window is read again, when a run next asks for it."""
 PATIENCE = 0.25
 """How long after asking a run's end may wait for a store that is answering."""
+EXPIRES_AFTER = 600.0
+"""Seconds until a window that no run asks for is dropped."""
 MAX_WINDOWS = 1024
 MAX_UNWRITTEN = 50_000
 
@@ -89,6 +91,18 @@ class History(ForkAware):
                 self._wanted.append(window)
                 _reader.hurry()
         return window
+
+    def evict_expired(self) -> int:
+        """With no store, the windows are all that is known, so they stay."""
+        evicted, oldest = 0, time.monotonic() - EXPIRES_AFTER
+        with self._changed:
+            while self._windows and self._store():
+                window = next(iter(self._windows.values()))
+                if window.is_awaited or window.asked_at > oldest:
+                    break
+                del self._windows[window.selection]
+                evicted += 1
+        return evicted
 
     def wait_for(self, windows: list[Window]) -> None:
         """Patience runs from the oldest unanswered request, so an outage spends it only once."""
@@ -179,4 +193,10 @@ def _read() -> None:
             history.read_wanted()
 
 
+def _evict_expired() -> int:
+    stores = (key() for key in _histories.keyrefs())
+    return sum(history_of(store).evict_expired() for store in stores if store)
+
+
+caches.evictors.append(_evict_expired)
 _reader = Worker("history", _read, delay=0)

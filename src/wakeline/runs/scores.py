@@ -9,7 +9,7 @@ from wakeline.runs.execution import Execution
 from wakeline.runs.history import History, Window, history_of
 from wakeline.schema import attributes as names
 from wakeline.schema.enums import ExecutionStatus, Kind, RunStatus
-from wakeline.schema.errors import ApprovalDenied, StoreError
+from wakeline.schema.errors import StoreError
 from wakeline.schema.levels import HIGH_RISK, RiskLevel
 from wakeline.scoring import findings
 from wakeline.scoring.past import Ending, PastRun
@@ -69,6 +69,7 @@ class RunScores:
                 selections.append(stored.of_case(run.case))
         self._history = history_of(run.store)
         self._windows = [self._history.window(selection) for selection in selections]
+        self._history.evict_expired()
         with contained("scoring a run"), run.lock:
             if run.expect:
                 self._meter.expect(vars(run.expect))
@@ -192,11 +193,7 @@ class RunScores:
             if meter.errors:
                 return Ending.ERRORS
             return Ending.DECLARED_ERRORS if meter.declared_errors else Ending.CLEAN
-        error = run.call.error_type
-        if run.status is RunStatus.ABORTED or run.call.status is ExecutionStatus.CANCELLED:
+        if run.status is RunStatus.ABORTED or run.reason in ("approval_denied", "cancelled"):
             return Ending.STOPPED
-        if error and error.rpartition(".")[2] == ApprovalDenied.__name__:
-            return Ending.STOPPED
-        return (
-            Ending.DECLARED_FAILURE if error and error == self._declared_error else Ending.FAILURE
-        )
+        is_declared = run.reason is not None and run.reason == self._declared_error
+        return Ending.DECLARED_FAILURE if is_declared else Ending.FAILURE

@@ -40,7 +40,7 @@ class Overview(NamedTuple):
 
 def figures(tx: Tx, agent: str) -> list[RunFigures]:
     sql = f"""SELECT id, runs.case_name, runs.version, status, {_PASSED}, cost, unpriced_calls,
-        CASE WHEN unmetered_calls = 0 THEN COALESCE(input_tokens, 0) + COALESCE(output_tokens, 0) END,
+        CASE WHEN unmetered_calls = 0 THEN input_tokens + output_tokens END,
         model_calls + tool_calls, runs.seconds FROM {_JUDGED} WHERE runs.agent = ?"""
     return list(map(RunFigures._make, tx.query(sql, [agent])))
 
