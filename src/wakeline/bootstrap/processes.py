@@ -6,20 +6,18 @@ Ctrl-C needs no handler, since `KeyboardInterrupt` ends in a normal exit.
 import os
 import signal
 import threading
-import time
 from collections.abc import Callable
 from types import FrameType
 
 from wakeline.diagnostics.faults import contained
+from wakeline.export.courier import PATIENCE
 from wakeline.export.sink import open_sinks
 from wakeline.store import active, exits
 
-PATIENCE = 1.3
-"""Seconds that the exit waits for a collector or a store that makes no progress."""
-MAX_EXIT = 8.0
-"""Seconds that it waits for one that is working through a burst. Docker kills after 10."""
+MAX_POSTPONEMENTS = 4
 
 _finish: Callable[[float], object] | None = None
+_postponements = 0
 
 
 def install(finish: Callable[[float], object]) -> None:
@@ -46,22 +44,9 @@ def _replace_handler(old: object, new: "signal._HANDLER") -> None:
 
 
 def _at_exit() -> None:
-    if _finish is None:
-        return
-    deadline = time.monotonic() + MAX_EXIT
-    sinks = list(open_sinks)
-    for sink in sinks:
-        sink.hand_over(PATIENCE)
-    before = sum(sink.at_risk() for sink in sinks)
-    _finish(PATIENCE)
-    active.flush_at_exit()
-    while 0 < (left := sum(sink.at_risk() for sink in sinks)) < before:
-        if time.monotonic() + PATIENCE > deadline:
-            break
-        before = left
-        for sink in sinks:
-            sink.flush(PATIENCE)
-    for sink in sinks:
+    if _finish:
+        _finish(PATIENCE)
+    for sink in list(open_sinks):
         sink.close(0)
 
 
@@ -72,12 +57,28 @@ def _on_sigterm(number: int, frame: FrameType | None) -> None:
     # The first process of a container ignores a signal that it does not handle.
     if os.getpid() == 1:
         return
-    signal.signal(number, signal.SIG_DFL)  # so that a second one ends the wait
     exits.when_safe(_finish_and_die)
 
 
 def _finish_and_die() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # so that a second one ends the wait
+    if _holds_up_the_store():
+        signal.signal(signal.SIGTERM, _on_sigterm)
+        threading.Timer(0.001, os.kill, (os.getpid(), signal.SIGTERM)).start()
+        return
     try:
         exits.finish()
     finally:
         signal.raise_signal(signal.SIGTERM)
+
+
+def _holds_up_the_store() -> bool:
+    """The interrupted code may hold a run's lock. It then needs a moment more to let go."""
+    global _postponements
+    store = active.in_use()
+    if not store or _postponements >= MAX_POSTPONEMENTS:
+        return False
+    _postponements += 1
+    with contained("handling SIGTERM"):
+        return not store.flush(0.2) and store.writer.failure is None
+    return False

@@ -14,6 +14,7 @@ from wakeline.runs import history
 from wakeline.runs.settings import Approver, settings
 from wakeline.schema.limits import Duration, seconds
 from wakeline.store import active
+from wakeline.tracing import finalisers
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
@@ -107,6 +108,7 @@ def shutdown() -> None:
     with _lock:
         session, _session = _session, None
         _given.clear()
+        finalisers.end_open_calls()
         patches.uninstall()
         if session:
             with contained("shutting down"):

@@ -11,6 +11,8 @@ from contextlib import suppress
 from threading import get_ident
 
 postponed: deque[Callable[[], None]] = deque()
+# Each ends calls that nothing else will, such as those of streams that were left half read.
+at_the_end: list[Callable[[], None]] = []
 _collecting_in: int | None = None
 
 
@@ -37,3 +39,10 @@ def catch_up() -> None:
     while postponed and not collecting():
         with suppress(IndexError):  # another thread took the last one
             postponed.popleft()()
+
+
+def end_open_calls() -> None:
+    """The process is about to exit, or wakeline to shut down."""
+    for end in at_the_end:
+        end()
+    catch_up()

@@ -60,7 +60,7 @@ class Exchange:
     skimming = False  # plain chunks need no reading
     _started = 0.0
     _drafts: dict[int, Draft] | None = None
-    _finished = False
+    _returned = _finished = False
 
     def __init__(
         self, service: Service, request: Fields, *, model: object = None, streamed: bool = False
@@ -130,9 +130,10 @@ class Exchange:
         self.call.leave()
         with suppress(ValueError):  # a pending coroutine is collected in another context
             sending.reset(self._token)
+        self._returned = True
         if isinstance(outer := self._token.old_value, Exchange) and not outer.served_by_inner:
             alike = (outer.operation == "embeddings") == (self.operation == "embeddings")
-            outer.served_by_inner = alike and error is None
+            outer.served_by_inner = alike and error is None and not outer._returned
         if error is not None:
             self.finish(error)
 
@@ -201,8 +202,12 @@ class Exchange:
             self._record_usage(error, stream_end)
         if settings.content_on_spans:
             with contained("recording a reply's content"):
-                self._record_answers()
+                self._record_answers(whole=error is None and stream_end in (None, "exhausted"))
         self.call.finish(error)
+
+    def disown(self) -> None:
+        """Leave the recording of this exchange to another process."""
+        self._finished = True
 
     def _record_header(self, stream_end: str | None) -> None:
         call = self.call
@@ -232,10 +237,12 @@ class Exchange:
             return
         call.attributes[attributes.USAGE_UNKNOWN] = why
 
-    def _record_answers(self) -> None:
+    def _record_answers(self, *, whole: bool) -> None:
         drafts = {choice: draft.parts() for choice, draft in (self._drafts or {}).items()}
-        if answers := drafts | self.answers:
-            self.call.capture(
-                attributes.OUTPUT_MESSAGES,
-                [messages.answer(answers[one], self.reasons.get(one)) for one in sorted(answers)],
-            )
+        implied = "stop" if whole else "error"  # the format requires a finish reason
+        answers = [
+            messages.answer(parts, self.reasons.get(choice, implied))
+            for choice, parts in sorted((drafts | self.answers).items())
+        ]
+        if answers:
+            self.call.capture(attributes.OUTPUT_MESSAGES, answers)

@@ -78,6 +78,8 @@ class BodyTap(ResponseTap):
 
     def _read_body(self) -> None:
         body, self._pieces = b"".join(self._pieces), []
+        if not self._parsed:  # a hook of the HTTP client may have read it all beforehand
+            body = self._overrides.get("_content") or body
         if not self.exchange.streamed:
             self.exchange.take_reply(decoded(body))
             return

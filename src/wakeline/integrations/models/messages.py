@@ -37,9 +37,8 @@ def message(role: object, parts: list[Part]) -> Message:
     return {"role": word(role) or "user", "parts": parts}
 
 
-def answer(parts: list[Part], reason: str | None) -> Message:
-    """The format requires a finish reason, so a reply that was cut short gets `error`."""
-    reason = (reason or "error").lower()
+def answer(parts: list[Part], reason: str) -> Message:
+    reason = reason.lower()
     return {
         "role": "assistant",
         "parts": parts,

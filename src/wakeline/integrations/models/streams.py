@@ -4,14 +4,19 @@ The caller keeps the client's own stream object. Nothing is read ahead, and the 
 current while the caller has a chunk.
 """
 
+import os
 import sys
+import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any
 
 from wakeline.diagnostics.faults import contained
 from wakeline.integrations.models.exchange import Exchange
+from wakeline.tracing import finalisers
 
 TAP = "_wakeline_tap"  # the attribute by which a stream or a response holds its tap
+
+_open: "dict[int, weakref.ref[Tap]]" = {}
 
 
 class Tap:
@@ -22,6 +27,7 @@ class Tap:
         self._reading = False
         # A stream opened in an `except` block did not fail of that block's exception.
         self._handled_before = sys.exception()
+        _open[id(self)] = weakref.ref(self)
 
     def follow(self, chunks: Iterable[Any], dropped: str = "abandoned") -> Iterator[Any]:
         """`dropped` is what it means when this generator is closed."""
@@ -125,6 +131,7 @@ class Tap:
 
     def end(self, how: str, error: BaseException | None = None) -> None:
         self._handled_before = None
+        _open.pop(id(self), None)
         with contained("ending a stream"):
             while self.on_end:
                 self.on_end.pop()()
@@ -144,3 +151,22 @@ def notice_close(wrapped: Any, stream: Any, args: Any, kwargs: Any) -> Any:
     if (tap := tap_of(stream)) is not None:
         tap.closed()
     return wrapped(*args, **kwargs)
+
+
+def _open_taps() -> list[Tap]:
+    return [tap for held in list(_open.values()) if (tap := held())]
+
+
+def _abandon_all() -> None:
+    for tap in _open_taps():
+        tap.end("abandoned")
+
+
+def _leave_to_parent() -> None:
+    for tap in _open_taps():
+        tap.exchange.disown()
+
+
+finalisers.at_the_end.append(_abandon_all)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)

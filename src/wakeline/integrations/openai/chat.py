@@ -169,7 +169,10 @@ class _StreamedChoice:
             self.draft.put(id(call), call)
         call["id"], call["name"] = call["id"] or call_id, call["name"] or name or ""
         self._at[position] = self._at[None] = call
-        self.draft.write(id(call), function.get("arguments") or function.get("input"))
+        arguments = function.get("arguments") or function.get("input")
+        if isinstance(arguments, dict):
+            call["arguments"] = arguments
+        self.draft.write(id(call), arguments)
 
 
 def _message(message: Fields) -> Message:
