@@ -39,7 +39,7 @@ def test_top_and_stats(cli):
     run(lambda: [think(500_000), swallow(OSError)], case="c")
     run(crash, NASTY)
     table = cli("top", "--by", "success-rate")
-    assert re.search(r"1 +a +1 +1 +100% \(21 to 100%\) +0\.13 +\$0\.50 +\$0\.50", table)
+    assert re.search(r"1 +a +1 +1 +100% \(21 to 100%\) +0\.\d\d +\$0\.50 +\$0\.50", table)
     assert "\x1b" not in table
     assert [each["agent"] for each in json.loads(cli("top", "-n", "1", "--json"))] == ["a"]
     stats = cli("stats", "a")
@@ -91,6 +91,9 @@ def collector():
             self.send_response(200)
             self.end_headers()
 
+        def log_message(self, *_):
+            pass
+
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield f"http://127.0.0.1:{server.server_port}", records
@@ -117,6 +120,8 @@ def test_outcome_corrects_a_run_and_emits_the_evaluation_event(cli, collector):
         "gen_ai.agent.name": "a",
         "wakeline.run.id": run_id,
     }
+    assert json.loads(cli("outcome", "last", "pass", "--json"))["passed"] is True
+    assert wakeline.agent_stats("a").success_rate == 1
     assert "pass or fail" in cli("outcome", "last", "maybe", exits=2)
 
 

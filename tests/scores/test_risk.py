@@ -92,7 +92,7 @@ def test_triggered_guardrails_and_dangerous_tools_count():
         wakeline.tool("drop", risk="irreversible")(lambda: None)()
 
     assert risk(run(work)).reasons == (
-        "Guardrails were triggered 1 time, most recently pii.",
+        "1 guardrail check triggered, most recently pii.",
         "1 call went to dangerous tools, most recently drop (irreversible).",
     )
 
@@ -103,8 +103,8 @@ def test_expectations_are_held_against_steps_and_tokens():
     found = risk(run(lambda: [think(4000), searches(2)], "b", expect=expect))
     assert found.level == "high"
     assert found.reasons == (
-        "The run has taken 3 steps against 2 steps expected, "
-        "and has taken 4,000 tokens against 1,000 tokens expected.",
+        "The run has taken 3 steps, against 2 steps expected.",
+        "The run has taken 4,000 tokens, against 1,000 tokens expected.",
     )
 
 
@@ -120,7 +120,7 @@ def test_slow_progress_is_seen_before_the_expectation_is_spent():
         handle.progress(0.8)
         assert risk().score == CALM
         handle.progress(0.2)
-        assert risk().reasons == ("The run is on course for 40 steps against 10 steps expected.",)
+        assert risk().reasons == ("The run is on course for 40 steps, against 10 steps expected.",)
     assert risk(handle.id).score == CALM
 
 
@@ -133,7 +133,7 @@ def test_early_progress_predicts_the_rest_and_outranks_history():
         for query in range(10, 40):
             search(query)
         assert risk().reasons == (
-            "The run has taken 40 steps against 20 steps predicted by its early progress.",
+            "The run has taken 40 steps, where its early progress predicted 20 steps.",
         )
 
 
@@ -150,11 +150,11 @@ def test_predictions_come_from_the_case_else_the_agent():
 
     assert reasons("large") == ()
     assert reasons("small") == (
-        "The run has taken 20 steps against 2 steps in a usual run of this case.",
+        "The run has taken 20 steps, where this case usually takes 2 steps.",
     )
     with wakeline.context(case="new"), wakeline.agent("a"):
         searches(80)
-        assert "usual run of this agent" in risk().reasons[0]
+        assert "where this agent usually takes" in risk().reasons[0]
 
 
 def test_a_run_that_leaves_out_its_cases_work_is_marked_when_it_ends():

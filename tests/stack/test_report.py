@@ -124,7 +124,7 @@ def test_every_part_is_drawn(team, chromium):
     assert (shown["lines"], shown["bars"], shown["timelines"]) == (4, [4, 4], 20)
     assert "The last 4 tool calls in a row failed." in shown["reasons"]
     assert shown["spans"] > 10 and not shown["overflows"]
-    photograph(chromium, 1200, 1420)
+    photograph(chromium, 1200, 1590)
 
 
 def test_hostile_names_stay_text_and_fit_a_phone(chromium):

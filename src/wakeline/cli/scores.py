@@ -157,8 +157,8 @@ def outcome(
         fail(f"an outcome is pass or fail, not {result!r}", BAD_USAGE)
     with snapshot() as tx:
         row = runs.resolve(tx, run)
-    if destination := endpoint.resolve(None).logs:
-        logs.configure(destination, Resource.create())
+    if (collector := endpoint.resolve(None)) and collector.logs:
+        logs.configure(collector.logs, Resource.create())
     record_outcome(row.id, passed, note=why)
     if not logs.flush(timeout=2):
         note("The outcome is stored, but the collector has not taken its event.")

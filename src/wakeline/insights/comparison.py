@@ -72,8 +72,9 @@ def _checked_margins(margins: object) -> dict[Figure, float]:
         raise ConfigurationError(f'margins must be like {{"cost": 0.2}}, not {margins!r}')
     checked = {}
     for name, margin in (margins or {}).items():
+        typed = str(name).strip().lower()
         try:
-            figure = Figure(_OTHER_NAMES.get(str(name).strip().lower(), name))
+            figure = Figure(_OTHER_NAMES.get(typed, typed))
         except ValueError:
             raise ConfigurationError(f"{name!r} has no margin: use {', '.join(Figure)}") from None
         most = 1 if figure is Figure.SUCCESS else inf

@@ -108,7 +108,7 @@ class RunScores:
                     self.risk_score = self._meter.complete(self._precedent)
                 if run.status not in (RunStatus.BLOCKED, RunStatus.PAUSED):
                     is_new = run.attempt == 1 and not self.has_outcome
-                    self._history.add(self._past(), is_new=is_new)
+                    history_of(run.store).add(self._past(), is_new=is_new)
                 self._read_trust()
                 self._precedent, self._is_recalling = RunScores._precedent, False
             attributes = run.call.attributes
@@ -119,6 +119,8 @@ class RunScores:
     def dump(self) -> dict[str, Any]:
         """A run that is done keeps its findings, and not what it would need to go on."""
         meter = self._meter
+        if self._is_recalling:
+            self._read_trust()
         state = {"findings": dict(meter.findings)} if self._run.status in _DONE else meter.to_json()
         return {"risk": state, "trust": self._trust, "confirmed": self._confirmed}
 

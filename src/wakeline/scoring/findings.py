@@ -30,11 +30,15 @@ def score(findings: Mapping[str, Finding]) -> float:
 
 
 def reasons(findings: Mapping[str, Finding]) -> tuple[str, ...]:
-    """One sentence for each finding that raises the risk, the weightiest first."""
-    ranked = sorted(findings.items(), key=lambda item: -item[1][0])
-    return tuple(
-        _SENTENCES[kind](*figures) for kind, (weight, *figures) in ranked if weight >= WORTH_SAYING
-    )
+    """The findings that raise the risk as sentences, the weightiest first."""
+    sentences = []
+    for kind, (weight, *figures) in sorted(findings.items(), key=lambda item: -item[1][0]):
+        if weight >= WORTH_SAYING:
+            # An overrun has a set of figures for each measure that is over.
+            sentences += [
+                _SENTENCES[kind](*f) for f in (figures if kind == "overrun" else [figures])
+            ]
+    return tuple(sentences)
 
 
 def _count(number: float, noun: str) -> str:
@@ -46,20 +50,17 @@ def _amount(value: float, measure: str) -> str:
 
 
 _SOURCES = {
-    "expect": "{} expected",
-    "pace": "{} predicted by its early progress",
-    "case": "{} in a usual run of this case",
-    "agent": "{} in a usual run of this agent",
+    "expect": "against {} expected",
+    "pace": "where its early progress predicted {}",
+    "case": "where this case usually takes {}",
+    "agent": "where this agent usually takes {}",
 }
 
 
-def _overrun(*overruns: Sequence[Any]) -> str:
-    clauses = (
-        f"{'is on course for' if projected else 'has taken'} {_amount(value, measure)} against "
-        + _SOURCES[source].format(_amount(usual, measure))
-        for measure, value, projected, usual, source in overruns
-    )
-    return f"The run {', and '.join(clauses)}."
+def _overrun(measure: str, value: float, projected: bool, usual: float, source: str) -> str:
+    verb = "is on course for" if projected else "has taken"
+    prediction = _SOURCES[source].format(_amount(usual, measure))
+    return f"The run {verb} {_amount(value, measure)}, {prediction}."
 
 
 def _record(case_failed: int, case_runs: int, agent_failed: int, agent_runs: int) -> str:
@@ -86,7 +87,7 @@ _SENTENCES: dict[str, Callable[..., str]] = {
         else f"The last {kind} call failed."
     ),
     "guardrails": lambda count, name: (
-        f"Guardrails were triggered {_count(count, 'time')}, most recently {name}."
+        f"{_count(count, 'guardrail check')} triggered, most recently {name}."
     ),
     "danger": lambda count, tool, risk: (
         f"{_count(count, 'call')} went to dangerous tools, most recently {tool} ({risk})."

@@ -102,4 +102,4 @@ def riskiest(tx: Tx, limit: int) -> list[RunRow]:
 def first_spans(tx: Tx, run_ids: list[str], limit: int) -> list[spans.SpanRow]:
     """Runs and executions, in the order in which they started."""
     condition = f"run_id IN ({marks(len(run_ids))}) AND kind IS NOT NULL"
-    return spans.where(tx, f"{condition} ORDER BY started_ns, seq LIMIT ?", [*run_ids, limit])
+    return spans.where(tx, f"{condition} ORDER BY started_ns, seq DESC LIMIT ?", [*run_ids, limit])
