@@ -13,6 +13,7 @@ from wakeline.diagnostics.faults import contained
 from wakeline.export.courier import PATIENCE
 from wakeline.export.sink import open_sinks
 from wakeline.store import active, exits
+from wakeline.tracing import finalisers
 
 MAX_POSTPONEMENTS = 4
 
@@ -45,6 +46,7 @@ def _replace_handler(old: object, new: "signal._HANDLER") -> None:
 
 def _at_exit() -> None:
     if _finish:
+        finalisers.end_open_calls()
         _finish(PATIENCE)
     for sink in list(open_sinks):
         sink.close(0)
