@@ -5,7 +5,7 @@ UV := $(VENVS)/uv/bin/uv
 BIN := $(VENVS)/default/bin
 PINS := tests/environments
 
-.PHONY: demo test test-frameworks lint test-stack rig dashboards
+.PHONY: demo test test-frameworks test-lowest lint test-stack rig dashboards
 
 demo: $(VENVS)/default/.ready
 	@$(BIN)/wakeline demo $(ARGS)
@@ -17,10 +17,16 @@ test: $(VENVS)/default/.ready
 test-frameworks: $(VENVS)/frameworks/.ready
 	$(VENVS)/frameworks/bin/pytest -q tests/frameworks $(ARGS)
 
+# Old clients refuse some fields of the recorded Gemini and Bedrock requests, and never send them.
+test-lowest: $(VENVS)/lowest/.ready
+	$(VENVS)/lowest/bin/pytest -q -k "not (recorded_exchange and (gemini or bedrock))" \
+		tests/providers $(ARGS)
+	$(VENVS)/lowest/bin/pytest -q tests/frameworks/test_litellm.py $(ARGS)
+
 lint: $(VENVS)/default/.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy src tests/typing/api.py
 	$(BIN)/lint-imports
 
 # Real servers and a real model. The first run builds them, into ~/.cache/wakeline.

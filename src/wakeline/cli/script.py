@@ -13,8 +13,11 @@ from typing import Annotated, NoReturn
 import typer
 
 import wakeline
+from wakeline.bootstrap import logs
 from wakeline.cli.output import BAD_USAGE, fail, note, say
+from wakeline.cli.oversight import terminal_approver
 from wakeline.cli.traces import print_trace
+from wakeline.events.event import Event, json_line
 from wakeline.insights.trace import Trace
 
 MAX_TRACES = 100
@@ -24,7 +27,7 @@ INTERRUPTED = 130
 def run(
     script: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python file.")],
     arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[ARGS]...", help="All go to the script.")
+        list[str] | None, typer.Argument(metavar="ARGS", help="All go to the script.")
     ] = None,
     trace: Annotated[
         bool, typer.Option("--trace", help="Print the traces at the end, on stderr.")
@@ -32,16 +35,34 @@ def run(
     content: Annotated[
         bool, typer.Option("--content", help="Capture prompts, arguments and results.")
     ] = False,
+    events_jsonl: Annotated[
+        bool,
+        typer.Option("--events-jsonl", help="Write one JSON event a line to stderr, not the log."),
+    ] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Log only warnings.")] = False,
 ) -> None:
     """Run a Python script, unchanged, and trace it. Options go before SCRIPT."""
     try:
         source = Path(script).read_bytes()
     except OSError as error:
         fail(f"cannot open {script}: {error.strerror}", BAD_USAGE)
-    wakeline.instrument(capture_content=content or None)
+    logs.set_default("dev", console_is_taken=events_jsonl or quiet)
+    if events_jsonl:
+        _write_events()
+    wakeline.instrument(capture_content=content or None, approver=terminal_approver())
     if trace:
         _print_traces_at_exit()
     _execute(source, script, arguments or [])
+
+
+def _write_events() -> None:
+    stderr = sys.stderr  # the real one, whatever the script redirects
+
+    def write(event: Event) -> None:
+        stderr.write(json_line(event))
+        stderr.flush()
+
+    wakeline.on_any(write)
 
 
 def _print_traces_at_exit() -> None:

@@ -160,6 +160,9 @@ class ApprovalGate:
         for row in approvals.matching(tx, run.root.id, self.call.name, digest):
             if row.id in run.root.passed and row.id != held:
                 continue
+            # Any worker can write a waiver, so only one that this call has just earned counts.
+            if row.waived and not row.used_ns:
+                continue
             if row.granted and row.used_ns:
                 self.replay = results.load(row.result, self.returns())
                 if self.replay is None:

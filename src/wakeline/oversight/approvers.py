@@ -27,11 +27,9 @@ def ask(approver: Approver, request: ApprovalRequest) -> Decision:
 
 async def ask_async(approver: Approver, request: ApprovalRequest) -> Decision:
     async def answer() -> bool | Decision:
-        if inspect.iscoroutinefunction(approver):
-            given = approver(request)
-        else:
-            given = await asyncio.to_thread(approver, request)
-        return await given if inspect.isawaitable(given) else given  # type: ignore[no-any-return]
+        # A plain approver may block. An async one only makes its coroutine on the thread.
+        given = await asyncio.to_thread(approver, request)
+        return await given if inspect.isawaitable(given) else given
 
     try:
         return await _in_time(answer(), request)

@@ -5,8 +5,9 @@ Nothing here is contained, and nothing here reads the store.
 
 from copy import copy
 
+from wakeline.diagnostics.modules import GOVERNANCE
 from wakeline.oversight import budgets, escalations
-from wakeline.runs import announce
+from wakeline.runs import announce, diagnose
 from wakeline.runs.execution import Execution
 from wakeline.runs.run import LiveRun
 from wakeline.schema.enums import Kind
@@ -29,6 +30,9 @@ def admit(
     may be `replaying` an earlier result would use up no tool call.
     """
     run = execution.run
+    for tap in execution.labels.taps:
+        if tap.aborted:
+            raise RunAborted("the stream() around this call was cancelled", run_id=run.id if run else "")
     if run is None:
         return
     guess = budgets.guess(execution) if count and execution.kind is Kind.MODEL else None
@@ -42,12 +46,14 @@ def admit(
                 break
         else:
             stop = None
-        if stop is None:
-            if count:
-                tally(execution, 1)
-                if guess:
-                    budgets.reserve(execution, guess)
-            return
+        if stop is None and count:
+            tally(execution, 1)
+            if guess:
+                budgets.reserve(execution, guess)
+    if GOVERNANCE.on:
+        diagnose.gate(execution, run, stop)
+    if stop is None:
+        return
     if overrun:
         announce.occurred(overrun.run.call, "budget.exceeded", overrun.data)
         escalations.note(overrun.run, "budget", str(stop))

@@ -16,7 +16,7 @@ class Decision(Record):
     def __init__(
         self, approved: bool, by: str | None = None, note: str | None = None, **rest: Any
     ) -> None:
-        super().__init__(approved=approved, by=by, note=note, **rest)
+        super().__init__(**{"approved": approved, "by": by, "note": note, **rest})
 
 
 class ApprovalRequest(Record):

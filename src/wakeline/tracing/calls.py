@@ -3,9 +3,10 @@
 import time
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from opentelemetry import context, trace
+from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 
 from wakeline.diagnostics.faults import contained, report
@@ -181,7 +182,7 @@ class Call(Execution):
             finally:
                 # The two point at each other, and would wait for the garbage collector.
                 vars(span).pop(scope.SPAN_TAG, None)
-            finished.collect(span, self)
+            finished.collect(cast(ReadableSpan, span), self)
 
     def _mark_failed(self, error: BaseException | None) -> None:
         self.attributes[attr.ERROR_TYPE] = self.error_type or "_OTHER"

@@ -5,7 +5,7 @@ from typing import Any
 from opentelemetry.trace import Span, SpanKind
 
 from wakeline.oversight import gates
-from wakeline.runs import announce
+from wakeline.runs import announce, content
 from wakeline.runs.execution import Execution
 from wakeline.runs.settings import settings
 from wakeline.schema import attributes as attr
@@ -13,6 +13,7 @@ from wakeline.schema.enums import Kind
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.limits import amount
 from wakeline.schema.rows import Tokens
+from wakeline.tracing import details
 from wakeline.tracing.calls import Call
 
 _TOKEN_ATTRIBUTES = (
@@ -26,6 +27,7 @@ _TOKEN_ATTRIBUTES = (
 
 class ModelCall(Call):
     span_kind = SpanKind.CLIENT
+    _content: dict[str, Any] | None = None  # for the log-based event
 
     def __init__(
         self,
@@ -60,6 +62,11 @@ class ModelCall(Call):
         self.open()
         settings.prices.warm()
 
+    def capture(self, attribute: str, value: object) -> None:
+        super().capture(attribute, value)
+        if settings.content_in_events:
+            self._content = {**(self._content or {}), attribute: content.redacted(value)}
+
     @property
     def wants_text(self) -> bool:
         return announce.wants_text(self)
@@ -89,6 +96,8 @@ class ModelCall(Call):
                 attributes[name] = count
         if self.cost is not None:
             attributes[attr.COST] = self.cost
+        if self._content:
+            details.emit(self, {**self.describe()[1], **attributes, **self._content})
 
 
 class Model:

@@ -84,7 +84,7 @@ class Scope(Generic[Handle]):
         ours = scope.open_execution.get()
         while ours is not None and ours not in self._open:
             ours = ours.parent
-        call = cast(Call, ours or self._open[-1])
+        call = ours or self._open[-1]
         self._open.remove(call)
         call.leave()
         return call

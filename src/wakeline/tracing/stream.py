@@ -12,6 +12,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from wakeline.events.event import Event
 from wakeline.events.feed import Feed
+from wakeline.oversight.watcher import signal
 from wakeline.runs import scope
 from wakeline.runs.audience import Tap
 from wakeline.runs.run import Signal, live
@@ -58,21 +59,17 @@ class _Listener(Tap):
     def __init__(self, feed: Feed) -> None:
         self.feed = feed
         self.run_id: str | None = None
-        self._open_runs: set[str] = set()
 
     def hear(self, event: Event) -> None:
-        if event.run_id and event.kind in ("run.started", "run.resumed"):
-            self.run_id = self.run_id or event.run_id
-            self._open_runs = {*filter(live.__contains__, self._open_runs), event.run_id}
-            if self.cancelled:
-                self.abort_runs()
+        if self.run_id is None and event.kind in ("run.started", "run.resumed"):
+            self.run_id = event.run_id
         self.feed.put(event)
 
-    def abort_runs(self) -> None:
-        self.cancelled = True
-        for run_id in self._open_runs:
-            if run := live.get(run_id):
-                run.signal = Signal("abort", "cancelled")
+    def abort(self) -> None:
+        self.aborted = True
+        for run in live.copy().values():
+            if self in run.labels.taps:
+                signal(run, Signal("abort", "cancelled"))
 
 
 class Stream(Generic[T]):
@@ -121,12 +118,13 @@ class Stream(Generic[T]):
         """
         if self.done():
             return False
-        self._listener.cancelled = True
-        if task := self._task:
+        if (task := self._task) is None:
+            self._listener.abort()
+        elif task.get_loop() is _running_loop():
+            task.cancel()
+        else:
             with suppress(RuntimeError):  # its loop has closed
                 task.get_loop().call_soon_threadsafe(task.cancel)
-        else:
-            self._listener.abort_runs()
         return True
 
     def _start(self, call: Callable[[], Any]) -> None:
@@ -168,7 +166,7 @@ class Stream(Generic[T]):
         self._task = task = asyncio.get_running_loop().create_task(run())
         _tasks.add(task)
         task.add_done_callback(self._task_done)
-        if self._listener.cancelled:
+        if self._listener.aborted:
             task.cancel()
         return task
 

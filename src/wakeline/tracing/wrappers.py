@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from functools import wraps
-from types import CoroutineType
+from types import BuiltinFunctionType, CoroutineType, FunctionType, MethodType
 from typing import Any, TypeAlias
 
 import wrapt
@@ -17,13 +17,16 @@ MakeCall: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Call]
 
 
 def wrap(target: Function, make: MakeCall) -> Function:
-    if inspect.isroutine(target):
+    if isinstance(target, FunctionType | MethodType | BuiltinFunctionType):
         return wraps(target)(_traced(target, target, make))
     # A partial, a class or a callable object keeps its type and its attributes.
     shape = target if inspect.isclass(target) or hasattr(target, "func") else type(target).__call__
-    return wrapt.FunctionWrapper(
-        target, lambda bound, _, args, kwargs: _traced(bound, shape, make)(*args, **kwargs)
-    )
+
+    def call(bound: Function, instance: object, args: Any, kwargs: Any) -> Any:
+        first = () if instance is None else (instance,)
+        return _traced(bound, shape, lambda a, k: make((*first, *a), k))(*args, **kwargs)
+
+    return wrapt.FunctionWrapper(target, call)
 
 
 def _traced(function: Function, shape: Function, make: MakeCall) -> Function:
