@@ -30,10 +30,10 @@ class Backlog(Generic[Item]):
         deliver: Callable[[list[Item]], object],
         *,
         batch: int = 500,
-        limit: int = MAX_WAITING,
+        limit: int | None = None,
     ) -> None:
         self._what, self._where, self._deliver = what, where, deliver
-        self._batch, self._limit = batch, limit
+        self._batch, self._limit = batch, limit or MAX_WAITING
         self._closed = False
         self._by_process: dict[int, _Worker[Item]] = {}
 

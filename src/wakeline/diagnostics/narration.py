@@ -29,3 +29,7 @@ def tell(kind: str, fields: Mapping[str, object], error: BaseException | None) -
         data = {name: value for name, value in fields.items() if value is not None}
         # Not `exc_info`: a handler would print the error's message, which may quote content.
         logger.log(level, kind, extra={"wakeline": data, "wakeline_error": error}, stacklevel=3)
+
+
+def level_name(kind: str) -> str:
+    return logging.getLevelName(_LEVELS.get(kind, logging.INFO)).lower()

@@ -1,5 +1,6 @@
 """The record that subscribers receive. It needs pydantic, so it is imported on first use."""
 
+import json
 from collections.abc import Mapping
 from typing import Annotated, Any, Generic
 
@@ -26,3 +27,8 @@ class Event(Record, Generic[Data]):
     trace_id: str | None = None
     span_id: str | None = None
     data: Annotated[Data, AfterValidator(FrozenDict)]
+
+
+def json_line(event: Event) -> str:
+    """In ASCII, so that it is one line in any encoding and a terminal obeys none of it."""
+    return json.dumps(event.model_dump(mode="json"), separators=(",", ":")) + "\n"

@@ -38,27 +38,44 @@ class Measures(Record):
     seconds: float
 
 
-class _Sum:
+class _Usage:
+    """Adds up as a run does, so that the two agree on what is unknown."""
+
     def __init__(self) -> None:
-        self.known: Any = None
-        self.has_gap = False
+        self.sums: dict[str, Any] = {}
+        self.unmetered = self.unpriced = False
 
-    def add(self, figure: float | None) -> None:
-        if figure is None:
-            self.has_gap = True
-        else:
-            self.known = (self.known or 0) + figure
+    def add(self, call: Mapping[str, Any]) -> None:
+        last = "input_tokens" if call["operation"] == "embeddings" else "output_tokens"
+        self.unmetered |= call[last] is None
+        self.unpriced |= call[last] is None or call["cost"] is None
+        for name in ("input_tokens", "output_tokens", "cost"):
+            if call[name] is not None:
+                self.sums[name] = self.sums.get(name, 0) + call[name]
 
-    @property
-    def total(self) -> Any:
-        return 0 if self.known is None and not self.has_gap else self.known
+    def fields(self) -> dict[str, Any]:
+        nothing = None if self.unmetered else 0
+        tokens = {name: self.sums.get(name, nothing) for name in ("input_tokens", "output_tokens")}
+        known = [count for count in tokens.values() if count is not None]
+        return {
+            **tokens,
+            "total_tokens": sum(known) if known else None,
+            "cost": self.sums.get("cost", None if self.unpriced else 0),
+            "cost_is_partial": self.unpriced,
+        }
+
+
+def _was_refused(call: Mapping[str, Any]) -> bool:
+    """A request that failed before any reply used nothing, so its usage is not unknown."""
+    signs = ("input_tokens", "output_tokens", "first_chunk_seconds")
+    return call["status"] == "failed" and all(call[sign] is None for sign in signs)
 
 
 def measure(events: Iterable[Event | Mapping[str, Any]]) -> Measures:
     """Add up events, or the parsed lines of `wakeline run --events-jsonl`."""
     counts: Counter[str] = Counter()
     runs: dict[str, Mapping[str, Any]] = {}
-    inputs, outputs, cost = _Sum(), _Sum(), _Sum()
+    usage = _Usage()
     for given in events:
         event = given if isinstance(given, Event) else Event.model_validate(given)
         kind, data = event.kind, event.data
@@ -67,14 +84,12 @@ def measure(events: Iterable[Event | Mapping[str, Any]]) -> Measures:
             runs[event.run_id] = data
         elif kind in _MODEL:
             counts["models"] += 1
-            inputs.add(data["input_tokens"])
-            outputs.add(data["output_tokens"])
-            cost.add(data["cost"])
+            if not _was_refused(data):
+                usage.add(data)
         elif kind in _TOOL:
-            counts["tools"] += 1
+            counts["tools"] += not data["replayed"]
         elif kind == "approval.decided":
             counts[data["status"]] += 1
-    tokens = [each.total for each in (inputs, outputs) if each.total is not None]
     return Measures(
         runs=len(runs),
         failed_runs=sum(run["status"] == "failed" for run in runs.values()),
@@ -89,10 +104,6 @@ def measure(events: Iterable[Event | Mapping[str, Any]]) -> Measures:
         approvals_granted=counts["approved"],
         approvals_denied=counts["denied"] + counts["expired"],
         escalations=counts["escalation.raised"],
-        input_tokens=inputs.total,
-        output_tokens=outputs.total,
-        total_tokens=sum(tokens) if tokens else None,
-        cost=cost.total,
-        cost_is_partial=cost.has_gap,
+        **usage.fields(),
         seconds=sum(run["seconds"] for run in runs.values() if run["parent_run_id"] not in runs),
     )

@@ -13,7 +13,7 @@ from wakeline.schema.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from wakeline.events.event import Data, Event
-    from wakeline.schema.runs import Trace
+    from wakeline.insights.trace import Trace
 
     Subscriber: TypeAlias = Callable[[Event[Data]], object]
 

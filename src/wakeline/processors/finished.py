@@ -1,7 +1,7 @@
 """Keep a trace's spans in memory, for `on_finish` and for `Run.trace` when there is no store."""
 
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -9,20 +9,29 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 from wakeline.diagnostics.faults import contained, count_drop
 from wakeline.events import bus
-from wakeline.runs import audience
+from wakeline.export.rows import plain, span_row
+from wakeline.runs import audience, observers
 from wakeline.runs.execution import Execution
+from wakeline.runs.run import LiveRun, live
 from wakeline.schema.rows import RunRow
+from wakeline.store import spans
 
+if TYPE_CHECKING:
+    from wakeline.insights.trace import Trace
+
+# A longer trace keeps its newest spans. A run's totals do not depend on them.
 MAX_SPANS = 10_000
 
 # Each is given every span, as `wakeline.testing` needs.
 watchers: list[Callable[[ReadableSpan], None]] = []
 
 
-@dataclass
 class _Kept:
-    spans: list[ReadableSpan] = field(default_factory=list)
-    runs: list[RunRow] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.spans: deque[ReadableSpan] = deque(maxlen=MAX_SPANS)
+        # Each finished run, with its own id and its ancestors'
+        self.runs: deque[tuple[RunRow, list[str]]] = deque(maxlen=MAX_SPANS)
+        self.lost = 0
 
 
 # By the outermost execution, so that a trace goes when nothing can ask for it any more.
@@ -33,3 +42,52 @@ def collect(span: ReadableSpan, execution: Execution) -> None:
     """Take in a finished span, with its own execution or else the one that encloses it."""
     for watch in watchers:
         watch(span)
+    wanted = bus.FINISHED_TRACE in bus.subscribers
+    run = execution.run
+    if not wanted and (run is None or run.store):
+        return
+    with contained("keeping a span for its trace"):
+        outermost = _outermost(execution)
+        kept = _kept.get(outermost) or _kept.setdefault(outermost, _Kept())
+        kept.lost += len(kept.spans) == MAX_SPANS
+        kept.spans.append(span)
+        if execution.span.get_span_context() != span.context:
+            return
+        if run and run.call is execution:
+            kept.runs.append((run.row(), [each.id for each in run.lineage]))
+        if wanted and execution is outermost and audience.ASIDE not in execution.labels.taps:
+            audience.publish(bus.FINISHED_TRACE, _build(kept, run))
+
+
+def trace_of(run: LiveRun) -> "Trace":
+    """This attempt of the run and its children, as far as it has got."""
+    return _build(_kept.get(_outermost(run.call)) or _Kept(), run)
+
+
+def _outermost(execution: Execution) -> Execution:
+    while execution.parent:
+        execution = execution.parent
+    return execution
+
+
+def _build(kept: _Kept, run: LiveRun | None) -> "Trace":
+    from wakeline.insights.trace import build_trace
+
+    lost, kept.lost = kept.lost, 0
+    if lost:
+        count_drop("spans", f"a trace in memory keeps its newest {MAX_SPANS:,}", lost)
+    runs = {row.id: row for row, lineage in list(kept.runs) if not run or run.id in lineage}
+    rows = [spans._decode((0, *_row(span))) for span in list(kept.spans)]
+    if run:
+        family = [run, *(each for each in list(live.values()) if run in each.lineage)]
+        runs |= {each.id: each.row() for each in family}
+        rows = [row for row in rows if row.run_id in runs]
+    return build_trace(run.id if run else None, list(runs.values()), rows)
+
+
+def _row(span: ReadableSpan) -> tuple[object, ...]:
+    service = span.resource.attributes.get("service.name")
+    return span_row(span, plain(span.attributes), str(service))
+
+
+observers.trace_in_memory = trace_of

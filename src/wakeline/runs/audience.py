@@ -17,7 +17,7 @@ from wakeline.schema.frozen import frozen
 class Tap:
     """Sits in `Labels.taps`, and so hears of all that is opened under those labels."""
 
-    cancelled = False
+    aborted = False  # the gates then refuse all that is opened under it
 
     def hear(self, event: Any) -> None:
         pass

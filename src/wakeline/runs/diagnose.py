@@ -37,22 +37,15 @@ def started(call: Execution) -> None:
 
 
 def finished(call: Execution) -> None:
-    whose, ended = describe.whose(call), describe.step(call)
     if ACTIONS.on:
         used: Mapping[str, object] = describe.model(call) if call.kind is Kind.MODEL else {}
-        ACTIONS.write("execution.ended", **{**ended, **used}, **whose)
+        ACTIONS.write("execution.ended", **{**describe.step(call), **used}, **describe.whose(call))
     if WORKFLOWS.on and call.kind is Kind.PHASE:
-        WORKFLOWS.write(
-            "phase.ended", phase=call.name, status=call.status, seconds=call.seconds, **whose
-        )
+        ending = {"phase": call.name, "status": call.status, "seconds": call.seconds}
+        WORKFLOWS.write("phase.ended", **ending, **describe.whose(call))
     if GOVERNANCE.on and call.kind is Kind.GUARDRAIL:
-        GOVERNANCE.write(
-            "guardrail.checked",
-            guardrail=call.name,
-            triggered=call.triggered,
-            seconds=call.seconds,
-            **whose,
-        )
+        verdict = {"guardrail": call.name, "triggered": call.triggered, "seconds": call.seconds}
+        GOVERNANCE.write("guardrail.checked", **verdict, **describe.whose(call))
     if TOOLS.on and call.kind is Kind.TOOL:
         TOOLS.write(
             "tool.called",
@@ -60,10 +53,10 @@ def finished(call: Execution) -> None:
             risk=call.risk,
             approval_id=call.approval_id,
             calls_in_run=call.run and call.run.totals.tool_calls,
-            **whose,
+            **describe.whose(call),
         )
     if ENGINE.on and (step := STEPS.get(call.kind)):
-        ENGINE.write(f"{step}.ended", **ended, **whose)
+        ENGINE.write(f"{step}.ended", **describe.step(call), **describe.whose(call))
 
 
 def run_changed(run: "LiveRun", kind: str) -> None:
@@ -72,7 +65,23 @@ def run_changed(run: "LiveRun", kind: str) -> None:
     if WORKFLOWS.on and run.kind is Kind.WORKFLOW:
         WORKFLOWS.write(kind, **describe.run(run), **describe.whose(run.call))
     if GOVERNANCE.on and run.call.ended_ns:
-        GOVERNANCE.write("run.scored", risk=run.scores.risk_score, **describe.whose(run.call))
+        scores = {"risk": run.scores.risk_score, "trust": run.scores.trust_score}
+        GOVERNANCE.write("run.scored", **scores, **describe.whose(run.call))
+
+
+def gate(call: Execution, run: "LiveRun", stop: Exception | None) -> None:
+    GOVERNANCE.write(
+        "gate.checked",
+        kind=call.kind,
+        name=call.name,
+        decision="refused" if stop else "admitted",
+        stop=stop and type(stop).__name__,
+        model_calls=run.totals.model_calls,
+        tool_calls=run.totals.tool_calls,
+        cost=run.totals.cost,
+        reserved_cost=run.reserved_cost or None,
+        **describe.whose(run.call),
+    )
 
 
 def occurred(execution: Execution | None, kind: str, data: Mapping[str, Any]) -> None:

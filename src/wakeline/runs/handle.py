@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from wakeline.runs import scope
+from wakeline.runs import observers, scope
 from wakeline.runs.run import LiveRun
 from wakeline.schema.limits import amount
 from wakeline.store.oversight import checkpoint_record
@@ -27,6 +27,8 @@ class Run:
     @property
     def trace(self) -> "Trace":
         """All that the run has done so far."""
+        if self._run.store is None:
+            return observers.trace_in_memory(self._run)
         from wakeline.insights.reading import get_trace
 
         return get_trace(self.id)

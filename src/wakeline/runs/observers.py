@@ -1,10 +1,13 @@
 """Where higher floors, such as metrics, ask to be told. These fire whatever the sampler says."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wakeline.runs.execution import Execution
 from wakeline.runs.run import LiveRun
+
+if TYPE_CHECKING:
+    from wakeline.insights.trace import Trace
 
 # Each finished model, tool, guardrail, handoff or phase call.
 executions: list[Callable[[Execution], None]] = []
@@ -14,6 +17,8 @@ runs: list[Callable[[LiveRun], None]] = []
 occurrences: list[Callable[[Execution | None, str, dict[str, Any]], None]] = []
 # Called when a gate needs the clients patched, as it may without `instrument()`.
 patchers: list[Callable[[], None]] = []
+# Builds a run's trace from the spans that were kept in memory, for a run that has no store.
+trace_in_memory: "Callable[[LiveRun], Trace]"
 
 
 def need_patches() -> None:

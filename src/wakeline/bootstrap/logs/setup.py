@@ -23,6 +23,14 @@ _RECONFIGURE_SECONDS = 1
 
 _handlers: list[DrainHandler] = []
 _undo = ExitStack()
+_default: options.LogOption = "quiet"
+_console_is_taken = False
+
+
+def set_default(log: options.LogOption, *, console_is_taken: bool = False) -> None:
+    """For `wakeline run`, whose choice must outlast the script's own call of `instrument()`."""
+    global _default, _console_is_taken
+    _default, _console_is_taken = log, console_is_taken
 
 
 def configure(
@@ -32,7 +40,9 @@ def configure(
     resource: Resource | None,
 ) -> None:
     """Replace the earlier choice. A wrong option raises before anything has changed."""
-    chosen = options.parse(os.environ.get("WAKELINE_LOG", "") if log is None else log)
+    if log is None:
+        log = os.environ.get("WAKELINE_LOG", "").strip() or _default
+    chosen = options.parse(log)
     names = modules.parse(diagnostics or os.environ.get("WAKELINE_DIAGNOSTICS", ""))
     destination = endpoint.logs if endpoint else None
     if chosen.drain == "otlp" and destination is None and not otel_logs.host_has_provider():
@@ -50,7 +60,7 @@ def configure(
         _undo.callback(logger.setLevel, logger.level)
         logger.setLevel(str(chosen.level).upper())
         narration.on = True
-    elif names and not logger.hasHandlers():
+    elif names and not _console_is_taken and not logger.hasHandlers():
         # With no handler anywhere, `logging` would show nothing below a warning.
         _attach(logging.getLogger("wakeline.diagnostics"), _coloured())
 
@@ -85,7 +95,7 @@ def _coloured() -> DrainHandler:
 
 
 def _handler(log: Log) -> DrainHandler | None:
-    if log.mode == "quiet":
+    if log.mode == "quiet" or (log.drain == "console" and _console_is_taken):
         return None
     if log.mode == "dev":
         return _coloured()

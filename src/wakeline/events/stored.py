@@ -1,0 +1,97 @@
+"""The events that a stored run or span stands for, as its own process's subscribers had them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from wakeline.events.event import Event
+from wakeline.schema import attributes as names
+from wakeline.schema.enums import Kind
+from wakeline.schema.events import KINDS
+from wakeline.schema.frozen import frozen
+from wakeline.schema.record import moment
+from wakeline.schema.rows import RunRow
+from wakeline.store.spans import SpanRow
+
+
+def _event(kind: str, time_ns: int, fields: Mapping[str, Any], **whose: str | None) -> Event:
+    data = frozen({name: fields.get(name) for name in KINDS[kind].__annotations__})
+    return Event(kind=kind, timestamp=moment(time_ns), data=data, **whose)
+
+
+def of_run(row: RunRow, kind: str, time_ns: int) -> Event:
+    fields = {
+        **row._asdict(),
+        "parent_run_id": row.parent_id,
+        "cost_is_partial": row.unpriced_calls > 0,
+    }
+    if kind in ("run.started", "run.resumed"):
+        fields |= {"status": "running", "reason": None}
+    return _event(
+        kind,
+        time_ns,
+        fields,
+        run_id=row.id,
+        conversation_id=row.conversation_id,
+        agent=row.agent,
+        trace_id=row.trace_id,
+        span_id=row.span_id,
+    )
+
+
+def of_earlier_attempt(row: RunRow, span: SpanRow) -> Event:
+    """How an attempt ended, from its own span: the row has moved on since."""
+    get: Callable[[str], Any] = span.attributes.get
+    then = row._replace(
+        status=get(names.RUN_STATUS),
+        reason=get(names.REASON),
+        trace_id=span.trace_id,
+        span_id=span.span_id,
+        seconds=(span.ended_ns - span.started_ns) / 1e9,
+        model_calls=get(names.RUN_MODEL_CALLS),
+        tool_calls=get(names.RUN_TOOL_CALLS),
+        input_tokens=get(names.RUN_INPUT_TOKENS),
+        output_tokens=get(names.RUN_OUTPUT_TOKENS),
+        cost=get(names.RUN_COST),
+    )
+    return of_run(then, f"run.{then.status}", span.ended_ns)
+
+
+def of_span(span: SpanRow, run: RunRow | None) -> Iterator[Event]:
+    get = span.attributes.get
+    whose = {
+        "run_id": span.run_id,
+        "conversation_id": get(names.CONVERSATION_ID),
+        "agent": run.agent if run else None,
+        "trace_id": span.trace_id,
+        "span_id": span.span_id,
+    }
+    for name, time_ns, attributes in span.events:
+        if (kind := name.removeprefix(names.EVENT_PREFIX)) != name and kind in KINDS:
+            data = {key.removeprefix(names.EVENT_PREFIX): each for key, each in attributes.items()}
+            yield _event(kind, time_ns, data, **whose)
+
+    ending = span.status if span.status in ("completed", "failed") else "stopped"
+    fields = {
+        **span._asdict(),
+        "seconds": (span.ended_ns - span.started_ns) / 1e9,
+        "error_type": get(names.ERROR_TYPE),
+    }
+    if span.kind == Kind.MODEL:
+        fields |= {
+            "model": get(names.RESPONSE_MODEL) or span.name,
+            "provider": get(names.PROVIDER),
+            "operation": get(names.OPERATION),
+            "first_chunk_seconds": get(names.TIME_TO_FIRST_CHUNK),
+            "retries": get(names.RETRIES, 0),
+        }
+        yield _event(f"model.{ending}", span.ended_ns, fields, **whose)
+    elif span.kind == Kind.TOOL:
+        fields |= {
+            "tool": span.name,
+            "call_id": get(names.TOOL_CALL_ID),
+            "error_expected": get(names.ERROR_EXPECTED, False),
+            "replayed": get(names.TOOL_REPLAYED, False),
+        }
+        yield _event(f"tool.{ending}", span.ended_ns, fields, **whose)
+    elif span.kind == Kind.PHASE:
+        yield _event("step.ended", span.ended_ns, fields, **whose)

@@ -1,0 +1,73 @@
+"""The `wakeline_capture` fixture. pytest loads it by itself, and it does nothing until used."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+import wakeline
+from wakeline.events import bus
+from wakeline.processors import finished
+from wakeline.schema.events import CONTENT_FREE_KINDS
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import ReadableSpan
+
+    from wakeline.events.event import Event
+
+
+class _Silent(bus.Subscription):
+    """Hears everything, but is nobody: a change is not `notified` because a test captured it."""
+
+    def receive(self, message: object) -> bool:
+        super().receive(message)
+        return False
+
+
+class Capture:
+    """What wakeline recorded in this test.
+
+    `spans` are in the order in which they ended. `events` are those that `on_any` would get.
+    """
+
+    def __init__(self, store: Path) -> None:
+        self.store = store
+        self.spans: list[ReadableSpan] = []
+        self.events: list[Event] = []
+
+    @property
+    def kinds(self) -> list[str]:
+        return [event.kind for event in self.events]
+
+    def instrument(self, service_name: str | None = None, **options: Any) -> None:
+        """Start over with these options of `wakeline.instrument`. What was captured stays."""
+        wakeline.shutdown()
+        wakeline.instrument(service_name, **{"store": self.store, **options})
+
+
+@pytest.fixture
+def wakeline_capture(
+    tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch
+) -> Iterator[Capture]:
+    """Instrument wakeline on a throwaway store, with no endpoint, and capture spans and events."""
+    capture = Capture(tmp_path_factory.mktemp("wakeline") / "wakeline.db")
+    for name in list(os.environ):
+        if name.startswith(("WAKELINE_", "OTEL_EXPORTER_OTLP_")) and name.endswith("_ENDPOINT"):
+            monkeypatch.delenv(name)
+    # The code under test may call `instrument()` itself, or start another process.
+    monkeypatch.setenv("WAKELINE_STORE", str(capture.store))
+    earlier = bus.everyone()
+    _Silent(capture.events.append, CONTENT_FREE_KINDS)
+    finished.watchers.append(watch := capture.spans.append)
+    try:
+        capture.instrument()
+        yield capture
+    finally:
+        wakeline.shutdown()
+        finished.watchers.remove(watch)
+        for subscription in bus.everyone() - earlier:
+            subscription.cancel()
