@@ -22,7 +22,7 @@ from wakeline.store.worker import Worker
 FRESH_FOR = 1.0
 """Seconds until a window is read again, when a run next asks for it."""
 PATIENCE = 0.25
-"""How long after asking a run's end may wait for a store that is answering."""
+"""How long after asking a run's end may wait for a store whose last answer was this prompt."""
 EXPIRES_AFTER = 600.0
 """Seconds until a window that no run asks for is dropped."""
 MAX_WINDOWS = 1024
@@ -55,12 +55,16 @@ class Window:
         if self.runs and run.ended_ns <= self.runs[-1].ended_ns:
             self.merge({run.id: run})
             return
-        runs = [*self.runs[1 - self.selection.limit :], run]
-        self._belief, self.runs = (runs, self.belief.after(run.ending, run.outcome)), runs
+        runs, (folded, belief) = [*self.runs[1 - self.selection.limit :], run], self._belief
+        if folded is self.runs:
+            self._belief = (runs, belief.after(run.ending, run.outcome))
+        self.runs = runs
 
     def merge(self, changes: dict[str, PastRun | None]) -> None:
-        runs = {run.id: run for run in self.runs} | changes
-        self.runs = sorted(filter(None, runs.values()), key=_AGE)[-self.selection.limit :]
+        by_id = {run.id: run for run in self.runs} | changes
+        runs = sorted(filter(None, by_id.values()), key=_AGE)[-self.selection.limit :]
+        if runs != self.runs:  # or all that was derived from them would be derived again
+            self.runs = runs
 
 
 class History(ForkAware):
@@ -73,7 +77,7 @@ class History(ForkAware):
         self._changed = threading.Condition()
         self._wanted: deque[Window] = deque()
         self._unwritten: deque[PastRun] = deque(maxlen=MAX_UNWRITTEN)
-        self._is_down = False
+        self._is_prompt = True
         for window in self._windows.values():
             window.is_awaited, window.asked_at = False, -FRESH_FOR
 
@@ -107,7 +111,7 @@ class History(ForkAware):
     def wait_for(self, windows: list[Window]) -> None:
         """Patience runs from the oldest unanswered request, so an outage spends it only once."""
         with self._changed:
-            while not self._is_down and any(window.is_awaited for window in windows):
+            while self._is_prompt and any(window.is_awaited for window in windows):
                 left = self._wanted[0].asked_at + PATIENCE - time.monotonic() if self._wanted else 0
                 if left <= 0:
                     return
@@ -161,7 +165,7 @@ class History(ForkAware):
 
     def _deliver(self, windows: list[Window], found: list[list[PastRun]]) -> None:
         with self._changed:
-            self._is_down = not found
+            self._is_prompt = bool(found) and time.monotonic() - windows[0].asked_at < PATIENCE
             for window, runs in zip(windows, found, strict=False):
                 window.merge({run.id: run for run in runs} | window.edits)
             for window in windows:

@@ -13,7 +13,7 @@ from wakeline.schema.errors import StoreError
 from wakeline.schema.levels import HIGH_RISK, RiskLevel
 from wakeline.scoring import findings
 from wakeline.scoring.past import Ending, PastRun
-from wakeline.scoring.precedent import ENOUGH_OWN, PEERS, Precedent
+from wakeline.scoring.precedent import ENOUGH_OWN, NOBODY, PEERS, Peers, Precedent
 from wakeline.scoring.risk import RiskMeter
 from wakeline.scoring.trust import Belief, believe
 from wakeline.store import scores as stored
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from wakeline.runs.run import LiveRun
 
 _DONE = (RunStatus.COMPLETED, RunStatus.PENDING_COMMIT)
+_STEPS = (Kind.TOOL, Kind.MODEL)
 _FIRST_RISK = findings.score({})
 
 
@@ -37,6 +38,7 @@ class RunScores:
     _history: History
     # Of the agent, of its version's confirmed runs, then of the case: its own and everyone's.
     _windows: list[Window]
+    _recalled: list[list[PastRun]] | None = None
     _is_recalling = False
 
     def __init__(self, run: "LiveRun") -> None:
@@ -110,7 +112,7 @@ class RunScores:
                     is_new = run.attempt == 1 and not self.has_outcome
                     history_of(run.store).add(self._past(), is_new=is_new)
                 self._read_trust()
-                self._precedent, self._is_recalling = RunScores._precedent, False
+                self._precedent, self._recalled, self._is_recalling = Precedent(), None, False
             attributes = run.call.attributes
             attributes[names.RISK_SCORE] = self.risk_score
             attributes[names.RISK_LEVEL] = RiskLevel.of(self.risk_score).value
@@ -135,7 +137,7 @@ class RunScores:
             self._recall()
         if call.triggered:
             meter.guardrail(call.name)
-        elif (kind is Kind.TOOL or kind is Kind.MODEL) and call.status != ExecutionStatus.STOPPED:
+        elif kind in _STEPS and call.status is not ExecutionStatus.STOPPED:
             failed = call.status is ExecutionStatus.FAILED
             meter.call(kind, call.name, failed=failed, declared=call.error_expected)
             if failed:
@@ -158,12 +160,19 @@ class RunScores:
     def _recall(self) -> None:
         """Draw on the earlier runs that are at hand, and again if more are on their way."""
         self._is_recalling = any(window.is_awaited for window in self._windows)
-        own_id = self._run.id
-        of_agent, _, *of_case = (
-            [run for run in window.runs[-PEERS:] if run.id != own_id] for window in self._windows
+        at_hand = [window.runs for window in self._windows]
+        if at_hand == self._recalled:
+            return
+        self._recalled, own_id = at_hand, self._run.id
+        of_agent, *of_case = (
+            [run for run in runs[-PEERS:] if run.id != own_id]
+            for runs in (at_hand[0], *at_hand[2:])
         )
-        peers = next((runs for runs in of_case if len(runs) >= ENOUGH_OWN), None)
-        self._precedent = Precedent(peers or (of_case[-1] if of_case else ()), of_agent)
+        case = NOBODY
+        if of_case:
+            own, everyones = of_case[0], of_case[-1]
+            case = Peers(own if len(own) >= ENOUGH_OWN else everyones, "case")
+        self._precedent = Precedent(case, Peers(of_agent, "agent"))
         self._meter.recall(self._precedent)
         self._read_trust()
 
@@ -185,7 +194,7 @@ class RunScores:
             steps=meter.steps,
             seconds=meter.seconds,
             tokens=meter.tokens,
-            tools=sorted(meter.tools),
+            tools=tuple(sorted(meter.tools)),
             marks=array("I", meter.marks),
         )
 

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from math import expm1, fsum, log, log1p, sqrt
+from math import dist, expm1, fsum, log, log1p, sqrt
+from operator import attrgetter
 from typing import NamedTuple
 
 from wakeline.scoring.findings import Findings
-from wakeline.scoring.past import Ending, PastRun
+from wakeline.scoring.past import PastRun
 
 MEASURES = ("steps", "seconds", "tokens")
+_MEASURED = attrgetter(*MEASURES)
 PEERS = 20
 """How many earlier runs of the case, and of the agent, a run is held against."""
 ENOUGH_OWN = 3
@@ -34,52 +36,67 @@ class Usual(NamedTuple):
     source: str
 
 
-class Precedent:
-    """The latest runs of a case and of an agent, oldest first."""
+class Peers:
+    """The latest runs of a case or of an agent, sorted by what is known of their results."""
 
-    def __init__(self, of_case: Sequence[PastRun] = (), of_agent: Sequence[PastRun] = ()) -> None:
-        self._of_case, self._of_agent = _telling(of_case), _telling(of_agent)
-        self._sound_of_case = [run for run in self._of_case if run.passed is not False]
-        self._sound_of_agent = [run for run in self._of_agent if run.passed is not False]
-        self._by_case = _usual(self._sound_of_case, "case")
-        self._by_agent = _usual(self._sound_of_agent, "agent")
-        self.usual = self._by_agent | self._by_case
+    def __init__(self, runs: Sequence[PastRun] = (), source: str = "") -> None:
+        self.failed: list[PastRun] = []
+        self.passed: list[PastRun] = []
+        self.sound: list[PastRun] = []  # not known to have failed
+        for run in runs[-PEERS:]:
+            passed = run.passed
+            (self.failed if passed is False else self.sound).append(run)
+            if passed:
+                self.passed.append(run)
+        self.count = len(self.failed) + len(self.sound)
+        self.usual = _usual(self.sound, source) if self.sound else {}
+
+    @property
+    def odds_of_failure(self) -> float:
+        failed = len(self.failed)
+        # Until outcomes are recorded, completed runs are all there is to set against failures.
+        return (failed + 1) / ((len(self.passed) or min(failed, len(self.sound))) + 1)
+
+
+NOBODY = Peers()
+
+
+class Precedent(NamedTuple):
+    case: Peers = NOBODY
+    agent: Peers = NOBODY
+
+    @property
+    def usual(self) -> dict[str, Usual]:
+        return self.agent.usual | self.case.usual
 
     def before(self) -> Findings:
         """What is known before the run does anything: how often its case and its agent fail."""
-        odds, figures = 0.0, []
-        for runs in (self._of_case, self._of_agent):
-            failed = sum(run.passed is False for run in runs)
-            passed = sum(run.passed is True for run in runs)
-            # Until outcomes are recorded, completed runs are all there is to set against failures.
-            passed = passed or min(failed, len(runs) - failed)
-            odds += log((failed + 1) / (passed + 1))
-            figures += [failed, len(runs)]
-        return {"record": (min(RECORD * odds, RECORD_LIMIT), *figures)}
+        case, agent = self
+        weight = min(RECORD * log(case.odds_of_failure * agent.odds_of_failure), RECORD_LIMIT)
+        figures = (len(case.failed), case.count, len(agent.failed), agent.count)
+        return {"record": (weight, *figures)} if weight else {}
 
     def after(self, steps: int, tools: set[str], marks: set[int]) -> Findings:
         """What shows only once the run is complete: what it left out, and whom it resembles."""
         findings = self._size(steps)
-        peers = self._sound_of_case or self._sound_of_agent
+        peers = self.case.sound or self.agent.sound
         if not tools and (busy := sum(bool(run.tools) for run in peers)):
             findings["idle"] = (IDLE * busy / len(peers), busy, len(peers))
-        if self._sound_of_case:
-            findings |= _departures(self._sound_of_case, tools, marks)
-        return findings | _likeness(self._of_case, marks)
+        if self.case.sound:
+            findings |= _departures(self.case.sound, tools, marks)
+        if self.case.failed or self.case.passed:
+            findings |= _likeness(self.case, marks)
+        return findings
 
     def _size(self, steps: int) -> Findings:
         findings: Findings = {}
-        if (usual := self._by_agent.get("steps")) and steps > usual.value:
+        if (usual := self.agent.usual.get("steps")) and steps > usual.value:
             excess = log1p(steps) - log1p(usual.value)
             findings["length"] = (min(excess, LENGTH_LIMIT), steps, usual.value)
-        if (usual := self._by_case.get("steps")) and steps < usual.value:
+        if (usual := self.case.usual.get("steps")) and steps < usual.value:
             lack = log1p(usual.value) - log1p(steps)
             findings["shortfall"] = (SHORTFALL * lack, steps, usual.value)
         return findings
-
-
-def _telling(runs: Sequence[PastRun]) -> list[PastRun]:
-    return [run for run in runs[-PEERS:] if run.ending != Ending.STOPPED or run.outcome is not None]
 
 
 def _confidence(runs: int) -> float:
@@ -89,10 +106,10 @@ def _confidence(runs: int) -> float:
 def _usual(runs: Sequence[PastRun], source: str) -> dict[str, Usual]:
     """Each measure's geometric mean, with a limit one standard deviation above it."""
     usual = {}
-    for measure in MEASURES:
-        if logs := [log1p(value) for run in runs if (value := getattr(run, measure))]:
+    for measure, values in zip(MEASURES, zip(*map(_MEASURED, runs), strict=True), strict=True):
+        if logs := list(map(log1p, filter(None, values))):
             mean = fsum(logs) / len(logs)
-            spread = sqrt(fsum([(each - mean) ** 2 for each in logs]) / len(logs))
+            spread = dist(logs, [mean] * len(logs)) / sqrt(len(logs))
             # Rounded, so that a run just like its peers is not a hair above or below them.
             value, limit = round(expm1(mean), 6), round(expm1(mean + spread), 6)
             usual[measure] = Usual(value, limit, _confidence(len(logs)), source)
@@ -119,9 +136,9 @@ def _departures(peers: Sequence[PastRun], tools: set[str], marks: set[int]) -> F
     return findings
 
 
-def _likeness(peers: Sequence[PastRun], marks: set[int]) -> Findings:
+def _likeness(peers: Peers, marks: set[int]) -> Findings:
     """A vote of the runs whose result is known, in which the most alike count the most."""
-    failed = [_overlap(marks, run.marks) for run in peers if run.passed is False]
-    passed = [_overlap(marks, run.marks) for run in peers if run.passed]
+    failed = [_overlap(marks, run.marks) for run in peers.failed]
+    passed = [_overlap(marks, run.marks) for run in peers.passed]
     against, in_favour = (fsum(each**3 for each in side) + 0.25 for side in (failed, passed))
     return {"likeness": (LIKENESS * log(against / in_favour), max(failed, default=0), len(failed))}

@@ -63,6 +63,7 @@ class RiskMeter:
 
     def recall(self, precedent: Precedent) -> None:
         """Take predictions from earlier runs, where the run has none of its own."""
+        self.findings.pop("record", None)
         self.findings |= precedent.before()
         for measure, usual in precedent.usual.items():
             if not self._is_own(measure):

@@ -131,6 +131,6 @@ def _decode(row: Row) -> PastRun:
         steps=steps,
         seconds=seconds,
         tokens=tokens,
-        tools=json.loads(tools) if tools else (),
-        marks=array("I", json.loads(marks)) if marks else (),
+        tools=tuple(json.loads(tools)) if tools else (),
+        marks=array("I", json.loads(marks) if marks else ()),
     )
