@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from wakeline.bootstrap.setup import flush, instrument, shutdown
-from wakeline.events.subscribe import on, on_any, on_finish
+from wakeline.events.subscribe import on, on_any
 from wakeline.oversight.checkpoints import checkpoint
 from wakeline.oversight.commits import commit, list_commits
 from wakeline.oversight.decisions import approve, deny
 from wakeline.oversight.escalations import escalate
 from wakeline.oversight.outcomes import record_outcome
 from wakeline.oversight.supervision import abort, pause, resume
+from wakeline.processors.finished import on_finish
 from wakeline.runs.handle import Run, current_run
 from wakeline.schema.enums import Action, ApprovalStatus, ChangeRisk, Reversible, RunStatus
 from wakeline.schema.errors import (

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import assert_type
 
 import wakeline
+from wakeline.schema.events import TextData
 
 
 @wakeline.tool
@@ -41,4 +42,9 @@ async def use() -> None:
             call.usage(input=1, output=2)
     assert_type(wakeline.inspect(run.id).run.cost, float | None)
     assert_type(await wakeline.stream(called, "Oslo"), list[str])
-    wakeline.on("text.delta", lambda event: assert_type(event.data["text"], str))
+
+    def show(event: wakeline.Event[TextData]) -> None:
+        assert_type(event.data["text"], str)
+
+    wakeline.on("text.delta", show)
+    wakeline.on("tool.failed", show)  # type: ignore[arg-type]

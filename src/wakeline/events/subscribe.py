@@ -1,4 +1,4 @@
-"""`on`, `on_any` and `on_finish`."""
+"""`on` and `on_any`."""
 
 from __future__ import annotations
 
@@ -7,13 +7,12 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
-from wakeline.events.bus import FINISHED_TRACE, Subscription
+from wakeline.events.bus import Subscription
 from wakeline.schema import events as kinds
 from wakeline.schema.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from wakeline.events.event import Data, Event
-    from wakeline.insights.trace import Trace
 
     Subscriber: TypeAlias = Callable[[Event[Data]], object]
 
@@ -78,17 +77,12 @@ def on(kind: str, fn: Callable[[Any], object]) -> Unsubscribe:
         raise ConfigurationError(
             f"{kind!r} is not a kind of event: use one of {', '.join(kinds.KINDS)}"
         )
-    return _subscribe(fn, topic)
+    return subscribe(fn, topic)
 
 
 def on_any(fn: Callable[[Event], object]) -> Unsubscribe:
     """Call `fn` with every event but `text.delta`, which is content and is asked for by name."""
-    return _subscribe(fn, *kinds.CONTENT_FREE_KINDS)
-
-
-def on_finish(fn: Callable[[Trace], object]) -> Unsubscribe:
-    """Call `fn` with each trace that this process finishes."""
-    return _subscribe(fn, FINISHED_TRACE)
+    return subscribe(fn, *kinds.CONTENT_FREE_KINDS)
 
 
 def check_subscriber(fn: object, role: str = "A subscriber") -> None:
@@ -104,7 +98,7 @@ def check_subscriber(fn: object, role: str = "A subscriber") -> None:
             raise ConfigurationError(f"{role} cannot be a generator: its body would never run")
 
 
-def _subscribe(fn: Callable[[Any], object], *topics: str) -> Unsubscribe:
+def subscribe(fn: Callable[[Any], object], *topics: str) -> Unsubscribe:
     check_subscriber(fn)
     import_module("wakeline.events.event")  # now, and not in the middle of an agent's call
     return Subscription(fn, topics).cancel

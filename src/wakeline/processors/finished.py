@@ -9,6 +9,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 from wakeline.diagnostics.faults import contained, count_drop
 from wakeline.events import bus
+from wakeline.events.subscribe import Unsubscribe, subscribe
 from wakeline.export.rows import plain, span_row
 from wakeline.runs import audience, observers
 from wakeline.runs.execution import Execution
@@ -36,6 +37,11 @@ class _Kept:
 
 # By the outermost execution, so that a trace goes when nothing can ask for it any more.
 _kept: WeakKeyDictionary[Execution, _Kept] = WeakKeyDictionary()
+
+
+def on_finish(fn: "Callable[[Trace], object]") -> Unsubscribe:
+    """Call `fn` with each trace that this process finishes."""
+    return subscribe(fn, bus.FINISHED_TRACE)
 
 
 def collect(span: ReadableSpan, execution: Execution) -> None:
@@ -77,7 +83,7 @@ def _build(kept: _Kept, run: LiveRun | None) -> "Trace":
     if lost:
         count_drop("spans", f"a trace in memory keeps its newest {MAX_SPANS:,}", lost)
     runs = {row.id: row for row, lineage in list(kept.runs) if not run or run.id in lineage}
-    rows = [spans._decode((0, *_row(span))) for span in list(kept.spans)]
+    rows = [spans.decode((0, *_row(span))) for span in list(kept.spans)]
     if run:
         family = [run, *(each for each in list(live.values()) if run in each.lineage)]
         runs |= {each.id: each.row() for each in family}
