@@ -4,7 +4,10 @@ VENVS := .venvs
 UV := $(VENVS)/uv/bin/uv
 BIN := $(VENVS)/default/bin
 PINS := tests/environments
+NEWEST_PYTHON := 3.15
+NEWEST := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/wakeline/python-$(NEWEST_PYTHON)
 
+.PHONY: test-oldest-sdk test-newest-python test-package
 .PHONY: demo test test-frameworks test-lowest lint test-stack rig dashboards
 
 demo: $(VENVS)/default/.ready
@@ -23,11 +26,22 @@ test-lowest: $(VENVS)/lowest/.ready
 		tests/providers $(ARGS)
 	$(VENVS)/lowest/bin/pytest -q tests/frameworks/test_litellm.py $(ARGS)
 
+test-oldest-sdk: $(VENVS)/oldest-sdk/.ready
+	$(VENVS)/oldest-sdk/bin/pytest -q -n auto $(ARGS)
+
+test-newest-python: $(VENVS)/newest-python/.ready
+	$(VENVS)/newest-python/bin/pytest -q -n auto $(ARGS)
+
+# A wheel, an install from git, and the check of the public API itself.
+test-package: $(VENVS)/default/.ready
+	$(BIN)/pytest -q --timeout 600 tests/package $(ARGS)
+
 lint: $(VENVS)/default/.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy src tests/typing/api.py
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/python .ci/check_api.py
 
 # Real servers and a real model. The first run builds them, into ~/.cache/wakeline.
 test-stack: $(VENVS)/default/.ready rig
@@ -43,10 +57,21 @@ $(UV):
 	$(PYTHON) -m venv $(VENVS)/uv
 	$(VENVS)/uv/bin/pip install --quiet --disable-pip-version-check uv
 
-$(VENVS)/%/.ready: $(PINS)/%.txt pyproject.toml | $(UV)
-	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(VENVS)/$*
-	$(UV) pip install --quiet --compile-bytecode --python $(VENVS)/$* -r $< -e .
+# Builds the target's environment from the pins in its first prerequisite, with the given Python.
+define build-environment
+	$(UV) venv --quiet --allow-existing --python $(1) $(@D)
+	$(UV) pip install --quiet --compile-bytecode --python $(@D) -r $< -e .
 	@touch $@
+endef
+
+$(VENVS)/%/.ready: $(PINS)/%.txt pyproject.toml | $(UV)
+	$(call build-environment,$(PYTHON))
+
+$(VENVS)/newest-python/.ready: $(PINS)/default.txt pyproject.toml | $(UV) $(NEWEST)
+	$(call build-environment,$(NEWEST)/bin/python)
+
+$(NEWEST):
+	micromamba create -qy -p $@ -c conda-forge python=$(NEWEST_PYTHON)
 
 # `make pin-default` resolves tests/environments/default.in again.
 pin-%: | $(UV)

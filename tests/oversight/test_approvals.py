@@ -1,7 +1,9 @@
 import asyncio
 import contextlib
+import io
 import threading
 import time
+from array import array
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -326,3 +328,17 @@ def test_a_gated_generator_and_block_wait_too(blocked):
             pytest.fail("it ran")
 
     assert blocked(lambda: next(rows())).run_id != blocked(block).run_id
+
+
+@pytest.mark.parametrize("make", [lambda n: array("i", [n]), lambda n: io.BytesIO(bytes([n]))])
+def test_arguments_whose_contents_are_no_attributes_are_told_apart(blocked, make):
+    ran = []
+    upload = wakeline.tool("upload", approval=True)(lambda data: ran.append(data))
+    stop = blocked(upload, make(1))
+    wakeline.approve(stop.approval_id)
+    blocked(upload, make(2), run_id=stop.run_id)
+    with wakeline.context(run_id=stop.run_id):
+        upload(make(1))
+    assert len(ran) == 1
+    with pytest.raises(wakeline.WakelineError, match="pass a list"):
+        upload(n for n in range(3))

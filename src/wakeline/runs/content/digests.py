@@ -3,10 +3,12 @@
 import sys
 from collections import deque
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from enum import Enum
 from hashlib import blake2b
+from io import IOBase
 from itertools import islice
-from types import FunctionType, MethodType, ModuleType
+from types import AsyncGeneratorType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
 from wakeline.runs.content.objects import SPELLED, fields_of, spell
@@ -132,6 +134,14 @@ class _Speller:
             return self.spell(bytes(value if self._exact else value[:QUICK_LENGTH]))
         if _is_means(type(value)):
             return ""
+        if self._exact:
+            if isinstance(value, IOBase) and hasattr(value, "name"):
+                return self.spell(value.name)
+            if isinstance(value, GeneratorType | AsyncGeneratorType):
+                raise Unreadable("a generator cannot be read without using it up; pass a list")
+            if _keeps_state_its_own_way(type(value)):
+                with suppress(TypeError):  # a lock, say, which has no value to speak of
+                    return self.spell(value.__reduce_ex__(4)[:3])
         state: Any = object.__getstate__(value)
         own, slots = state if type(state) is tuple else (state, None)
         return self._mapping({**(own or {}), **(slots or {})})
@@ -142,6 +152,12 @@ def _is_means(kind: type) -> bool:
     return any(base.__name__.endswith(_MEANS) for base in kind.__mro__) and any(
         hasattr(kind, method) for method in ("close", "aclose", "dispose", "log")
     )
+
+
+def _keeps_state_its_own_way(kind: type) -> bool:
+    """As tables and other extension types do. Their attributes do not show their contents."""
+    hooks = ("__reduce_ex__", "__reduce__", "__getstate__")
+    return any(getattr(kind, hook) is not getattr(object, hook) for hook in hooks)
 
 
 def _hash(data: bytes) -> str:

@@ -1,0 +1,42 @@
+"""Fail if the public API has broken since the commit in .ci/api-baseline.
+
+usage: check_api.py [REPOSITORY]
+"""
+
+import sys
+from pathlib import Path
+
+import griffe
+
+# Besides `wakeline.__all__`: the records that its functions return, and the names on the wire.
+PUBLIC_MODULES = (
+    "schema.attributes",
+    "schema.changes",
+    "schema.enums",
+    "schema.events",
+    "schema.oversight",
+    "schema.runs",
+    "schema.scores",
+    "schema.stats",
+    "testing.plugin",
+)
+
+
+def breaks(repository: Path) -> list[str]:
+    baseline = (repository / ".ci" / "api-baseline").read_text().strip()
+    options = {"resolve_aliases": True, "resolve_external": False, "allow_inspection": False}
+    old = griffe.load_git(
+        "wakeline", ref=baseline, repo=repository, search_paths=["src"], **options
+    )
+    new = griffe.load("wakeline", search_paths=[repository / "src"], **options)
+    for folder in old.modules.values():
+        folder.public = False
+    pairs = [(old, new), *((old[name], new[name]) for name in PUBLIC_MODULES)]
+    found = (each for pair in pairs for each in griffe.find_breaking_changes(*pair))
+    return sorted({each.explain() for each in found if each.obj.name != "__version__"})
+
+
+if __name__ == "__main__":
+    broken = breaks(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[1])
+    print("\n".join(broken) or "The public API is compatible with its baseline.")
+    sys.exit(bool(broken))
