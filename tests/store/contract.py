@@ -11,7 +11,7 @@ from tests.store.support import Saved, run_row, start_python
 from wakeline.diagnostics import faults
 from wakeline.export.sink import SpanSink
 from wakeline.schema.errors import ConfigurationError, RunNotFound, StoreError
-from wakeline.store import active, migrations, outbox, runs, spans
+from wakeline.store import active, drops, migrations, outbox, runs, spans
 
 
 def ids(rows):
@@ -99,6 +99,11 @@ class Contract:
         with store.reading() as tx:
             assert ids(runs.select(tx)) == ["good"]
         assert faults.drops == {"runs": 1, "writes": 1}
+        store.close()
+        with store.reading() as tx:
+            assert sorted((d.what, d.number) for d in drops.recorded(tx)) == sorted(
+                faults.drops.items()
+            )
         faults.forget()
 
     def test_a_lock_makes_read_and_write_one_step(self, store):

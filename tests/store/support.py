@@ -15,9 +15,17 @@ def run_row(run_id, **fields):
     row = {
         **dict.fromkeys(RunRow._fields),
         **dict.fromkeys(counts, 0),
-        **{"id": run_id, "root_id": run_id, "kind": "agent", "agent": "agent", "state": "{}"},
-        **{"status": "completed", "started_ns": 1, "ended_ns": 2, "seconds": 0.0},
-        **{"attempt": 1, "revision": 1},
+        "id": run_id,
+        "root_id": run_id,
+        "kind": "agent",
+        "agent": "agent",
+        "state": "{}",
+        "status": "completed",
+        "started_ns": 1,
+        "ended_ns": 2,
+        "seconds": 0.0,
+        "attempt": 1,
+        "revision": 1,
     }
     return RunRow(**row | fields)
 

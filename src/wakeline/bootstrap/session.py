@@ -23,7 +23,7 @@ from wakeline.schema.attributes import SCOPE
 from wakeline.schema.version import __version__
 from wakeline.scoring.prices import PriceBook
 from wakeline.store import active
-from wakeline.tracing import finalisers
+from wakeline.tracing import adoption, finalisers
 
 
 class Session:
@@ -48,6 +48,7 @@ class Session:
         settings.redact, settings.approver = options.redact, options.approver
         settings.prices, settings.stream_usage = self._prices, options.stream_usage
         self._sink_endpoint: Endpoint | None = None
+        pipeline.adopt = adoption.read
         if host := options.tracer_provider or providers.host_provider():
             self._join(host)
         else:

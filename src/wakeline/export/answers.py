@@ -1,6 +1,8 @@
 """What a collector's answer means for the spans that were sent."""
 
 from enum import Enum, auto
+from importlib import import_module
+from importlib.util import find_spec
 from typing import NamedTuple, Protocol
 
 from wakeline.export.endpoint import Destination
@@ -27,6 +29,12 @@ class Transport(Protocol):
         """Make one attempt."""
 
     def shutdown(self) -> None: ...
+
+
+def import_before_exit() -> None:
+    """The gRPC exporters need the logs SDK, whose import fails once Python has begun to exit."""
+    renamed = find_spec("opentelemetry.sdk.logs")
+    import_module("opentelemetry.sdk.logs" if renamed else "opentelemetry.sdk._logs")
 
 
 def connect(destination: Destination) -> Transport:

@@ -4,6 +4,7 @@ Parcels are sent from memory. A copy of each waits in the store's outbox until i
 it outlives the process, and memory can be let go when the collector falls behind.
 """
 
+import math
 import random
 import threading
 import time
@@ -14,7 +15,7 @@ from functools import partial
 
 from wakeline.diagnostics.faults import count_drop, report, warn_once
 from wakeline.diagnostics.modules import COMMS
-from wakeline.export.answers import Answer, Transport, Verdict, connect
+from wakeline.export.answers import Answer, Transport, Verdict, connect, import_before_exit
 from wakeline.export.endpoint import Destination
 from wakeline.schema.errors import StoreError
 from wakeline.store import Store, Tx, outbox
@@ -30,6 +31,8 @@ SPILL_AT = 8 << 20  # past this, parcels that are safe in the store leave memory
 MAX_MEMORY = 64 << 20
 PARCEL_OVERHEAD = 300
 FIRST_BACKOFF, MAX_BACKOFF, MAX_RETRY_AFTER = 0.5, 30.0, 300.0
+PATIENCE = 1.3  # at the end, for a collector that takes nothing
+MAX_CLOSE = 5.0  # and for one that does; Docker kills 10 s after SIGTERM
 LOOK_EVERY = 30.0  # for what other processes have left
 
 # A parent's connections. Closing them in a child could end the parent's sessions.
@@ -41,13 +44,16 @@ class Courier(ForkAware):
         self,
         destination: Destination,
         store: Store | None,
-        meant_for: tuple[str, str] | None = None,
+        meant_for: outbox.Waiting | None = None,
     ) -> None:
-        """`meant_for` is the key and label of another endpoint, whose spans a person sends here."""
+        """With `meant_for`, it sends the spans that wait for that endpoint, as a person asked."""
         self._destination, self._store = destination, store
-        self._key, self._label = meant_for or (destination.key, destination.label)
+        self._key = meant_for.endpoint if meant_for else destination.key
+        self._label = meant_for.label if meant_for else destination.label
         self._transport: Transport | None = None
         self._max_request = MAX_REQUEST
+        if destination.protocol == "grpc":
+            import_before_exit()
         self.worker = Worker("export", self._step, DELAY)
         super().__init__()
 
@@ -60,7 +66,7 @@ class Courier(ForkAware):
         self._sending: list[Parcel] = []
         self._bytes = 0
         self._backoff = self._retry_at = self._throttled_until = 0.0
-        self._look_at = self._trim_at = 0.0
+        self._look_at = self._trim_at = self._accepted_at = -math.inf
         self._closed = self._spilled = False
         self._unread: StoreError | None = None  # why the outbox could not be read
         self.delivered = self.failed = 0  # spans; the failed were dropped or set aside
@@ -75,10 +81,6 @@ class Courier(ForkAware):
             self.worker.hurry()
         else:
             self.worker.nudge()
-
-    def only_in_memory(self) -> int:
-        with self._lock:
-            return sum(p.spans for p in (*self._sending, *self._parcels) if not p.stored)
 
     def flush(self, timeout: float) -> bool:
         """Whether nothing waits any more. A collector that is down is tried until the timeout."""
@@ -97,6 +99,13 @@ class Courier(ForkAware):
 
     def close(self) -> None:
         """Leave what is undelivered to the next process, and count what cannot be left."""
+        # A collector that is working through a burst is worth waiting for.
+        deadline = time.monotonic() + MAX_CLOSE
+        while (wait := min(self._accepted_at + PATIENCE, deadline) - time.monotonic()) > 0:
+            if self.flush(wait) or self._backoff or self._unread:
+                break
+        if self._store:
+            self._store.flush_to_leave()
         self._closed = True
         self.worker.stop()
         with self._lock:
@@ -166,6 +175,7 @@ class Courier(ForkAware):
         self._backoff = 0
         if verdict is Verdict.ACCEPTED:
             self._forget(parcels)
+            self._accepted_at = time.monotonic()
             rejected = min(max(answer.rejected, 0), _spans(parcels))
             self.delivered += _spans(parcels) - rejected
             if answer.cause:

@@ -1,6 +1,6 @@
 """The rare work that needs protobuf's own messages."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -31,14 +31,14 @@ def part(payload: bytes, start: int, stop: int) -> bytes:
     return bytes(request.SerializeToString())
 
 
-def without(payload: bytes, is_content: Callable[[str], bool]) -> bytes:
+def without(payload: bytes, attributes: Container[str]) -> bytes:
     request = ExportTraceServiceRequest.FromString(payload)
     for spans in _span_lists(request):
         for span in spans:
             span.status.message = ""
             for holder in (span, *span.events):
                 for place in reversed(range(len(holder.attributes))):
-                    if is_content(holder.attributes[place].key):
+                    if holder.attributes[place].key in attributes:
                         del holder.attributes[place]
     return bytes(request.SerializeToString())
 

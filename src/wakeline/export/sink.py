@@ -98,18 +98,15 @@ class SpanSink(ForkAware):
         self._failed_at_last_flush = failed
         return done
 
-    def at_risk(self) -> int:
-        """A measure of what would be lost if the process ended now."""
-        unsent = self._courier.only_in_memory() if self._courier else 0
-        return len(self._queue) + unsent + self._bytes_queued - self._bytes_settled
-
     def close(self, timeout: float) -> None:
+        """Past the timeout it goes on, within a bound, only while that saves spans."""
         if self._closed:
             return
         self.flush(timeout)
         self._closed = True
         open_sinks.discard(self)
         self._worker.stop()
+        self.hand_over(1)
         if self._courier:
             self._courier.close()
         if self._store:

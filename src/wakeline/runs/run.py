@@ -65,6 +65,7 @@ class LiveRun:
         expect: Expect | None,
     ) -> None:
         self.id = os.urandom(16).hex()
+        self.pid = os.getpid()
         self.call = call
         self.kind = call.kind
         self.agent = call.name
@@ -100,14 +101,16 @@ class LiveRun:
 
     def save(self) -> None:
         """Queue this run's row, and those of its ancestors, whose totals include it."""
+        pid = os.getpid()  # a forked child has only a stale copy of its parent's runs
         for run in self.lineage:
-            if run.store is not None:
+            if run.store is not None and run.pid == pid:
                 run.store.save_run(run)
 
     def persist(self, store: Store, tx: Tx) -> None:
         """Write the same rows now, beside the control state that refers to them."""
         for run in self.lineage:
-            stored_runs.put(tx, run.row())
+            if run.pid == os.getpid():
+                stored_runs.put(tx, run.row())
             run.store = store
 
     def row(self) -> RunRow:

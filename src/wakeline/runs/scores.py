@@ -86,9 +86,9 @@ class RunScores:
         for run in self._run.lineage:
             scores = run.scores
             scores._take(call)
-            if scores.risk_score >= HIGH_RISK and not scores._was_high:
-                scores._was_high = True
-                alarm = alarm or scores._alarm()
+            if scores.risk_score >= HIGH_RISK:
+                own = scores._alarm()
+                alarm = alarm or own  # the innermost run's speaks for all
         call.attributes[names.RISK_SCORE] = self.risk_score
         return alarm
 
@@ -97,7 +97,8 @@ class RunScores:
         self._meter.progress(fraction)
         self._revise()
 
-    def finish(self) -> None:
+    def finish(self) -> str | None:
+        """Settle the risk and add the run to its agent's trust. Says why, if that made it high."""
         run = self._run
         with contained("scoring a run"):
             if self._is_recalling:
@@ -117,6 +118,8 @@ class RunScores:
             attributes[names.RISK_SCORE] = self.risk_score
             attributes[names.RISK_LEVEL] = RiskLevel.of(self.risk_score).value
             attributes[names.TRUST_SCORE] = self.trust_score
+            return self._alarm() if self.is_high else None
+        return None
 
     def dump(self) -> dict[str, Any]:
         """A run that is done keeps its findings, and not what it would need to go on."""
@@ -179,7 +182,10 @@ class RunScores:
     def _read_trust(self) -> None:
         self._trust, self._confirmed = self._windows[0].belief, self._windows[1].belief
 
-    def _alarm(self) -> str:
+    def _alarm(self) -> str | None:
+        if self._was_high:
+            return None
+        self._was_high = True
         reasons = " ".join(findings.reasons(self._meter.findings)[:3])
         return f"The risk of {self._run.agent} is high, at {self.risk_score:.2f}. {reasons}"
 

@@ -9,13 +9,12 @@ from wakeline.schema.errors import ConfigurationError, StoreError
 from wakeline.store import exits
 from wakeline.store.engine import Busy, Engine, Misconfigured
 from wakeline.store.sqlite import FOLDER, SQLite
-from wakeline.store.store import WAIT, Store
+from wakeline.store.store import Store
 from wakeline.store.writer import report_outage
 
 Target = str | os.PathLike[str] | bool | None
 
 FILE = "wakeline.db"
-EXIT_WAIT = 4.0
 _OFF = frozenset({"false", "off", "0", "no", "none"})
 _ON = frozenset({"", "true", "on", "1", "yes"})
 
@@ -77,25 +76,17 @@ def in_use() -> Store | None:
     return _chosen.get("store")
 
 
-def reset(timeout: float = WAIT) -> None:
-    if store := in_use():
-        store.close(timeout)
+def reset() -> None:
+    _close()
     _chosen.clear()
 
 
-def flush_at_exit() -> None:
-    """Outwait other writers, but not a lock that has already been held for long."""
+def _close() -> None:
     if store := in_use():
-        store.flush(EXIT_WAIT - store.writer.failing_for())
+        store.close()
 
 
-def _close_at_exit() -> None:
-    flush_at_exit()
-    if store := in_use():
-        store.close(0)
-
-
-exits.hooks.insert(0, _close_at_exit)
+exits.hooks.insert(0, _close)
 
 
 def _choose_default() -> Store | None:

@@ -110,7 +110,7 @@ class Engine(ForkAware, ABC):
 
     @abstractmethod
     def size(self, tx: Tx) -> int:
-        """Bytes on disk."""
+        """Bytes on disk, or 0 for a store that does not exist yet."""
 
     @abstractmethod
     def compact(self) -> None:

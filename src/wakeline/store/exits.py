@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from wakeline.diagnostics.faults import contained
 
@@ -67,5 +67,14 @@ def when_safe(action: Callable[[], None]) -> None:
         held_back.append(action)
 
 
+def _at_exit() -> None:
+    finish()
+    # Python forgets an unhandled Ctrl-C when an import evaluates source text, as the exporter's
+    # does. It would then exit with 1, not by SIGINT. This reminds it.
+    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1"):
+        with suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")
+
+
 # Registered on import, so that it runs after the program's own handlers, which may make spans.
-atexit.register(finish)
+atexit.register(_at_exit)

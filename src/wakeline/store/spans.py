@@ -117,17 +117,17 @@ def after(tx: Tx, seq: int, limit: int = 1000) -> list[SpanRow]:
         gap = values[0] != seq + 1 and not tx.engine.commits_in_order
         if gap and time.time_ns() - written_ns < _GAP_SETTLES_NS:
             break
-        rows.append(_decode(values))
+        rows.append(decode(values))
         seq = values[0]
     return rows
 
 
 def where(tx: Tx, condition: str, params: Params = ()) -> list[SpanRow]:
     found = tx.query(f"SELECT {COLUMNS} FROM spans WHERE {condition}", params)
-    return [_decode(values) for values in found]
+    return [decode(values) for values in found]
 
 
-def _decode(values: Params) -> SpanRow:
+def decode(values: Params) -> SpanRow:
     *plain, attributes, events, links = values
     return SpanRow._make(
         (

@@ -132,6 +132,8 @@ class SQLite(Engine):
         return {owner for owner in owners if owner == self.owner or self._presence.lives(owner)}
 
     def size(self, tx: Tx) -> int:
+        if _file_id(self.path) is None:
+            return 0
         [(size,)] = tx.query(
             "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
         )

@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Protocol
 
-from wakeline.diagnostics.faults import warn_once
+from wakeline.diagnostics.faults import unrecorded_drops, warn_once
 from wakeline.schema.errors import StoreError
-from wakeline.store import exits, runs
+from wakeline.store import drops, exits, runs
 from wakeline.store.engine import Engine, Mode, Tx
 from wakeline.store.forks import ForkAware
 from wakeline.store.writer import Job, SavedRun, Writer
 
 WAIT = 10.0
 """Seconds that a transaction waits for a lock."""
+LEAVE_WAIT = 4.0
 LARGE = 2**30
 """Past this many bytes, the store suggests a cleanup."""
 UPKEEP_EVERY = 15.0
@@ -36,6 +37,7 @@ class Store(ForkAware):
 
     def start_afresh(self) -> None:
         self._thread = threading.local()
+        unrecorded_drops.clear()  # they are a parent's, or from before this store
         self._next_upkeep = self._next_key_try = 0.0
 
     @property
@@ -91,9 +93,16 @@ class Store(ForkAware):
         self._gather(timeout)
         return self.writer.flush(deadline - time.monotonic())
 
-    def close(self, timeout: float = WAIT) -> None:
+    def flush_to_leave(self) -> bool:
+        """Outwait other writers, but not a store that has already been stuck for long."""
+        self._gather(1)
+        return self.writer.flush(LEAVE_WAIT - self.writer.stuck_for())
+
+    def close(self) -> None:
         """Flush, then let go of the thread and the connections. Later use opens them again."""
-        if not self.flush(timeout):
+        if self.flush_to_leave():
+            self._record_drops()
+        else:
             self.writer.abandon()
         self.writer.worker.stop()
         self.engine.close()
@@ -115,6 +124,15 @@ class Store(ForkAware):
             finally:
                 self._thread.tx = None
 
+    def _record_drops(self) -> None:
+        if self.engine.key_is_stored and (counts := dict(unrecorded_drops)):
+            with suppress(StoreError):
+                with self._begin(Mode.BATCH, 0.5) as tx:
+                    drops.add(tx, counts)
+                unrecorded_drops.subtract(counts)
+                for key in [key for key in counts if not unrecorded_drops[key]]:
+                    del unrecorded_drops[key]
+
     def _upkeep(self) -> float:
         """Record crashes and watch the size. Returns the seconds until it is due again."""
         if time.monotonic() >= self._next_upkeep:
@@ -122,6 +140,7 @@ class Store(ForkAware):
             with suppress(StoreError):
                 self.engine.stay_alive()
             self.record_crashes()
+            self._record_drops()
             with suppress(StoreError), self.engine.begin(Mode.READ, 0) as tx:
                 if self.engine.size(tx) > LARGE:
                     message = "The store at %s has passed %d GiB. `wakeline cleanup` can prune it."

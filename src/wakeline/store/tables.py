@@ -191,6 +191,13 @@ VERSION_1 = [
         WHERE case_name IS NOT NULL""",
     """CREATE INDEX evidence_confirmed ON evidence (agent, version, ended_ns)
         WHERE (outcome IS NOT NULL OR ending IN ('failure', 'declared_failure'))""",
+    """CREATE TABLE drops (
+        what TEXT NOT NULL,
+        cause TEXT NOT NULL,
+        number INTEGER NOT NULL,
+        last_ns INTEGER NOT NULL,
+        PRIMARY KEY (what, cause)
+    )""",
     # Used on PostgreSQL alone, where a writer may be on another machine.
     """CREATE TABLE processes (
         owner TEXT PRIMARY KEY,

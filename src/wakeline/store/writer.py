@@ -14,7 +14,7 @@ from wakeline.diagnostics.faults import contained, count_drop, report, warn_once
 from wakeline.diagnostics.modules import MEMORY
 from wakeline.schema.errors import StoreError
 from wakeline.schema.rows import RunRow
-from wakeline.store import exits, runs
+from wakeline.store import exits, forks, runs
 from wakeline.store.engine import Busy, Misconfigured, Mode, Tx, Unavailable
 from wakeline.store.forks import ForkAware
 from wakeline.store.worker import Worker
@@ -56,7 +56,7 @@ class Writer(ForkAware):
         self._batch: list[Job] = []  # taken from `_jobs`, and not yet committed
         self._token = ""
         self._draining = threading.RLock()
-        self._failing_since: float | None = None
+        self._stuck_since: float | None = None
         self.failure: StoreError | None = None
 
     def save_run(self, run: SavedRun) -> None:
@@ -87,12 +87,13 @@ class Writer(ForkAware):
                 return self.failure is None
         return False
 
-    def failing_for(self) -> float:
-        return time.monotonic() - (self._failing_since or time.monotonic())
+    def stuck_for(self) -> float:
+        """Seconds since the first attempt that has not been followed by a commit."""
+        return time.monotonic() - (self._stuck_since or time.monotonic())
 
     def abandon(self) -> None:
         """Count what could not be written, as the process will not try again."""
-        cause = self.cause_of_backlog()
+        cause, self._stuck_since = self.cause_of_backlog(), None
         if lost := len({*self._changed, *self._rows}):
             count_drop("runs", cause, lost)
         jobs = [*self._batch, *self._jobs]
@@ -131,9 +132,10 @@ class Writer(ForkAware):
 
     def _take_rows(self) -> None:
         changed, rows = self._changed, self._rows
-        for run_id in list(changed):
-            with contained("describing a run"):
-                rows[run_id] = changed.pop(run_id).row()
+        with forks.postponed():  # `row` takes its run's lock, which a child may need
+            for run_id in list(changed):
+                with contained("describing a run"):
+                    rows[run_id] = changed.pop(run_id).row()
         if (excess := len(rows) - MAX_WAITING_RUNS) > 0:
             for run_id in list(islice(rows, excess)):
                 del rows[run_id]
@@ -141,6 +143,7 @@ class Writer(ForkAware):
 
     def _write(self, wait: float) -> None:
         rows, jobs, started = list(self._rows.values()), self._batch, time.monotonic()
+        self._stuck_since = self._stuck_since or started
         refused: dict[int, str] = {}
         try:
             with self._begin(Mode.BATCH, wait) as tx:
@@ -161,7 +164,7 @@ class Writer(ForkAware):
         if MEMORY.on:
             seconds = time.monotonic() - started
             MEMORY.write("store.batch", runs=len(rows), writes=len(jobs), seconds=seconds)
-        self._rows, self._batch = {}, []
+        self._rows, self._batch, self._stuck_since, self.failure = {}, [], None, None
         for place, job in enumerate(jobs):
             if place in refused:
                 _give_up(job, refused[place])
@@ -172,16 +175,14 @@ class Writer(ForkAware):
         return self._batch if self._batch and tx.first_time(self._token) else []
 
     def _step(self) -> float:
-        started = time.monotonic()
         try:
             self.drain(RETRY_AFTER / 2)
         except StoreError as error:
-            self.failure, now = error, time.monotonic()
-            self._failing_since = self._failing_since or started
-            if not isinstance(error, Busy) or now - self._failing_since > REPORT_LOCK_AFTER:
+            self.failure = error
+            if not isinstance(error, Busy) or self.stuck_for() > REPORT_LOCK_AFTER:
                 report_outage(error)
             return 0 if isinstance(error, Busy) else RETRY_AFTER
-        self.failure = self._failing_since = None
+        self.failure = None
         return self._upkeep()
 
 

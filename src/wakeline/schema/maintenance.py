@@ -1,0 +1,15 @@
+"""The records of looking after a store."""
+
+from wakeline.schema.record import Record
+
+
+class Cleanup(Record):
+    """What `cleanup` removed or, in a dry run, would remove."""
+
+    dry_run: bool
+    runs: int = 0
+    spans: int = 0
+    stripped_spans: int = 0  # they lost their content, and kept their figures
+    backups: int = 0
+    cache_entries: int = 0
+    freed_bytes: int = 0  # a dry run counts the backups alone

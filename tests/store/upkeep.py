@@ -1,0 +1,132 @@
+"""Cleanup on any store. Each engine's test module supplies `target` and runs these."""
+
+import time
+from contextlib import suppress
+
+import pytest
+
+import wakeline
+from tests.store.support import run_row
+from tests.support.receiver import HttpReceiver
+from wakeline.store import active, runs
+from wakeline.store.tables import RUN_TABLES
+
+
+@wakeline.tool
+def look_up(order):
+    return f"found {order}"
+
+
+@wakeline.tool(approval=True)
+def refund(order):
+    return "refunded"
+
+
+@wakeline.agent("support")
+def support(order):
+    wakeline.checkpoint({"messages": [order]})
+    with wakeline.model("gpt-4o", provider="openai") as call:
+        call.usage(input=1000, output=100)
+    with wakeline.agent("helper"):
+        look_up(order)
+    return wakeline.current_run().id
+
+
+def every_value():
+    with active.require().reading() as tx:
+        tables = ["runs", "outbox", *RUN_TABLES]
+        return repr([tx.query(f"SELECT * FROM {table}") for table in tables])
+
+
+def ids():
+    return {run.id for run in wakeline.list_runs(limit=None)}
+
+
+class Upkeep:
+    @pytest.fixture(autouse=True)
+    def instrumented(self, target, isolated):
+        wakeline.instrument(store=target, capture_content=True)
+
+    def test_nothing_is_pruned_unless_asked_and_a_dry_run_counts_the_same(self):
+        support("order-1")
+        look_up("outside any run")
+        before = every_value()
+        assert wakeline.cleanup().runs == 0
+        assert wakeline.cleanup(run_retention="1h", content_retention=3600).spans == 0
+        planned = wakeline.cleanup(run_retention=0, content_retention=0, dry_run=True)
+        assert every_value() == before
+        done = wakeline.cleanup(run_retention=0, content_retention=0)
+        for result in planned, done:
+            assert (result.runs, result.spans, result.stripped_spans) == (2, 5, 0)
+        assert set(every_value()) == set("[], ")
+
+    def test_only_families_that_have_wholly_finished_long_ago_go(self):
+        soon = time.time_ns() + 10**12
+        kept = [
+            run_row("running", status="running", ended_ns=None),
+            run_row("its child", parent_id="running"),
+            *(run_row(s, status=s) for s in ("blocked", "paused", "pending_commit")),
+            run_row("parent of a paused run"),
+            run_row("paused child", parent_id="parent of a paused run", status="paused"),
+            run_row("recent", ended_ns=soon),
+        ]
+        old = [run_row(s, status=s) for s in ("completed", "failed", "aborted")]
+        with active.require().transaction() as tx:
+            runs.put_many(tx, [*kept, *old, run_row("old child", parent_id="failed")])
+        assert wakeline.cleanup(run_retention=0).runs == 4
+        with active.require().reading() as tx:
+            assert {row.id for row in runs.select(tx)} == {row.id for row in kept}
+
+    def test_content_goes_and_the_figures_stay(self):
+        run_id = support("SECRET")
+        with suppress(ValueError), wakeline.tool("broken"):
+            raise ValueError("SECRET")
+        with suppress(wakeline.ApprovalRequired), wakeline.agent("waits") as waiting:
+            wakeline.checkpoint("still needed")
+            refund("to be decided")
+        before = wakeline.inspect(run_id)
+        planned = wakeline.cleanup(content_retention=0, dry_run=True).stripped_spans
+        assert "SECRET" in every_value()
+        assert wakeline.cleanup(content_retention=0).stripped_spans == planned > 0
+        assert "SECRET" not in every_value()
+        assert wakeline.cleanup(content_retention=0).stripped_spans == 0
+
+        after = wakeline.inspect(run_id)
+        assert after.run == before.run
+        figures = [[(e.name, e.usage, e.cost) for e in i.executions] for i in (before, after)]
+        assert figures[0] == figures[1]
+        blocked = wakeline.inspect(waiting.id)
+        assert blocked.latest_checkpoint.state == "still needed"
+        assert blocked.pending_approvals[0].arguments == {"order": "to be decided"}
+
+    def test_trust_and_the_ledgers_chain_survive(self, wakeline_cli):
+        for _ in range(5):
+            with wakeline.agent("deployer"):
+                wakeline.record_change("config", "flags", before={"a": 1}, after={"a": 2})
+        trust = wakeline.agent_stats("deployer").trust
+        assert wakeline.cleanup(run_retention=0).runs == 5
+        assert wakeline.agent_stats("deployer").trust == trust
+        assert trust.evidence > 0
+        verified = wakeline_cli("verify")
+        assert verified.exit_code == 0
+        assert "5" in verified.output
+
+    def test_undelivered_spans_outlive_their_runs_but_not_their_content(self, wakeline_cli):
+        with HttpReceiver() as receiver:
+            receiver.answer = 401
+            wakeline.instrument(endpoint=receiver.url, metrics=False)
+            support("SECRET")
+            assert not wakeline.flush()
+            assert wakeline.cleanup(run_retention=0, content_retention=0).runs == 2
+            receiver.answer = None
+            assert wakeline_cli("export").exit_code == 0
+        assert len(receiver.spans()) == 4
+        assert b"SECRET" not in b"".join(receiver.bodies)
+
+    @pytest.fixture
+    def wakeline_cli(self):
+        from typer.testing import CliRunner
+
+        from wakeline.cli.app import app
+
+        return lambda *arguments: CliRunner().invoke(app, arguments)
