@@ -7,11 +7,23 @@
 processors:
   transform/strip_content:
     error_mode: propagate # what cannot be stripped is not sent
+    # Keep the two groups apart: in one list, all would run only on spans that have an event.
     trace_statements:
-      - delete_matching_keys(span.attributes, "^(gen_ai\\.(input\\.messages|output\\.messages|system_instructions|tool\\.(definitions|description|call\\.(arguments|result))|retrieval\\.(query\\.text|documents)|prompt$$|(prompt|completion)\\.\\d|completion$$)|(input|output)\\.value|llm\\.(input_messages|output_messages|prompts)|wakeline\\.run\\.(in|out)put$$|exception\\.(message|stacktrace))")
-      - set(span.status.message, "")
+      - context: span
+        statements:
+          - delete_matching_keys(span.attributes, "^gen_ai\\.((in|out)put\\.messages|system_instructions)")
+          - delete_matching_keys(span.attributes, "^gen_ai\\.tool\\.(definitions|description|call\\.(arguments|result))")
+          - delete_matching_keys(span.attributes, "^gen_ai\\.retrieval\\.(query\\.text|documents)")
+          - delete_matching_keys(span.attributes, "^wakeline\\.run\\.(in|out)put$$")
+          - delete_matching_keys(span.attributes, "^exception\\.(message|stacktrace)")
+          - set(span.status.message, "")
+          # The conventions' older names, and OpenInference's
+          - delete_matching_keys(span.attributes, "^gen_ai\\.(prompt|completion)($$|\\.\\d)")
+          - delete_matching_keys(span.attributes, "^((in|out)put\\.value|llm\\.((in|out)put_messages|prompts))")
       # An event keeps its name, its error's type and wakeline's labels.
-      - keep_matching_keys(spanevent.attributes, "^(wakeline\\.|exception\\.type$$|error\\.type$$|http\\.response\\.status_code$$)")
+      - context: spanevent
+        statements:
+          - keep_matching_keys(spanevent.attributes, "^(wakeline\\.|(exception|error)\\.type$$)")
 
   tail_sampling:
     # A trace is judged soon after its root span ends, or else when the long wait is over.

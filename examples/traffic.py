@@ -50,6 +50,12 @@ def research(client: openai.OpenAI, *, search_is_down: bool) -> None:
             pass
 
 
+@wakeline.agent("poller")
+def go_in_circles() -> None:
+    for _ in range(20):
+        search("is it there yet?", down=False)
+
+
 @wakeline.agent("translator")
 def translate(client: openai.OpenAI) -> None:
     client.responses.create(model="gpt-4o", input="Bonjour")  # the scripted model answers 404
@@ -88,6 +94,7 @@ def play_round(desk: HelpDesk) -> None:
         with contextlib.suppress(TimeoutError):
             research(desk.client, search_is_down=search_is_down)
     review(clean_up)
+    go_in_circles()
 
 
 def play_mishaps(desk: HelpDesk) -> None:

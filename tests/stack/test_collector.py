@@ -91,8 +91,9 @@ def blocked():
 
 @wakeline.agent
 def risky():
-    for table in ("orders", "users", "payments"):
-        wakeline.record_change("delete", f"db:{table}", risk="irreversible")
+    """Goes round in circles, yet completes with no error."""
+    for _ in range(30):
+        wakeline.tool("lookup")(str)("the same")
 
 
 def test_the_default_pipeline_keeps_content(collector, jaeger, service):
@@ -119,6 +120,7 @@ def test_production_strips_content_samples_traces_and_counts_everything(
 
     eventually(lambda: [len(kept(agent)) for agent in ("failing", "blocked", "risky")] == [10] * 3)
     assert 5 < len(kept("healthy")) < 70  # a tenth of 300, give or take five deviations
+    assert not any(span.failed for span in kept("blocked") + kept("risky"))
     root, other = jaeger.trace(kept("failing")[0].trace_id)
     assert root.failed
     assert root.attributes["error.type"] == "ValueError"

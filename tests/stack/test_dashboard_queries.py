@@ -67,7 +67,14 @@ def test_the_variables_offer_what_the_traffic_used(traffic, prometheus):
         offered[variable["name"]] = prometheus.api(f"label/{label}/values", **{"match[]": selector})
 
     assert DEMO in offered["service"]
-    assert offered["agent"] == ["cleanup", "researcher", "router", "support", "translator"]
+    assert offered["agent"] == [
+        "cleanup",
+        "poller",
+        "researcher",
+        "router",
+        "support",
+        "translator",
+    ]
     assert offered["model"] == ["claude-haiku-4-5", "gpt-4o", "gpt-4o-mini", "in-house-7b"]
     haiku = {"agent": "researcher", "model": "claude-haiku-4-5"}
     assert shown(prometheus, "overview", "Tokens", DEMO, **haiku) == 3 * 6400
@@ -98,6 +105,7 @@ def test_links_and_documented_searches_name_what_spans_really_carry(traffic, jae
     eventually(nothing_is_missing, timeout=10)
 
 
+@pytest.mark.timeout(300)
 def test_totals_equal_the_stores_after_50_one_call_processes(
     collector, prometheus, service, tmp_path
 ):

@@ -51,6 +51,8 @@ class MetricsExport(forks.ForkAware):
         # Now rather than at the first export, which for a short script is in its last second.
         package = f"opentelemetry.exporter.otlp.proto.{destination.protocol}"
         self._connect = import_module(f"{package}.metric_exporter").OTLPMetricExporter
+        if destination.protocol == "http":
+            import_module("requests")  # the exporter leaves this until it is built
         for name in _EXPORTER_LOGGERS:
             logging.getLogger(name).addFilter(_quieten)
         self._worker = Worker("metrics", self._step, delay=self._interval)
