@@ -50,7 +50,21 @@ def test_another_figure_decides_only_past_its_margin(margins, verdict):
     found = wakeline.compare("a", "old", "new", margins=margins)
     assert found.verdict == verdict
     low, high = found.figures["cost"].interval
-    assert 0 < low < found.figures["cost"].change == pytest.approx(0.5) and high > 0.5
+    assert (low, found.figures["cost"].change, high) == pytest.approx((0.5, 0.5, 0.5))
+
+
+def test_one_large_case_does_not_drown_out_a_rise_in_all():
+    for case, size in enumerate([1000, *range(1, 10)]):
+        run(lambda size=size: think(size * 100), case=str(case), version="old")
+        run(lambda size=size: think(size * 150 + 20), case=str(case), version="new")
+    assert wakeline.compare("a", "old", "new", margins={"cost": 0.2}).verdict == "worse"
+
+
+def test_a_cost_that_was_zero_can_rise():
+    suite("old", tokens=0)
+    suite("new")
+    [reason] = wakeline.compare("a", "old", "new", margins={"cost": 0.2}).reasons
+    assert reason.startswith("cost went from $0.00 to $0.0155: up from zero")
 
 
 def test_a_saving_is_not_better_while_success_looks_worse():

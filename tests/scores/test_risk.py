@@ -165,6 +165,13 @@ def test_a_run_that_leaves_out_its_cases_work_is_marked_when_it_ends():
     assert "The run never called search, unlike 3 of 3 earlier runs of this case." in found.reasons
 
 
+def test_a_risk_that_turns_high_as_the_run_ends_escalates_too():
+    for _ in range(5):
+        run(search, case="c", passed=False)
+    [escalation] = wakeline.inspect(run(search, case="c")).escalations
+    assert "overlap by up to 100% with 5 failed runs" in escalation.reason
+
+
 def test_outcomes_inform_later_runs_but_never_rewrite_a_risk():
     first = run(lambda: search("wrong"), case="c")
     before = risk(first)

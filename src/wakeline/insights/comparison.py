@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from math import copysign, inf
+from math import inf
 
 from wakeline.insights import wording
 from wakeline.insights.statistics import checked_name, snapshot
@@ -10,7 +10,7 @@ from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.formats import plural
 from wakeline.schema.limits import amount
 from wakeline.schema.stats import Comparison, Difference, Figure, Verdict
-from wakeline.scoring.paired import difference
+from wakeline.scoring.paired import difference, growth
 from wakeline.store import stats
 from wakeline.store.stats import RunFigures
 
@@ -112,12 +112,14 @@ def _difference(
     if not known:
         return None
     is_rate = figure is Figure.SUCCESS
-    baseline, candidate, low, high = difference(known, error_rate, binary=is_rate)
-    change, low, high = (
-        each if is_rate else _share(each, baseline) for each in (candidate - baseline, low, high)
-    )
-    if not is_rate:
-        low = max(low, -1.0)
+    if is_rate:
+        baseline, candidate, low, high = difference(known, error_rate, binary=True)
+        change = candidate - baseline
+    else:
+        baseline, candidate, low, high = growth(known, error_rate)
+        change = candidate / baseline - 1 if baseline else (inf if candidate else 0.0)
+        # Where large cases and small ones disagree, the interval holds what both say.
+        low, high = min(low, change), max(high, change)
     verdict = Verdict.INCONCLUSIVE
     # Rounded, so that a change of exactly the margin is within it.
     if round(abs(change), 9) > (margin or 0) and (low > 0 or high < 0):
@@ -132,10 +134,6 @@ def _difference(
         margin=margin,
         verdict=verdict,
     )
-
-
-def _share(change: float, baseline: float) -> float:
-    return change / baseline if baseline else change and copysign(inf, change)
 
 
 def _decide(deciding: list[Difference]) -> tuple[Verdict, list[Difference]]:

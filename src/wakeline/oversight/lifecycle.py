@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from wakeline.oversight import commits, gates
+from wakeline.oversight import commits, escalations, gates
 from wakeline.oversight.watcher import watcher
 from wakeline.runs import announce, observers
 from wakeline.runs.execution import Execution
@@ -140,7 +140,8 @@ def end(run: LiveRun, status: RunStatus, reason: str | None, *, manual_commit: b
             _park(run, store)
     if live.get(run.id) is run:
         del live[run.id]
-    run.scores.finish()
+    if high_risk := run.scores.finish():
+        escalations.note(run, "risk", high_risk)
     run.save()
     if run.asked and run.store is not None:
         run.store.later(lambda tx: _tidy_approvals(tx, run))

@@ -1,9 +1,11 @@
 """The difference between two versions, paired by case."""
 
 from collections.abc import Sequence
-from math import fsum, inf, sqrt
+from math import expm1, fsum, inf, log, sqrt
 from statistics import NormalDist, fmean
 from typing import NamedTuple
+
+MAX_EXPONENT = 700  # past it, a float overflows
 
 Pair = tuple[Sequence[float], Sequence[float]]
 """One case: the baseline's values and the candidate's, at least one of each."""
@@ -50,6 +52,25 @@ def difference(pairs: Sequence[Pair], error_rate: float, *, binary: bool = False
     if binary:
         low, high = max(low, -1.0), min(high, 1.0)
     return Difference(baseline, candidate, low, high)
+
+
+def growth(pairs: Sequence[Pair], error_rate: float) -> Difference:
+    """The same means, and an interval for the change as a share of the baseline.
+
+    Cost and time grow by factors, so the test is on logarithms. Otherwise one large case
+    would drown out a rise that all cases show.
+    """
+    baseline = fmean(fmean(before) for before, _ in pairs)
+    candidate = fmean(fmean(after) for _, after in pairs)
+    *_, low, high = difference([_logarithms(pair) for pair in pairs], error_rate)
+    return Difference(baseline, candidate, expm1(low), expm1(high) if high < MAX_EXPONENT else inf)
+
+
+def _logarithms(pair: Pair) -> Pair:
+    before, after = pair
+    values = [*before, *after]
+    floor = 0.0 if all(values) else max(values) / 100 or 1.0  # zero has no logarithm
+    return [log(value + floor) for value in before], [log(value + floor) for value in after]
 
 
 def _squares(values: Sequence[float]) -> float:
