@@ -139,6 +139,13 @@ VERSION_1 = [
         created_ns INTEGER NOT NULL
     )""",
     "CREATE INDEX commits_by_agent ON commits (agent)",
+    # Which run a framework's own saved state belongs to, by a digest of that state's name.
+    """CREATE TABLE bookmarks (
+        digest TEXT PRIMARY KEY,
+        run_id TEXT NOT NULL,
+        passed TEXT NOT NULL
+    )""",
+    "CREATE INDEX bookmarks_by_run ON bookmarks (run_id)",
     # A person's standing request to pause or abort a run.
     """CREATE TABLE signals (
         run_id TEXT PRIMARY KEY,
@@ -217,6 +224,7 @@ MIGRATIONS = [VERSION_1]
 # Tables whose rows go when `cleanup` removes the run that their `run_id` names.
 RUN_TABLES = [
     "approvals",
+    "bookmarks",
     "checkpoints",
     "commits",
     "decisions",
