@@ -99,8 +99,8 @@ def test_tail_of_one_run_gives_the_events_that_its_process_had(wakeline_capture)
     assert kinds(stored) == kinds(live)
     for one, other in zip(stored, live, strict=True):
         assert (one.run_id, one.agent, one.span_id) == (other.run_id, other.agent, other.span_id)
-        if one.kind != "run.started":
-            assert one.data == pytest.approx(other.data)
+        unclocked = {"seconds": 0} if one.kind == "run.started" else {}
+        assert one.data == pytest.approx(other.data | unclocked)
 
 
 def test_tail_prints_names_as_text_and_filters_by_agent(wakeline_capture):

@@ -2,14 +2,22 @@ import json
 import logging
 import os
 import sqlite3
+import subprocess
+import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import grpc
 import pytest
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.logs.v1 import logs_service_pb2_grpc
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import (
+    ExportLogsServiceRequest,
+    ExportLogsServiceResponse,
+)
 
 import wakeline
 from tests.events.agents import QUESTION, SECRET, broken, desk, lookup, support
@@ -212,6 +220,28 @@ def test_the_otlp_drain_sends_the_logs_signal(wakeline_capture, collector):
     attributes = plain(record.attributes)
     assert (attributes["wakeline.run.id"], attributes["exception.type"]) == (run.id, "ValueError")
     assert collector.resource["service.name"] == "shop"
+
+
+def test_a_script_that_ends_at_once_still_delivers_over_grpc():
+    received = []
+
+    class Service(logs_service_pb2_grpc.LogsServiceServicer):
+        def Export(self, request, context):
+            received.extend(request.resource_logs[0].scope_logs[0].log_records)
+            return ExportLogsServiceResponse()
+
+    server = grpc.server(ThreadPoolExecutor(1))
+    logs_service_pb2_grpc.add_LogsServiceServicer_to_server(Service(), server)
+    environment = os.environ | {
+        "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT": f"grpc://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    }
+    script = "import wakeline as w; w.instrument(log='otlp', store=False); w.tool('t')(int)()"
+    server.start()
+    try:
+        subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+    finally:
+        server.stop(0)
+    assert [record.body.string_value for record in received] == ["tool.completed"]
 
 
 def test_logs_that_a_collector_refuses_are_counted(wakeline_capture, collector, caplog):

@@ -95,11 +95,12 @@ class Follower:
         self._told[row.id] = _Told(row.span_id)
         if told is None and (row.attempt == 1 or self._run_id):
             yield stored.of_run(row, "run.started", row.started_ns)
-        for span in own:
+        first = max(1, row.attempt - sum(span.span_id != row.span_id for span in own))
+        for attempt, span in enumerate(own, first):
             if span.links and not (told and span.span_id == told.span_id):
                 yield stored.of_run(row, "run.resumed", span.started_ns)
             if span.span_id != row.span_id:
-                yield stored.of_earlier_attempt(row, span)
+                yield stored.of_earlier_attempt(row, span, attempt)
         if row.attempt > 1 and row.ended_ns is None:
             began = max((span.ended_ns + 1000 for span in own), default=time.time_ns())
             yield stored.of_run(row, "run.resumed", began)

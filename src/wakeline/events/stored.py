@@ -12,6 +12,13 @@ from wakeline.schema.record import moment
 from wakeline.schema.rows import RunRow
 from wakeline.store.spans import SpanRow
 
+_NOTHING_YET = {
+    "attempt": 1,
+    "cost_is_partial": False,
+    **dict.fromkeys(("seconds", "cost"), 0.0),
+    **dict.fromkeys(("model_calls", "tool_calls", "input_tokens", "output_tokens"), 0),
+}
+
 
 def _event(kind: str, time_ns: int, fields: Mapping[str, Any], **whose: str | None) -> Event:
     data = frozen({name: fields.get(name) for name in KINDS[kind].__annotations__})
@@ -26,6 +33,8 @@ def of_run(row: RunRow, kind: str, time_ns: int) -> Event:
     }
     if kind in ("run.started", "run.resumed"):
         fields |= {"status": "running", "reason": None}
+    if kind == "run.started":
+        fields |= _NOTHING_YET
     return _event(
         kind,
         time_ns,
@@ -38,10 +47,11 @@ def of_run(row: RunRow, kind: str, time_ns: int) -> Event:
     )
 
 
-def of_earlier_attempt(row: RunRow, span: SpanRow) -> Event:
+def of_earlier_attempt(row: RunRow, span: SpanRow, attempt: int) -> Event:
     """How an attempt ended, from its own span: the row has moved on since."""
     get: Callable[[str], Any] = span.attributes.get
     then = row._replace(
+        attempt=attempt,
         status=get(names.RUN_STATUS),
         reason=get(names.REASON),
         trace_id=span.trace_id,

@@ -15,6 +15,7 @@ from opentelemetry.sdk.resources import Resource
 from wakeline.diagnostics.backlog import Backlog, Undelivered
 from wakeline.diagnostics.faults import contained
 from wakeline.diagnostics.modules import COMMS
+from wakeline.export.answers import import_before_exit
 from wakeline.export.endpoint import Destination
 from wakeline.schema.attributes import SCOPE
 from wakeline.schema.version import __version__
@@ -130,6 +131,7 @@ def emit(
     with contained("emitting a log-based event"):
         record = LogRecord(name, attributes, trace_id, span_id, time.time_ns())
         if _backlog:
+            import_before_exit()
             _backlog.put(record)
         else:
             send([record])

@@ -55,15 +55,17 @@ def stored_run(row: RunRow) -> events.RunData:
     }
 
 
+def _ended(call: Execution) -> events.Ended:
+    return {"status": call.status, "seconds": call.seconds, "error_type": call.error_type}
+
+
 def model(call: Execution) -> events.ModelData:
     tokens = call.tokens or Tokens()
     return {
         "model": call.model,
         "provider": call.provider,
         "operation": call.operation,
-        "status": call.status,
-        "seconds": call.seconds,
-        "error_type": call.error_type,
+        **_ended(call),
         "input_tokens": tokens.input,
         "output_tokens": tokens.output,
         "cache_read_tokens": tokens.cache_read,
@@ -82,9 +84,7 @@ def tool_start(call: Execution) -> events.ToolStartData:
 def tool(call: Execution) -> events.ToolData:
     return {
         **tool_start(call),
-        "status": call.status,
-        "seconds": call.seconds,
-        "error_type": call.error_type,
+        **_ended(call),
         "error_expected": call.error_expected,
         "replayed": call.replayed,
     }
@@ -95,12 +95,7 @@ def handoff_start(call: Execution) -> events.HandoffStartData:
 
 
 def handoff(call: Execution) -> events.HandoffData:
-    return {
-        **handoff_start(call),
-        "status": call.status,
-        "seconds": call.seconds,
-        "error_type": call.error_type,
-    }
+    return {**handoff_start(call), **_ended(call)}
 
 
 def step_start(call: Execution) -> events.StepStartData:
@@ -108,9 +103,4 @@ def step_start(call: Execution) -> events.StepStartData:
 
 
 def step(call: Execution) -> events.StepData:
-    return {
-        **step_start(call),
-        "status": call.status,
-        "seconds": call.seconds,
-        "error_type": call.error_type,
-    }
+    return {**step_start(call), **_ended(call)}

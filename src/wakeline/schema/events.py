@@ -25,13 +25,13 @@ class RunData(TypedDict):
     cost_is_partial: ReadOnly[bool]
 
 
-class _Ended(TypedDict):
+class Ended(TypedDict):
     status: ReadOnly[str]
     seconds: ReadOnly[float]
     error_type: ReadOnly[str | None]
 
 
-class ModelData(_Ended):
+class ModelData(Ended):
     model: ReadOnly[str]
     provider: ReadOnly[str | None]
     operation: ReadOnly[str]
@@ -59,7 +59,7 @@ class ToolStartData(TypedDict):
     call_id: ReadOnly[str | None]
 
 
-class ToolData(ToolStartData, _Ended):
+class ToolData(ToolStartData, Ended):
     error_expected: ReadOnly[bool]
     replayed: ReadOnly[bool]
 
@@ -74,7 +74,7 @@ class HandoffStartData(TypedDict):
     reason: ReadOnly[str | None]
 
 
-class HandoffData(HandoffStartData, _Ended):
+class HandoffData(HandoffStartData, Ended):
     pass
 
 
@@ -141,7 +141,7 @@ class StepStartData(TypedDict):
     name: ReadOnly[str]
 
 
-class StepData(StepStartData, _Ended):
+class StepData(StepStartData, Ended):
     pass
 
 

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from wakeline.bootstrap.logs.entries import Entry
 from wakeline.schema.formats import format_cost, format_duration, printable
+from wakeline.schema.rows import Tokens
 
 _COLOURS = {"debug": "dim", "info": "cyan", "warning": "yellow", "error": "bold red"}
 # The field that says what a line is about stands first, without its name.
@@ -17,10 +18,8 @@ _SUBJECTS = ("model", "tool", "guardrail", "to", "phase", "name")
 # Values that are nearly always so, and would bury the rest.
 _USUAL = {
     "operation": "chat",
-    "retries": 0,
-    "cache_read_tokens": 0,
-    "cache_write_tokens": 0,
-    "reasoning_tokens": 0,
+    **dict.fromkeys(("retries", "model_calls", "tool_calls", "cost"), 0),
+    **dict.fromkeys((f"{part}_tokens" for part in Tokens._fields), 0),
     "error_expected": False,
     "replayed": False,
     "kind": "agent",
@@ -56,7 +55,7 @@ def line(
 
 
 def _worth_showing(message: str, data: Mapping[str, Any]) -> dict[str, Any]:
-    if message == "run.started":
+    if message in ("run.started", "run.resumed"):
         return {}
     return {
         name: value

@@ -14,6 +14,7 @@ from wakeline.bootstrap.logs.handler import DrainHandler
 from wakeline.diagnostics import modules, narration
 from wakeline.diagnostics.faults import logger
 from wakeline.export import logs as otel_logs
+from wakeline.export.answers import import_before_exit
 from wakeline.export.endpoint import Endpoint
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.logs import Log
@@ -107,7 +108,10 @@ def _handler(log: Log) -> DrainHandler | None:
         return DrainHandler("file", drains.DailyFile(_path(log, "logs/wakeline.jsonl")))
     if log.drain == "sqlite":
         return DrainHandler("sqlite", drains.SqliteTable(_path(log, "logs.db")))
-    return DrainHandler(str(log.drain), drains.otlp if log.drain == "otlp" else drains.console_json)
+    if log.drain == "console":
+        return DrainHandler("console", drains.console_json)
+    import_before_exit()
+    return DrainHandler("otlp", drains.otlp)
 
 
 def _path(log: Log, default: str) -> Path:
