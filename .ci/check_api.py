@@ -3,14 +3,14 @@
 usage: check_api.py [REPOSITORY]
 """
 
+import re
 import sys
 from pathlib import Path
 
 import griffe
 
-# Besides `wakeline.__all__`: the records that its functions return, and the names on the wire.
+# Besides `wakeline.__all__`: the records that its functions return.
 PUBLIC_MODULES = (
-    "schema.attributes",
     "schema.changes",
     "schema.enums",
     "schema.events",
@@ -20,6 +20,12 @@ PUBLIC_MODULES = (
     "schema.stats",
     "testing.plugin",
 )
+# The dotted names in these go on the wire, and users' queries and dashboards hold on to them.
+NAME_MODULES = ("schema.attributes", "schema.events", "schema.metrics")
+
+
+def names(module: griffe.Module) -> set[str]:
+    return set(re.findall(r'"([a-z_]+(?:\.[a-z_]+)+)"', module.source))
 
 
 def breaks(repository: Path) -> list[str]:
@@ -33,7 +39,8 @@ def breaks(repository: Path) -> list[str]:
         folder.public = False
     pairs = [(old, new), *((old[name], new[name]) for name in PUBLIC_MODULES)]
     found = (each for pair in pairs for each in griffe.find_breaking_changes(*pair))
-    return sorted({each.explain() for each in found if each.obj.name != "__version__"})
+    lost = (name for module in NAME_MODULES for name in names(old[module]) - names(new[module]))
+    return sorted({*(each.explain() for each in found), *(f"{name} is gone" for name in lost)})
 
 
 if __name__ == "__main__":
