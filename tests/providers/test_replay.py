@@ -131,7 +131,9 @@ def test_every_recorded_exchange(name, with_content):
         assert ("error.type" in attributes) == issubclass(seen[1][0], Exception), row["id"]
         if row["usage"]:
             assert tokens(attributes) == (row["usage"]["input"], row["usage"]["output"]), row["id"]
-            assert all(answer["finish_reason"] != "error" for answer in content(attributes)), row["id"]
+            assert all(answer["finish_reason"] != "error" for answer in content(attributes)), row[
+                "id"
+            ]
             if not row["streamed"] and (price := listed_price(row, flavor)) is not None:
                 assert attributes.get("wakeline.cost") == price, row["id"]
                 priced += 1

@@ -281,3 +281,21 @@ def test_any_use_of_a_stream_goes_as_it_does_without_wakeline(api, with_content)
         assert only(with_content)["wakeline.stream.end"] in ("exhausted", "closed", "broken")
 
     check()
+
+
+@on(ALL)
+async def test_a_stream_still_open_at_shutdown(api, traced):
+    _, client = serve(api)
+    stream = await api.stream(client)
+    await take(stream, 2)
+    wakeline.shutdown()
+    assert len(await drain(stream)) == len(api.chunks(TEXT)) - 2
+    assert only(traced)["wakeline.stream.end"] == "abandoned"
+
+
+@on([api for api in STAINLESS if api.is_async])
+async def test_a_stream_that_outlives_its_run_is_still_billed_to_it(api, wakeline_capture):
+    async with wakeline.agent("relay") as run:
+        stream = await api.stream(serve(api)[1])
+    await drain(stream)
+    assert wakeline.inspect(run.id).run.usage.output == 5

@@ -18,6 +18,7 @@ SWITCHES = {
     "NO_GCE_CHECK": "true",
     "GOOGLE_API_KEY": "test",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "LITELLM_MODE": "PRODUCTION",  # or it reads .env files
     "LANGSMITH_TRACING": "false",
     "LANGCHAIN_TRACING_V2": "false",

@@ -11,8 +11,11 @@ import io
 import json
 import re
 import struct
+import threading
 import zlib
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 HELLO = [{"role": "user", "content": "Hello"}]
 GPT, CLAUDE, GEMINI = "gpt-4o", "claude-sonnet-4-5", "gemini-2.5-flash"
@@ -161,6 +164,30 @@ class Server:
         client = http.AsyncClient if is_async else http.Client
         return client(transport=http.MockTransport(answer), trust_env=False)
 
+    @contextmanager
+    def listening(self):
+        """Serve on loopback and give the URL, for a library that takes no transport."""
+        reply_to = self._reply_to
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                reply = reply_to(self, self.rfile.read(int(self.headers["content-length"])))
+                self.send_response(reply.status)
+                for header in {"content-type": reply.content_type, **reply.headers}.items():
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.write(b"".join(reply.pieces()))
+
+            def log_message(self, *_):
+                pass
+
+        with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listener:
+            threading.Thread(target=listener.serve_forever, args=(0.01,), daemon=True).start()
+            try:
+                yield f"http://127.0.0.1:{listener.server_port}"
+            finally:
+                listener.shutdown()
+
     def _stainless(self, package, client, options):
         http_client = self.http_client(http_of(package), client.startswith("Async"))
         build = getattr(importlib.import_module(package), client)
@@ -308,6 +335,7 @@ def response_reply(text="Hi there", *, tool_calls=(), usage=(10, 5), model=GPT, 
         "output": output,
         "parallel_tool_calls": True,
         "tool_choice": "auto",
+        "top_p": 1.0,
         "tools": [],
         "usage": usage
         and {

@@ -36,7 +36,7 @@ def patch(patches: Patches) -> None:
 
 
 class Converse(Exchange):
-    api = "default"
+    api: str | None = "default"
     settings = (
         Setting("maxTokens", attributes.MAX_TOKENS, count),
         Setting("temperature", attributes.TEMPERATURE, number),

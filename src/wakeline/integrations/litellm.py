@@ -14,7 +14,7 @@ import wrapt
 
 from wakeline.diagnostics.faults import contained
 from wakeline.integrations.models.exchange import Exchange
-from wakeline.integrations.models.fields import NOTHING, Fields, fields, word
+from wakeline.integrations.models.fields import NOTHING, Fields, each, fields, word
 from wakeline.integrations.models.services import service_at
 from wakeline.integrations.models.streams import TAP, Tap, notice_close, tap_of
 from wakeline.integrations.openai.chat import Chat, Completion
@@ -90,12 +90,12 @@ class _Calls:
     def _settled(self, exchange: Exchange, result: Any) -> Any:
         with contained("reading a reply of litellm"):
             cached = getattr(result, "custom_llm_provider", None) == "cached_response"
-            if cached or _hidden(result).get("cache_hit"):
+            if cached or fields(getattr(result, "_hidden_params", None)).get("cache_hit"):
                 exchange.call.billable, exchange.served_by_inner = False, None
             if hasattr(result, "__next__") or hasattr(result, "__anext__"):
                 if hasattr(result, "__dict__"):
                     self._patch_stream_class(type(result))
-                    setattr(result, TAP, _LiteTap(exchange))
+                    setattr(result, TAP, _LiteTap(exchange, getattr(result, "chunks", None)))
                     return result
             else:
                 exchange.take_reply(result)
@@ -116,18 +116,27 @@ class _Calls:
 
 
 class _LiteTap(Tap):
-    """A stream that did not ask for usage gets it at its end, hidden in its last chunk."""
+    """LiteLLM strips the usage from the chunks that it hands out, but keeps the originals."""
 
-    _last: object = None
-
-    def take(self, chunk: Any) -> bool:
-        self._last = chunk
-        return super().take(chunk)
+    def __init__(self, exchange: Exchange, originals: object) -> None:
+        super().__init__(exchange)
+        self._originals = originals
 
     def end(self, how: str, error: BaseException | None = None) -> None:
         if how == "exhausted" and not self.exchange.usage:
-            self.exchange.usage = fields(_hidden(self._last).get("usage"))
+            with contained("reading a stream of litellm"):
+                self.exchange.usage = _reported_usage(self._originals)
         super().end(how, error)
+
+
+def _reported_usage(chunks: object) -> Fields:
+    """The input may be counted in the first chunk, and the output in the last."""
+    reports = [fields(usage) for chunk in each(chunks) if (usage := chunk.get("usage"))]
+    with_input = [report for report in reports if report.get("prompt_tokens")]
+    if not with_input:
+        return NOTHING
+    last = reports[-1]
+    return {**with_input[-1], **{key: last[key] for key in last if key.startswith("completion")}}
 
 
 @contextmanager
@@ -166,10 +175,6 @@ def _route(model: str, request: Fields) -> tuple[str, str]:
         return prefix, rest.removeprefix("converse/").removeprefix("responses/")
     listed = word(fields(litellm.model_cost.get(model)).get("litellm_provider")) or ""
     return named or ("vertex_ai" if listed.startswith("vertex_ai") else listed or "litellm"), model
-
-
-def _hidden(reply: object) -> Fields:
-    return fields(getattr(reply, "_hidden_params", NOTHING))
 
 
 def _next(wrapped: Any, stream: Any, _args: Any, _kwargs: Any) -> Any:

@@ -23,7 +23,7 @@ class Patches:
         self._undo: list[Callable[[], object]] = []
         # wrapt tests this for truth on each call. Emptying it silences the wrappers that cannot
         # be removed: those that somebody has copied, or has wrapped in a plain closure.
-        self._live = [True]
+        self._live: Any = [True]
 
     @property
     def active(self) -> bool:
@@ -33,7 +33,7 @@ class Patches:
         """Wrap the function at the dotted `name` in a module (or its name), class or object."""
         self.replace(target, name, lambda old: wrapt.FunctionWrapper(old, wrapper, self._live))
 
-    def replace(self, target: object, name: str, factory: Callable[[Any], Any]) -> None:
+    def replace(self, target: object, name: str, factory: Callable[..., Any]) -> None:
         """Put `factory(old)`, a wrapt proxy, in place of an attribute. A missing one is skipped."""
         try:
             owner = importlib.import_module(target) if isinstance(target, str) else target

@@ -36,6 +36,31 @@ INTEGRATIONS: tuple[Integration, ...] = (
     ),
     Integration("litellm", "litellm", "litellm", "1.77.7", "wakeline.integrations.litellm"),
     # Frameworks
+    Integration(
+        "openai-agents", "agents", "openai-agents", "0.28.0", "wakeline.integrations.openai_agents"
+    ),
+    Integration(
+        "langchain", "langchain_core", "langchain-core", "1.9.6", "wakeline.integrations.langchain"
+    ),
+    Integration(
+        "langgraph",
+        "langgraph.pregel",
+        "langgraph",
+        "1.3.6",
+        "wakeline.integrations.langchain.graphs",
+    ),
+    Integration(
+        "pydantic-ai",
+        "pydantic_ai",
+        "pydantic-ai-slim",
+        "2.82.0",
+        "wakeline.integrations.pydantic_ai",
+    ),
+    Integration(
+        "google-adk", "google.adk", "google-adk", "2.17.1", "wakeline.integrations.google_adk"
+    ),
+    Integration("strands", "strands", "strands-agents", "1.70.0", "wakeline.integrations.strands"),
+    Integration("mcp", "mcp", "mcp", "2.3.0", "wakeline.integrations.mcp"),
 )
 
 

@@ -91,7 +91,7 @@ class Listed:
     def _extract(self, api: str, usage: object) -> Units | None:
         """Read the priced units by the seller's own table, from a mapping or a client's object."""
         units: Units = {}
-        for path, unit, required in self._fields.get(api) or self._fields.get("default", ()):
+        for path, unit, required in self._fields.get(api) or self._fields.get("default") or ():
             value: Any = usage
             for step in path:
                 if not isinstance(step, str):

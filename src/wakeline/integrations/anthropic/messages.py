@@ -56,7 +56,7 @@ class Messages(Exchange):
             self.answers[0] = _parts(reply.get("content"))
 
     def is_plain(self, chunk: Any) -> bool:
-        return chunk.type == "content_block_delta"  # type: ignore[no-any-return]
+        return getattr(chunk, "type", None) == "content_block_delta"
 
     def add(self, chunk: Fields) -> bool:
         match chunk.get("type"):

@@ -35,7 +35,7 @@ class Exchange:
     """`with exchange:` goes around the client's call, and `finish` follows the reply.
 
     A subclass knows one API's shapes. It defines `tokens`, `read` and `prompt`, and for streams
-    `add` and `is_plain`. Whatever they raise is contained.
+    `add` and `is_plain`. Whatever the first four raise is contained.
     """
 
     operation = "chat"
@@ -98,7 +98,7 @@ class Exchange:
         raise NotImplementedError
 
     def is_plain(self, chunk: Any) -> bool:
-        """Whether a chunk holds only content. It runs for every chunk, so it must be quick."""
+        """Whether a chunk holds only content. It runs for every chunk, and must not raise."""
         return False
 
     def add(self, chunk: Fields) -> bool:
@@ -114,8 +114,8 @@ class Exchange:
     def __enter__(self) -> None:
         call = self.call
         call.begin()
-        self.detailed = settings.content_on_spans or call.wants_text
-        if settings.content_on_spans and not self.prompt_comes_later:
+        self.detailed = settings.capture_content or call.wants_text
+        if settings.capture_content and not self.prompt_comes_later:
             self.record_prompt(self.request)
         self._started = perf_counter()
         self._token = sending.set(self)
@@ -138,7 +138,7 @@ class Exchange:
             self.finish(error)
 
     def record_prompt(self, request: Fields) -> None:
-        if not settings.content_on_spans:
+        if not settings.capture_content:
             return
         with contained("recording a prompt"):
             if prompt := self.prompt(request):
@@ -200,7 +200,7 @@ class Exchange:
             self._record_header(stream_end)
         with contained("recording usage"):
             self._record_usage(error, stream_end)
-        if settings.content_on_spans:
+        if settings.capture_content:
             with contained("recording a reply's content"):
                 self._record_answers(whole=error is None and stream_end in (None, "exhausted"))
         self.call.finish(error)

@@ -31,11 +31,12 @@ class Tap:
 
     def follow(self, chunks: Iterable[Any], dropped: str = "abandoned") -> Iterator[Any]:
         """`dropped` is what it means when this generator is closed."""
-        take, iterator = self.take, iter(chunks)
+        exchange, is_plain, take = self.exchange, self.exchange.is_plain, self.take
+        iterator = iter(chunks)
         try:
             self._reading = True
             for chunk in iterator:
-                if take(chunk):
+                if (exchange.skimming and is_plain(chunk)) or take(chunk):
                     self._reading = False
                     yield chunk
                     self._reading = True
@@ -50,11 +51,11 @@ class Tap:
         self.end("exhausted")
 
     async def follow_async(self, chunks: Any, dropped: str = "abandoned") -> AsyncIterator[Any]:
-        take = self.take
+        exchange, is_plain, take = self.exchange, self.exchange.is_plain, self.take
         try:
             self._reading = True
             async for chunk in chunks:
-                if take(chunk):
+                if (exchange.skimming and is_plain(chunk)) or take(chunk):
                     self._reading = False
                     yield chunk
                     self._reading = True
@@ -104,15 +105,8 @@ class Tap:
 
     def take(self, chunk: Any) -> bool:
         """Whether the caller is to get this chunk."""
-        exchange = self.exchange
-        if exchange.skimming:
-            try:
-                if exchange.is_plain(chunk):
-                    return True
-            except Exception:  # an odd chunk, which the full reading copes with
-                pass
-        passes = exchange.take(chunk)
-        if exchange.complete:  # many callers stop at the last event, and never close
+        passes = self.exchange.take(chunk)
+        if self.exchange.complete:  # many callers stop at the last event, and never close
             self.end("exhausted")
         return passes
 

@@ -40,6 +40,7 @@ class Background(Responses):
             return
         # A stream that is cut does not stop the response, which can be polled or resumed.
         self._waiting, self._response_id = True, response_id
+        _drop(response_id)  # a gateway may answer a repeated request with the same response
         _awaited[response_id] = self
         if len(_awaited) > MAX_AWAITED:
             _drop(next(iter(_awaited)))
@@ -50,8 +51,9 @@ class Background(Responses):
 
     def give_up(self, error: BaseException | None = None, stream_end: str | None = None) -> None:
         """End the span without its usage, unless a poll has taken it."""
-        if _awaited.get(self._response_id) is self and _awaited.pop(self._response_id, None):
-            _awaited[self._response_id] = _Ended(self.service, self.call)
+        response_id = self._response_id
+        if _awaited.get(response_id) is self and _awaited.pop(response_id, None) is self:
+            _awaited[response_id] = _Ended(self.service, self.call)
             super().finish(error, stream_end)
             self.call.estimate = None  # it holds the prompt
 
@@ -102,7 +104,7 @@ def _drop(response_id: str) -> None:
 
 def _bill_late(ended: _Ended, reply: Fields) -> None:
     late = Responses(ended.service, NOTHING, model=ended.call.name)
-    late.detailed = settings.content_on_spans
+    late.detailed = settings.capture_content
     late.call.parent, late.call.counted = ended.call, True
     late.call.place()
     late.call.open()

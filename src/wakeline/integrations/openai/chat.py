@@ -72,8 +72,11 @@ class Chat(Exchange):
                 self.answers[index] = _parts(said)
 
     def is_plain(self, chunk: Any) -> bool:
-        (choice,) = chunk.choices
-        return choice.finish_reason is None and chunk.usage is None
+        try:
+            (choice,) = chunk.choices
+            return choice.finish_reason is None and chunk.usage is None
+        except (AttributeError, TypeError, ValueError):
+            return False
 
     def add(self, chunk: Fields) -> bool:
         self._read_header(chunk)

@@ -67,7 +67,8 @@ class Responses(Exchange):
             self.answers[0] = [part for item in output for part in _parts(item)]
 
     def is_plain(self, chunk: Any) -> bool:
-        return chunk.type not in _NOTABLE
+        kind = getattr(chunk, "type", None)
+        return type(kind) is str and kind not in _NOTABLE
 
     def add(self, chunk: Fields) -> bool:
         kind, position = word(chunk.get("type")), count(chunk.get("output_index"))
