@@ -47,6 +47,11 @@ lint: $(VENVS)/default/.ready
 test-stack: $(VENVS)/default/.ready rig
 	$(BIN)/pytest -q --timeout 300 tests/stack $(ARGS)
 
+.PHONY: bench
+PEERS := official openllmetry openinference langfuse
+bench: $(VENVS)/default/.ready $(PEERS:%=$(VENVS)/peer-%/.ready)
+	@$(BIN)/python benchmarks/overhead $(ARGS)
+
 rig:
 	@tests/stack/rig/install.sh
 
@@ -70,10 +75,16 @@ $(VENVS)/%/.ready: $(PINS)/%.txt pyproject.toml | $(UV)
 $(VENVS)/newest-python/.ready: $(PINS)/default.txt pyproject.toml | $(UV) $(NEWEST)
 	$(call build-environment,$(NEWEST)/bin/python)
 
+# The peers that `make bench` measures. Each has an environment without wakeline.
+$(VENVS)/peer-%/.ready: $(PINS)/peer-%.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(@D)
+	$(UV) pip install --quiet --compile-bytecode --python $(@D) -r $<
+	@touch $@
+
 $(NEWEST):
 	micromamba create -qy -p $@ -c conda-forge python=$(NEWEST_PYTHON)
 
 # `make pin-default` resolves tests/environments/default.in again.
 pin-%: | $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		pyproject.toml $(PINS)/$*.in -o $(PINS)/$*.txt
+		$(if $(filter peer-%,$*),,pyproject.toml) $(PINS)/$*.in -o $(PINS)/$*.txt
