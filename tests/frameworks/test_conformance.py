@@ -70,6 +70,7 @@ def test_the_same_tree_events_and_totals(driver, how):
     assert Counter(told) == EVENTS
     trace = wakeline.get_trace(run.id)
     assert len({span.trace_id for span in trace.spans}) == 1
+    assert all(span.kind for span in trace.spans)  # no twin, and no scaffolding
     assert [span.error_type for span in trace.spans if span.status == "failed"] == ["OutOfStock"]
     (billing,) = trace.descendants
     assert (billing.agent, billing.cost) == ("billing", pytest.approx(COST_OF_A_TURN))
@@ -82,6 +83,8 @@ async def test_only_billable_spans_carry_usage(driver, how):
         wakeline.instrument(prices=PRICES, endpoint=collector.url)
         await Shop(driver).run(how)
         assert wakeline.flush()
+    ids = {span.span_id for span in collector.spans()}
+    assert sum(span.parent_span_id not in ids for span in collector.spans()) == 1  # the root
     stored = [span.attributes for span in wakeline.get_trace(outermost().id).spans]
     exported = [{each.key for each in span.attributes} for span in collector.spans()]
     for spans in (stored, exported):

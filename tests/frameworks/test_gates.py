@@ -173,6 +173,22 @@ async def test_an_approver_decides_on_the_spot_and_the_agent_goes_on(driver, way
     assert outermost().status == "completed"
 
 
+async def test_of_two_calls_that_wait_together_only_the_approved_one_runs(driver):
+    wakeline.instrument()
+    refunds = []
+    both = [*REFUND, ("refund", {"order": "another", "amount": 500})]
+    shop = Shop(driver, both, tools=[refund_tool(driver, refunds)])
+    for done in ([], [900]):
+        with pytest.raises(wakeline.ApprovalRequired), wakeline.context(run_id="job"):
+            await shop.run()
+        assert refunds == done
+        waiting = wakeline.inspect("job").pending_approvals
+        wakeline.approve(max(waiting, key=lambda request: request.arguments["amount"]).id)
+    with wakeline.context(run_id="job"):
+        assert await shop.run() == ANSWER
+    assert refunds == [900, 500]
+
+
 async def test_a_call_that_the_rule_lets_through_needs_no_approval(driver):
     wakeline.instrument()
     refunds = []

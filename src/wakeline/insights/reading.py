@@ -1,5 +1,7 @@
 """Read runs back from the store. None of this needs `instrument()`."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from datetime import date, timedelta
 
 from wakeline.insights.records import run_record
@@ -11,6 +13,7 @@ from wakeline.schema.rows import RunRow
 from wakeline.schema.runs import Inspection, RecordedOutcome, RunRecord
 from wakeline.schema.times import parse_moment
 from wakeline.store import Tx, active, caches, changes, oversight, runs, scores, spans
+from wakeline.store.spans import SpanRow
 
 Since = str | float | timedelta | date
 
@@ -106,7 +109,21 @@ def _trace(tx: Tx, ref: str) -> Trace:
 
 def _trace_of_run(tx: Tx, row: RunRow) -> Trace:
     family = [row, *runs.descendants(tx, row.id)]
-    return build_trace(row.id, family, spans.of_runs(tx, (member.id for member in family)))
+    own = spans.of_runs(tx, (member.id for member in family))
+    return build_trace(row.id, family, [*own, *_served_elsewhere(tx, own)])
+
+
+def _served_elsewhere(tx: Tx, own: list[SpanRow]) -> Iterator[SpanRow]:
+    """What other processes that share the store, such as MCP servers, did under these spans."""
+    for trace_id in {span.trace_id for span in own}:
+        below = defaultdict(list)
+        for span in spans.where(tx, "trace_id = ? AND run_id IS NULL", [trace_id]):
+            below[span.parent_id].append(span)
+        reached = [span.span_id for span in own if span.trace_id == trace_id] if below else []
+        for span_id in reached:
+            for span in below.pop(span_id, ()):
+                reached.append(span.span_id)
+                yield span
 
 
 def _whole_trace(tx: Tx, trace_id: str) -> Trace:
@@ -119,7 +136,8 @@ def _inspection(tx: Tx, trace: Trace) -> Inspection:
     assert trace.run
     ids = [trace.run.id, *(child.id for child in trace.descendants)]
     approvals = {asked.id: asked for run_id in ids for asked in oversight.approvals(tx, run_id)}
-    executions = [span for span in trace.spans if span.kind and span.kind not in RUN_KINDS]
+    calls = (span for span in trace.spans if span.kind and span.kind not in RUN_KINDS)
+    executions = [span for span in calls if span.run_id]
     outcome = scores.outcome_of(tx, trace.run.id)
     return Inspection(
         run=trace.run,

@@ -1,47 +1,113 @@
-"""Copy a span that someone else made into the form that wakeline stores and exports."""
+"""What wakeline knows about a span that someone else made, and its own copy of that span.
 
-from collections.abc import Mapping
-from typing import Any
+The copy goes to wakeline's store and exporters. The host's exporters still get the original.
+"""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+from opentelemetry import trace
 from opentelemetry.sdk.trace import Event, ReadableSpan
-from opentelemetry.trace import Status
+from opentelemetry.trace import Span, SpanContext, Status, StatusCode
 
-from wakeline.runs import content
+from wakeline.processors import conventions, screening
 from wakeline.runs.execution import Execution
-from wakeline.runs.settings import settings
 from wakeline.schema import attributes as attr
+from wakeline.schema.enums import ExecutionStatus
 
-_CONTENT = attr.CONTENT | {"exception.stacktrace"}
+NOTE = "_wakeline_note"
 
 
-def normalised(span: ReadableSpan, execution: Execution | None) -> ReadableSpan:
-    """The host's own exporters still see the original."""
-    attributes = _private(span.attributes)
-    if execution and execution.run:
-        attributes.setdefault(attr.RUN_ID, execution.run.id)
-    return ReadableSpan(
-        name=span.name,
-        context=span.context,
-        parent=span.parent,
-        resource=span.resource,
-        attributes=attributes,
-        events=[
-            Event(each.name, _private(each.attributes), each.timestamp) for each in span.events
-        ],
-        links=span.links,
-        kind=span.kind,
-        status=Status(span.status.status_code),  # its text is an exception's message
-        start_time=span.start_time,
-        end_time=span.end_time,
-        instrumentation_scope=span.instrumentation_scope,
+@dataclass(slots=True)
+class Note:
+    """Kept on the span itself, so that it goes when the span does."""
+
+    parent: SpanContext | None  # of the copy
+    # Set while the span has yet to say what it is. Some say so only after they have started.
+    read: Callable[[Span], None] | None = None
+    on_end: Callable[[], None] | None = None
+    claimed: bool = False  # a call makes the copy, or there is none
+    skipped: bool = False  # what starts under it from now on hangs from its parent
+
+
+def note_on(span: Span) -> Note:
+    if (note := getattr(span, NOTE, None)) is None:
+        note = Note(getattr(span, "parent", None))
+        setattr(span, NOTE, note)
+    return note
+
+
+def claim(span: Span) -> None:
+    note = note_on(span)
+    note.claimed, note.read = True, None
+
+
+def hide(span: Span) -> None:
+    """Leave the span out, and close the gap in the tree."""
+    claim(span)
+    note_on(span).skipped = True
+
+
+def looked_through(span: Span) -> Span:
+    """What a new span should hang from, in place of `span`."""
+    note: Note | None = getattr(span, NOTE, None)
+    if note is None or not note.skipped:
+        return span
+    return trace.NonRecordingSpan(note.parent) if note.parent else trace.INVALID_SPAN
+
+
+def copy_for(
+    call: Execution, name: str, attributes: dict[str, Any], events: Sequence[Event]
+) -> ReadableSpan:
+    """An adopted span, as its call saw it. The span itself may have ended, or may go on."""
+    span = cast(ReadableSpan, call.span)
+    theirs = screening.attributes(span.attributes, about_ai=True)
+    theirs.pop(attr.ERROR_TYPE, None)
+    failed = call.status is ExecutionStatus.FAILED
+    kept = [each for each in span.events if each.name != "exception" or (failed and not events)]
+    return _copy(
+        span,
+        name=name,
+        attributes=theirs | attributes,
+        events=[*screening.events(kept, about_ai=True), *events],
+        status=Status(StatusCode.ERROR if failed else StatusCode.UNSET),
+        start_time=call.started_ns,
+        end_time=call.ended_ns,
     )
 
 
-def _private(attributes: Mapping[str, Any] | None) -> dict[str, Any]:
-    kept = {}
-    for name, value in (attributes or {}).items():
-        if name not in _CONTENT:
-            kept[name] = value
-        elif settings.content_on_spans:
-            kept[name] = content.render_text(str(value))
-    return kept
+def plain_copy(span: ReadableSpan, enclosing: Execution | None) -> ReadableSpan:
+    """A span that stands for no call: the host's own, or a second view of a call."""
+    about_ai = screening.is_about_ai(span)
+    attributes = screening.attributes(span.attributes, about_ai=about_ai)
+    if conventions.kind_of(attributes):  # or a backend would count it as a call
+        attributes.pop(attr.OPERATION, None)
+        attributes[attr.OPENINFERENCE_KIND] = "CHAIN"
+    code = span.status.status_code
+    if enclosing and (run := enclosing.run):
+        attributes.setdefault(attr.RUN_ID, run.id)
+        if about_ai and run.stops and code is StatusCode.ERROR:
+            code, attributes[attr.STATUS] = StatusCode.UNSET, ExecutionStatus.STOPPED.value
+            attributes.pop(attr.ERROR_TYPE, None)
+    return _copy(
+        span,
+        name=span.name,
+        attributes=attributes,
+        events=screening.events(span.events, about_ai=about_ai),
+        status=Status(code),  # its text is an exception's message
+        start_time=span.start_time,
+        end_time=span.end_time,
+    )
+
+
+def _copy(span: ReadableSpan, **changed: Any) -> ReadableSpan:
+    return ReadableSpan(
+        context=span.context,
+        parent=note_on(cast(Span, span)).parent,
+        resource=span.resource,
+        links=span.links,
+        kind=span.kind,
+        instrumentation_scope=span.instrumentation_scope,
+        **changed,
+    )

@@ -1,5 +1,6 @@
 """The span processor that wakeline adds to a provider. It passes spans on to the sink."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from opentelemetry import trace
@@ -29,43 +30,61 @@ class Pipeline(SpanProcessor):
     def __init__(self) -> None:
         self.sink: SpanSink | None = None
         self.host_spans: HostSpans = "runs"
-        self._ending: dict[int, Execution] = {}
+        # Makes a call of someone else's span, if the span says that it is one.
+        self.adopt: Callable[[trace.Span], None] | None = None
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if self.sink is None or _is_ours(span):
             return
         try:
-            if enclosing := scope.current(trace.get_current_span(parent_context)):
-                setattr(span, scope.SPAN_TAG, enclosing)
+            parent = trace.get_current_span(parent_context)
+            above: foreign.Note | None = getattr(parent, foreign.NOTE, None)
+            if above and above.read:
+                above.read(parent)
+            note = foreign.Note(above.parent if above and above.skipped else span.parent)
+            setattr(span, foreign.NOTE, note)
+            setattr(span, scope.SPAN_TAG, scope.current(parent))
+            if self.adopt:
+                note.read = self.adopt
+                self.adopt(span)
         except Exception as error:
-            report("reading a span of the host's", error)
+            report("reading someone else's span", error)
 
     def _on_ending(self, span: Span) -> None:
-        # `on_end` gets a copy, without the tag.
-        if execution := getattr(span, scope.SPAN_TAG, None):
-            self._ending[id(span.context)] = execution
-
-    def on_end(self, span: ReadableSpan) -> None:
-        execution = self._ending.pop(id(span.context), None)
-        if (sink := self.sink) is None:
+        # `on_end` gets a copy, without the note.
+        if (note := getattr(span, foreign.NOTE, None)) is None:
             return
         try:
-            if _is_ours(span):
-                sink.add(span)
-            else:
-                self._pass_on(span, execution, sink)
+            if note.read and self.sink:
+                note.read(span)
+            on_end, note.on_end, note.read = note.on_end, None, None
+            if on_end:
+                on_end()
+            if not note.claimed:
+                self._pass_on(span, getattr(span, scope.SPAN_TAG, None))
         except Exception as error:
-            report("passing on a span", error)
+            report("passing on someone else's span", error)
 
-    def _pass_on(self, span: ReadableSpan, execution: Execution | None, sink: SpanSink) -> None:
-        adopted = execution is not None and execution.span.get_span_context() is span.context
-        in_run = execution is not None and execution.run is not None
-        keep = adopted or (in_run and self.host_spans != "none")
-        if keep or self.host_spans == "all":
-            span = foreign.normalised(span, execution)
-            sink.add(span, keep=keep)
-            if keep and execution:
-                finished.collect(span, execution)
+    def on_end(self, span: ReadableSpan) -> None:
+        if (sink := self.sink) is not None and _is_ours(span):
+            try:
+                sink.add(span)
+            except Exception as error:
+                report("passing on a span", error)
+
+    def take_copy(self, copy: ReadableSpan, call: Execution) -> None:
+        """Take wakeline's copy of a span that `call` adopted."""
+        if (sink := self.sink) is not None:
+            sink.add(copy)
+        finished.collect(copy, call)
+
+    def _pass_on(self, span: Span, enclosing: Execution | None) -> None:
+        keep = enclosing is not None and enclosing.run is not None and self.host_spans != "none"
+        if (sink := self.sink) is not None and (keep or self.host_spans == "all"):
+            copy = foreign.plain_copy(span, enclosing)
+            sink.add(copy, keep=keep)
+            if keep and enclosing:
+                finished.collect(copy, enclosing)
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         return self.sink is None or self.sink.flush(timeout_millis / 1000)

@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any, cast
 
 from opentelemetry import context, trace
-from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 
 from wakeline.diagnostics.faults import contained, report
 from wakeline.oversight import gates
-from wakeline.processors import finished, intake
+from wakeline.processors import finished, foreign, intake
+from wakeline.processors.pipeline import pipeline
 from wakeline.runs import announce, content, scope
 from wakeline.runs.execution import Execution
 from wakeline.runs.settings import settings
@@ -34,6 +35,8 @@ class Call(Execution):
     expected_errors: tuple[type[BaseException], ...] = ()
     result: Any = NO_RESULT  # of a replayed call
     adopted = False
+    observed = False  # known only from someone else's span, so it passed no gate
+    ends_at_ns = 0  # if not when `finish` is called
     _placed = False
     _parent_is_given = False
     _outer: tuple[Execution | None, context.Context] | None = None
@@ -45,6 +48,7 @@ class Call(Execution):
         if parent is not None:
             self.parent, self._parent_is_given = parent, True
         if span is not None:
+            foreign.claim(span)
             self.span, self.adopted = span, True
 
     def describe(self) -> tuple[str, dict[str, Any]]:
@@ -64,10 +68,15 @@ class Call(Execution):
         """Find the parent, the run and the labels."""
         if self._placed:
             return
-        self._placed = True
         if finalisers.postponed:
             finalisers.catch_up()
-        parent = self.parent = self.parent or scope.current()
+        span = trace.get_current_span()
+        if (note := getattr(span, foreign.NOTE, None)) and note.read:
+            note.read(span)  # it may be a call itself
+        self.place_under(self.parent or scope.current(span))
+
+    def place_under(self, parent: Execution | None) -> None:
+        self._placed, self.parent = True, parent
         self.labels = scope.labels(parent)
         self.run = parent.run if parent else None
 
@@ -75,19 +84,13 @@ class Call(Execution):
         """Start the span. The gates have let the call through."""
         self.started_ns = self.started_ns or time.time_ns()
         try:
-            name, attributes = self.describe()
-            attributes[attr.KIND] = self.kind.value
-            if run := self.run:
-                attributes[attr.RUN_ID] = run.id
-                attributes[attr.AGENT_NAME] = run.agent
-            if self.labels.conversation_id:
-                attributes[attr.CONVERSATION_ID] = self.labels.conversation_id
+            name, attributes = self._header()
             if self.adopted:
-                self.span.set_attributes(attributes)
+                self._open_adopted(attributes, links)
             else:
                 self.span = self._start_span(name, attributes, links)
-            if self.span.is_recording():
-                setattr(self.span, scope.SPAN_TAG, self)
+                if self.span.is_recording():
+                    setattr(self.span, scope.SPAN_TAG, self)
         except Exception as error:
             report("starting a span", error)
         self.opened()
@@ -95,12 +98,34 @@ class Call(Execution):
     def opened(self) -> None:
         announce.started(self)
 
+    def _header(self) -> tuple[str, dict[str, Any]]:
+        name, attributes = self.describe()
+        attributes[attr.KIND] = self.kind.value
+        if run := self.run:
+            attributes[attr.RUN_ID] = run.id
+            attributes[attr.AGENT_NAME] = run.agent
+        if self.labels.conversation_id:
+            attributes[attr.CONVERSATION_ID] = self.labels.conversation_id
+        return name, attributes
+
+    def _open_adopted(self, attributes: dict[str, Any], links: Sequence[Link]) -> None:
+        if self._can_write():
+            self.span.set_attributes(attributes)
+            for link in links:
+                self.span.add_link(link.context)
+        # A framework may keep its model span current while it runs the tools that were asked for.
+        if self.kind is not Kind.MODEL:
+            setattr(self.span, scope.SPAN_TAG, self)
+
+    def _can_write(self) -> bool:
+        return self.span.is_recording() and not getattr(self.span, "end_time", None)
+
     def _start_span(self, name: str, attributes: dict[str, Any], links: Sequence[Link]) -> Span:
-        under = None
-        if (parent := self.parent) and (
-            self._parent_is_given or trace.get_current_span() is trace.INVALID_SPAN
-        ):
+        under, current = None, trace.get_current_span()
+        if (parent := self.parent) and (self._parent_is_given or current is trace.INVALID_SPAN):
             under = trace.set_span_in_context(parent.span)
+        elif hasattr(current, foreign.NOTE):
+            under = trace.set_span_in_context(foreign.looked_through(current))
         arguments = (name, under, self.span_kind, attributes, links, self.started_ns)
         span = settings.tracer.start_span(*arguments)
         if settings.unsampled_tracer is None or span.is_recording():
@@ -133,7 +158,7 @@ class Call(Execution):
         """End the call. A second `finish` does nothing."""
         if self.ended_ns or not self.started_ns:
             return
-        self.ended_ns = time.time_ns()
+        self.ended_ns = self.ends_at_ns or time.time_ns()
         if finalisers.collecting():
             finalisers.postponed.append(partial(self._conclude, error, result))
         else:
@@ -163,39 +188,55 @@ class Call(Execution):
         except Exception as fault:
             report("recording a call", fault)
         try:
-            if self.span.is_recording():
+            if self.adopted:
+                self._end_adopted(error)
+            elif self.span.is_recording():
                 self._end_span(error)
         except Exception as fault:
             report("ending a span", fault)
 
     def _end_span(self, error: BaseException | None) -> None:
-        span, attributes = self.span, self.attributes
+        span, events = self.span, self._note_outcome(error)
         if self.status is ExecutionStatus.FAILED:
-            self._mark_failed(error)
-        elif self.status is not ExecutionStatus.COMPLETED:
-            attributes[attr.STATUS] = self.status.value
-        if attributes:
-            span.set_attributes(attributes)
-        if not self.adopted:
-            try:
-                span.end(self.ended_ns)
-            finally:
-                # The two point at each other, and would wait for the garbage collector.
-                vars(span).pop(scope.SPAN_TAG, None)
-            finished.collect(cast(ReadableSpan, span), self)
+            span.set_status(StatusCode.ERROR)
+        for event in events:
+            span.add_event(event.name, event.attributes)
+        if self.attributes:
+            span.set_attributes(self.attributes)
+        try:
+            span.end(self.ended_ns)
+        finally:
+            # The two point at each other, and would wait for the garbage collector.
+            vars(span).pop(scope.SPAN_TAG, None)
+        finished.collect(cast(ReadableSpan, span), self)
 
-    def _mark_failed(self, error: BaseException | None) -> None:
+    def _end_adopted(self, error: BaseException | None) -> None:
+        """Its owner ends the span, and decides on its status. Our copy does not wait for that."""
+        events = self._note_outcome(error)
+        if self._can_write():
+            self.span.set_attributes(self.attributes)
+        if getattr(self.span, scope.SPAN_TAG, None) is self:
+            setattr(self.span, scope.SPAN_TAG, self.parent)
+        name, header = self._header()
+        pipeline.take_copy(foreign.copy_for(self, name, header | self.attributes, events), self)
+
+    def _note_outcome(self, error: BaseException | None) -> Sequence[Event]:
+        if self.status is ExecutionStatus.COMPLETED:
+            return ()
+        if self.status is not ExecutionStatus.FAILED:
+            self.attributes[attr.STATUS] = self.status.value
+            return ()
         self.attributes[attr.ERROR_TYPE] = self.error_type or "_OTHER"
         if self.error_expected:
             self.attributes[attr.ERROR_EXPECTED] = True
-        self.span.set_status(StatusCode.ERROR)
         if error is not None and settings.content_on_spans:
             with contained("recording an exception"):
-                event = {
+                details = {
                     attr.EXCEPTION_TYPE: outcomes.type_name(error),
                     attr.EXCEPTION_MESSAGE: content.render_text(_message_of(error)),
                 }
-                self.span.add_event("exception", event)
+                return [Event("exception", details, self.ended_ns)]
+        return ()
 
 
 def _message_of(error: BaseException) -> str:

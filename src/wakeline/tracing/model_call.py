@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from opentelemetry import context
 from opentelemetry.trace import Span, SpanKind
 
 from wakeline.oversight import gates
@@ -13,8 +14,11 @@ from wakeline.schema.enums import Kind
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.limits import amount
 from wakeline.schema.rows import Tokens
-from wakeline.tracing import details
+from wakeline.tracing import bills, details
 from wakeline.tracing.calls import Call
+
+# A framework may open a stream in another task, and take only OpenTelemetry's context along.
+REPORTED = context.create_key("wakeline.reported_model")
 
 _TOKEN_ATTRIBUTES = (
     attr.INPUT_TOKENS,
@@ -27,6 +31,7 @@ _TOKEN_ATTRIBUTES = (
 
 class ModelCall(Call):
     span_kind = SpanKind.CLIENT
+    source = attr.SCOPE  # who reports it
     _content: dict[str, Any] | None = None  # for the log-based event
 
     def __init__(
@@ -53,14 +58,21 @@ class ModelCall(Call):
 
     def begin(self) -> None:
         self.place()
-        outer = self.parent
-        if outer is not None and outer.kind is Kind.MODEL and outer.billable and not outer.ended_ns:
-            # Two layers see one request. The inner one is nearer to the wire, so it is the bill.
-            outer.billable = False
-            gates.withdraw(outer)
+        if outer := outer_view(self.parent):
+            outer.give_way(self)
         gates.admit(self)
         self.open()
         settings.prices.warm()
+
+    def may_enclose(self, operation: str) -> bool:
+        """Whether a request of this kind, made now, could be the one that this call stands for."""
+        return not self.ended_ns and (operation == "embeddings") == (self.operation == "embeddings")
+
+    def give_way(self, inner: "ModelCall") -> None:
+        """Two layers see one request. The inner one is nearer to the wire, so it is the bill."""
+        if self.billable and not self.ended_ns:
+            self.billable = False
+            gates.withdraw(self)
 
     def capture(self, attribute: str, value: object) -> None:
         super().capture(attribute, value)
@@ -91,6 +103,7 @@ class ModelCall(Call):
         if not self.billable:
             attributes[attr.KIND], attributes[attr.PHASE_NAME] = Kind.PHASE.value, self.name
             return
+        bills.add(self, self.source)
         for name, count in zip(_TOKEN_ATTRIBUTES, self.tokens or (), strict=False):
             if count is not None:
                 attributes[name] = count
@@ -98,6 +111,14 @@ class ModelCall(Call):
             attributes[attr.COST] = self.cost
         if self._content:
             details.emit(self, {**self.describe()[1], **attributes, **self._content})
+
+
+def outer_view(parent: Execution | None) -> ModelCall | None:
+    """The model call of a layer above, for a request that starts under `parent`."""
+    reported = context.get_value(REPORTED)
+    if isinstance(reported, ModelCall) and not reported.ended_ns and reported.parent is parent:
+        return reported
+    return parent if isinstance(parent, ModelCall) else None
 
 
 class Model:

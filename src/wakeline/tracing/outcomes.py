@@ -8,6 +8,10 @@ from wakeline.schema.errors import RunStopped
 MAX_CHAIN = 100
 
 _PAUSE, _NORMAL = ExecutionStatus.STOPPED, ExecutionStatus.COMPLETED
+_VERDICTS = {
+    ("agents", f"{guarded}GuardrailTripwireTriggered")
+    for guarded in ("Input", "Output", "ToolInput", "ToolOutput")
+}
 # By package and class name, since no framework may be imported to find out.
 _MEANINGS = {
     ("builtins", "GeneratorExit"): _NORMAL,
@@ -17,6 +21,7 @@ _MEANINGS = {
     ("trio", "Cancelled"): ExecutionStatus.CANCELLED,
     ("wakeline", "RunStopped"): _PAUSE,
     ("wakeline", "ApprovalDenied"): _PAUSE,
+    ("wakeline", "Interrupted"): _PAUSE,
     ("langgraph", "ParentCommand"): _NORMAL,
     ("langgraph", "GraphBubbleUp"): _PAUSE,
     ("pydantic_ai", "ApprovalRequired"): _PAUSE,
@@ -27,16 +32,30 @@ _MEANINGS = {
     ("pydantic_ai", "SkipToolValidation"): _NORMAL,
     ("strands", "InterruptException"): _PAUSE,
     ("google", "NodeInterruptedError"): _PAUSE,
+    **dict.fromkeys(_VERDICTS, _PAUSE),
 }
+
+
+class Interrupted(Exception):
+    """Never raised: `finish` is given one when a framework pauses a call without an exception."""
 
 
 def status_of(error: BaseException) -> ExecutionStatus:
     if isinstance(error, SystemExit) and not error.code:
         return _NORMAL
     for kind in type(error).__mro__:
-        if status := _MEANINGS.get((kind.__module__.partition(".")[0], kind.__name__)):
+        if status := _MEANINGS.get(_known_as(kind)):
             return status
     return _PAUSE if stop_behind(error) else ExecutionStatus.FAILED
+
+
+def is_verdict(error: BaseException) -> bool:
+    """Whether it is a framework's way to say that a guardrail has ended the run."""
+    return any(_known_as(kind) in _VERDICTS for kind in type(error).__mro__)
+
+
+def _known_as(kind: type) -> tuple[str, str]:
+    return kind.__module__.partition(".")[0], kind.__name__
 
 
 def stop_behind(error: BaseException) -> RunStopped | None:

@@ -9,6 +9,7 @@ from opentelemetry.trace import Link, Span, SpanContext
 
 from wakeline.diagnostics.faults import contained
 from wakeline.oversight import gates, lifecycle
+from wakeline.processors import foreign
 from wakeline.runs import observers
 from wakeline.runs.execution import Execution
 from wakeline.runs.run import LiveRun
@@ -32,7 +33,15 @@ _SPAN_STATUS = {
 
 
 class RunCall(LedgeredCall):
+    """A framework's integration sets `framework`.
+
+    Directly inside a run of the same name, such a call joins that run and adds nothing. That is
+    how a framework's agent gets a budget.
+    """
+
     run: LiveRun
+    _host: "RunCall | None" = None
+    _guest_ending: tuple[RunStatus, str] | None = None
     # A framework that pauses, or fails, without raising says so here before `finish`.
     ending: tuple[RunStatus, str] | None = None
 
@@ -46,6 +55,7 @@ class RunCall(LedgeredCall):
         manual_commit: bool = False,
         plan: "Plan | None" = None,
         arguments: Mapping[str, Any] | None = None,
+        framework: bool = False,
         parent: Execution | None = None,
         span: Span | None = None,
     ) -> None:
@@ -56,6 +66,7 @@ class RunCall(LedgeredCall):
             manual_commit,
             plan,
         )
+        self.framework = framework
         if arguments:
             self.capture(attr.RUN_INPUT, arguments)
 
@@ -72,14 +83,26 @@ class RunCall(LedgeredCall):
             attributes |= {attr.WORKFLOW_NAME: self.name, attr.OPENINFERENCE_KIND: "CHAIN"}
         return f"{operation} {self.name}", _known(attributes)
 
+    def label(self, *, conversation_id: str | None, user_id: str | None) -> None:
+        """Fill in, from what a framework knows, the labels that `context` has not given."""
+        self.place()
+        self.labels = self.labels._replace(
+            conversation_id=self.labels.conversation_id or conversation_id,
+            user_id=self.labels.user_id or user_id,
+        )
+
     def begin(self) -> None:
         self._admit()
+        if self._join():
+            return
         self._create()
         self._open()
         self.start_recording()
 
     async def begin_async(self) -> None:
         self._admit()
+        if self._join():
+            return
         if self.labels.next_run_id and self.parent is None:
             await self._create_on_a_thread()
         else:
@@ -90,10 +113,33 @@ class RunCall(LedgeredCall):
     def _admit(self) -> None:
         self.place()
         # A sibling of a blocked child may reach a call that is approved, or needs its own request.
-        gates.admit(self, count=False, despite_approvals=True)
+        if not self.observed:
+            gates.admit(self, count=False, despite_approvals=True)
+
+    def _join(self) -> bool:
+        host = self.parent
+        if not (self.framework and isinstance(host, RunCall) and host.name == self.name):
+            return False
+        if host.ended_ns:
+            return False
+        if self.adopted:
+            foreign.hide(self.span)
+        self._host = host = host._host or host
+        self.span, self.started_ns, host._guest_ending = host.span, time.time_ns(), None
+        return True
+
+    def enter(self) -> None:
+        if self._host is None:
+            super().enter()
+
+    def _conclude(self, error: BaseException | None, result: Any) -> None:
+        if self._host is None:
+            super()._conclude(error, result)
+        elif error is None or outcomes.status_of(error) is ExecutionStatus.COMPLETED:
+            self._host._guest_ending = self.ending or self._host._guest_ending
 
     def _create(self) -> None:
-        self.started_ns = time.time_ns()
+        self.started_ns = self.started_ns or time.time_ns()
         self.run = lifecycle.create(self, self.budget, self.expect)
 
     async def _create_on_a_thread(self) -> None:
@@ -137,7 +183,7 @@ class RunCall(LedgeredCall):
             self.status = _SPAN_STATUS.get(run.status, ExecutionStatus.STOPPED)
         if self.status is ExecutionStatus.FAILED and not self.error_type:
             self.error_type = "BudgetExceeded" if run.reason == "budget_exceeded" else run.reason
-        if self.span.is_recording():
+        if self.adopted or self.span.is_recording():
             self._write_totals(run)
             if result is not NO_RESULT and settings.content_on_spans:
                 self.capture(attr.RUN_OUTPUT, result)
@@ -147,14 +193,18 @@ class RunCall(LedgeredCall):
         lifecycle.tell_status(run)
 
     def _ending_after(self, error: BaseException | None) -> tuple[RunStatus, str | None]:
-        if error is None or self.status is ExecutionStatus.COMPLETED:
-            return RunStatus.COMPLETED, None
+        if self.status is ExecutionStatus.COMPLETED:
+            return self._guest_ending or (RunStatus.COMPLETED, None)
+        if error is None:
+            return RunStatus.FAILED, self.error_type
         if self.status is ExecutionStatus.CANCELLED:
             return RunStatus.ABORTED, "cancelled"
         if stop := outcomes.stop_behind(error):
             return lifecycle.status_for(stop)
         if isinstance(error, ApprovalDenied):
             return RunStatus.FAILED, "approval_denied"
+        if outcomes.is_verdict(error):
+            return RunStatus.ABORTED, "guardrail_triggered"
         if self.status is ExecutionStatus.STOPPED:
             return RunStatus.BLOCKED, "interrupted"
         return RunStatus.FAILED, self.error_type

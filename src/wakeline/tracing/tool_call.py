@@ -39,7 +39,7 @@ class ToolCall(LedgeredCall):
     """
 
     _host: "ToolCall | None" = None  # the framework's execution that this one joined
-    _joined = False
+    joined = False
     _inner_error: BaseException | None = None
     _own_run: RunCall | None = None
     _gate: "ApprovalGate | None" = None
@@ -94,6 +94,8 @@ class ToolCall(LedgeredCall):
         policy, parent = self.policy, self.parent
         if isinstance(parent, ToolCall) and parent.framework and self._join(parent):
             parent.risk = parent.risk or policy.risk
+            if parent.observed:  # nothing has applied what was configured for it
+                policy = policy.over(policies.by_name.get(parent.name))
             parent.expected_errors += policy.expected_errors
         elif policies.by_name:
             policy = policy.over(policies.by_name.get(self.name))
@@ -121,9 +123,9 @@ class ToolCall(LedgeredCall):
 
     def _join(self, host: "ToolCall") -> bool:
         names = {self.name, *self.aliases}
-        if self.framework or host._joined or names.isdisjoint({host.name, *host.aliases}):
+        if self.framework or host.joined or names.isdisjoint({host.name, *host.aliases}):
             return False
-        self._host, host._joined = host, True
+        self._host, host.joined = host, True
         return True
 
     def _open_own_run(self) -> None:
@@ -140,6 +142,8 @@ class ToolCall(LedgeredCall):
         else:
             self._gate = gate
         if self._host:
+            if self._host.observed and gate is None:
+                gates.admit(self._host)
             self.span, self.started_ns = self._host.span, time.time_ns()
             self.approval_id, self.notified = self._host.approval_id, self._host.notified
             return
@@ -147,17 +151,19 @@ class ToolCall(LedgeredCall):
             gates.admit(self)
         # Read now, since the tool may change its arguments.
         if self.run:
-            self.arguments_digest = content.digest(self.arguments, self._key())
+            self.arguments_digest = content.digest(self.arguments, self.key())
         self.capture(attr.TOOL_ARGUMENTS, self.arguments)
         self.open()
 
-    def _key(self) -> bytes:
+    def key(self) -> bytes:
+        """For digests of its arguments and result."""
         store = self.run.store if self.run else None
         return store.key if store else _KEY_WITHOUT_A_STORE
 
     def _refused(self, error: BaseException) -> None:
         if self._host:
             self._host._inner_error = error
+            self._host.billable = False  # it never ran, so it does not count
         if self._own_run:
             self._own_run.finish(error)
 
@@ -191,7 +197,7 @@ class ToolCall(LedgeredCall):
     def conclude(self, error: BaseException | None, result: Any) -> None:
         if result is not NO_RESULT and self.status is ExecutionStatus.COMPLETED:
             if self.run:
-                self.result_digest = content.digest(result, self._key())
+                self.result_digest = content.digest(result, self.key())
             if settings.content_on_spans:
                 self.capture(attr.TOOL_RESULT, result)
         if self.risk:

@@ -29,17 +29,31 @@ def wrap(target: Function, make: MakeCall) -> Function:
     return wrapt.FunctionWrapper(target, call)
 
 
+async def awaited_as(call: Call, body: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+    """For an integration, which makes its call first."""
+    await call.begin_async()
+    return await _awaited(call, body)
+
+
+def iterated_as(
+    call: Call, body: Callable[[], AsyncGenerator[Any, Any]]
+) -> AsyncGenerator[Any, Any]:
+    """The same for an async generator. The call begins at its first step."""
+    events: AsyncGenerator[Any, Any] = traced_async_generator(body, lambda *_: call)()
+    return events
+
+
 def _traced(function: Function, shape: Function, make: MakeCall) -> Function:
     if inspect.isasyncgenfunction(shape):
-        return _async_generator(function, make)
+        return traced_async_generator(function, make)
     if inspect.isgeneratorfunction(shape):
-        return _generator(function, make)
+        return traced_generator(function, make)
     if inspect.iscoroutinefunction(shape):
-        return _coroutine(function, make)
-    return _plain(function, make)
+        return traced_coroutine(function, make)
+    return traced_function(function, make)
 
 
-def _plain(function: Function, make: MakeCall) -> Function:
+def traced_function(function: Function, make: MakeCall) -> Function:
     def traced(*args: Any, **kwargs: Any) -> Any:
         call = make(args, kwargs)
         call.begin()
@@ -63,7 +77,7 @@ def _plain(function: Function, make: MakeCall) -> Function:
     return traced
 
 
-def _coroutine(function: Function, make: MakeCall) -> Function:
+def traced_coroutine(function: Function, make: MakeCall) -> Function:
     async def traced(*args: Any, **kwargs: Any) -> Any:
         call = make(args, kwargs)
         await call.begin_async()
@@ -101,7 +115,7 @@ class _Inside:
         self._other = scope.swap(self._other)
 
 
-def _generator(function: Function, make: MakeCall) -> Function:
+def traced_generator(function: Function, make: MakeCall) -> Function:
     def traced(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         call = make(args, kwargs)
         call.begin()
@@ -131,7 +145,7 @@ def _generator(function: Function, make: MakeCall) -> Function:
     return traced
 
 
-def _async_generator(function: Function, make: MakeCall) -> Function:
+def traced_async_generator(function: Function, make: MakeCall) -> Function:
     async def traced(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         call = make(args, kwargs)
         await call.begin_async()

@@ -1,0 +1,203 @@
+"""Google's Agent Development Kit.
+
+An invocation of a runner is a run, which its first agent joins. Other agents are its children.
+Plugins cannot wrap a step, and belong to one runner, so ADK's own telemetry points are wrapped.
+"""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from opentelemetry import context, trace
+
+from wakeline.integrations import native
+from wakeline.integrations.framework_tool import FrameworkTool
+from wakeline.integrations.native import Events
+from wakeline.integrations.patching import Patches
+from wakeline.processors import foreign
+from wakeline.runs.settings import settings
+from wakeline.schema import attributes as attr
+from wakeline.schema.enums import Kind
+from wakeline.schema.errors import ApprovalDenied
+from wakeline.schema.rows import Tokens
+from wakeline.tracing import outcomes, policies
+from wakeline.tracing.reported_model import ReportedModelCall
+from wakeline.tracing.resumable import INTERRUPTED, ResumableRun
+from wakeline.tracing.run_call import RunCall
+from wakeline.tracing.signatures import Signature
+from wakeline.tracing.steps import HandoffCall, PhaseCall
+
+SCOPE = "gcp.vertex.agent"
+# ADK opens a span in one function, and iterates under it in another. The call goes with the span.
+_PENDING = context.create_key("wakeline.adk")
+# The arguments of `Runner.run_async`, until it opens its invocation.
+_turn: ContextVar[dict[str, Any] | None] = ContextVar("wakeline.adk.turn", default=None)
+
+Wrapped = Callable[..., Any]
+
+
+def patch(patches: Patches) -> None:
+    native.cover(patches, SCOPE, scaffolding=("execute_tool (merged)", "call_llm"))
+    native.cover(patches, "google_adk")
+    for module, name, wrapper in (
+        ("runners", "Runner.run_async", _take_turn),
+        ("telemetry._instrumentation", "record_invocation", _record_invocation),
+        ("telemetry._instrumentation", "record_agent_invocation", _record_agent),
+        ("telemetry._instrumentation", "stream_in_scope", _stream),
+        ("telemetry.node_tracing", "_invoke_node_span", _run_node),
+        ("flows.llm_flows.core._finalizer", "_record_model_responses", _ask_model),
+        ("flows.llm_flows.tools._caller", "_execute_single_prepared_call", _run_prepared),
+        ("flows.llm_flows.tools._live_caller", "_execute_single_prepared_call", _run_prepared),
+        ("workflow._tool_node", "_ToolNode._run_tool_with_plugin_callbacks", _run_tool_node),
+    ):
+        wrap = partial(patches.wrap, name=name, wrapper=wrapper)
+        patches.when_imported(f"google.adk.{module}", wrap)
+
+
+async def _take_turn(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Events:
+    async with aclosing(wrapped(*args, **kwargs)) as events:
+        _turn.set(kwargs)
+        async for event in events:
+            yield event
+
+
+def _kind_and_name(node: Any) -> tuple[Kind, str]:
+    """A loop, a sequence or a graph has no model of its own."""
+    kind = Kind.AGENT if hasattr(type(node), "canonical_model") else Kind.WORKFLOW
+    return kind, getattr(node, "name", None) or "agent"
+
+
+def _span_in(otel: context.Context) -> trace.Span | None:
+    return native.own_span(SCOPE, "invoke_", "invocation", span=trace.get_current_span(otel))
+
+
+@contextmanager
+def _record_invocation(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Iterator[Any]:
+    turn = _turn.get() or {}
+    _turn.set(None)
+    parts = getattr(turn.get("new_message"), "parts", None) or ()
+    resuming = bool(turn.get("invocation_id")) or any(part.function_response for part in parts)
+    with wrapped(*args, **kwargs) as (otel, workflow):
+        call = ResumableRun(
+            *_kind_and_name(kwargs.get("entrypoint_node")),
+            bookmark=[turn.get("user_id"), turn.get("session_id")] if turn else None,
+            resuming=resuming,
+            span=_span_in(otel),
+        )
+        call.label(conversation_id=kwargs.get("conversation_id"), user_id=turn.get("user_id"))
+        yield context.set_value(_PENDING, [call], otel), workflow
+
+
+@asynccontextmanager
+async def _record_agent(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> AsyncIterator[Any]:
+    async with wrapped(*args, **kwargs) as recorded:
+        otel = recorded.otel_context
+        call = RunCall(*_kind_and_name(args[1]), framework=True, span=_span_in(otel))
+        recorded.otel_context = context.set_value(_PENDING, [call], otel)
+        yield recorded
+
+
+def _stream(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Any:
+    otel, events = args
+    if pending := context.get_value(_PENDING, otel):
+        call = pending.pop()  # type: ignore[attr-defined]
+        events = native.watched(call, events, partial(_read_event, call))
+    return wrapped(otel, events, **kwargs)
+
+
+def _read_event(call: RunCall, event: Any) -> None:
+    if event.long_running_tool_ids:  # a confirmation, a credential or a job is awaited
+        call.ending = INTERRUPTED
+    elif event.error_code:
+        call.ending, call.error_type = None, str(event.error_code)
+    elif not event.partial and (text := _text_of(event)):
+        call.ending = call.error_type = None
+        if settings.content_on_spans:
+            call.capture(attr.RUN_OUTPUT, text)
+
+
+def _text_of(event: Any) -> str:
+    parts = event.content.parts if event.content and event.content.role == "model" else None
+    return "".join(part.text for part in parts or () if part.text and not part.thought)
+
+
+@contextmanager
+def _run_node(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Iterator[Any]:
+    with wrapped(*args, **kwargs) as telemetry:
+        call = PhaseCall(args[1].name, span=native.own_span(SCOPE, "invoke_node"))
+        call.begin()
+        call.enter()
+        try:
+            yield telemetry
+        except BaseException as error:
+            call.leave()
+            call.finish(error)
+            raise
+        call.leave()
+        call.finish()
+
+
+def _ask_model(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Any:
+    responses, invocation, request, *rest = args
+
+    async def inside_its_span() -> Events:
+        span = native.own_span(SCOPE, "generate_content")
+        provider, _, name = (request.model or "unknown").rpartition("/")
+        call = ReportedModelCall(name, provider=provider if provider.isalnum() else None, span=span)
+        async with aclosing(native.watched(call, responses, partial(_read_reply, call))) as replies:
+            async for reply in replies:
+                if span:  # it stays current while the tools run, which are no part of it
+                    foreign.note_on(span).skipped = True
+                yield reply
+
+    return wrapped(inside_its_span(), invocation, request, *rest, **kwargs)
+
+
+def _read_reply(call: ReportedModelCall, reply: Any) -> None:
+    call.response_model = reply.model_version or call.response_model
+    if (usage := reply.usage_metadata) and usage.prompt_token_count is not None:
+        call.tokens = Tokens(
+            usage.prompt_token_count + (usage.tool_use_prompt_token_count or 0),
+            (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0),
+            cache_read=usage.cached_content_token_count,
+            reasoning=usage.thoughts_token_count,
+        )
+
+
+def _run_prepared(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Any:
+    """The runner is called after ADK's callbacks, which may change the arguments."""
+    prepared, run = args[1], kwargs["tool_runner"]
+    gated = partial(_run_tool, prepared.tool, prepared.function_args, prepared.tool_context, run)
+    return wrapped(*args, **{**kwargs, "tool_runner": gated})
+
+
+def _run_tool_node(wrapped: Wrapped, node: Any, args: Any, kwargs: Any) -> Any:
+    return _run_tool(node.tool, kwargs["args"], kwargs["ctx"], partial(wrapped, *args, **kwargs))
+
+
+async def _run_tool(tool: Any, arguments: dict[str, Any], tool_context: Any, run: Wrapped) -> Any:
+    span = native.own_span(SCOPE, "execute_tool")
+    if tool.name == "transfer_to_agent" and tool.name not in policies.by_name:
+        return await native.traced(HandoffCall(str(arguments.get("agent_name")), span=span), run)
+    call = FrameworkTool(
+        tool.name,
+        arguments,
+        call_id=tool_context.function_call_id,
+        parse=lambda: Signature(tool.func).bind((), tool._preprocess_args(arguments)),
+        returns=lambda: Signature(tool.func).returns() if hasattr(tool, "func") else Any,
+        span=span,
+    )
+
+    def read(result: Any) -> None:
+        actions = tool_context.actions
+        if actions.requested_tool_confirmations or actions.requested_auth_configs:
+            call.finish(outcomes.Interrupted())
+        elif isinstance(result, dict) and (result.get("error") or result.get("isError")):
+            call.error_type = "tool_error"  # how ADK's own tools report one
+
+    try:
+        return await native.traced_tool(call, run, read)
+    except ApprovalDenied as denial:
+        return {"error": str(denial)}

@@ -1,0 +1,137 @@
+"""Pydantic AI, through two capabilities that are added to every run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from pydantic_ai import DeferredToolRequests, RunContext
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Instrumentation
+from pydantic_ai.capabilities.abstract import DurableTraits
+from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.toolsets import AbstractToolset, WrapperToolset
+
+from wakeline.integrations import native
+from wakeline.integrations.framework_tool import FrameworkTool
+from wakeline.integrations.patching import Patches
+from wakeline.processors import conventions
+from wakeline.schema import attributes as attr
+from wakeline.schema.enums import Kind
+from wakeline.schema.errors import ApprovalDenied
+from wakeline.schema.rows import Tokens
+from wakeline.tracing import outcomes
+from wakeline.tracing.reported_model import ReportedModelCall
+from wakeline.tracing.resumable import INTERRUPTED, ResumableRun
+from wakeline.tracing.signatures import Signature
+
+SCOPE = "pydantic-ai"
+
+
+def patch(patches: Patches) -> None:
+    native.cover(patches, SCOPE)
+    patches.wrap("pydantic_ai.agent", "Agent.iter", _with_capabilities)  # every run goes through it
+
+
+def _with_capabilities(wrapped: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
+    run = WakelineRun(resuming=kwargs.get("deferred_tool_results") is not None)
+    capabilities = [*(kwargs.get("capabilities") or ()), run, WakelineCalls()]
+    return wrapped(*args, **{**kwargs, "capabilities": capabilities})
+
+
+@dataclass
+class _Added(AbstractCapability[Any]):
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        return None  # it is no part of an agent's spec
+
+    def durable_traits(self) -> DurableTraits:
+        return DurableTraits(safe_at_runtime=True)
+
+
+@dataclass
+class WakelineRun(_Added):
+    """Outermost, so that what other capabilities do is part of the run."""
+
+    resuming: bool = False
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="outermost", wrapped_by=[Instrumentation])
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
+        call = ResumableRun(
+            Kind.AGENT,
+            (ctx.agent and ctx.agent.name) or "agent",
+            arguments={"prompt": ctx.prompt},
+            bookmark=ctx.conversation_id if self.resuming else None,
+            resuming=self.resuming,
+            span=native.own_span(SCOPE, "invoke_agent", "agent run"),
+        )
+        call.label(conversation_id=None, user_id=ctx.user_id)
+
+        async def run() -> Any:
+            nonlocal result
+            result = await handler()
+            if isinstance(result.output, DeferredToolRequests):
+                call.ending, call.bookmark = INTERRUPTED, ctx.conversation_id
+            return result.output
+
+        result = None
+        await native.traced(call, run)
+        return result
+
+    async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> Any:
+        # Only here can the error be changed: what `wrap_run` raises in its place is ignored.
+        raise outcomes.stop_behind(error) or error
+
+
+@dataclass
+class WakelineCalls(_Added):
+    """Innermost, so that the gates see what the tool will get, and the trace what it raised."""
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="innermost")
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return GatedToolset(toolset)
+
+    async def wrap_model_request(
+        self, ctx: RunContext[Any], *, request_context: Any, handler: Any
+    ) -> Any:
+        model = request_context.model
+        call = ReportedModelCall(
+            model.model_name,
+            provider=conventions.provider_named(model.system),
+            span=native.own_span(SCOPE, "chat"),
+        )
+        return await native.traced(call, partial(handler, request_context), partial(_read, call))
+
+
+def _read(call: ReportedModelCall, response: Any) -> None:
+    usage = response.usage
+    call.response_model = response.model_name
+    if response.provider_response_id:
+        call.attributes[attr.RESPONSE_ID] = response.provider_response_id
+    if usage.input_tokens or usage.output_tokens:  # it reports zeros for unknown
+        cached = (usage.cache_read_tokens or None, usage.cache_write_tokens or None)
+        call.tokens = Tokens(usage.input_tokens, usage.output_tokens, *cached)
+
+
+@dataclass
+class GatedToolset(WrapperToolset[Any]):
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: Any
+    ) -> Any:
+        function = getattr(getattr(getattr(tool, "call_func", None), "__self__", 0), "function", 0)
+        call = FrameworkTool(
+            name,
+            tool_args,
+            returns=lambda: Signature(function).returns() if function else Any,
+            call_id=ctx.tool_call_id,
+            span=native.own_span(SCOPE, "execute_tool", "running tool"),
+        )
+        try:
+            return await native.traced_tool(
+                call, partial(self.wrapped.call_tool, name, tool_args, ctx, tool)
+            )
+        except ApprovalDenied as denial:
+            raise ToolFailed(str(denial)) from None

@@ -1,0 +1,30 @@
+"""Strands Agents, which always streams from the provider."""
+
+import strands
+from strands.models.openai import OpenAIModel
+
+from tests.support.providers import GPT
+
+tool = strands.tool
+
+
+def agent(name, instructions, tools, model):
+    return strands.Agent(
+        OpenAIModel(client=model.async_openai(), model_id=GPT),
+        name=name,
+        system_prompt=instructions,
+        tools=tools,
+        callback_handler=None,
+    )
+
+
+async def run(agent, prompt):
+    return str(await agent.invoke_async(prompt)).strip()
+
+
+async def stream(agent, prompt):
+    return "".join([event.get("data", "") async for event in agent.stream_async(prompt)])
+
+
+def run_sync(agent, prompt):
+    return str(agent(prompt)).strip()
