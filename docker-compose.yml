@@ -29,6 +29,8 @@ services:
     command:
       - --config=/etc/wakeline/collector.yaml
       - --config=/etc/wakeline/${COLLECTOR_CONFIG:-collector}.yaml
+    logging:
+      driver: local # rotates, which matters as the agents' logs are printed here
     environment:
       SAMPLE_PERCENT: ${SAMPLE_PERCENT:-10}
     ports:

@@ -1,4 +1,5 @@
-# The default pipeline: every trace to Jaeger and Tempo, every metric to Prometheus.
+# The default pipeline: every trace to Jaeger and Tempo, every metric to Prometheus, and
+# logs to the Collector's own output.
 # Each address and path can be set from the environment; the defaults fit docker-compose.yml.
 
 receivers:
@@ -50,6 +51,8 @@ exporters:
       sizer: bytes
       queue_size: 268435456 # 256 MiB
       num_consumers: 1
+  debug/logs:
+    verbosity: normal
 
 extensions:
   file_storage:
@@ -71,6 +74,10 @@ service:
       receivers: [otlp]
       processors: [memory_limiter]
       exporters: [otlp_http/prometheus]
+    logs:
+      receivers: [otlp]
+      processors: [memory_limiter]
+      exporters: [debug/logs]
   telemetry:
     # Prometheus scrapes these to see what the Collector itself loses.
     metrics:

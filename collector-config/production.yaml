@@ -24,6 +24,10 @@ processors:
       - context: spanevent
         statements:
           - keep_matching_keys(spanevent.attributes, "^(wakeline\\.|(exception|error)\\.type$$)")
+    log_statements:
+      - delete_matching_keys(log.attributes, "^gen_ai\\.((in|out)put\\.messages|system_instructions|tool\\.definitions|evaluation\\.explanation)")
+      - delete_matching_keys(log.attributes, "^exception\\.(message|stacktrace)")
+      - set(log.body, "") where IsMatch(log.event_name, "^gen_ai\\.")
 
   tail_sampling:
     # A trace is judged soon after its root span ends, or else when the long wait is over.
@@ -64,3 +68,5 @@ service:
   pipelines:
     traces:
       processors: [memory_limiter, transform/strip_content, tail_sampling]
+    logs:
+      processors: [memory_limiter, transform/strip_content]

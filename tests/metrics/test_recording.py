@@ -136,6 +136,12 @@ def test_an_approval_waits_until_it_is_decided_and_counts_once(host):
     assert host.by(m.RUNS, m.STATUS) == {"blocked": 1, "completed": 1}
 
 
+def test_a_handoff_counts_though_the_next_agent_is_blocked(host):
+    with pytest.raises(wakeline.ApprovalRequired), wakeline.agent("a"), wakeline.handoff("b"):
+        wakeline.tool("refund", approval=True)(print)()
+    assert host.by(m.HANDOFFS, m.TARGET) == {"b": 1}
+
+
 def test_budgets_changes_and_scores(host):
     budget = wakeline.Budget(model_calls=1)
     with pytest.raises(wakeline.BudgetExceeded), wakeline.agent("a", budget=budget) as run:

@@ -1,14 +1,18 @@
 """The shipped Collector configurations, under faults and in production."""
 
 import contextlib
+import re
 import signal
+import subprocess
 
+import openai
 import pytest
 from opentelemetry import trace
 
 import wakeline
 from tests.stack.rig.backends import Collector
-from tests.stack.rig.process import eventually
+from tests.stack.rig.process import CONFIG, ROOT, eventually, installed
+from wakeline.cli.demo.server import scripted_model
 from wakeline.schema import attributes
 
 SECRET = "swordfish-7731"
@@ -148,3 +152,31 @@ def test_production_keeps_a_trace_whose_root_has_not_arrived(start_collector, ja
 
     collector.start()
     assert len(jaeger.wait_for(service, spans=40)) == 40
+
+
+def test_the_documented_overlay_for_another_back_end_is_valid(tmp_path):
+    (overlay,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/stack.md").read_text(), re.S)
+    (tmp_path / "vendor.yaml").write_text(overlay)
+    configs = [f"--config={path}" for path in (CONFIG / "collector.yaml", tmp_path / "vendor.yaml")]
+    command = [installed("bin/otelcol"), "validate", *configs]
+    subprocess.run(command, env={"QUEUE_DIRECTORY": str(tmp_path)}, check=True)
+
+
+@pytest.mark.parametrize("overlay", [None, "production.yaml"])
+def test_log_events_are_printed_and_production_strips_them(overlay, start_collector, monkeypatch):
+    collector = start_collector(overlay)
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "EVENT_ONLY")
+    wakeline.instrument(endpoint=collector.http_url)
+    with (
+        scripted_model() as url,
+        openai.OpenAI(base_url=url, api_key="none") as client,
+        wakeline.agent("a") as run,
+    ):
+        client.chat.completions.create(model="m", messages=[{"role": "user", "content": SECRET}])
+    wakeline.record_outcome(run.id, False, note=SECRET)
+    assert wakeline.flush()
+
+    printed = collector.log.read_text()
+    assert "gen_ai.request.model=m" in printed
+    assert "gen_ai.evaluation.name=" in printed
+    assert (SECRET in printed) == (overlay is None)

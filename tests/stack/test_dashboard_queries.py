@@ -16,6 +16,7 @@ from tests.stack.dashboards import BOARDS, fill, values
 from tests.stack.rig.process import ROOT, eventually
 
 DEMO = "demo-traffic"
+DOCS = (ROOT / "docs/stack.md").read_text()
 
 ONE_CALL = """
 import sys, wakeline
@@ -38,7 +39,7 @@ def traffic(collector, prometheus, tmp_path_factory):
     script = ROOT / "examples/traffic.py"
     python(collector, script, "--rounds", 1, "--service", DEMO, WAKELINE_DATA_DIR=data)
     eventually(lambda: prometheus.query(f'wakeline_dropped_total{{service_name="{DEMO}"}}'))
-    eventually(lambda: prometheus.query("otelcol_exporter_queue_size"))
+    eventually(lambda: prometheus.query("otelcol_receiver_accepted_spans"))
 
 
 def shown(prometheus, board, title, service, **variables):
@@ -90,7 +91,7 @@ def test_exemplars_lead_to_real_traces(traffic, prometheus, jaeger):
 
 def test_links_and_documented_searches_name_what_spans_really_carry(traffic, jaeger):
     """Tempo is not run, so each name in a search is looked for in the traffic's spans."""
-    text = " ".join([*dashboards.traceql_queries(), (ROOT / "docs/stack.md").read_text()])
+    text = " ".join([*dashboards.traceql_queries(), DOCS])
     attributes = set(re.findall(r"[{&|(] ?span\.([\w.]+)", text))
     events = set(re.findall(r'event:name = "(.*?)"', text))
     assert attributes
@@ -105,12 +106,43 @@ def test_links_and_documented_searches_name_what_spans_really_carry(traffic, jae
     eventually(nothing_is_missing, timeout=10)
 
 
+def test_the_documented_jaeger_searches_find_the_traffic(traffic, jaeger):
+    searches = re.findall(r"^\|.*?\| `([^`{]+=[^`]+)` \| `\{", DOCS, re.M)
+    run_id = eventually(lambda: jaeger.search(DEMO))[0].attributes["wakeline.run.id"]
+    assert len(searches) > 5
+    for search in searches:
+        tags = dict(tag.split("=") for tag in search.replace("=ID", f"={run_id}").split())
+        found = eventually(lambda tags=tags: jaeger.tagged(DEMO, tags), timeout=10)
+        assert len(found) < len(jaeger.tagged(DEMO, {})), search
+
+
+def test_the_documented_promql_gives_the_dashboards_total(traffic, prometheus):
+    (query,) = re.findall(r"```promql\n(.*?)```", DOCS, re.S)
+    ((_, total),) = prometheus.query(query)
+    assert total == pytest.approx(shown(prometheus, "overview", "Cost", ".*"))
+
+
+def test_the_alerts_run_on_series_that_exist(traffic, prometheus):
+    rules = prometheus.api("rules")["groups"][0]["rules"]
+    known = prometheus.api("label/__name__/values")
+    for rule in rules:
+        prometheus.query(rule["query"])
+        for name in re.findall(r"\b(?:wakeline|otelcol)_\w+(?=[\[{ )])(?<!_signal)", rule["query"]):
+            assert name in known, rule["name"]
+        for pattern in re.findall(r'__name__=~"(.*?)"', rule["query"]):
+            assert any(re.fullmatch(pattern, name) for name in known), rule["name"]
+
+
 @pytest.mark.timeout(300)
 def test_totals_equal_the_stores_after_50_one_call_processes(
     collector, prometheus, service, tmp_path
 ):
     def one_call(number):
-        python(collector, "-c", ONE_CALL, service, number, WAKELINE_STORE=str(tmp_path / "w.db"))
+        env = {"WAKELINE_STORE": str(tmp_path / "w.db")}
+        if number % 5 == 0:
+            env["OTEL_EXPORTER_OTLP_ENDPOINT"] = collector.grpc_url
+            env["OTEL_EXPORTER_OTLP_PROTOCOL"] = "grpc"
+        python(collector, "-c", ONE_CALL, service, number, **env)
 
     with ThreadPoolExecutor(5) as pool:
         list(pool.map(one_call, range(50)))

@@ -8,7 +8,7 @@ from wakeline.schema import metrics as m
 
 runs = stat(
     "Runs",
-    "Runs that came to an end, whichever. A nested agent is a run of its own.",
+    "Runs that ended, well or badly. A nested agent is a run of its own.",
     whole(m.RUNS).where(m.STATUS, ENDED).total(),
     traces=IS_RUN,
 )

@@ -47,6 +47,8 @@ class Recorder:
         to.add(m.EXECUTIONS, (agent, kind, call.status))
         if kind is Kind.MODEL:
             self._model(call)
+        elif kind is Kind.HANDOFF:
+            to.add(m.HANDOFFS, (agent, call.name))
         elif call.status is ExecutionStatus.STOPPED or call.replayed:
             pass  # it did not run
         elif kind is Kind.TOOL:
@@ -56,8 +58,6 @@ class Recorder:
             to.add(
                 m.GUARDRAIL_CHECKS, (agent, call.name, "triggered" if call.triggered else "passed")
             )
-        elif kind is Kind.HANDOFF:
-            to.add(m.HANDOFFS, (agent, call.name))
         self.recorded()
 
     def _model(self, call: Execution) -> None:

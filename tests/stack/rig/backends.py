@@ -75,8 +75,14 @@ class Jaeger(Server):
         """The spans of one trace that have arrived so far, in order of their start."""
         return self._spans(f"traces/{trace_id}")
 
-    def search(self, service, attributes=None):
-        """The spans of a service's traces, or of those where some span has these attributes."""
+    def tagged(self, service, tags):
+        """The ids of the traces that the UI's search finds for these tags."""
+        query = urlencode({"service": service, "tags": json.dumps(tags), "limit": 1000})
+        found = json.loads(fetch(f"{self.url}/api/traces?{query}"))["data"]
+        return {trace["traceID"] for trace in found}
+
+    def search(self, service):
+        """The spans of all a service's traces."""
         now = datetime.now(UTC)
         query = {
             "query.service_name": service,
@@ -84,8 +90,6 @@ class Jaeger(Server):
             "query.start_time_max": (now + timedelta(hours=1)).isoformat(),
             "query.num_traces": 100_000,
         }
-        if attributes:
-            query["query.attributes"] = json.dumps(attributes)
         return self._spans(f"traces?{urlencode(query)}")
 
     def wait_for(self, service, spans):
