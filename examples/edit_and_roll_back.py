@@ -2,7 +2,7 @@
 
     python examples/edit_and_roll_back.py
 
-The tools are ordinary file code, and a fixed list of calls stands in for a model. Everything happens
+The tools are ordinary file code, and a fixed list of calls stands in for a model. It all happens
 in a temporary folder.
 """
 
@@ -14,6 +14,7 @@ import tempfile
 from pathlib import Path
 
 import wakeline
+from wakeline.cli.app import app
 
 FILES = {
     "app.py": 'TIMEOUT = 5\nprint("starting")\n',
@@ -53,7 +54,7 @@ def edit(project: Path) -> str:
 
 def command(*arguments: str) -> None:
     print(f"\n$ wakeline {' '.join(arguments)}", flush=True)
-    subprocess.run([sys.executable, "-m", "wakeline", *arguments], check=True)
+    app(arguments, standalone_mode=False)  # the command line, in this process
 
 
 def main() -> None:

@@ -7,6 +7,8 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -65,6 +67,17 @@ def test_an_entry_has_every_field_and_its_span_event_has_no_state(spans):
     [event] = tool.events
     assert (event.name, event.attributes["wakeline.number"]) == ("wakeline.change.recorded", 1)
     assert "-state" not in tool.to_json()
+
+
+def test_entries_are_counted_in_a_metric(work):
+    reader = InMemoryMetricReader()
+    wakeline.instrument(meter_provider=MeterProvider([reader], shutdown_on_exit=False))
+    watched(work, (work / "a").touch, (work / "b").touch)
+    wakeline.flush()
+    [resource] = reader.get_metrics_data().resource_metrics
+    metrics = {metric.name: metric for scope in resource.scope_metrics for metric in scope.metrics}
+    counted = [point for point in metrics["wakeline.changes"].data.data_points if point.value]
+    assert [(p.attributes["wakeline.change.action"], p.value) for p in counted] == [("write", 2)]
 
 
 def test_a_change_outside_any_run_gets_its_own():

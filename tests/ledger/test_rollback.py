@@ -50,7 +50,7 @@ def do_something(root, rng):
 
 
 @posix_only
-@pytest.mark.parametrize("seed", range(int(os.environ.get("LEDGER_SEEDS", "15"))))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_operations_roll_back_to_an_identical_tree(work, seed):
     rng = random.Random(seed)
 

@@ -60,6 +60,19 @@ def test_nested_watches_record_each_change_once_under_the_innermost_call(work):
     assert not any(change.concurrent for change in found)
 
 
+def test_tools_and_children_of_a_watched_run_own_their_changes(work):
+    wakeline.instrument()
+    before = snapshot(work)
+    with wakeline.workflow("outer", watch=work) as outer, wakeline.agent("inner") as inner:
+        wakeline.tool("first")(shutil.rmtree)(work)
+        assert len(changes_of(inner.id)) == 5
+        wakeline.tool("second")(work.mkdir)()
+    *_, first, second = changes_of(outer.id)
+    assert None is not first.execution_id != second.execution_id
+    wakeline.rollback(inner.id)
+    assert snapshot(work) == before
+
+
 def test_what_happens_between_calls_is_not_the_agents(work):
     watched(work, lambda: None)
     (work / "notes.txt").write_text("mine")
@@ -170,10 +183,11 @@ def test_one_log_line_announces_the_watch(work, caplog):
     assert f"Watching {work} (3 files)" in line
 
 
-async def test_changes_made_while_two_tools_ran_are_marked_and_roll_back(work):
+@pytest.mark.parametrize("on", ["tool", "agent"])
+async def test_changes_made_while_two_tools_ran_are_marked_and_roll_back(work, on):
     before, both = snapshot(work), asyncio.Barrier(2)
 
-    @wakeline.tool(watch=work)
+    @wakeline.tool(watch=work if on == "tool" else None)
     async def write(name, together=True):
         if together:
             await both.wait()
@@ -181,7 +195,7 @@ async def test_changes_made_while_two_tools_ran_are_marked_and_roll_back(work):
         if together:
             await both.wait()
 
-    async with wakeline.agent("a") as run:
+    async with wakeline.agent("a", watch=work if on == "agent" else None) as run:
         await asyncio.gather(write("a"), write("b"))
         await write("c", together=False)
     assert [(Path(c.target).name, c.concurrent) for c in changes_of(run.id)] == [

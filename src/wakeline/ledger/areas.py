@@ -89,9 +89,11 @@ def _several(given: object) -> list[Any]:
 def _root(folder: object) -> str:
     if not isinstance(folder, str | os.PathLike) or folder == "":
         raise ConfigurationError(f"watch= takes a folder or a list of folders, not {folder!r}")
-    path = Path(folder).expanduser().resolve()
-    if not path.exists():
-        raise ConfigurationError(f"The watched folder {str(path)!r} does not exist")
+    path = Path(folder).expanduser()
+    try:
+        path = path.resolve(strict=True)
+    except FileNotFoundError:
+        raise ConfigurationError(f"The watched folder {str(path)!r} does not exist") from None
     if not path.is_dir():
         raise ConfigurationError(f"watch= takes folders, and {str(path)!r} is not one")
     return str(path)

@@ -40,7 +40,8 @@ def attribute(
         owners: dict[str, Call] = {}
         for call in sorted(suspects, key=lambda call: call != ending):
             owners.setdefault(call.lineage[0], call)
-        reversible = backups.can_restore(before)
+        reversible, caveat = _reversibility(difference, backups)
+        undoable = reversible is not Reversible.NO
         for call in owners.values():
             area = watchers[call]
             description = _describe(before, after, renames.get(path), area.root)
@@ -57,11 +58,11 @@ def attribute(
                 target=path,
                 before=before and before.to_json(),
                 after=after and after.to_json(),
-                reversible=Reversible.YES if reversible else Reversible.NO,
-                rollback=f"wakeline rollback {call.lineage[-1]}" if reversible else None,
-                risk=_risk(call, reversible),
+                reversible=reversible,
+                rollback=f"wakeline rollback {call.lineage[-1]}" if undoable else None,
+                risk=_risk(call, undoable),
                 notified=call.notified,
-                description=description if reversible else f"{description}; it had no backup",
+                description=description + caveat,
                 folder=area.root,
                 concurrent=len(suspects) > 1,
                 recovered=call in deaths,
@@ -79,6 +80,14 @@ def attribute(
             )
 
 
+def _reversibility(difference: Difference, backups: Backups) -> tuple[Reversible, str]:
+    if not backups.can_restore(difference.before):
+        return Reversible.NO, "; it had no backup"
+    if is_folder(difference.after) and not os.access(difference.path, os.R_OK | os.X_OK):
+        return Reversible.PARTIAL, "; it cannot be read now, so changes inside it were not seen"
+    return Reversible.YES, ""
+
+
 def _area_of(call: Call, difference: Difference) -> Area | None:
     kinds = {is_folder(state) for state in (difference.before, difference.after) if state}
     for area in call.areas:
@@ -88,7 +97,7 @@ def _area_of(call: Call, difference: Difference) -> Area | None:
 
 
 def _in_order(differences: Sequence[Difference]) -> list[Difference]:
-    """An order in which they could have happened: a folder goes after its files, and comes before."""
+    """As they could have happened: a folder goes after its files, and comes before them."""
     gone = sorted((d for d in differences if d.after is None), key=lambda d: d.path, reverse=True)
     return gone + sorted((d for d in differences if d.after is not None), key=lambda d: d.path)
 
@@ -139,7 +148,7 @@ def _noun(state: State | None) -> str:
     }[state.kind]
 
 
-def _risk(call: Call, reversible: bool) -> ChangeRisk:
-    if not reversible:
+def _risk(call: Call, undoable: bool) -> ChangeRisk:
+    if not undoable:
         return ChangeRisk.IRREVERSIBLE
     return ChangeRisk(call.risk) if call.risk else ChangeRisk.REVERSIBLE

@@ -10,7 +10,6 @@ from typing import IO
 from wakeline.ledger.states import State, open_file
 
 _CHUNK = 2**18
-_MANY = 64  # past this, one sync of everything is quicker than a sync of each file
 
 
 class DamagedBackup(OSError):
@@ -22,7 +21,7 @@ class Backups:
         self.folder = folder
 
     def path(self, sha256: str) -> Path:
-        return self.folder / sha256[:2] / sha256[2:]
+        return self.folder.joinpath(sha256[:2], sha256[2:])
 
     def can_restore(self, state: State | None) -> bool:
         if state is None or state.kind in ("folder", "symlink"):
@@ -48,7 +47,7 @@ class Backups:
         return sha256, size
 
     def make_durable(self, hashes: Sequence[str]) -> None:
-        if len(hashes) > _MANY and hasattr(os, "sync"):
+        if syncs_all_at_once(len(hashes)):
             os.sync()
             return
         for sha256 in hashes:
@@ -65,6 +64,11 @@ class Backups:
 
     def hashes(self) -> Iterator[str]:
         return (path.parent.name + path.name for path in self.folder.glob("??/*"))
+
+
+def syncs_all_at_once(files: int) -> bool:
+    """For many files, one sync of everything is quicker than a sync of each."""
+    return files > 64 and hasattr(os, "sync")
 
 
 def copy_and_hash(source: IO[bytes], destination: IO[bytes]) -> str:

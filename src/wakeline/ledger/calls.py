@@ -4,7 +4,7 @@ from typing import Any
 
 from wakeline.diagnostics.faults import contained
 from wakeline.ledger import recording
-from wakeline.ledger.areas import Watched, resolve_areas
+from wakeline.ledger.areas import Area, Watched, resolve_areas
 from wakeline.ledger.watching import Watching, store_files
 from wakeline.runs.execution import Execution
 from wakeline.runs.within import store_of
@@ -15,16 +15,25 @@ _ON_FILES = (Action.WRITE, Action.EDIT, Action.DELETE)
 
 
 class Recording:
-    def __init__(self, execution: Execution, watch: Watched | None, action: Action | None) -> None:
+    def __init__(
+        self,
+        execution: Execution,
+        watch: Watched | None,
+        action: Action | None,
+        inherited: tuple[Area, ...],
+    ) -> None:
         self._execution = execution
         self._watching: Watching | None = None
         self._entry: Change | None = None
         run = recording.run_of(execution)
         store = store_of(run)
-        if watch is not None:
-            areas = resolve_areas(watch, store_files(store))
+        self._own_areas = own = () if watch is None else resolve_areas(watch, store_files(store))
+        if own:
             recording.append(run, store, [])  # refuses if the store is down
-            self._watching = Watching(execution, areas, store)
+        if areas := tuple(dict.fromkeys(own + inherited)):
+            self._watching = Watching(execution, areas, store, limited=own)
+        if execution is run.call:
+            run.watched = areas
         if action is not None:
             try:
                 # Before the body, so that a call that kills the process is still on record.
@@ -35,6 +44,8 @@ class Recording:
                 raise
 
     def close(self, error: BaseException | None) -> None:
+        if self._execution is (run := recording.run_of(self._execution)).call:
+            run.watched = ()
         with contained("recording a call's changes"):
             if self._watching:
                 recording.publish(self._execution, self._watching.finish())
@@ -46,7 +57,7 @@ class Recording:
         rollback = None
         if risk is ChangeRisk.IRREVERSIBLE:
             reversible = Reversible.NO
-        elif self._watching:
+        elif self._own_areas:
             only_files = action in _ON_FILES and risk not in GRAVE_RISKS
             reversible = Reversible.YES if only_files else Reversible.PARTIAL
             rollback = f"wakeline rollback {recording.run_of(execution).id}"

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from wakeline.ledger.journal import Journal
+from wakeline.ledger.leases import time_of_death
 from wakeline.ledger.masking import mask_text
 from wakeline.ledger.sources import Rehearsal, rehearse
 from wakeline.runs import scope
@@ -89,6 +90,7 @@ def _ledger_check(path: str, entries: list[Change], journal: Journal) -> Check:
         detail = f"{plural(len(entries), 'change')} on record, the last in run {last.run_id}"
         return Check(name="ledger", passed=True, detail=detail)
     calls = journal.calls() if journal.database.path.exists() else []
+    calls = [call for call in calls if time_of_death(journal.lease_path(call.id)) is None]
     is_dir = os.path.isdir(path)
     if any(area.covers(path, is_folder=is_dir) for call in calls for area in call.areas):
         return Check(name="ledger", passed=True, detail="it is being watched")

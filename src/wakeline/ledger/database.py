@@ -15,7 +15,7 @@ from typing import Any
 
 import platformdirs
 
-from wakeline.schema.errors import WakelineError
+from wakeline.schema.errors import StoreError
 
 _VERSION = 1
 _PATIENCE = 300.0  # another process may be in the middle of a scan of a large tree
@@ -52,18 +52,18 @@ class Database:
         self.path = folder / "journal.db"
 
     def open(self) -> None:
-        """Create the file if it is not there, be it for the first time or because it was removed."""
-        with _lock:
+        """Create the file if it is not there: for the first time, or because it was removed."""
+        with self._using():
             if not self.path.exists():
                 _disconnect()
             self._connection()
 
     def query(self, sql: str, *parameters: object) -> list[Any]:
-        with _lock:
+        with self._using():
             return self._connection().execute(sql, parameters).fetchall()
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        with _lock:
+        with self._using():
             self._connection().executemany(sql, rows)
 
     def compact(self) -> None:
@@ -72,9 +72,17 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with _lock, self._connection() as connection:
+        with self._using(), self._connection() as connection:
             connection.execute("BEGIN IMMEDIATE")
             yield
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        try:
+            with _lock:
+                yield
+        except sqlite3.Error as error:
+            raise StoreError(f"the journal at {self.path} cannot be used: {error}") from error
 
     def _connection(self) -> sqlite3.Connection:
         if self.path not in _connections:
@@ -93,7 +101,7 @@ def _connect(path: Path) -> sqlite3.Connection:
             connection.execute("BEGIN IMMEDIATE")
             (version,) = connection.execute("PRAGMA user_version").fetchone()
             if version > _VERSION:
-                raise WakelineError(f"{path} was written by a newer wakeline; upgrade to use it")
+                raise StoreError(f"{path} was written by a newer wakeline; upgrade to use it")
             if version == 0:
                 for statement in (*_TABLES, f"PRAGMA user_version = {_VERSION}"):
                     connection.execute(statement)

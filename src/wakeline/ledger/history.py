@@ -101,6 +101,11 @@ def _from_journal(
         return ref
     if len(matches) > 1:
         raise RunNotFound(f"more than one run starts with {ref!r}")
-    if not matches or "more than one" in str(error):
+    if not matches or (isinstance(error, RunNotFound) and _store_has_any(ref.strip().lower())):
         raise error
     return matches[0]
+
+
+def _store_has_any(prefix: str) -> bool:
+    with active.require().reading() as tx:
+        return bool(runs.where(tx, "id >= ? AND id < ? LIMIT 1", [prefix, prefix + "\U0010ffff"]))

@@ -6,7 +6,6 @@ overlap, and the state before a call outlives the process that made the call.
 
 import json
 import os
-import sys
 import time
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -47,11 +46,17 @@ class Index:
         rows = self._db.query(f"SELECT * FROM folders WHERE {condition}", *bounds)
         return {os.fsdecode(path): FolderRow(*row) for path, *row in rows}
 
-    def signatures(self, folder: str) -> dict[str, bytes | None]:
-        sql = "SELECT name, signature FROM files WHERE folder = ?"
-        codec = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
-        rows = self._db.query(sql, os.fsencode(folder))
-        return {name.decode(*codec): signature for name, signature in rows}
+    def signatures(self, folder: str) -> dict[str, bytes]:
+        """Empty for a name that has none. They come as one row, since a folder may be huge."""
+        [(names, signatures)] = self._db.query(
+            "SELECT CAST(group_concat(name, '/') AS BLOB), "
+            "group_concat(' ' || hex(signature), '/') FROM files WHERE folder = ?",
+            os.fsencode(folder),
+        )
+        if names is None:
+            return {}
+        values = map(bytes.fromhex, signatures.split("/"))
+        return dict(zip(os.fsdecode(names).split("/"), values, strict=True))
 
     def file(self, folder: str, name: str) -> FileRow | None:
         sql = "SELECT signature, state, kept FROM files WHERE folder = ? AND name = ?"

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -170,9 +171,14 @@ def _dump_entry(entry: Entry) -> str:
 def _load_entry(text: str, number: int | None) -> Entry:
     fields = _with_tuples(json.loads(text))
     fields["change"] = Change(**fields["change"] | {"number": number})
-    fields["area"] = fields["area"] and Area(**_with_tuples(fields["area"]))
+    fields["area"] = fields["area"] and _one_copy(Area(**_with_tuples(fields["area"])))
     fields["suspects"] = tuple(map(tuple, fields["suspects"]))
     return Entry(**fields)
+
+
+@lru_cache(maxsize=64)
+def _one_copy(area: Area) -> Area:
+    return area
 
 
 def _load_call(fields: dict[str, Any]) -> Call:

@@ -106,6 +106,8 @@ def _is_ours(current: State | None, moves: _Moves) -> bool:
     states = [moves[0][0], *(after for _, after in moves)]
     if current in states or current == moves[-1][0]:
         return True
+    if is_folder(current) and is_folder(states[0]) and states[-1] is None:
+        return True  # made again since, as the store does with the folder that it lies in
     if current is None:  # a file and a folder cannot trade places in one step
         return is_folder(states[0]) != is_folder(states[-1]) and None not in (states[0], states[-1])
     # A rollback opens a read-only folder to its owner while it works there.

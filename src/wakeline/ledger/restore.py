@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from wakeline.ledger.areas import SCRATCH_PREFIX, is_real_folder, is_within
-from wakeline.ledger.backups import Backups
+from wakeline.ledger.backups import Backups, syncs_all_at_once
 from wakeline.ledger.plan import Step, look_at
 from wakeline.ledger.states import State, is_folder
 
@@ -27,14 +27,18 @@ def apply_steps(steps: Sequence[Step], backups: Backups) -> dict[str, str]:
 
     inwards = sorted(steps, key=lambda step: step.path)
     folders = [step for step in inwards if is_folder(step.wanted)]
+    files = [step for step in steps if step.wanted and not is_folder(step.wanted)]
+    sync_last = syncs_all_at_once(len(files))
     attempt(_clear, inwards[::-1])
     attempt(_make_folder, folders)
-    attempt(lambda step: _put_file(step, backups), [s for s in steps if not is_folder(s.wanted)])
+    attempt(lambda step: _put_file(step, backups, sync=not sync_last), files)
     attempt(_finish_folder, folders[::-1])
+    if sync_last:
+        os.sync()
     return failures
 
 
-def write_state(path: Path, state: State, backups: Backups) -> None:
+def write_state(path: Path, state: State, backups: Backups, *, sync: bool = False) -> None:
     """Create a file or symlink that does not exist yet."""
     if state.link is not None:
         path.symlink_to(state.link)
@@ -46,7 +50,8 @@ def write_state(path: Path, state: State, backups: Backups) -> None:
         file.flush()
         _set_owner(path, state)
         path.chmod(state.mode)
-        os.fsync(file.fileno())
+        if sync:
+            os.fsync(file.fileno())
 
 
 def _clear(step: Step) -> None:
@@ -90,14 +95,13 @@ def _set_folder_mode(path: str, mode: int) -> None:
     os.chmod(path, mode)
 
 
-def _put_file(step: Step, backups: Backups) -> None:
-    if step.wanted is None:
-        return
+def _put_file(step: Step, backups: Backups, *, sync: bool) -> None:
+    assert step.wanted is not None
     scratch = _scratch(step.path)
     with _opened_parent(step):
         scratch.unlink(missing_ok=True)
         try:
-            write_state(scratch, step.wanted, backups)
+            write_state(scratch, step.wanted, backups, sync=sync)
             _expect(step, None if _must_clear(step) else step.current)
             scratch.replace(step.path)  # never writes through a symlink or a hard link
         finally:

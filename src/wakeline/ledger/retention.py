@@ -65,7 +65,7 @@ def _forget_idle_folders(journal: Journal, before: float | None) -> None:
 
 
 def _delete_unused(journal: Journal) -> None:
-    # Only after the references are gone for good, and under the lock, so that none is made meanwhile.
+    # Once the references are gone for good, and under the lock, so that none is made meanwhile.
     with journal.database.transaction():
         journal.index.advance([""])  # a scan that is under way starts again, and copies afresh
         for sha256 in set(journal.backups.hashes()) - journal.hashes() - journal.index.hashes():

@@ -20,6 +20,7 @@ from wakeline.ledger.states import State, is_folder, read_state
 from wakeline.schema.errors import ConfigurationError
 
 _SIGNATURE = struct.Struct("<IQddQ")  # mode, size, mtime, ctime, inode
+_SIZE = struct.Struct("<4xQ24x")
 _BY_DESCRIPTOR = os.scandir in os.supports_fd
 _UNKNOWN = State("special")
 
@@ -41,6 +42,13 @@ class Survey:
     backed_up: list[str] = field(default_factory=list)
     failures: list[OSError] = field(default_factory=list)
     file_count: int = 0
+
+
+class _Listing(NamedTuple):
+    folder: str
+    signatures: dict[str, bytes]  # by name
+    subfolders: list[str]
+    listed_at: float
 
 
 class _Suspect(NamedTuple):
@@ -78,9 +86,8 @@ class Scan:
         while pending:
             folder, unseen = pending.pop()
             known = unvisited.get(folder)
-            listed_at = time.time()
             try:
-                signatures, subfolders = _list(folder)
+                listing = _list(folder)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError:
@@ -89,20 +96,20 @@ class Scan:
                 continue
             unvisited.pop(folder, None)
             unseen = unseen or (known is not None and not known.readable)
-            fingerprint = _fingerprint(signatures)
+            fingerprint = _fingerprint(listing.signatures)
             if known is None or (known.fingerprint, known.rules) != (fingerprint, self._rules):
                 same_rules = known is not None and known.rules == self._rules
-                files, size = self._compare(folder, signatures, listed_at, same_rules, unseen)
+                files, size = self._compare(listing, same_rules, unseen)
                 known = FolderRow(fingerprint, self._rules, files, size)
                 self._survey.folders[folder] = known
             yield known
-            for name in subfolders:
+            for name in listing.subfolders:
                 path = os.path.join(folder, name)
                 if not self._area.skips(path, is_folder=True):
                     pending.append((path, unseen))
         for folder in unvisited:
             if _is_gone(folder):
-                self._compare(folder, {}, 0, same_rules=True, unseen=False)
+                self._compare(_Listing(folder, {}, [], 0), same_rules=True, unseen=False)
                 self._survey.folders[folder] = None
 
     def _look_at_root(self) -> bool:
@@ -116,32 +123,26 @@ class Scan:
             self._suspects.append(_Suspect(parent, name, signature, 0))
         return is_folder(state)
 
-    def _compare(
-        self,
-        folder: str,
-        signatures: dict[str, bytes],
-        listed_at: float,
-        same_rules: bool,
-        unseen: bool,
-    ) -> tuple[int, int]:
+    def _compare(self, listing: _Listing, same_rules: bool, unseen: bool) -> tuple[int, int]:
         """Set aside the names that may have changed. Returns the watched files and their size."""
+        folder, signatures, subfolders, listed_at = listing
         known = self._index.signatures(folder)
-        files = total = 0
+        gone = known.keys() - signatures.keys()
+        files = len(signatures) - len(subfolders)
+        total = sum(size for (size,) in _SIZE.iter_unpack(b"".join(signatures.values())))
         for name, signature in signatures.items():
+            unchanged = known.get(name) == signature
+            if unchanged and same_rules:
+                continue
             mode, size, _, _, _ = _SIGNATURE.unpack(signature)
             is_dir = stat.S_ISDIR(mode)
-            was_known = name in known
-            unchanged = known.pop(name, None) == signature
-            if not (unchanged and same_rules):
-                if self._area.skips(os.path.join(folder, name), is_folder=is_dir):
-                    if was_known and self._changed_kind(folder, name, is_dir):
-                        known[name] = None
-                    continue
-                if not unchanged or self._lacks_backup(folder, name, size):
-                    self._suspects.append(_Suspect(folder, name, signature, listed_at, unseen))
-            files += not is_dir
-            total += size
-        self._suspects += [_Suspect(folder, name, None, listed_at) for name in known]
+            if self._area.skips(os.path.join(folder, name), is_folder=is_dir):
+                files, total = files - (not is_dir), total - size
+                if name in known and self._changed_kind(folder, name, is_dir):
+                    gone.add(name)
+            elif not unchanged or self._lacks_backup(folder, name, size):
+                self._suspects.append(_Suspect(folder, name, signature, listed_at, unseen))
+        self._suspects += [_Suspect(folder, name, None, listed_at) for name in gone]
         return files, total
 
     def _changed_kind(self, folder: str, name: str, is_dir: bool) -> bool:
@@ -203,9 +204,8 @@ class Scan:
         )
 
 
-def _list(folder: str) -> tuple[dict[str, bytes], list[str]]:
-    """The signature of each name in a folder, and which of them are folders."""
-    signatures, subfolders = {}, []
+def _list(folder: str) -> _Listing:
+    signatures, subfolders, listed_at = {}, [], time.time()
     pack, is_dir = _SIGNATURE.pack, stat.S_ISDIR
     # Through a descriptor, the system need not walk the whole path again for each file.
     source = os.open(folder, os.O_DIRECTORY | os.O_NOFOLLOW) if _BY_DESCRIPTOR else folder
@@ -225,7 +225,7 @@ def _list(folder: str) -> tuple[dict[str, bytes], list[str]]:
     finally:
         if isinstance(source, int):
             os.close(source)
-    return signatures, subfolders
+    return _Listing(folder, signatures, subfolders, listed_at)
 
 
 def _fingerprint(signatures: dict[str, bytes]) -> bytes:

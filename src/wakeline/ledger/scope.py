@@ -1,14 +1,13 @@
 """What the decorators call: the ledger's part in one tool call, agent or workflow."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from wakeline.runs import announce
 from wakeline.runs.execution import Execution
 from wakeline.schema.enums import GRAVE_RISKS, Action, ChangeRisk
 
 if TYPE_CHECKING:
-    from wakeline.ledger.areas import Watched
+    from wakeline.ledger.areas import Area, Watched
     from wakeline.ledger.calls import Recording
 
 
@@ -16,7 +15,11 @@ class Plan:
     """What was declared. A tool that only states its risk loads no more of the ledger than this."""
 
     def __init__(
-        self, *, watch: "Watched | None", action: Action | None, risk: ChangeRisk | None
+        self,
+        *,
+        watch: "Watched | None" = None,
+        action: Action | None = None,
+        risk: ChangeRisk | None = None,
     ) -> None:
         self.watch, self.action, self.risk = watch, action, risk
         if watch is not None:
@@ -24,17 +27,18 @@ class Plan:
 
             resolve_areas(watch)
 
-    def open(self, execution: Execution, arguments: Mapping[str, Any]) -> "Recording | None":
+    def open(self, execution: Execution, inherited: "tuple[Area, ...]") -> "Recording | None":
         """Runs just before the body. If it raises, the body must not run.
 
-        The arguments are content, so no entry holds them.
+        `inherited` is what the run around it watches. The call watches that too, so that its own
+        changes are tied to it.
         """
         if self.risk in GRAVE_RISKS:
             data = {"tool": execution.name, "risk": self.risk, "action": self.action}
             if announce.occurred(execution, "change.imminent", data):
                 execution.notified = True
-        if self.watch is None and self.action is None:
+        if self.watch is None and self.action is None and not inherited:
             return None
         from wakeline.ledger.calls import Recording
 
-        return Recording(execution, self.watch, self.action)
+        return Recording(execution, self.watch, self.action, inherited)

@@ -21,7 +21,7 @@ def settle(
     *,
     starting: Call | None = None,
     ending: Call | None = None,
-    enforce_limits: bool = False,
+    limited: Sequence[Area] = (),
 ) -> Survey:
     deaths = _deaths(journal, areas)
     scanned = dict.fromkeys([*areas, *(area for call in deaths for area in call.areas)])
@@ -31,7 +31,7 @@ def settle(
         survey = Survey()
         for area in scanned:
             scan = Scan(area, journal.index, journal.backups, survey)
-            scan.run(enforce_limits=enforce_limits and area in areas)
+            scan.run(enforce_limits=area in limited)
         journal.backups.make_durable(survey.backed_up)
         return survey
 

@@ -53,7 +53,12 @@ def _manual_steps(history: History) -> Iterator[RollbackItem]:
     """Only the journal is trusted to say what to write, so all else is left to a person."""
     restorable = {entry.change.id for entry in history.entries if entry.area}
     for change in history.changes:
-        if change.id not in restorable and (detail := _instruction(change)):
+        if change.id in restorable:
+            unseen = change.reversible is Reversible.PARTIAL
+            detail = "check inside it, as it could not be read after the call" if unseen else None
+        else:
+            detail = _instruction(change)
+        if detail:
             yield RollbackItem(target=change.target, number=change.number, detail=detail)
 
 

@@ -1,6 +1,5 @@
 """One watched call, from the scan before it to the scan after it."""
 
-import sqlite3
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,7 +19,7 @@ from wakeline.schema.formats import plural, printable
 from wakeline.store import Store
 from wakeline.store.sqlite import SQLite
 
-JOURNAL_ERRORS = (OSError, sqlite3.Error)
+JOURNAL_ERRORS = (OSError, StoreError)
 
 _calls: WeakKeyDictionary[Execution, str] = WeakKeyDictionary()
 _announced: dict[str, None] = {}  # the folders that the log has named, oldest first
@@ -44,7 +43,10 @@ def calls_around(execution: Execution | None) -> list[str]:
 
 
 class Watching:
-    """Creating it scans the folders, and raises if a change there could not be undone."""
+    """Creating it scans the folders, and raises if a change there could not be undone.
+
+    The areas in `limited` are the call's own, and are held to their limits.
+    """
 
     def __init__(
         self,
@@ -53,6 +55,7 @@ class Watching:
         store: Store | None,
         *,
         inside: Sequence[str] = (),
+        limited: Sequence[Area] = (),
         is_rollback: bool = False,
     ) -> None:
         self._run, self._store = recording.run_of(execution), store
@@ -81,14 +84,15 @@ class Watching:
                 recording.start_mirroring(self._run, store, journal)
             self._lease = Lease(journal.lease_path(self._call.id))
             try:
-                survey = settle(journal, areas, starting=self._call, enforce_limits=not is_rollback)
+                survey = settle(journal, areas, starting=self._call, limited=limited)
             except BaseException:
                 self._lease.release(settled=True)
                 raise
-        except JOURNAL_ERRORS as error:
+        except OSError as error:
             raise StoreError(f"watching needs the folder {journal.folder}: {error}") from error
         _calls[execution] = self._call.id
-        self._log_start(survey)
+        if limited:
+            self._log_start(survey)
         self._warn_of_failures(survey)
         self._publish()  # what the calls around this one changed comes first in the ledger
 
@@ -117,7 +121,7 @@ class Watching:
             if waiting and self._store:
                 self._journal.set_numbers(recording.append(self._run, self._store, waiting))
                 return True
-        except (StoreError, *JOURNAL_ERRORS) as error:
+        except JOURNAL_ERRORS as error:
             message = "Changes wait in %s, where a rollback finds them: %s"
             warn_once("ledger waits", message, self._journal.folder, error)
         return False

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wakeline.runs.execution import Execution
 from wakeline.runs.scores import RunScores
@@ -38,6 +38,7 @@ class LiveRun:
     # None while the run is not stored: the store is off, or nothing has asked for one.
     store: Store | None = None
     signal: Signal | None = None
+    watched: tuple[Any, ...] = ()  # the ledger's areas, which its tools and children watch too
     checkpoint: CheckpointRow | None = None
     progress: float | None = None
     ordinal = 0

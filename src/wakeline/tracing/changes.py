@@ -16,20 +16,26 @@ class LedgeredCall(Call):
     """The ledger scans folders and writes to disk, so async callers do that on a thread."""
 
     plan: "Plan | None" = None
+    framework = False
     arguments: Mapping[str, Any] = {}
     _recording: "Recording | None" = None
 
     def start_recording(self) -> None:
         """Call this once the span is open. If the ledger refuses, the call fails unrun."""
-        if self.plan is not None:
+        inherited = self._watched_around()
+        if inherited and self.framework and _on_an_event_loop():
+            inherited = ()  # a hook may not hold up the loop, and the run's own watch sees all
+        if inherited or self.plan is not None:
+            from wakeline.ledger.scope import Plan
+
             try:
-                self._recording = self.plan.open(self, self.arguments)
+                self._recording = (self.plan or Plan()).open(self, inherited)
             except BaseException as error:
                 self.finish(error)
                 raise
 
     async def start_recording_async(self) -> None:
-        if self.plan is None:
+        if self.plan is None and not self._watched_around():
             return
         starting = asyncio.ensure_future(asyncio.to_thread(self.start_recording))
         try:
@@ -37,6 +43,12 @@ class LedgeredCall(Call):
         except asyncio.CancelledError as error:
             starting.add_done_callback(partial(self._never_ran, error))
             raise
+
+    def _watched_around(self) -> tuple[Any, ...]:
+        run = self.run
+        if run is not None and run.call is self:
+            run = run.parent
+        return () if run is None or self.replayed else run.watched
 
     def _never_ran(self, error: BaseException, starting: "asyncio.Future[None]") -> None:
         if not starting.cancelled() and starting.exception() is None:
@@ -63,3 +75,11 @@ class LedgeredCall(Call):
     @property
     def ends_on_disk(self) -> bool:
         return self._recording is not None
+
+
+def _on_an_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
