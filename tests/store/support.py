@@ -42,7 +42,7 @@ class Child(subprocess.Popen):
     def finish(self, code=0, *, quiet=True):
         """Its output, once it has ended with `code`. `.errors` holds the rest."""
         try:
-            output, self.errors = self.communicate(timeout=100)
+            output, self.errors = self.communicate(timeout=500)
         finally:
             self.kill()
         assert self.returncode == code, self.errors

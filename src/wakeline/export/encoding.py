@@ -6,6 +6,7 @@ written directly, with repeated attributes encoded once. A test holds them to th
 
 import struct
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from opentelemetry.sdk.resources import Resource
@@ -23,7 +24,7 @@ _ONE_BYTE = [bytes([number]) for number in range(128)]
 _F1, _F2, _F3, _F4, _F5, _F6, _F7, _F9, _F11, _F13, _F15 = (
     bytes([number << 3 | 2]) for number in (1, 2, 3, 4, 5, 6, 7, 9, 11, 13, 15)
 )
-_KIND_AND_TIMES = struct.Struct("<BBBQBQ").pack
+_TIMES = struct.Struct("<BQBQ").pack
 _FIXED_64, _FIXED_32, _DOUBLE = (struct.Struct(f"<B{code}").pack for code in "QId")
 _LOCAL, _REMOTE = 0x100, 0x300
 
@@ -33,30 +34,33 @@ _span_attributes: dict[tuple[str, Any], bytes] = {}
 def encode_span(span: ReadableSpan, attributes: Mapping[str, Any]) -> bytes:
     """One entry of a `ScopeSpans`."""
     context, parent, status = span.context, span.parent, span.status
-    parts = [_identity(context)]
-    add = parts.append
-    if context.trace_state:
-        add(_text(_F3, context.trace_state.to_header()))
-    if parent:
-        add(b"\x22\x08" + parent.span_id.to_bytes(8))
-    add(_text(_F5, span.name))
     start, end = span.start_time or 0, span.end_time or 0
-    add(_KIND_AND_TIMES(0x30, span.kind.value + 1, 0x39, start, 0x41, end))
-    cached = _span_attributes.get
+    remote = parent is not None and parent.is_remote
+    parts = [
+        _identity(context),
+        _TIMES(0x39, start, 0x41, end),
+        _labels(
+            span.name, span.kind._value_, status.status_code._value_, status.description, remote
+        ),
+    ]
+    add, cached = parts.append, _span_attributes.get
     for item in attributes.items():
-        # Only these types, since 1, 1.0 and True are one key.
-        if (kind := type(item[1])) is str or kind is int:
+        kind = type(item[1])
+        if kind is str or kind is int:  # no others, since 1, 1.0 and True are one key
             add(cached(item) or _remember(item))
+        elif kind is float:
+            add(_before_a_float(item[0]) + _DOUBLE(0x21, item[1]))
         else:
             add(_pair(_F9, *item))
+    if parent:
+        add(b"\x22\x08" + parent.span_id.to_bytes(8))
+    if context.trace_state:
+        add(_text(_F3, context.trace_state.to_header()))
     parts += map(_event, span.events)
     parts += map(_link, span.links)
-    add(_count(b"\x50", span.dropped_attributes))
-    add(_count(b"\x60", span.dropped_events))
-    add(_count(b"\x70", span.dropped_links))
-    message = _text(_F2, status.description) if status.description else b""
-    add(_field(_F15, message + _count(b"\x18", status.status_code.value)))
-    add(b"\x85" + _FIXED_32(0x01, _REMOTE if parent and parent.is_remote else _LOCAL))
+    dropped = span.dropped_attributes, span.dropped_events, span.dropped_links
+    if any(dropped):
+        parts += map(_count, (b"\x50", b"\x60", b"\x70"), dropped)
     return _field(_F2, b"".join(parts))
 
 
@@ -81,6 +85,18 @@ class Origin:
 
 def _identity(context: SpanContext) -> bytes:
     return b"\x0a\x10%b\x12\x08%b" % (context.trace_id.to_bytes(16), context.span_id.to_bytes(8))
+
+
+@lru_cache(maxsize=256)
+def _labels(name: str, kind: int, code: int, message: str | None, remote_parent: bool) -> bytes:
+    flags = b"\x85" + _FIXED_32(0x01, _REMOTE if remote_parent else _LOCAL)
+    status = _field(_F15, _text(_F2, message) + _count(b"\x18", code))
+    return _text(_F5, name) + _count(b"\x30", kind + 1) + status + flags
+
+
+@lru_cache(maxsize=_MAX_CACHED)
+def _before_a_float(key: str) -> bytes:
+    return _pair(_F9, key, 0.0)[:-9]
 
 
 def _event(event: Event) -> bytes:
@@ -143,6 +159,8 @@ def _field(tag: bytes, body: bytes) -> bytes:
 
 
 def _varint(number: int) -> bytes:
+    if 128 <= number < 16384:
+        return bytes((number & 127 | 128, number >> 7))
     digits = []
     while number > 127:
         digits.append(number & 127 | 128)

@@ -2,12 +2,11 @@
 
 import base64
 import json
-import math
 from collections.abc import Mapping
 from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.trace import StatusCode
+from opentelemetry.trace import Link, StatusCode
 
 from wakeline.schema import attributes as names
 from wakeline.store.engine import Row
@@ -19,6 +18,7 @@ _TOKENS = (
     names.CACHE_WRITE_TOKENS,
     names.REASONING_TOKENS,
 )
+_NO_TOKENS = (None,) * len(_TOKENS)
 
 
 def _jsonable(value: object) -> object:
@@ -43,15 +43,14 @@ def span_row(span: ReadableSpan, attributes: dict[str, Any], service: str | None
     get, context, parent, status = attributes.get, span.context, span.parent, span.status
     kind, run_id, cost = get(names.KIND), get(names.RUN_ID), get(names.COST)
     failed = status.status_code is StatusCode.ERROR
-    events = [(event.name, event.timestamp, plain(event.attributes)) for event in span.events]
-    links = [
-        (f"{link.context.trace_id:032x}", f"{link.context.span_id:016x}", plain(link.attributes))
-        for link in span.links
-    ]
+    events, links = span.events, span.links
+    tokens = tuple(map(get, _TOKENS))
+    if tokens != _NO_TOKENS:
+        tokens = tuple([n if type(n) is int and 0 <= n < 2**63 else None for n in tokens])
     return (
-        f"{context.trace_id:032x}",
-        f"{context.span_id:016x}",
-        f"{parent.span_id:016x}" if parent else None,
+        context.trace_id.to_bytes(16).hex(),
+        context.span_id.to_bytes(8).hex(),
+        parent.span_id.to_bytes(8).hex() if parent else None,
         None if run_id is None else str(run_id),
         None if kind is None else str(kind),
         str(get(names.NAME_BY_KIND.get(kind or "", "")) or span.name),
@@ -59,11 +58,15 @@ def span_row(span: ReadableSpan, attributes: dict[str, Any], service: str | None
         str(get(names.STATUS) or ("failed" if failed else "completed")),
         span.start_time,
         span.end_time,
-        *[n if type(n := get(name)) is int and 0 <= n < 2**63 else None for name in _TOKENS],
-        float(cost) if isinstance(cost, int | float) and math.isfinite(cost) else None,
+        *tokens,
+        cost if type(cost) in (float, int) and 0 <= (cost or 0) < 2**63 else None,
         service,
         status.description,
         _json(attributes),
-        _json(events) if events else None,
-        _json(links) if links else None,
+        _json([(e.name, e.timestamp, plain(e.attributes)) for e in events]) if events else None,
+        _json(list(map(_link, links))) if links else None,
     )
+
+
+def _link(link: Link) -> Row:
+    return f"{link.context.trace_id:032x}", f"{link.context.span_id:016x}", plain(link.attributes)

@@ -61,9 +61,14 @@ def current() -> Store | None:
         return None
 
 
+def chosen() -> Store | None:
+    """As `current`, but a store that is named wrongly raises."""
+    return _chosen["store"] if _chosen else _choose_default()
+
+
 def require() -> Store:
     try:
-        store = _chosen["store"] if _chosen else _choose_default()
+        store = chosen()
     except ConfigurationError as error:
         raise StoreError(str(error)) from None
     if store is None:

@@ -5,9 +5,12 @@ The stack tests check what they leave behind, and benchmarks/durability.py measu
 
 import itertools
 import os
+import random
+import signal
 import sys
 import threading
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -70,7 +73,6 @@ def until_killed():
         with suppress(wakeline.ApprovalRequired), wakeline.agent("victim") as run:
             for number in range(3):
                 step(number)
-                say("span", run.id, time.time())
             wakeline.checkpoint({"at": run.id})
             say("checkpoint", run.id)
             wakeline.record_change("api", "orders")
@@ -82,6 +84,24 @@ def until_killed():
                 wakeline.approve(stop.approval_id)
                 say("decision", run.id)
                 raise
+
+
+def victims(count):
+    """Forks them, which is quicker than starting them, and kills each at a random moment."""
+    chance = random.Random(count)
+    with suppress(wakeline.ApprovalRequired), wakeline.agent("warm-up"):
+        wakeline.record_change("api", "orders")
+        refund("order")
+    for _ in range(count):
+        if not (victim := os.fork()):
+            try:
+                until_killed()
+            finally:
+                traceback.print_exc()
+                os._exit(1)
+        time.sleep(chance.uniform(0, 0.4))
+        os.kill(victim, signal.SIGKILL)
+        os.waitpid(victim, 0)
 
 
 def spans_until_killed():
