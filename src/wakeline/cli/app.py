@@ -5,7 +5,18 @@ from typing import Annotated, Any
 
 import typer
 
-from wakeline.cli import compare, demo, ledger, maintenance, oversight, scores, script, tail, traces
+from wakeline.cli import (
+    compare,
+    demo,
+    doctor,
+    ledger,
+    maintenance,
+    oversight,
+    scores,
+    script,
+    tail,
+    traces,
+)
 from wakeline.cli.commands import as_command, environment
 from wakeline.cli.options import Store
 from wakeline.cli.output import say
@@ -51,7 +62,7 @@ add("Oversee", oversight.approvals, oversight.approve, oversight.deny)
 add("Oversee", oversight.pause, oversight.resume, oversight.abort, oversight.commit)
 add("Scores", scores.top, scores.stats, compare.compare, scores.outcome, scores.report)
 add("Undo", ledger.changes, ledger.rollback, ledger.verify)
-add("Maintain", maintenance.cleanup, maintenance.export)
+add("Maintain", doctor.doctor, maintenance.cleanup, maintenance.export)
 
 
 def main() -> None:

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opentelemetry.trace import Span
 
-from wakeline.runs import scope
 from wakeline.tracing import policies, resumable
 from wakeline.tracing.calls import NO_RESULT
 from wakeline.tracing.tool_call import ToolCall
+
+if TYPE_CHECKING:
+    from wakeline.oversight.approval_gate import ApprovalGate
 
 
 class FrameworkTool(ToolCall):
@@ -18,6 +20,8 @@ class FrameworkTool(ToolCall):
     `parse` gives the arguments as the tool will get them, typed and with their defaults. It
     repeats the framework's validation, so it is used only where a gate reads them.
     """
+
+    owner: resumable.ResumableRun | None = None
 
     def __init__(
         self,
@@ -42,9 +46,13 @@ class FrameworkTool(ToolCall):
             framework=True,
             span=span,
         )
-        self.owner = resumable.around(scope.current())
+
+    def _prepare(self) -> "ApprovalGate | None":
+        self.place()
+        self.owner = resumable.around(self.parent)
         if self.owner:
             self.owner.tools_at_work.add(self)
+        return super()._prepare()
 
     def swallowed(self, error: BaseException) -> None:
         """The framework is about to turn this error into a message for the model."""

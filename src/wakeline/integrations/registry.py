@@ -32,7 +32,7 @@ INTEGRATIONS: tuple[Integration, ...] = (
     Integration("anthropic", "anthropic", "anthropic", "0.60.0", "wakeline.integrations.anthropic"),
     Integration("gemini", "google.genai", "google-genai", "1.50.0", "wakeline.integrations.gemini"),
     Integration(
-        "bedrock", "botocore.client", "botocore", "1.36.0", "wakeline.integrations.bedrock"
+        "bedrock", "botocore.client", "botocore", "1.38.0", "wakeline.integrations.bedrock"
     ),
     Integration("litellm", "litellm", "litellm", "1.77.7", "wakeline.integrations.litellm"),
     # Frameworks

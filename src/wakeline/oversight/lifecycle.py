@@ -58,6 +58,23 @@ def _attach(run: LiveRun, parent: LiveRun) -> None:
             run.carry_on(*earlier)
 
 
+def keep_unfinished(child: LiveRun) -> None:
+    """Let a later call in this same attempt continue a child that has stopped."""
+    with child.lock:
+        place = (child.parent_id, child.agent, child.ordinal)
+        child.root.unfinished[place] = (child.row(), child.checkpoint)
+
+
+def skip_to_unfinished(parent: LiveRun, agent: str) -> None:
+    """Put an unfinished child next in line: a framework that resumes skips the finished ones."""
+    with parent.lock:
+        unfinished = parent.root.unfinished
+        places = [place for place in unfinished if place[:2] == (parent.id, agent)]
+        if places:
+            first = min(places, key=lambda place: (unfinished[place][0].status == "failed", place))
+            unfinished[parent.id, agent, parent.children_by_name[agent]] = unfinished.pop(first)
+
+
 def _name(run: LiveRun, run_id: str) -> None:
     if run_id in live:
         raise InvalidTransition(f"run {run_id} is still going in this process")

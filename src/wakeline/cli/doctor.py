@@ -1,0 +1,109 @@
+"""`wakeline doctor`."""
+
+import sys
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.text import Text
+
+from wakeline.cli.options import Json
+from wakeline.cli.output import (
+    NEGATIVE_ANSWER,
+    Column,
+    note,
+    print_fields,
+    print_json,
+    print_table,
+    say,
+    styled,
+)
+from wakeline.schema.formats import format_time, plural
+
+if TYPE_CHECKING:
+    from wakeline.bootstrap.checkup import Checkup, EndpointCheck, StoreCheck
+
+_STYLES = {
+    **dict.fromkeys(("patched", "ready", "works", "new", "answers"), "green"),
+    **dict.fromkeys(("failed", "broken"), "red"),
+    "unsupported": "yellow",
+}
+
+
+def doctor(
+    endpoint: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="The endpoint that your program gives instrument()."),
+    ] = None,
+    import_libraries: Annotated[
+        bool, typer.Option("--import", help="Import each library, to see its patches take.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Check the integrations, the store and the endpoint. Exits 1 if any is broken."""
+    from wakeline.bootstrap.checkup import check_up
+
+    with redirect_stdout(sys.stderr):  # some libraries print when they are imported
+        found = check_up(url=endpoint, import_libraries=import_libraries)
+    if as_json:
+        print_json(found)
+    else:
+        _print(found)
+    if not found.healthy:
+        raise typer.Exit(NEGATIVE_ANSWER)
+
+
+def _print(found: "Checkup") -> None:
+    fields: list[tuple[str, object]] = [
+        ("Versions", ", ".join(f"{name} {version}" for name, version in found.versions.items())),
+        ("Store", _store(found.store)),
+        ("Endpoint", _endpoint(found.endpoint)),
+    ]
+    if found.settings_problem not in (None, found.endpoint.problem):
+        fields.insert(1, ("Settings", _line("broken", found.settings_problem)))
+    waiting = found.outbox and [
+        f"{plural(queue.spans, 'span')} for {queue.endpoint}" for queue in found.outbox
+    ]
+    dropped = found.dropped and [
+        f"{loss.what}: {loss.number:,}, last at {format_time(loss.last_at)}, because {loss.cause}"
+        for loss in found.dropped
+    ]
+    for label, lines, empty in (("Outbox", waiting, "empty"), ("Dropped", dropped, "nothing")):
+        shown = [styled(line, "yellow") for line in lines or ()]
+        first, *rest = shown or ["unknown without a store" if lines is None else empty]
+        fields += [(label, first), *(("", line) for line in rest)]
+    print_fields(fields)
+    say()
+    print_table(
+        ["Integration", "State", "Version", Column("Detail", wrap=True)],
+        [[each.name, _state(each.state), each.version, each.detail] for each in found.integrations],
+    )
+    if waiting:
+        note("`wakeline export` sends the spans in the outbox.")
+
+
+def _state(word: str) -> Text:
+    return styled(word, _STYLES.get(word, "dim"))
+
+
+def _line(state: str, *details: str | None) -> Text:
+    return Text("  ").join([_state(state), *(styled(detail) for detail in details if detail)])
+
+
+def _store(store: "StoreCheck") -> Text:
+    from rich.filesize import decimal
+
+    details = {
+        "works": decimal(store.size or 0),
+        "new": "made on first use",
+        "off": "WAKELINE_STORE switches it off",
+        "broken": store.problem,
+    }
+    named_already = store.location and store.location in (store.problem or "")
+    return _line(store.state, None if named_already else store.location, details[store.state])
+
+
+def _endpoint(endpoint: "EndpointCheck") -> Text:
+    if endpoint.state == "none":
+        return _line("none", "set WAKELINE_ENDPOINT to send spans to a collector")
+    return _line(endpoint.state, endpoint.url, endpoint.problem)

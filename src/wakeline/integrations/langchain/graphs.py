@@ -1,0 +1,154 @@
+"""LangGraph. A graph is a workflow, or an agent if `create_agent` made it; a node is a phase."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from wakeline.diagnostics.faults import contained
+from wakeline.integrations.guarded import Step, guarded
+from wakeline.integrations.langchain.tools import raised_stops
+from wakeline.integrations.patching import Patches
+from wakeline.oversight import waiting
+from wakeline.runs import scope
+from wakeline.runs.settings import settings
+from wakeline.schema.enums import ExecutionStatus, Kind
+from wakeline.schema.errors import ApprovalDenied, ApprovalRequired, RunStopped
+from wakeline.tracing import outcomes, resumable, wrappers
+from wakeline.tracing.calls import MAX_NAME_LENGTH
+from wakeline.tracing.resumable import INTERRUPTED, ResumableRun
+from wakeline.tracing.steps import PhaseCall
+
+UNNAMED = "LangGraph"
+HIDDEN = "langsmith:hidden"  # the tag of LangGraph's own nodes, such as `__start__`
+
+
+def patch(patches: Patches) -> None:
+    def patch_graphs(main: ModuleType) -> None:
+        # Every way to run a graph ends in one of these two.
+        for name, trace in (
+            ("stream", wrappers.traced_generator),
+            ("astream", wrappers.traced_async_generator),
+        ):
+            patches.wrap(main, f"Pregel.{name}", partial(_stream, main, trace))
+        for module, name, wrapper in (
+            ("_runner", "run_with_retry", guarded(partial(_node, Node.run_task))),
+            ("_runner", "arun_with_retry", guarded(partial(_node, Node.run_task_async))),
+            ("_retry", "_should_retry_on", _never_retry_a_stop),
+            ("_loop", "PregelLoop._push_graph_lifecycle_event", _note_pause),
+        ):
+            patches.wrap(f"langgraph.pregel.{module}", name, wrapper)
+
+    def patch_tool_node(module: ModuleType) -> None:
+        patches.wrap(module, "ToolNode._run_one", _run_tool)
+        patches.wrap(module, "ToolNode._arun_one", _run_tool_async)
+
+    patches.when_imported("langgraph.pregel.main", patch_graphs)
+    patches.when_imported("langgraph.prebuilt.tool_node", patch_tool_node)
+
+
+def _stream(main: ModuleType, trace: Any, wrapped: Any, graph: Any, args: Any, kwargs: Any) -> Any:
+    def make(*_: object) -> ResumableRun:
+        with contained("reading how a graph is run"):
+            return _graph_run(main, graph, args, kwargs)
+        return ResumableRun(Kind.WORKFLOW, UNNAMED)
+
+    return trace(wrapped, make)(*args, **kwargs)
+
+
+def _graph_run(main: ModuleType, graph: Any, args: Any, kwargs: Any) -> ResumableRun:
+    given = args[0] if args else kwargs.get("input")
+    config = main.ensure_config(graph.config, args[1] if len(args) > 1 else kwargs.get("config"))
+    options = config.get("configurable", {})
+    is_subgraph = "__pregel_task_id" in options
+    name = config.get("run_name") or graph.get_name()
+    if name == UNNAMED and type(graph) is main.Pregel and len(graph.nodes) == 1:
+        (name,) = graph.nodes  # an `@entrypoint` function
+    elif name == UNNAMED and is_subgraph:
+        name = config.get("metadata", {}).get("langgraph_node", name)
+    made_by = (graph.config or {}).get("metadata", {}).get("ls_integration")
+    thread = options.get("thread_id")
+    thread = None if thread is None else str(thread)
+    is_saved = not is_subgraph and (graph.checkpointer or options.get("__pregel_checkpointer"))
+    call = ResumableRun(
+        Kind.AGENT if made_by == "langchain_create_agent" else Kind.WORKFLOW,
+        str(name),
+        bookmark=thread if is_saved else None,
+        resuming=options.get("__pregel_resuming", given is None or isinstance(given, main.Command)),
+        arguments={"input": given} if settings.content_on_spans else None,
+    )
+    call.label(conversation_id=thread and thread[:MAX_NAME_LENGTH], user_id=None)
+    return call
+
+
+def _note_pause(wrapped: Any, _loop: Any, args: Any, kwargs: Any) -> Any:
+    """The outermost graph returns as usual from an interrupt."""
+    if args[:1] == ("interrupt",) and (graph := resumable.around(scope.current())):
+        graph.ending = INTERRUPTED
+    return wrapped(*args, **kwargs)
+
+
+class Node(PhaseCall):
+    def opened(self) -> None:
+        self._passed_before = frozenset(self.run.passed if self.run else ())
+        super().opened()
+
+    def conclude(self, error: BaseException | None, result: Any) -> None:
+        if self.status is not ExecutionStatus.COMPLETED and self.run:
+            if not isinstance(error, ApprovalDenied):
+                # LangGraph will run it again from its top, and its approved calls must replay.
+                for approval_id in self.run.passed - self._passed_before:
+                    waiting.unpass(self.run, approval_id)
+            # A caller that stops reading at the interrupt never lets the graph see it.
+            if type(error).__name__ == "GraphInterrupt" and (graph := resumable.around(self)):
+                graph.ending = INTERRUPTED
+        super().conclude(error, result)
+
+    def run_task(self, step: Step) -> Any:
+        return wrappers.traced_function(step, lambda *_: self)()
+
+    async def run_task_async(self, step: Step) -> Any:
+        try:
+            return await wrappers.awaited_as(self, step)
+        except ApprovalRequired:
+            if graph := resumable.around(self):
+                await graph.let_tools_finish(self)
+            raise
+
+
+def _node(run: Any, step: Step, _: Any, args: Any, kwargs: Any) -> Step:
+    task = args[0]
+    return (
+        step if HIDDEN in (task.config.get("tags") or ()) else partial(run, Node(task.name), step)
+    )
+
+
+def _never_retry_a_stop(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    error = args[-1]
+    is_final = isinstance(error, ApprovalDenied) or outcomes.stop_behind(error)
+    return not is_final and wrapped(*args, **kwargs)
+
+
+@contextmanager
+def _stops_get_through() -> Iterator[None]:
+    """A stop that became a tool's error message would be saved as that call's result."""
+    stops: list[RunStopped] = []
+    token = raised_stops.set(stops)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # a pending coroutine is collected in another context
+            raised_stops.reset(token)
+    if stops:
+        raise stops[-1]
+
+
+def _run_tool(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    with _stops_get_through():
+        return wrapped(*args, **kwargs)
+
+
+async def _run_tool_async(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    with _stops_get_through():
+        return await wrapped(*args, **kwargs)

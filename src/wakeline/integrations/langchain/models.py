@@ -1,0 +1,120 @@
+"""LangChain's models. They are gated here, and billed here unless a patched client backs them."""
+
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from wakeline.diagnostics.faults import contained
+from wakeline.integrations.framework_model import FrameworkModel
+from wakeline.integrations.guarded import Step, guarded
+from wakeline.integrations.langchain import messages
+from wakeline.integrations.models import estimates
+from wakeline.integrations.models.fields import NOTHING, count, fields, word
+from wakeline.integrations.patching import Patches
+from wakeline.runs import scope
+from wakeline.runs.settings import settings
+from wakeline.schema import attributes as attr
+from wakeline.schema.rows import Tokens
+
+_PROVIDERS = {
+    "amazon_bedrock": "aws.bedrock",
+    "azure": "azure.ai.openai",
+    "google_genai": "gcp.gemini",
+    "google_vertexai": "gcp.vertex_ai",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
+
+
+class LangChainModel(FrameworkModel):
+    source = "langchain"
+    cached = False
+
+    def __init__(self, operation: str, model: Any, args: Any, kwargs: Any) -> None:
+        params = NOTHING
+        with contained("reading a LangChain model's settings"):
+            params = model._get_ls_params(**{k: v for k, v in kwargs.items() if k == "model"})
+        provider = word(params.get("ls_provider"))
+        described = {attr.MAX_TOKENS: most} if (most := count(params.get("ls_max_tokens"))) else {}
+        super().__init__(
+            word(params.get("ls_model_name")) or type(model).__name__,
+            provider=provider and _PROVIDERS.get(provider, provider),
+            operation=operation,
+            attributes=described,
+        )
+        self._model, self._prompt = model, args[0] if args else kwargs.get("input")
+        self._chunks: list[Any] = []
+        self.estimate = partial(estimates.tokens, {"prompt": self._prompt}, described)
+
+    def read_chunk(self, chunk: Any) -> None:
+        self._chunks.append(chunk)
+        if self.wants_text:
+            self.text(messages.text_of(chunk))
+
+    def is_billed_elsewhere(self, error: BaseException | None) -> bool:
+        return self.cached or super().is_billed_elsewhere(error)
+
+    def read_reply(self, result: Any) -> None:
+        if self.cached:
+            return
+        chunks, self._chunks = self._chunks, []
+        if chunks:
+            # A message merges a list of others in one pass.
+            replies = ["".join(chunks) if isinstance(chunks[0], str) else chunks[0] + chunks[1:]]
+        else:
+            replies = messages.replies_in(result)
+            if replies and self.wants_text:
+                self.text(messages.text_of(replies[0]))
+        first = fields(replies[0]) if replies else NOTHING
+        about = {
+            **fields(getattr(result, "llm_output", None)),
+            **first.get("response_metadata", {}),
+        }
+        self.response_model = word(about.get("model_name")) or word(about.get("model"))
+        self.tokens = _tokens(fields(first.get("usage_metadata")), fields(about.get("token_usage")))
+        if self.tokens is None and replies:
+            self.attributes[attr.USAGE_UNKNOWN] = "the reply reported no usage"
+        if settings.capture_content:
+            self.capture(attr.INPUT_MESSAGES, messages.prompt(self._model, self._prompt))
+            if replies:
+                self.capture(attr.OUTPUT_MESSAGES, [*map(messages.answer, replies)])
+
+
+def _tokens(usage: Any, legacy: Any) -> Tokens | None:
+    cache = fields(usage.get("input_token_details"))
+    tokens = Tokens(
+        count(usage.get("input_tokens", legacy.get("prompt_tokens"))),
+        count(usage.get("output_tokens", legacy.get("completion_tokens"))),
+        count(cache.get("cache_read")),
+        count(cache.get("cache_creation")),
+        count(fields(usage.get("output_token_details")).get("reasoning")),
+    )
+    return None if tokens.input is None and tokens.output is None else tokens
+
+
+def patch_chat_models(patches: Patches, module: ModuleType) -> None:
+    _patch(patches, module.BaseChatModel, "chat", "generate_with_cache")
+    patches.wrap(module, "BaseChatModel._convert_cached_generations", _note_cache_hit)
+
+
+def patch_text_models(patches: Patches, module: ModuleType) -> None:
+    _patch(patches, module.BaseLLM, "text_completion", "generate_helper")
+
+
+def _patch(patches: Patches, base: type, operation: str, generate: str) -> None:
+    def prepare(run: Any, step: Step, model: Any, args: Any, kwargs: Any) -> Step:
+        return partial(run, LangChainModel(operation, model, args, kwargs), step)
+
+    for name, run in (
+        (f"_{generate}", LangChainModel.run),
+        (f"_a{generate}", LangChainModel.run_async),
+        ("stream", LangChainModel.stream),
+        ("astream", LangChainModel.stream_async),
+    ):
+        patches.wrap(base, name, guarded(partial(prepare, run)))
+
+
+def _note_cache_hit(wrapped: Any, _model: Any, args: Any, kwargs: Any) -> Any:
+    if isinstance(call := scope.open_execution.get(), LangChainModel):
+        call.cached = True
+    return wrapped(*args, **kwargs)

@@ -1,0 +1,93 @@
+"""LangChain's tools, whoever calls them."""
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from wakeline.integrations.framework_tool import FrameworkTool
+from wakeline.integrations.guarded import Step, guarded
+from wakeline.integrations.patching import Patches
+from wakeline.schema.errors import ApprovalDenied, RunStopped
+from wakeline.tracing import outcomes, wrappers
+from wakeline.tracing.calls import NO_RESULT
+
+# The stops that tools have raised here, for a caller whose error handling may hide them.
+raised_stops: ContextVar[list[RunStopped] | None] = ContextVar("wakeline.stops", default=None)
+
+
+class LangChainTool(FrameworkTool):
+    """Its result is the tool's own, without the message around it, which names one call's id."""
+
+    def __init__(self, base: ModuleType, tool: Any, given: Any, call_id: str | None) -> None:
+        self._base, self._tool, self._given = base, tool, given
+        function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
+        super().__init__(
+            tool.name,
+            self._visible(given),
+            call_id=call_id,
+            parse=partial(self._parse, call_id),
+            aliases=(getattr(function, "__name__", tool.name),),
+        )
+
+    def _visible(self, given: Any) -> Mapping[str, Any]:
+        if not isinstance(given, dict):
+            return {next(iter(self._tool.args), "input"): given}
+        return self._tool._filter_injected_args(given)  # type: ignore[no-any-return]
+
+    def _parse(self, call_id: str | None) -> Mapping[str, Any]:
+        given = self._given
+        if not isinstance(given, dict):
+            given = dict(self._visible(given))
+        return self._visible(self._tool._parse_input(dict(given), call_id))
+
+    @property
+    def _has_artifact(self) -> bool:
+        return bool(self.call_id and self._tool.response_format == "content_and_artifact")
+
+    def finish(self, error: BaseException | None = None, result: Any = NO_RESULT) -> None:
+        if self.call_id and isinstance(result, self._base.ToolMessage):
+            if result.status == "error":
+                self.error_type = None if self._inner_error else "ToolException"
+            result = [result.content, result.artifact] if self._has_artifact else result.content
+        super().finish(error, result)
+
+    def answer(self, output: Any) -> Any:
+        if not self.replayed or output is not self.result:
+            return output
+        content, artifact = output if self._has_artifact else (output, None)
+        return self._base._format_output(content, artifact, self.call_id, self.name, "success")
+
+    def answer_to(self, error: Exception) -> Any:
+        """A model that asked for the call is told of a denial. Anything else is raised."""
+        if isinstance(error, ApprovalDenied) and self.call_id:
+            return self._base._format_output(str(error), None, self.call_id, self.name, "error")
+        if (stop := outcomes.stop_behind(error)) and (stops := raised_stops.get()) is not None:
+            stops.append(stop)
+        return NO_RESULT
+
+    def run(self, step: Step) -> Any:
+        try:
+            return self.answer(wrappers.traced_function(step, lambda *_: self)())
+        except Exception as error:
+            if (answer := self.answer_to(error)) is NO_RESULT:
+                raise
+            return answer
+
+    async def run_async(self, step: Step) -> Any:
+        try:
+            return self.answer(await wrappers.awaited_as(self, step))
+        except Exception as error:
+            if (answer := self.answer_to(error)) is NO_RESULT:
+                raise
+            return answer
+
+
+def patch(patches: Patches, base: ModuleType) -> None:
+    def prepare(run: Any, step: Step, tool: Any, args: Any, kwargs: Any) -> Step:
+        given = args[0] if args else kwargs.get("tool_input")
+        return partial(run, LangChainTool(base, tool, given, kwargs.get("tool_call_id")), step)
+
+    for name, run in (("run", LangChainTool.run), ("arun", LangChainTool.run_async)):
+        patches.wrap(base, f"BaseTool.{name}", guarded(partial(prepare, run), runs_a_tool=True))

@@ -1,0 +1,122 @@
+"""A run of the SDK's runner, which may pass through several agents."""
+
+import asyncio
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from wakeline.diagnostics.faults import contained
+from wakeline.integrations.models.fields import fields, word
+from wakeline.runs import scope
+from wakeline.runs.settings import settings
+from wakeline.schema.enums import Kind
+from wakeline.tracing.calls import MAX_NAME_LENGTH, NO_RESULT, Call
+from wakeline.tracing.resumable import INTERRUPTED, ResumableRun
+from wakeline.tracing.steps import HandoffCall
+
+
+class Relay(ResumableRun):
+    """The first agent's run. Each agent that it hands off to is a child of the one before."""
+
+    def __init__(self, agent: Any, given: Any, options: Any) -> None:
+        state = given if hasattr(given, "get_interruptions") else None
+        first = getattr(state, "_starting_agent", None) or agent
+        super().__init__(
+            Kind.AGENT,
+            str(first.name),
+            bookmark=state and _bookmark(getattr(state._current_step, "interruptions", ())),
+            resuming=state is not None,
+            arguments={"input": given} if settings.content_on_spans and not state else None,
+        )
+        self._handed_on: list[Call] = []
+        self._has_had_a_turn = False
+        conversation = (
+            word(fields(options.get("run_config")).get("group_id"))
+            or word(options.get("conversation_id"))
+            or word(getattr(options.get("session"), "session_id", None))
+        )
+        self.label(conversation_id=conversation and conversation[:MAX_NAME_LENGTH], user_id=None)
+
+    @property
+    def _latest(self) -> Call:
+        return self._handed_on[-1] if self._handed_on else self
+
+    @contextmanager
+    def turn_of(self, agent: str) -> Iterator[None]:
+        """Make `agent`'s run current, after a handoff if the last turn was another's."""
+        name = str(agent)[:MAX_NAME_LENGTH]
+        is_resuming, self._has_had_a_turn = self.resuming and not self._has_had_a_turn, True
+        if is_resuming:
+            for each in self._unfinished_down_to(name):
+                self._open_next(ResumableRun(Kind.AGENT, each, resuming=True, parent=self._latest))
+        if name != self._latest.name:
+            self._open_next(HandoffCall(name, parent=self._latest))
+            self._open_next(ResumableRun(Kind.AGENT, name, parent=self._latest))
+        before, latest = scope.snapshot(), self._latest
+        if latest is not self:
+            latest.enter()
+        try:
+            yield
+        finally:
+            # Not `leave`: a turn and its guardrails are inside one call at once, in several tasks.
+            if scope.open_execution.get() is latest:
+                scope.swap(before)
+
+    def _open_next(self, call: Call) -> None:
+        if isinstance(call, ResumableRun):
+            call.framework = False  # it joins no run of its name
+        call.begin()
+        self._handed_on.append(call)
+
+    def _unfinished_down_to(self, name: str) -> list[str]:
+        """The agents that the run had been handed to when it paused, in that order."""
+        with self.run.lock:
+            rows = {row.id: row for row, _ in self.run.root.unfinished.values()}
+        paths = []
+        for row in rows.values():
+            path = [row.agent]
+            while row.parent_id in rows and row.parent_id != self.run.id:
+                row = rows[row.parent_id]
+                path.insert(0, row.agent)
+            if row.parent_id == self.run.id and path[-1] == name:
+                paths.append(path)
+        return max(paths, key=len, default=[])
+
+    def _conclude(self, error: BaseException | None, result: Any) -> None:
+        if result is not NO_RESULT:
+            with contained("reading the result of a run"):
+                if result.interruptions:
+                    self.ending, self.bookmark = INTERRUPTED, _bookmark(result.interruptions)
+                elif hasattr(result, "run_loop_task"):
+                    error = self._unraised_ending_of(result)
+                result = NO_RESULT if result.final_output is None else result.final_output
+        while self._handed_on:
+            call = self._handed_on.pop()
+            if isinstance(call, ResumableRun):
+                call.ending = self.ending
+            call.finish(error, result)
+        super()._conclude(error, result)
+
+    @staticmethod
+    def _unraised_ending_of(streamed: Any) -> BaseException | None:
+        """A stream's loop ends quietly on what only the reader of its events will raise."""
+        if streamed._stored_exception is not None:
+            return streamed._stored_exception  # type: ignore[no-any-return]
+        if streamed.final_output is not None:
+            return None
+        sdk = sys.modules["agents"]
+        for checked in streamed.input_guardrail_results:
+            if checked.output.tripwire_triggered:
+                return sdk.InputGuardrailTripwireTriggered(checked)  # type: ignore[no-any-return]
+        if streamed.max_turns is not None and streamed.current_turn > streamed.max_turns:
+            message = f"Max turns ({streamed.max_turns}) exceeded"
+            return None if streamed._max_turns_handled else sdk.MaxTurnsExceeded(message)
+        return None if streamed._cancel_mode == "none" else asyncio.CancelledError()
+
+
+def _bookmark(interruptions: Any) -> object:
+    """The calls that wait for approval are all that a saved state and its result both have."""
+    waiting = (fields(item.raw_item) for item in interruptions)
+    named = [f"{call.get('call_id') or call.get('id')} {call.get('arguments')}" for call in waiting]
+    return sorted(named) or None

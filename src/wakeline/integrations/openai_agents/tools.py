@@ -1,0 +1,190 @@
+"""The tools that the SDK runs in this process. MCP tools and agents as tools are functions."""
+
+import json
+import sys
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from wakeline.diagnostics.faults import contained
+from wakeline.integrations import native
+from wakeline.integrations.framework_tool import FrameworkTool
+from wakeline.integrations.guarded import Step, guarded
+from wakeline.integrations.models.fields import Fields, fields, word
+from wakeline.integrations.patching import Patches
+from wakeline.runs import scope
+from wakeline.schema.enums import ExecutionStatus
+from wakeline.schema.errors import ApprovalDenied
+from wakeline.tracing import outcomes
+from wakeline.tracing.calls import NO_RESULT
+
+_INVOKE = "_invoke_function_tool_with_metadata"
+_HANDLE = "maybe_invoke_function_tool_failure_error_function"
+# Each built-in tool's action, and the field of a call that holds the tool.
+_ACTIONS = {
+    "ApplyPatchAction": "apply_patch_tool",
+    "ComputerAction": "computer_tool",
+    "CustomToolAction": "custom_tool",
+    "LocalShellAction": "local_shell_tool",
+    "ShellAction": "shell_tool",
+}
+_NOT_ARGUMENTS = ("id", "call_id", "type", "status", "name", "caller", "created_by")
+
+
+def patch(patches: Patches) -> None:
+    for module in ("agents.tool", "agents.run_internal.tool_execution"):
+        patches.wrap(module, _INVOKE, guarded(_function_call, runs_a_tool=True))
+    patches.wrap("agents.tool", _HANDLE, guarded(_failure))
+    for action, field in _ACTIONS.items():
+        wrapper = guarded(partial(_action, field), runs_a_tool=True)
+        patches.wrap("agents.run_internal.tool_actions", f"{action}.execute", wrapper)
+
+
+class SdkTool(FrameworkTool):
+    paused = False  # by the SDK, for an approval of its own
+
+    def conclude(self, error: BaseException | None, result: Any) -> None:
+        if self.paused:
+            self.status, self.billable = ExecutionStatus.STOPPED, False
+        super().conclude(error, result)
+
+
+def _function_call(step: Step, _: Any, args: Any, kwargs: Any) -> Step:
+    tool, context, text = kwargs["function_tool"], kwargs["context"], kwargs["arguments"]
+    written = _as_written(text)
+    call = SdkTool(
+        tool.name,
+        written,
+        call_id=word(getattr(context, "tool_call_id", None)),
+        parse=partial(_as_received, tool, text, written),
+        aliases=_other_names(tool),
+    )
+    return partial(_invoke, call, step, tool, context)
+
+
+async def _invoke(call: SdkTool, step: Step, tool: Any, context: Any) -> Any:
+    sdk, invoked = sys.modules["agents.tool"], None
+
+    async def invoke() -> Any:
+        nonlocal invoked
+        invoked = await step()
+        with contained("reading a tool's result"):
+            if invoked.is_sdk_generated_error and not call._inner_error:
+                call.error_type = "ToolTimeoutError"
+            call.paused = _nested_agent_is_paused(tool, context)
+            if not call.paused:
+                return invoked.output
+        return NO_RESULT
+
+    try:
+        output = await native.traced_tool(call, invoke)
+    except ApprovalDenied as denial:
+        if call.started_ns:  # the tool's own failure handler has let it through
+            raise
+        told = await getattr(sdk, _HANDLE)(function_tool=tool, context=context, error=denial)
+        if told is None:
+            raise
+        return sdk._FunctionToolInvocationResult(told, is_sdk_generated_error=True)
+    return invoked or sdk._FunctionToolInvocationResult(output)
+
+
+def _as_written(text: str) -> Mapping[str, Any]:
+    try:
+        parsed = json.loads(text or "{}")
+    except (ValueError, RecursionError):
+        parsed = None
+    return parsed if isinstance(parsed, dict) else {"arguments": text}
+
+
+def _as_received(tool: Any, text: str, written: Fields) -> Mapping[str, Any]:
+    parameters = tool.params_json_schema.get("properties", {})
+    prepare = getattr(tool.on_invoke_tool, "prepare_arguments", None)
+    # It prepares nothing for an MCP tool, or where validation would run the user's code.
+    if prepared := prepare and prepare(text, tool.name):
+        received = dict(zip(parameters, prepared.args, strict=False)) | prepared.kwargs
+        if len(received) == len(parameters) == len(prepared.args) + len(prepared.kwargs):
+            return received
+    defaults = {name: of["default"] for name, of in parameters.items() if "default" in of}
+    return {**defaults, **written}
+
+
+def _other_names(tool: Any) -> tuple[str, ...]:
+    """The function's own name, or the name that an MCP server knows the tool by."""
+    if binding := getattr(tool, "_mcp_tool_binding", None):
+        return (binding[1],)
+    function = getattr(tool.on_invoke_tool, "_get_wrapped_callable", lambda: None)()
+    return (getattr(function, "__name__", tool.name),)
+
+
+def _nested_agent_is_paused(tool: Any, context: Any) -> bool:
+    if not getattr(tool, "_is_agent_tool", False) or context.tool_call is None:
+        return False
+    state = sys.modules["agents.agent_tool_state"]
+    scope_id = state.get_agent_tool_state_scope(context)
+    result = state.peek_agent_tool_run_result(context.tool_call, scope_id=scope_id)
+    return bool(getattr(result, "interruptions", None))
+
+
+def _failure(step: Step, _: Any, args: Any, kwargs: Any) -> Step:
+    is_default = kwargs["function_tool"]._use_default_failure_error_function
+    return partial(_tell_model, step, kwargs["error"], is_default)
+
+
+async def _tell_model(step: Step, error: BaseException, is_default: bool) -> Any:
+    """The SDK is about to make a message for the model out of a tool's exception."""
+    if stop := outcomes.stop_behind(error):
+        raise stop
+    if isinstance(call := scope.open_execution.get(), SdkTool) and not call.ended_ns:
+        call.swallowed(error)
+    told = await step()
+    # By default the model would hear only that "an error occurred", and try again.
+    return str(error) if is_default and told and isinstance(error, ApprovalDenied) else told
+
+
+def _action(field: str, step: Step, _: Any, args: Any, kwargs: Any) -> Step:
+    planned = kwargs.get("call") or kwargs["action"]
+    asked = planned.tool_call
+    if hasattr(asked, "model_dump"):
+        asked = asked.model_dump(exclude_none=True, warnings=False)
+    asked = fields(asked)
+    arguments = {name: value for name, value in asked.items() if name not in _NOT_ARGUMENTS}
+    call = SdkTool(getattr(planned, field).name, arguments, call_id=word(asked.get("call_id")))
+    return partial(_act, call, step, asked["type"], kwargs["agent"])
+
+
+async def _act(call: SdkTool, step: Step, kind: str, agent: Any) -> Any:
+    """Run a shell, computer, patch or custom tool. Its result is the item that the model gets."""
+    sdk = sys.modules["agents"]
+    item = None
+
+    async def act() -> Any:
+        nonlocal item
+        item = await step()
+        call.paused = isinstance(item, sdk.ToolApprovalItem)
+        if call.paused:
+            return NO_RESULT
+        reply = {name: value for name, value in fields(item.raw_item).items() if name != "call_id"}
+        if reply.get("status") == "failed":
+            call.error_type = "_OTHER"
+        return reply
+
+    try:
+        reply = await native.traced_tool(call, act)
+    except ApprovalDenied as denial:
+        if (reply := _refusal(kind, str(denial))) is None:
+            raise
+    if item is None:
+        reply = {**reply, "call_id": call.call_id}
+        item = sdk.ToolCallOutputItem(agent, reply, output=reply["output"])
+    return item
+
+
+def _refusal(kind: str, message: str) -> dict[str, Any] | None:
+    """A computer call can be answered only with a screenshot."""
+    reply: dict[str, Any] = {"type": f"{kind}_output", "output": message}
+    if kind == "shell_call":
+        outcome = {"type": "exit", "exit_code": 1}
+        reply["output"] = [{"stdout": "", "stderr": message, "outcome": outcome}]
+    elif kind == "apply_patch_call":
+        reply["status"] = "failed"
+    return None if kind == "computer_call" else reply
