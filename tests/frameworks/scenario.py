@@ -5,6 +5,7 @@ then it answers. Every piece of content has the word SECRET in it.
 """
 
 import json
+import re
 from pathlib import Path
 
 import wakeline
@@ -47,11 +48,15 @@ class Model(Server):
         else:
             whole, pieces = providers.chat_reply, providers.chat_chunks
             results = sum(message["role"] == "tool" for message in body["messages"])
+        earlier = results
         for turn in self.turns:
             if isinstance(turn, str) or (results := results - len(turn)) < 0:
                 break
         said = {"text": turn} if isinstance(turn, str) else {"tool_calls": turn}
-        return Events(pieces(**said, usage=USAGE)) if streamed else whole(**said, usage=USAGE)
+        reply = json.dumps((pieces if streamed else whole)(**said, usage=USAGE))
+        # The Agents SDK refuses a call whose id an earlier turn has used.
+        reply = json.loads(re.sub(r"call_(?=\d+_)", f"call_{earlier}_", reply))
+        return Events(reply) if streamed else reply
 
 
 class Shop:
