@@ -1,4 +1,10 @@
+import gc
+
 import pytest
+
+import wakeline
+from wakeline.processors import finished
+from wakeline.testing import Capture
 
 
 @pytest.fixture(autouse=True)
@@ -8,14 +14,26 @@ def no_cloud_look_ups(monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
-@pytest.fixture
-def traced(wakeline_capture):
-    """Traces alone, which is all that most of these tests read."""
-    wakeline_capture.instrument(store=False, metrics=False)
-    return wakeline_capture
+@pytest.fixture(autouse=True)
+def quick_collections():
+    """With the clients' millions of objects set aside, `gc.collect()` takes no time."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture
-def with_content(wakeline_capture):
-    wakeline_capture.instrument(store=False, metrics=False, capture_content=True)
-    return wakeline_capture
+def traced():
+    """Like `wakeline_capture`, without the store, which would be most of each test's time."""
+    capture = Capture(store=False)
+    capture.instrument(metrics=False)
+    wakeline.on_any(capture.events.append)
+    finished.watchers.append(capture.spans.append)
+    yield capture
+    finished.watchers.remove(capture.spans.append)
+
+
+@pytest.fixture
+def with_content(traced):
+    wakeline.instrument(capture_content=True)
+    return traced

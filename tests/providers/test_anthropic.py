@@ -187,3 +187,12 @@ def test_parse_is_billed_when_the_reply_does_not_fit(traced):
     with pytest.raises(pydantic.ValidationError):
         Server(message_reply("no JSON")).anthropic().messages.parse(**REQUEST, output_format=Answer)
     assert tokens(only(traced)) == (10, 5)
+
+
+@pytest.mark.skipif(not hasattr(anthropic, "AnthropicFoundry"), reason="a newer client's")
+def test_the_foundry_client(traced):
+    Server(message_reply()).anthropic("AnthropicFoundry", resource="test").messages.create(
+        **REQUEST
+    )
+    assert only(traced)["gen_ai.provider.name"] == "azure.ai.inference"
+    assert only(traced)["wakeline.cost"] > 0

@@ -1,6 +1,8 @@
+import copy
 import functools
 import importlib
 import os
+import pickle
 import re
 import sqlite3
 import subprocess
@@ -59,6 +61,7 @@ def test_an_entry_point_is_loaded_when_its_library_is_imported(acme, caplog):
     library = importlib.import_module("acme")
     assert library.ask() == "traced answer"
     assert state() == ("acme", "patched", None, "except acme.gone, not found")
+    assert copy.deepcopy(library.ask) is pickle.loads(pickle.dumps(library.ask)) is library.ask
     assert len(caplog.records) == 1 and "acme.gone" in caplog.text
 
     wakeline.shutdown()

@@ -248,17 +248,17 @@ def _parts(content: object) -> list[Part]:
 def _part(part: Fields) -> Part:
     if "text" in part:
         return messages.text(part["text"], "reasoning" if part.get("thought") else "text")
-    if call := fields(part.get("functionCall")):
+    if call := fields(_either(part, "functionCall", "function_call")):
         return messages.tool_call(call.get("id"), call.get("name"), call.get("args"))
-    if result := fields(part.get("functionResponse")):
+    if result := fields(_either(part, "functionResponse", "function_response")):
         return messages.tool_result(result.get("id"), result.get("response"))
-    if data := fields(part.get("inlineData")):
+    if data := fields(_either(part, "inlineData", "inline_data")):
         return messages.blob(_either(data, "mimeType", "mime_type"), data.get("data"))
-    if file := fields(part.get("fileData")):
+    if file := fields(_either(part, "fileData", "file_data")):
         uri = _either(file, "fileUri", "file_uri")
         return messages.link(uri, _either(file, "mimeType", "mime_type"))
-    if code := fields(part.get("executableCode")):
+    if code := fields(_either(part, "executableCode", "executable_code")):
         return messages.server_tool_call(None, "code_execution", {"code": code.get("code")})
-    if outcome := fields(part.get("codeExecutionResult")):
+    if outcome := fields(_either(part, "codeExecutionResult", "code_execution_result")):
         return messages.server_tool_result(None, "code_execution", outcome.get("output"))
     return messages.other(next(iter(part), None))

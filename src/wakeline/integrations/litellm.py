@@ -60,7 +60,9 @@ def patch(patches: Patches) -> None:
         if type(module) is type(sys) and module_name.partition(".")[0] != "litellm":
             for name, value in list(vars(module).items()):
                 # A module may hold the silenced wrapper of an earlier `instrument()`.
-                inner = value.__wrapped__ if type(value) is wrapt.FunctionWrapper else value
+                inner = (
+                    value.__wrapped__ if issubclass(type(value), wrapt.FunctionWrapper) else value
+                )
                 if type(inner) is FunctionType and inner in wrappers:
                     patches.wrap(module, name, wrappers[inner])
 

@@ -1,6 +1,7 @@
 """Change another library in a way that can be undone."""
 
 import importlib
+import pkgutil
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
@@ -12,6 +13,21 @@ from wakeline.diagnostics.faults import contained, warn_once
 
 Wrapper = Callable[[Callable[..., Any], Any, tuple[Any, ...], dict[str, Any]], Any]
 """wrapt's signature: `wrapper(wrapped, instance, args, kwargs)`."""
+
+
+class _Function(wrapt.FunctionWrapper):  # type: ignore[type-arg]
+    """Can be copied and pickled, as the function that it stands for can."""
+
+    _self_path: str
+
+    def __copy__(self) -> "_Function":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "_Function":
+        return self
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (self._self_path,)
 
 
 class Patches:
@@ -31,7 +47,17 @@ class Patches:
 
     def wrap(self, target: object, name: str, wrapper: Wrapper) -> None:
         """Wrap the function at the dotted `name` in a module (or its name), class or object."""
-        self.replace(target, name, lambda old: wrapt.FunctionWrapper(old, wrapper, self._live))
+
+        def wrapped(old: Any) -> _Function:
+            function = _Function(old, wrapper, self._live)
+            if isinstance(target, str | ModuleType):
+                function._self_path = f"{getattr(target, '__name__', target)}:{name}"
+            else:
+                owner = target if isinstance(target, type) else type(target)
+                function._self_path = f"{owner.__module__}:{owner.__qualname__}.{name}"
+            return function
+
+        self.replace(target, name, wrapped)
 
     def replace(self, target: object, name: str, factory: Callable[..., Any]) -> None:
         """Put `factory(old)`, a wrapt proxy, in place of an attribute. A missing one is skipped."""

@@ -4,8 +4,9 @@ They are patched at `request`. Every helper and raw form ends there, and looks i
 call, so clients that were in use before `instrument()` are traced too.
 """
 
+import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import copy
 from functools import lru_cache
 from typing import Any
@@ -65,10 +66,23 @@ def patch_client(patches: Patches, package: str, opener: Opener) -> None:
     base = f"{package}._base_client"
     patches.wrap(base, "SyncAPIClient.request", request)
     patches.wrap(base, "AsyncAPIClient.request", request_async)
+    for name, wrapper in ("SyncAPIClient", request), ("AsyncAPIClient", request_async):
+        for holder in _holding_a_copy(getattr(sys.modules.get(base), name, None)):
+            patches.wrap(holder, "request", wrapper)
     patches.wrap(base, "BaseClient._should_retry", _note_status)
     for client, stream in ("SyncAPIClient", "Stream"), ("AsyncAPIClient", "AsyncStream"):
         patches.wrap(base, f"{client}._sleep_for_retry", _note_retry)
         patches.wrap(f"{package}._streaming", f"{stream}.__init__", _follow_parsed)
+
+
+def _holding_a_copy(base: Any) -> Iterator[type]:
+    """The clients on which another library has wrapped the inherited `request`, hiding ours."""
+    clients = base.__subclasses__() if hasattr(base, "request") else []
+    for client in clients:
+        clients += client.__subclasses__()
+        own = vars(client).get("request")
+        if own and inspect.unwrap(own) is inspect.unwrap(base.request):
+            yield client
 
 
 def service_of(client: Any, maker: str) -> Service:
