@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 
 import pytest
+from opentelemetry import trace
 
 import wakeline
 from tests.store.support import run_row
@@ -30,6 +31,15 @@ def support(order):
     with wakeline.agent("helper"):
         look_up(order)
     return wakeline.current_run().id
+
+
+@wakeline.agent("other")
+def another_librarys_span():
+    attributes = {"gen_ai.prompt.0.content": "SECRET", "input.value": "SECRET"}
+    with suppress(ValueError), trace.get_tracer("library").start_as_current_span("s") as span:
+        span.set_attributes(attributes)
+        span.add_event("gen_ai.user.message", {"content": "SECRET"})
+        raise ValueError("SECRET")
 
 
 def every_value():
@@ -81,6 +91,7 @@ class Upkeep:
         run_id = support("SECRET")
         with suppress(ValueError), wakeline.tool("broken"):
             raise ValueError("SECRET")
+        another_librarys_span()
         with suppress(wakeline.ApprovalRequired), wakeline.agent("waits") as waiting:
             wakeline.checkpoint("still needed")
             refund("to be decided")
@@ -116,11 +127,12 @@ class Upkeep:
             receiver.answer = 401
             wakeline.instrument(endpoint=receiver.url, metrics=False)
             support("SECRET")
+            another_librarys_span()
             assert not wakeline.flush()
-            assert wakeline.cleanup(run_retention=0, content_retention=0).runs == 2
+            assert wakeline.cleanup(run_retention=0, content_retention=0).runs == 3
             receiver.answer = None
             assert wakeline_cli("export").exit_code == 0
-        assert len(receiver.spans()) == 4
+        assert len(receiver.spans()) == 6
         assert b"SECRET" not in b"".join(receiver.bodies)
 
     @pytest.fixture

@@ -3,7 +3,7 @@
 import time
 from datetime import timedelta
 
-from wakeline.export.payloads import without
+from wakeline.export.payloads import without_content
 from wakeline.ledger.retention import drop_unused_backups
 from wakeline.schema.maintenance import Cleanup
 from wakeline.schema.times import parse_duration
@@ -38,7 +38,7 @@ def cleanup(
         if runs_before is not None:
             pruner.remove_runs(runs_before)
         if content_before is not None:
-            pruner.strip_content(content_before, without)
+            pruner.strip_content(content_before, without_content)
         if evict_cache:
             pruner.evict()
         if not dry_run:

@@ -65,7 +65,7 @@ class Courier(ForkAware):
         self._parcels: deque[Parcel] = deque()
         self._sending: list[Parcel] = []
         self._bytes = 0
-        self._backoff = self._retry_at = self._throttled_until = 0.0
+        self._backoff = self._down_since = self._retry_at = self._throttled_until = 0.0
         self._look_at = self._trim_at = self._accepted_at = -math.inf
         self._closed = self._spilled = False
         self._unread: StoreError | None = None  # why the outbox could not be read
@@ -200,7 +200,10 @@ class Courier(ForkAware):
 
     def _back_off(self, answer: Answer) -> None:
         now = time.monotonic()
-        self._backoff = min(max(self._backoff * 2, FIRST_BACKOFF), MAX_BACKOFF)
+        if not self._backoff:
+            self._down_since = now
+        # As long again as the outage so far: that doubles, however often a flush tries in between.
+        self._backoff = min(max(now - self._down_since, FIRST_BACKOFF), MAX_BACKOFF)
         self._throttled_until = now + min(answer.retry_after or 0, MAX_RETRY_AFTER)
         self._retry_at = max(now + self._backoff * random.uniform(0.8, 1.2), self._throttled_until)
         self.problem = f"{self._name} is unavailable ({answer.cause})"

@@ -1,6 +1,6 @@
 """The rare work that needs protobuf's own messages."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -10,6 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 )
 
 from wakeline.export.answers import Answer, Verdict
+from wakeline.schema.attributes import CONTENT, OTHER_CONTENT
 
 
 def accepted(response: bytes) -> Answer:
@@ -31,16 +32,22 @@ def part(payload: bytes, start: int, stop: int) -> bytes:
     return bytes(request.SerializeToString())
 
 
-def without(payload: bytes, attributes: Container[str]) -> bytes:
+def without_content(payload: bytes) -> bytes:
     request = ExportTraceServiceRequest.FromString(payload)
     for spans in _span_lists(request):
         for span in spans:
             span.status.message = ""
             for holder in (span, *span.events):
-                for place in reversed(range(len(holder.attributes))):
-                    if holder.attributes[place].key in attributes:
-                        del holder.attributes[place]
+                _strip(holder.attributes)
     return bytes(request.SerializeToString())
+
+
+def _strip(pairs: Any) -> None:
+    listed = (pair.value.array_value.values for pair in pairs if pair.key == OTHER_CONTENT)
+    content = {*CONTENT, OTHER_CONTENT, *(name.string_value for names in listed for name in names)}
+    for place in reversed(range(len(pairs))):
+        if pairs[place].key in content:
+            del pairs[place]
 
 
 def _span_lists(request: ExportTraceServiceRequest) -> Iterator[Any]:

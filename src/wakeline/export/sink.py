@@ -44,8 +44,9 @@ class SpanSink(ForkAware):
         open_sinks.add(self)
         if store:
             store.feeders.add(self)
-            if self._courier:
-                self._courier.worker.nudge()  # for what earlier processes left
+        if self._courier:
+            # For what earlier processes left, and as Python 3.12 starts no thread at exit.
+            self._courier.worker.nudge()
 
     def start_afresh(self) -> None:
         self._queue: deque[tuple[ReadableSpan, bool]] = deque()

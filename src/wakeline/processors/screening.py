@@ -47,7 +47,7 @@ def is_about_ai(span: ReadableSpan) -> bool:
 
 def attributes(given: Mapping[str, Any] | None, *, about_ai: bool) -> dict[str, Any]:
     """Usage is left out too: only a billable call may put it back."""
-    kept = {}
+    kept: dict[str, Any] = {}
     for name, value in (given or {}).items():
         if name.startswith(USAGE_PREFIXES):
             continue
@@ -55,6 +55,8 @@ def attributes(given: Mapping[str, Any] | None, *, about_ai: bool) -> dict[str, 
             kept[name] = value
         elif settings.content_on_spans:
             kept[name] = masked(value)
+            if name not in attr.CONTENT:  # so that `cleanup` can find it
+                kept[attr.OTHER_CONTENT] = (*kept.get(attr.OTHER_CONTENT, ()), name)
     return kept
 
 

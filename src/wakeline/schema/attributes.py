@@ -61,6 +61,7 @@ TOOL_RESULT = "gen_ai.tool.call.result"
 EXCEPTION_MESSAGE = "exception.message"
 RUN_INPUT = "wakeline.run.input"
 RUN_OUTPUT = "wakeline.run.output"
+OTHER_CONTENT = "wakeline.content.attributes"  # the names of others' attributes that hold content
 
 CONTENT = frozenset(
     {

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from wakeline.schema.attributes import CONTENT
+from wakeline.schema.attributes import CONTENT, OTHER_CONTENT
 from wakeline.store import runs, scores, spans
 from wakeline.store.engine import Row, Tx, marks
 from wakeline.store.store import Store
@@ -18,7 +18,7 @@ IDS_PER_STATEMENT = 1000
 SPANS_PER_STEP = 2000
 FORGET_PROCESS_AFTER = 7 * 86_400
 
-_CONTENT = CONTENT | {"exception.stacktrace"}
+_CONTENT = CONTENT | {OTHER_CONTENT}
 _EXPIRED = "status IN ('completed', 'failed', 'aborted') AND ended_ns < ?"
 _FINISHED_FOR_GOOD = "SELECT id FROM runs WHERE status IN ('completed', 'aborted') AND ended_ns < ?"
 
@@ -53,7 +53,7 @@ class Pruner:
                 scores.prune(tx)
                 self._delete(tx, "drops", "last_ns < ?", before_ns)
 
-    def strip_content(self, before_ns: int, strip_request: Callable[..., bytes]) -> None:
+    def strip_content(self, before_ns: int, strip_request: Callable[[bytes], bytes]) -> None:
         """A run that can still be continued keeps its checkpoint and approvals."""
         for window in self._windows():
             sql = f"SELECT {spans.COLUMNS}, written_ns FROM spans WHERE {window} AND ended_ns < ?"
@@ -78,7 +78,7 @@ class Pruner:
             )
         for (parcel_id,) in self._read("SELECT id FROM outbox WHERE created_ns < ?", before_ns):
             for (old,) in self._read("SELECT payload FROM outbox WHERE id = ?", parcel_id):
-                if len(new := strip_request(old, _CONTENT)) < len(old):
+                if len(new := strip_request(old)) < len(old):
                     with self._step() as tx:
                         sql = "UPDATE outbox SET payload = ?, bytes = ? WHERE id = ?"
                         tx.execute(sql, [new, len(new), parcel_id])
@@ -164,7 +164,8 @@ def _stripped(span: Row) -> Row | None:
 
 
 def _without_content(attributes: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in attributes.items() if name not in _CONTENT}
+    content = _CONTENT.union(attributes.get(OTHER_CONTENT, ()))
+    return {name: value for name, value in attributes.items() if name not in content}
 
 
 def _json(value: object) -> str:

@@ -2,11 +2,11 @@
 
 import contextvars
 import math
+import queue
 import signal
 import threading
 import time
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
 
 from opentelemetry import context
 
@@ -28,7 +28,7 @@ class Worker(ForkAware):
         super().__init__()
 
     def start_afresh(self) -> None:
-        self._bell: SimpleQueue[str | threading.Event] = SimpleQueue()
+        self._bell: queue.SimpleQueue[str | threading.Event] = queue.SimpleQueue()
         self._started = threading.Lock()
         self._nudged = self._hurried = False
 
@@ -58,6 +58,8 @@ class Worker(ForkAware):
         bell.put(_STOP)
 
     def _ring(self, message: str | threading.Event) -> bool:
+        if not isinstance(self._bell, queue.SimpleQueue):  # gevent has patched it since
+            self._bell, self._started = queue.SimpleQueue(), threading.Lock()
         bell, started = self._bell, self._started
         bell.put(message)
         if started.acquire(blocking=False):
@@ -65,7 +67,7 @@ class Worker(ForkAware):
             # An empty context, or the thread would keep its first caller's run and span alive.
             thread = threading.Thread(
                 target=contextvars.Context().run,
-                args=(self._serve, bell),
+                args=(self._serve, bell, threading.get_native_id()),
                 name=f"wakeline-{self._name}",
                 daemon=True,
             )
@@ -76,10 +78,11 @@ class Worker(ForkAware):
                 return False
         return True
 
-    def _serve(self, bell: SimpleQueue[str | threading.Event]) -> None:
+    def _serve(self, bell: "queue.SimpleQueue[str | threading.Event]", starter: int) -> None:
         # Tracing our own queries and requests would make spans without end.
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
-        if hasattr(signal, "pthread_sigmask"):  # a signal that lands here wakes no handler
+        # A signal that lands here wakes no handler. Under gevent, though, this is the main thread.
+        if hasattr(signal, "pthread_sigmask") and threading.get_native_id() != starter:
             signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
         due = math.inf
         while True:
@@ -87,7 +90,7 @@ class Worker(ForkAware):
             while (left := due - time.monotonic()) > 0 or not bell.empty():
                 try:
                     message = bell.get(timeout=min(max(left, 0), 3600))
-                except Empty:
+                except queue.Empty:
                     continue
                 if message is _STOP:
                     return

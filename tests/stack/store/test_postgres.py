@@ -95,6 +95,22 @@ def test_a_worker_asks_an_operator_grants_and_another_worker_goes_on(roles, else
     assert wakeline.cleanup(run_retention=0, content_retention=0).runs == 1
 
 
+def test_the_roles_cover_every_table(roles):
+    def tables_without(url, check):
+        found = sql(
+            url,
+            f"""SELECT relname FROM pg_class WHERE relkind = 'r'
+            AND relnamespace = 'wakeline'::regnamespace AND NOT {check}""",
+        )
+        return {name for (name,) in found}
+
+    worker, operator = roles
+    unwritable = tables_without(worker, "has_any_column_privilege(oid, 'INSERT')")
+    assert unwritable == {"meta", "decisions", "signals"}
+    kept = tables_without(operator, "has_table_privilege(oid, 'DELETE')")
+    assert kept == {"meta", "changes", "changes_head"}
+
+
 def test_a_worker_cannot_grant_with_sql_of_its_own(roles):
     worker, _ = roles
     wakeline.instrument(store=worker)
