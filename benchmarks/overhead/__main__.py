@@ -1,0 +1,81 @@
+"""Measure the CPU that wakeline and its peers add to an application. See docs/performance.md."""
+
+import argparse
+import os
+import platform
+import sys
+from collections import defaultdict
+from importlib.metadata import version
+
+import measure
+import report
+from rows import EVERYTHING, PEERS, ROWS, RUN_LENGTHS, TRACES
+from sink import Sink
+
+CONTENDERS = ("wakeline", *PEERS)
+PARTS = (*ROWS, "start", "flat")
+LEGEND = """\
+Each figure is a median, with its quartiles. The ratio is wakeline's to the cheapest peer's.
+Calls are made inside an agent run, and only traces are sent, unless the row says otherwise.
+Langfuse records the content of model calls in every row, since it has no switch for that."""
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
+    parser.add_argument("--rows", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
+    parser.add_argument(
+        "--quick", action="store_true", help="a third of the blocks, and runs of up to 10,000"
+    )
+    return parser.parse_args()
+
+
+def calls(sink, rows, names, rounds):
+    # One process can be a little faster than another all its life, so each round starts new ones.
+    samples = defaultdict(lambda: defaultdict(list))
+    for number in range(1, rounds + 1):
+        print(f"round {number} of {rounds}", file=sys.stderr)
+        for mode in dict.fromkeys(row.mode for row in rows):
+            alike = [row for row in rows if row.mode == mode]
+            for (row, name), found in measure.added_cpu(sink, alike, names, blocks=5).items():
+                samples[row][name] += found
+    lines = [(row.title, samples[row], row.target) for row in rows]
+    return report.against_peers("µs added", lines, names)
+
+
+def start(sink, names, rounds):
+    samples = measure.start_up(sink, names, times=1 + 2 * rounds)
+    stages = ("ready", "import and set-up", 1), ("delivered", "and a first span delivered", None)
+    lines = [
+        (title, {name: samples[stage, name] for name in names}, target)
+        for stage, title, target in stages
+    ]
+    return report.against_peers("ms of CPU", lines, names)
+
+
+def flat(sink, longest):
+    modes = {"traces only": TRACES, "everything on": EVERYTHING}
+    return report.flatness(
+        {title: measure.by_run_length(sink, mode, longest) for title, mode in modes.items()}
+    )
+
+
+def main():
+    options, sink = parse_arguments(), Sink()
+    names, rounds = list(dict.fromkeys(options.contenders)), 1 if options.quick else 3
+    print(
+        f"Python {platform.python_version()}, openai {version('openai')}, "
+        f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}\n{LEGEND}",
+        flush=True,
+    )
+    holds = True
+    if rows := [row for key, row in ROWS.items() if key in options.rows]:
+        holds &= calls(sink, rows, names, rounds)
+    if "start" in options.rows:
+        holds &= start(sink, names, rounds)
+    if "flat" in options.rows and "wakeline" in names:
+        holds &= flat(sink, RUN_LENGTHS[-2 if options.quick else -1])
+    return 0 if holds else 1
+
+
+sys.exit(main())
