@@ -249,8 +249,8 @@ def test_a_silent_collector_keeps_the_deadline_and_the_store_fills(store, open_s
 def test_a_backlog_leaves_memory_for_the_disk_and_comes_back(
     store, open_sink, receiver, monkeypatch
 ):
-    monkeypatch.setattr(courier, "SPILL_AT", 20_000)
-    monkeypatch.setattr(courier, "MAX_MEMORY", 100_000)
+    monkeypatch.setattr("wakeline.export.waiting.SPILL_AT", 20_000)
+    monkeypatch.setattr("wakeline.export.waiting.MAX_MEMORY", 100_000)
     receiver.answer = 503
     sink = open_sink(receiver.url)
     for name in numbered(40):
@@ -264,8 +264,8 @@ def test_a_backlog_leaves_memory_for_the_disk_and_comes_back(
 def test_without_a_store_memory_is_bounded_and_every_loss_is_counted(
     open_sink, receiver, monkeypatch
 ):
-    monkeypatch.setattr(courier, "SPILL_AT", 20_000)
-    monkeypatch.setattr(courier, "MAX_MEMORY", 100_000)
+    monkeypatch.setattr("wakeline.export.waiting.SPILL_AT", 20_000)
+    monkeypatch.setattr("wakeline.export.waiting.MAX_MEMORY", 100_000)
     receiver.answer = 503
     sink = open_sink(receiver.url, None)
     for name in numbered(40):
@@ -279,7 +279,7 @@ def test_without_a_store_memory_is_bounded_and_every_loss_is_counted(
 
 def test_the_outbox_has_a_limit(store, open_sink, receiver, monkeypatch):
     monkeypatch.setattr(outbox, "MAX_BYTES", 35_000)
-    monkeypatch.setattr(courier, "LOOK_EVERY", 0)
+    monkeypatch.setattr("wakeline.export.waiting.LOOK_EVERY", 0)
     receiver.answer = 401
     sink = open_sink(receiver.url)
     for name in numbered(6):

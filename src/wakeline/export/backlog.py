@@ -41,6 +41,6 @@ def send(store: Store, waiting: Waiting, destination: Destination, patience: flo
     finally:
         courier.close()
         store.flush()
-    if done and not courier.failed:
+    if done and not courier.waiting.failed:
         return Sent(courier.delivered, None)
-    return Sent(courier.delivered, courier.problem or f"{destination.label} did not answer")
+    return Sent(courier.delivered, courier.waiting.problem or f"{destination.label} did not answer")

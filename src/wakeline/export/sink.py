@@ -94,7 +94,7 @@ class SpanSink(ForkAware):
             done &= courier.flush(timeout * 0.85 if store else timeout)
         if store:
             done &= store.writer.flush(deadline - time.monotonic())
-        failed = self._failed + (courier.failed if courier else 0)
+        failed = self._failed + (courier.waiting.failed if courier else 0)
         done &= failed == self._failed_at_last_flush
         self._failed_at_last_flush = failed
         return done

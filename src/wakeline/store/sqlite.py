@@ -222,7 +222,7 @@ class SQLite(Engine):
                 raise Misconfigured(f"the store at {self.location} is read-only")
             address = f"{self.path.as_uri()}?immutable=1"
         connection = _Connection(
-            address, _SPIN, isolation_level=None, check_same_thread=False, uri=True
+            address, timeout=_SPIN, isolation_level=None, check_same_thread=False, uri=True
         )
         connection.file, connection.reusable = file, not frozen
         try:
