@@ -4,6 +4,7 @@ import sys
 import threading
 from dataclasses import dataclass, field
 from decimal import Decimal
+from types import MappingProxyType
 
 import pytest
 
@@ -81,3 +82,10 @@ def test_an_endless_value_is_sampled_or_refused():
     assert len(digest(value, KEY)) == len(digest(circular, KEY, exact=True)) == 32
     with pytest.raises(ValueError, match="100 levels"):
         digest(value, KEY, exact=True)
+
+
+@pytest.mark.parametrize(
+    "value", [{}, {"b": "é\ud800", "a": -1, "ab": None, "a=": True}, {"a": "x" * 5000}, {"a": 1.0}]
+)
+def test_a_dict_has_the_digest_of_any_equal_mapping(value):
+    assert digest(value, KEY) == digest(MappingProxyType(value), KEY)

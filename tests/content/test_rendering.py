@@ -235,3 +235,33 @@ def test_any_value_gives_valid_json_within_any_limit_and_is_left_unchanged(value
 @given(PLAIN)
 def test_json_data_within_the_limits_comes_back_equal(value):
     assert parsed(value) == redacted(value) == value
+
+
+PIECES = [
+    *("text", "api_key", "token", "=", ": ", "\n", '"', "é", "\ud800", "night", "x" * 40, KEY),
+    *("data:image/png;base64,AAAA", "iVBORw0KGg" + "A" * 200, "https://me:pw@host"),
+]
+TRICKY_TEXT = st.lists(st.sampled_from(PIECES), max_size=3).map("".join)
+TRICKY = st.recursive(
+    TRICKY_TEXT | st.none() | st.booleans() | st.integers() | st.floats(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TRICKY_TEXT, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@seed(1)
+@hypothesis_settings(max_examples=300, deadline=None)
+@given(TRICKY)
+def test_a_hook_that_changes_nothing_changes_nothing(value):
+    """Without a hook, plain data takes a shorter way."""
+    settings.redact = None
+    without = render(value)
+    settings.redact = lambda text: text
+    assert render(value) == without
+
+
+def test_redacted_data_is_a_copy():
+    value = {"parts": [{"content": "before"}]}
+    data = redacted(value)
+    value["parts"][0]["content"] = "after"
+    assert data == {"parts": [{"content": "before"}]}

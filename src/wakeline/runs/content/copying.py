@@ -26,7 +26,7 @@ _MARGIN = 256
 
 # The fixed words of the message format. They hold nothing private, and a hook that rewrote them
 # would break the format.
-_VOCABULARY = frozenset(
+VOCABULARY = frozenset(
     {"role", "parts", "name", "finish_reason", "type", "content", "id", "arguments", "response"}
     | {"modality", "mime_type", "uri", "file_id", "description", "parameters"}
     | {"system", "developer", "user", "assistant", "tool", "function"}
@@ -77,7 +77,7 @@ class Copier:
 
     def text(self, text: str) -> str:
         if len(text) < 30:
-            if text in _VOCABULARY:
+            if text in VOCABULARY:
                 return text
         else:
             self._searched += len(text)
@@ -108,7 +108,7 @@ class Copier:
         for key, value in (
             mapping.items() if size <= MAX_ITEMS else islice(mapping.items(), MAX_ITEMS)
         ):
-            if type(key) is str and key in _VOCABULARY:
+            if type(key) is str and key in VOCABULARY:
                 copied[key] = self.text(value) if type(value) is str else self.copy(value)
                 continue
             label = str(self.copy(key))

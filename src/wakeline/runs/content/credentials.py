@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 MASK = "[masked]"
 
@@ -27,20 +27,20 @@ def names_credential(name: str) -> bool:
     return _names_credential(name[-40:])
 
 
-def _prefixed(prefix: str, rest: str) -> tuple[str, re.Pattern[str]]:
+def _prefixed(prefix: str, rest: str) -> tuple[str, str]:
     # The look-behind follows the prefix so that the search can skip ahead to that literal.
-    return prefix.lower(), re.compile(rf"(){prefix}(?<![A-Za-z0-9]{prefix}){rest}", re.ASCII)
+    return prefix.lower(), rf"(?a)(){prefix}(?<![A-Za-z0-9]{prefix}){rest}"
 
 
-def _assigned(hint: str, name: str) -> tuple[str, re.Pattern[str]]:
+def _assigned(hint: str, name: str) -> tuple[str, str]:
     value = r"""(?<=")[^"\n]{1,500}(?=")|(?<=')[^'\n]{1,500}(?=')|[^\s"'&,;]{4,}"""
     lead = rf"""{name}["']? {{0,3}}[:=] {{0,3}}["']?(?:(?:bearer|basic|token) )?"""
-    return hint, re.compile(rf"({lead})(?:{value})", re.IGNORECASE)
+    return hint, rf"(?i)({lead})(?:{value})"
 
 
 # A pattern runs only if its hint is in the lower-cased text. Its first group is kept.
 _SHAPES = (
-    ("-----begin", re.compile(r"()-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?s:.*?-END [A-Z -]+|.*)")),
+    ("-----begin", r"()-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?s:.*?-END [A-Z -]+|.*)"),
     _prefixed("sk-", r"[\w-]{16,}"),  # OpenAI, Anthropic and many compatible services
     _prefixed("sk_", r"\w{16,}"),  # Stripe
     _prefixed("gsk_", r"\w{20,}"),  # Groq
@@ -54,22 +54,23 @@ _SHAPES = (
     _prefixed("github_pat_", r"\w{20,}"),
     _prefixed("glpat-", r"[\w-]{20,}"),
     _prefixed("xox", r"[a-z]-[\w-]{10,}"),  # Slack
-    ("eyj", re.compile(r"()eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*")),  # a JSON web token
-    ("bearer ", re.compile(r"(bearer )[\w.~+/=-]{16,}", re.IGNORECASE)),
-    ("://", re.compile(r"(://[^\s/:@]{0,200}:)[^\s/]{1,500}(?=@)")),
-    ("key=", re.compile(r"([?&]key=)[\w-]{8,}")),
+    ("eyj", r"()eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*"),  # a JSON web token
+    ("bearer ", r"(?i)(bearer )[\w.~+/=-]{16,}"),
+    ("://", r"(://[^\s/:@]{0,200}:)[^\s/]{1,500}(?=@)"),
+    ("key=", r"([?&]key=)[\w-]{8,}"),
     _assigned("key", "(?:api|access|secret|private|account)[_-]?key"),
     _assigned("passw", "passw(?:or)?d"),
     _assigned("secret", "secret"),
     _assigned("token", "token"),
     _assigned("authorization", "authorization"),
 )
+_compiled = cache(re.compile)  # on first use, since most programs never meet most of them
 
 
 def masker_for(text: str) -> Callable[[str], str] | None:
     """A function that masks the credentials in any part of `text`, or None if it holds none."""
     lowered = text.lower()
-    patterns = [pattern for hint, pattern in _SHAPES if hint in lowered]
+    patterns = [_compiled(pattern) for hint, pattern in _SHAPES if hint in lowered]
     return partial(_mask, patterns) if patterns else None
 
 

@@ -31,8 +31,28 @@ def digest(value: object, key: bytes, *, exact: bool = False) -> str:
     By default a huge value is sampled, and nothing is raised. With `exact`, as an approval needs,
     all of it is read, and one that cannot be raises `ValueError`. `key` has at most 64 bytes.
     """
-    spelled = _Speller(exact).spell(value).encode(errors="surrogatepass")
-    return blake2b(spelled, key=key, digest_size=16).hexdigest()
+    spelled = _spell_flat(value) or _Speller(exact).spell(value)
+    return blake2b(spelled.encode("utf-8", "surrogatepass"), key=key, digest_size=16).hexdigest()
+
+
+def _spell_flat(value: object) -> str | None:
+    """What `_Speller` gives for a small dict of scalars, as most arguments are, but sooner."""
+    if type(value) is not dict or len(value) > QUICK_VALUES:
+        return None
+    pairs = []
+    for name, item in value.copy().items():  # another thread may be changing it
+        if type(name) is not str or len(name) > QUICK_LENGTH:
+            return None
+        if (kind := type(item)) is str and len(item) <= QUICK_LENGTH:
+            pairs.append(f"s{len(name)}:{name}=s{len(item)}:{item}")
+        elif kind is int:
+            pairs.append(f"s{len(name)}:{name}={hex(item)}")
+        elif item is None or kind is bool:
+            pairs.append(f"s{len(name)}:{name}={item}")
+        else:
+            return None
+    pairs.sort()
+    return "{" + ",".join(pairs) + "}"
 
 
 class _Speller:

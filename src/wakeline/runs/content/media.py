@@ -15,10 +15,16 @@ _SIGNATURES = {
     "T2dnUw": "audio/ogg",
 }
 _STARTS = tuple(_SIGNATURES)
+_BASE64_LINE = re.compile(rf"\n(?:{'|'.join(_STARTS)})")
 
 
 def placeholder(kind: str, size: int) -> str:
     return f"[{kind}, {size} bytes]"
+
+
+def may_hold_media(lines: str) -> bool:
+    """For many texts at once, each after a line break."""
+    return ";base64," in lines or _BASE64_LINE.search(lines) is not None
 
 
 def without_media(text: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from wakeline.diagnostics.faults import contained
 from wakeline.runs.content.copying import WITHHELD, Copier
 from wakeline.runs.content.credentials import masker_for
+from wakeline.runs.content.plain import NOT_PLAIN, copy_if_plain
 from wakeline.runs.content.shortening import SHORTENED, SMALLEST, encode, shorten
 from wakeline.runs.settings import settings
 
@@ -38,12 +39,13 @@ def _attribute_limit() -> int:
 
 def _prepare(value: object, limit: int) -> tuple[Any, str]:
     with contained("recording content"):
-        # Strings are read well past the limit, so that masking sees what the cut would split.
-        data = Copier(settings.redact, limit + 1024).copy(value)
+        data = copy_if_plain(value, limit) if settings.redact is None else NOT_PLAIN
+        if data is NOT_PLAIN:
+            # Strings are read well past the limit, so that masking sees what the cut would split.
+            data = Copier(settings.redact, limit + 1024).copy(value)
+            if mask := masker_for(encode(data)):
+                data = _map_strings(data, mask)
         text = encode(data)
-        if mask := masker_for(text):
-            data = _map_strings(data, mask)
-            text = encode(data)
         if len(text) > limit:
             data = shorten(data, limit)
             text = encode(data)

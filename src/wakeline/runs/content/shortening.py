@@ -1,6 +1,5 @@
 """Fit JSON data into a number of characters, keeping its shape and marking each cut."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,11 @@ SMALLEST = len(SHORTENED) + 2
 _ITEM_ROOM = 320
 _FIELD_ROOM = 100
 
-encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+
+def encode(data: Any) -> str:
+    import pydantic_core  # three times as quick as `json`, but not needed while content is off
+
+    return pydantic_core.to_json(data).decode()
 
 
 def gap(neighbour: object) -> Any:
