@@ -143,7 +143,7 @@ class ApprovalGate:
                 raise StoreError(f"{self.call.name} needs approval, but {error}") from error
             self.store, self.replay = None, None
             return self._new_request("", self.reason), True
-        self.store, self.run.root.asked = store, True
+        self.store, self.run.root.untidy = store, True
         watcher.ensure()
         return found
 

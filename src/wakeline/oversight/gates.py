@@ -97,7 +97,11 @@ def standing_stop(run: LiveRun, *, despite_approvals: bool = False) -> RunStoppe
             return stick(run, "abort", aborted, up_to=each)
         if each.signal:
             # Only the outermost run can be continued, so a pause reaches up to it.
-            paused = RunPaused(f"run {each.id} is paused", run_id=run.root.id)
+            message = (
+                f"run {each.id} is paused: lift that with `wakeline resume`,"
+                f" then continue with context(run_id={run.root.id!r})"
+            )
+            paused = RunPaused(message, run_id=run.root.id)
             stick(run, "pause", paused, up_to=run.root)
     held = [(key, stop, each) for each in run.lineage for key, stop in each.stops.items()]
     if despite_approvals:

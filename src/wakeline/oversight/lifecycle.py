@@ -1,6 +1,7 @@
 """How a run starts, is continued and ends."""
 
 import os
+import re
 from contextlib import suppress
 
 from wakeline.oversight import commits, escalations, gates
@@ -14,6 +15,7 @@ from wakeline.schema.errors import (
     ApprovalRequired,
     BudgetExceeded,
     InvalidTransition,
+    RunNotFound,
     RunPaused,
     RunStopped,
     StoreError,
@@ -24,7 +26,8 @@ from wakeline.store import oversight as stored
 from wakeline.store import runs as stored_runs
 
 # A person will act on these from another process, so they are on disk before the call returns.
-_AWAITING_A_PERSON = (RunStatus.BLOCKED, RunStatus.PAUSED, RunStatus.PENDING_COMMIT)
+_PARKED = (RunStatus.BLOCKED, RunStatus.PAUSED)
+_AWAITING_A_PERSON = (*_PARKED, RunStatus.PENDING_COMMIT)
 
 
 def create(call: Execution, budget: Budget | None, expect: Expect | None) -> LiveRun:
@@ -41,7 +44,12 @@ def create(call: Execution, budget: Budget | None, expect: Expect | None) -> Liv
     if parent is not None:
         _attach(run, parent)
     elif named is not None:
-        _name(run, named)
+        try:
+            _name(run, named)
+        except BaseException:
+            # Or a retry would start a new run, past the pause or the process that holds this one.
+            call.labels.next_run_id.append(named)  # type: ignore[union-attr]
+            raise
     if run.budget:
         observers.need_patches()
     return run
@@ -89,6 +97,7 @@ def _name(run: LiveRun, run_id: str) -> None:
 def _continue(run: LiveRun, tx: Tx) -> None:
     row = stored_runs.get(tx, run.id)
     if row is None:
+        _refuse_shortened(tx, run.id)
         return
     descendants = [each for each in stored_runs.descendants(tx, row.id) if each.root_id == row.id]
     unfinished = [each for each in descendants if each.status in CONTINUABLE]
@@ -111,11 +120,20 @@ def _continue(run: LiveRun, tx: Tx) -> None:
         raise InvalidTransition(f"run {row.id} cannot be continued: {refusal}")
     checkpoints = stored.checkpoints(tx, ids)
     run.carry_on(row, checkpoints.get(row.id))
-    run.asked = True
+    run.untidy = True
     run.unfinished = {
         (each.parent_id, each.agent, each.ordinal): (each, checkpoints.get(each.id))
         for each in unfinished
     }
+
+
+def _refuse_shortened(tx: Tx, run_id: str) -> None:
+    """The command line shows and takes short ids. Here one would name a second run."""
+    if re.fullmatch("[0-9a-f]{8,31}", run_id):
+        with suppress(RunNotFound):
+            whole = stored_runs.resolve(tx, run_id)
+            if whole.status in CONTINUABLE and re.fullmatch("[0-9a-f]{32}", whole.id):
+                raise InvalidTransition(f"to continue run {run_id}, give its whole id: {whole.id}")
 
 
 def start(run: LiveRun) -> None:
@@ -142,6 +160,9 @@ def status_for(stop: RunStopped) -> tuple[RunStatus, str]:
 def end(run: LiveRun, status: RunStatus, reason: str | None, *, manual_commit: bool) -> None:
     """Settle the run's status. A stop outranks the way that its function happened to leave."""
     with run.lock:
+        if reason == "cancelled" and run.parent:
+            # A task group cancels the siblings of a child that stops. They stop with it.
+            run.stops = run.parent.stops | run.stops
         aborts = [
             each.signal for each in run.lineage if each.signal and each.signal.action == "abort"
         ]
@@ -152,6 +173,7 @@ def end(run: LiveRun, status: RunStatus, reason: str | None, *, manual_commit: b
         elif status is RunStatus.COMPLETED and manual_commit:
             status = RunStatus.PENDING_COMMIT
         run.status, run.reason = status, reason
+        run.root.untidy |= status in _PARKED
     if status in _AWAITING_A_PERSON and (store := run.store or active.current()):
         with suppress(StoreError):  # the row is queued below in any case
             _park(run, store)
@@ -160,8 +182,8 @@ def end(run: LiveRun, status: RunStatus, reason: str | None, *, manual_commit: b
     if high_risk := run.scores.finish():
         escalations.note(run, "risk", high_risk)
     run.save()
-    if run.asked and run.store is not None:
-        run.store.later(lambda tx: _tidy_approvals(tx, run))
+    if run.untidy and run.store is not None:
+        run.store.later(lambda tx: _tidy(tx, run))
     if run.status is RunStatus.COMPLETED and run.kind is Kind.WORKFLOW:
         commits.commit_automatically(run)
 
@@ -177,7 +199,7 @@ def _park(run: LiveRun, store: Store) -> None:
         run.persist(store, tx)
 
 
-def _tidy_approvals(tx: Tx, run: LiveRun) -> None:
+def _tidy(tx: Tx, run: LiveRun) -> None:
     requests = approvals.of_run(tx, run.id)
     if run.status is RunStatus.FAILED:
         # The refusal may be why it failed. Trying the run again should ask again.
@@ -188,8 +210,8 @@ def _tidy_approvals(tx: Tx, run: LiveRun) -> None:
         for request in requests:
             approvals.cancel(tx, request.id)
         approvals.drop_results(tx, run.id)
-        for child, _ in run.unfinished.values():
-            if child.status != RunStatus.FAILED:
+        for child in stored_runs.descendants(tx, run.id):
+            if child.root_id == run.id and child.status in _PARKED and child.id not in live:
                 left = child._replace(status="aborted", reason="not_continued")
                 stored_runs.put(tx, left._replace(attempt=child.attempt + 1))
 

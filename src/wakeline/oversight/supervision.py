@@ -91,6 +91,8 @@ def _abort(tx: Tx, row: RunRow, wanted: Signal | None) -> tuple[list[RunRow], li
         stored.put_signal(tx, each.id, "abort", reason)
     for request in approvals.asked_by(tx, [each.id for each in (row, *descendants)]):
         approvals.cancel(tx, request.id)
+        if request.granted and request.used_ns is None:  # an ancestor may yet be continued
+            approvals.supersede(tx, request.id)
     approvals.drop_results(tx, row.id)
     return family, _restate_idle(tx, family, RunStatus.ABORTED, reason or "aborted")
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from wakeline.diagnostics.faults import contained
 from wakeline.runs import announce
-from wakeline.runs.run import LiveRun, Signal, live
+from wakeline.runs.run import LiveRun, Signal, live, on_persist
 from wakeline.schema.errors import StoreError
 from wakeline.store import oversight as stored
 
@@ -28,7 +28,7 @@ class Watcher:
         self._stop: threading.Event | None = None
 
     def ensure(self) -> None:
-        """Call this once the run is in `live`."""
+        """Start to look, until `live` has been empty for a while."""
         with self._starting:
             if self._stop is None:
                 stop = threading.Event()
@@ -88,3 +88,4 @@ def signal(run: LiveRun, wanted: Signal | None) -> None:
 
 
 watcher = Watcher()
+on_persist.append(watcher.ensure)

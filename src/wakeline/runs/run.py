@@ -28,6 +28,8 @@ class Signal(NamedTuple):
 
 # The runs that this process is working on, by id.
 live: dict[str, "LiveRun"] = {}
+# Called when a run's row is written, since another process can pause or abort it from then on.
+on_persist: list[Callable[[], None]] = []
 
 
 class LiveRun:
@@ -46,7 +48,7 @@ class LiveRun:
     revision = 0
     earlier_seconds = 0.0  # at work in earlier attempts
     earlier_span: tuple[str, str] | None = None  # the last attempt's trace id and span id
-    asked = False  # on an outermost run: whether it has approvals to tidy up
+    untidy = False  # on an outermost run: it may leave approvals or stopped children behind
     waiting = 0  # calls that wait for a person
     waiting_since_ns = 0
     waited_ns = 0
@@ -113,6 +115,8 @@ class LiveRun:
             if run.pid == os.getpid():
                 stored_runs.put(tx, run.row())
             run.store = store
+        for notify in on_persist:
+            notify()
 
     def row(self) -> RunRow:
         span = self.call.span.get_span_context()

@@ -37,7 +37,7 @@ class Snapshot(NamedTuple):
 open_execution: ContextVar["Execution | None"] = ContextVar("wakeline.execution", default=None)
 open_labels: ContextVar[Labels | None] = ContextVar("wakeline.labels", default=None)
 # What a bare thread took from the code that started it. Such a thread may be a worker that
-# lives on, so the loan ends with the run.
+# lives on, so the loan passes to a run's parent when it ends, and ends with the outermost.
 borrowed: ContextVar[Snapshot | None] = ContextVar("wakeline.borrowed", default=None)
 
 
@@ -45,7 +45,12 @@ def _loan() -> Snapshot | None:
     loan = borrowed.get()
     if loan is None or (lender := loan.execution) is None:
         return None
-    return None if (lender.run.call if lender.run else lender).ended_ns else loan
+    if not (lender.run.call if lender.run else lender).ended_ns:
+        return loan
+    for run in lender.run.lineage if lender.run else ():
+        if not run.call.ended_ns:
+            return loan._replace(execution=run.call, labels=run.labels)
+    return None
 
 
 def current(span: trace.Span | None = None) -> "Execution | None":
@@ -60,11 +65,21 @@ def current(span: trace.Span | None = None) -> "Execution | None":
 
 
 def labels(parent: "Execution | None") -> Labels:
-    if found := open_labels.get():
+    found = open_labels.get()
+    if found is None and (loan := _loan()):
+        found = loan.labels
+    if parent is None or found is None:
+        return found or (parent.labels if parent else NO_LABELS)
+    known = parent.labels
+    if known is found:
         return found
-    if (loan := _loan()) and loan.labels:
-        return loan.labels
-    return parent.labels if parent else NO_LABELS
+    # A run may know more than `context` said: from an earlier attempt, or from its framework.
+    return found._replace(
+        conversation_id=found.conversation_id or known.conversation_id,
+        user_id=found.user_id or known.user_id,
+        case=found.case or known.case,
+        version=found.version or known.version,
+    )
 
 
 def snapshot() -> Snapshot:

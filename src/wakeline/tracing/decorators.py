@@ -6,6 +6,7 @@ Each is a decorator, bare or called, and a `with` or `async with` block.
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar, cast, overload
 
+from wakeline.runs import observers
 from wakeline.runs.handle import Run
 from wakeline.runs.settings import settings
 from wakeline.schema.enums import Action, ChangeRisk, Kind
@@ -156,10 +157,12 @@ class ToolScope(Scope[None]):
     def __init__(self, name: str | None, policy: ToolPolicy) -> None:
         super().__init__("tool", name, self._prepare_tool, _nothing)
         self._policy = policies.NO_POLICY if policy == policies.NO_POLICY else policy
+        if policy.gated:
+            observers.need_patches()  # or a call in a thread pool would not find its run
 
     def __call__(self, target: Decorated) -> Decorated:
         if known_as := _framework_name(target):
-            policies.attach(known_as, self._policy)
+            policies.attach(known_as, self._policy.over(policies.by_name.get(known_as)))
             return target
         return super().__call__(target)
 

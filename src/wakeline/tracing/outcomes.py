@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from wakeline.runs.run import LiveRun, live
 from wakeline.schema.enums import ExecutionStatus
-from wakeline.schema.errors import RunStopped
+from wakeline.schema.errors import RunAborted, RunStopped
 
 MAX_CHAIN = 100
 
@@ -58,24 +59,40 @@ def _known_as(kind: type) -> tuple[str, str]:
     return kind.__module__.partition(".")[0], kind.__name__
 
 
-def stop_behind(error: BaseException) -> RunStopped | None:
-    """The stop that `error` is, or that it was wrapped around."""
+def stop_behind(error: BaseException, run: LiveRun | None = None) -> RunStopped | None:
+    """The stop that `error` is, or that it was wrapped around.
+
+    An `except` block may run a fallback, or continue the run. So a stop that was merely being
+    handled when `error` arose counts only while it still holds `run`, by default its own.
+    """
     if not isinstance(error, Exception):
         return None
-    return next((each for each in _chain(error) if isinstance(each, RunStopped)), None)
+    for each, wrapped in _chain(error):
+        if isinstance(each, RunStopped) and (wrapped or _holds(each, run or live.get(each.run_id))):
+            return each
+    return None
 
 
-def _chain(error: BaseException) -> Iterator[BaseException]:
-    found = [error]
-    for each in found:
-        yield each
+def _holds(stop: RunStopped, run: LiveRun | None) -> bool:
+    if run is None:
+        return False
+    if isinstance(stop, RunAborted) and any(tap.aborted for tap in run.labels.taps):
+        return True
+    return any(held.args == stop.args for held in run.stops.copy().values())
+
+
+def _chain(error: BaseException) -> Iterator[tuple[BaseException, bool]]:
+    """Each exception behind `error`, and whether it was put there on purpose."""
+    found = [(error, True)]
+    for each, wrapped in found:
+        yield each, wrapped
         if len(found) < MAX_CHAIN:
             if isinstance(each, BaseExceptionGroup):
-                found.extend(each.exceptions)
-            elif cause := each.__cause__ or (
-                None if each.__suppress_context__ else each.__context__
-            ):
-                found.append(cause)
+                found.extend((member, wrapped) for member in each.exceptions)
+            elif each.__cause__ is not None:
+                found.append((each.__cause__, wrapped))
+            elif each.__context__ is not None and not each.__suppress_context__:
+                found.append((each.__context__, False))
 
 
 def type_name(error: BaseException) -> str:

@@ -167,8 +167,14 @@ class RunCall(LedgeredCall):
         with contained("starting a run"):
             lifecycle.start(self.run)
 
+    @property
+    def ends_on_disk(self) -> bool:
+        """A run that will wait for a person is stored before its call returns."""
+        may_wait = self.manual_commit or self.run.stops or self.ending or self._guest_ending
+        return bool(may_wait and self._host is None) or super().ends_on_disk
+
     def surface(self, error: BaseException) -> None:
-        stop = outcomes.stop_behind(error)
+        stop = outcomes.stop_behind(error, self.run)
         if stop is not None and stop is not error:
             raise stop from None
 
@@ -199,7 +205,7 @@ class RunCall(LedgeredCall):
             return RunStatus.FAILED, self.error_type
         if self.status is ExecutionStatus.CANCELLED:
             return RunStatus.ABORTED, "cancelled"
-        if stop := outcomes.stop_behind(error):
+        if stop := outcomes.stop_behind(error, self.run):
             return lifecycle.status_for(stop)
         if isinstance(error, ApprovalDenied):
             return RunStatus.FAILED, "approval_denied"
