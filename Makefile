@@ -17,14 +17,17 @@ test: $(VENVS)/default/.ready
 	$(BIN)/pytest -q -n auto $(ARGS)
 
 # One scenario, and the gates, on every framework.
-test-frameworks: $(VENVS)/frameworks/.ready
-	$(VENVS)/frameworks/bin/pytest -q tests/frameworks $(ARGS)
+test-frameworks: $(VENVS)/frameworks/.ready $(VENVS)/instrumentors/.ready
+	$(VENVS)/frameworks/bin/pytest -q -n auto tests/frameworks $(ARGS)
+	$(VENVS)/instrumentors/bin/pytest -q tests/instrumentors tests/frameworks/test_mcp.py $(ARGS)
 
 # Old clients refuse some fields of the recorded Gemini and Bedrock requests, and never send them.
-test-lowest: $(VENVS)/lowest/.ready
+test-lowest: $(VENVS)/lowest/.ready $(VENVS)/lowest-langchain/.ready
 	$(VENVS)/lowest/bin/pytest -q -k "not (recorded_exchange and (gemini or bedrock))" \
 		tests/providers $(ARGS)
 	$(VENVS)/lowest/bin/pytest -q tests/frameworks/test_litellm.py $(ARGS)
+	$(VENVS)/lowest-langchain/bin/pytest -q -k "langchain or langgraph" tests/frameworks/test_lang*.py \
+		tests/frameworks/test_conformance.py tests/frameworks/test_gates.py $(ARGS)
 
 test-oldest-sdk: $(VENVS)/oldest-sdk/.ready
 	$(VENVS)/oldest-sdk/bin/pytest -q -n auto $(ARGS)
@@ -44,8 +47,9 @@ lint: $(VENVS)/default/.ready
 	$(BIN)/python .ci/check_api.py
 
 # Real servers and a real model. The first run builds them, into ~/.cache/wakeline.
-test-stack: $(VENVS)/default/.ready rig
+test-stack: $(VENVS)/default/.ready $(VENVS)/frameworks/.ready rig
 	$(BIN)/pytest -q --timeout 300 tests/stack $(ARGS)
+	$(VENVS)/frameworks/bin/pytest -q --timeout 300 tests/stack/frameworks $(ARGS)
 
 .PHONY: bench
 PEERS := official openllmetry openinference langfuse

@@ -19,6 +19,7 @@ from tests.frameworks.drivers.langchain import chat_model
 from tests.frameworks.scenario import COST_OF_A_TURN, PRICES, Model, outermost, stored_bytes, tree
 from tests.support import providers
 from tests.support.providers import CLAUDE, GPT, Server, failure
+from wakeline.integrations.langchain.tools import LangChainTool
 
 USAGE = {"input_tokens": 100, "output_tokens": 20, "total_tokens": 120}
 ONE_CALL = ["a > model: completed", "a: completed"]
@@ -125,6 +126,14 @@ def test_a_fallback_after_a_failure_is_two_requests(ask):
     assert tree(run.id) == ["a > model: completed", "a > model: failed", "a: completed"]
 
 
+def test_a_model_block_around_a_langchain_model_is_not_billed_too():
+    wakeline.instrument()
+    with wakeline.agent("a"), wakeline.model(GPT, provider="openai") as call:
+        chat_model(Model("hello")).invoke("hi")
+        call.usage(100, 20)
+    assert (outermost().model_calls, outermost().usage.input) == (1, 100)
+
+
 def test_a_stream_that_is_left_early_is_still_a_request():
     wakeline.instrument()
     run = one_run(lambda model: next(model.stream("hi")), Homemade())
@@ -203,6 +212,16 @@ def test_an_error_that_the_tool_handles_is_a_failure():
     with wakeline.agent("a") as run:
         Search(handle_tool_error=True).invoke(called("search", query="x"))
     assert tree(run.id) == ["a > tool search: failed", "a: completed"]
+
+
+@pytest.mark.contained_errors
+def test_a_tool_that_cannot_be_read_runs_untraced_unless_it_might_have_a_gate(monkeypatch):
+    wakeline.instrument()
+    monkeypatch.setattr(LangChainTool, "_visible", None)  # as if LangChain had changed
+    assert tool(refund).invoke({"order": "1"}) == "refunded"
+    wakeline.configure_tool("refund", approval=True)
+    with pytest.raises(wakeline.WakelineError, match="cannot gate"):
+        tool(refund).invoke({"order": "1"})
 
 
 def test_shutdown_puts_back_what_was_there():

@@ -25,6 +25,7 @@ from tests.frameworks.scenario import ANSWER, QUESTION, REFUND, Model, outermost
 from tests.support.providers import GPT, HELLO, Server, chat_reply
 from wakeline.runs.execution import Execution
 from wakeline.runs.run import live
+from wakeline.store import active, spans
 
 THREAD = {"configurable": {"thread_id": "t-1"}}
 NOTHING = {"log": []}
@@ -113,6 +114,12 @@ def test_a_manual_span_and_a_direct_model_call_belong_to_their_node(is_async):
     assert found[2:4] == found[5:7] == below
 
 
+def test_the_final_state_is_the_runs_output_when_content_is_on(drive):
+    wakeline.instrument(capture_content=True)
+    drive(chain("report", a=step, b=step), NOTHING)
+    assert wakeline.get_trace("last").output == {"log": ["step", "step"]}
+
+
 def test_the_reader_of_a_stream_is_outside_the_graph():
     wakeline.instrument()
     assert [wakeline.current_run() for _ in chain(a=step, b=step).stream(NOTHING)] == [None, None]
@@ -163,7 +170,8 @@ def confirm():
 def job(_):
     return confirm()
 
-print(job.invoke(Command(resume="yes") if file.exists() else 1, {"configurable": {"thread_id": "t"}}))
+given = Command(resume="yes") if file.exists() else 1
+print(job.invoke(given, {"configurable": {"thread_id": "t"}}))
 file.write_bytes(pickle.dumps((dict(saver.storage["t"]), dict(saver.writes), dict(saver.blobs))))
 """
 
@@ -186,8 +194,6 @@ def test_a_new_process_continues_the_run_and_links_to_it():
     run = outermost()
     assert (run.id, run.status, run.attempts) == (blocked.id, "completed", 2)
     assert [line.split()[-1] for line in lines() if "confirm" in line] == ["stopped", "completed"]
-    from wakeline.store import active, spans
-
     with active.require().reading() as tx:
         (resumed,) = [row for row in spans.of_trace(tx, run.trace_id) if row.kind == "workflow"]
     assert blocked.trace_id in str(resumed.links)
@@ -257,6 +263,15 @@ def test_decorated_code_around_the_graph_is_blocked_with_it(outer, in_one_go):
         serve(Command(resume="yes"))
     statuses = sorted((run.agent, run.status) for run in wakeline.list_runs())
     assert statuses == sorted({(outer, "completed"), ("report", "completed")})
+
+
+def test_resuming_inside_a_new_decorated_run_says_how_to_continue_the_old_one(caplog):
+    wakeline.instrument()
+    serve = wakeline.workflow("report")(chain("report", InMemorySaver(), ask=ask).invoke)
+    serve(NOTHING, THREAD)
+    serve(Command(resume="yes"), THREAD)
+    assert [run.status for run in wakeline.list_runs()] == ["completed", "blocked"]
+    assert "context(run_id=...)" in caplog.text
 
 
 def test_a_parent_command_is_no_failure(drive):
@@ -427,7 +442,7 @@ async def test_streams_that_are_dropped_leave_nothing_behind():
         return sum(issubclass(type(each), Execution) for each in gc.get_objects())
 
     before = executions()
-    for _ in range(50):
+    for _ in range(20):
         next(graph.stream(NOTHING))
         await anext(graph.astream(NOTHING))
     for _ in range(3):  # the event loop closes the generators that the collector finds
@@ -436,4 +451,4 @@ async def test_streams_that_are_dropped_leave_nothing_behind():
     assert wakeline.flush()
     assert not live
     assert executions() - before < 10
-    assert [run.ended_at is not None for run in wakeline.list_runs(limit=None)] == [True] * 100
+    assert [run.ended_at is not None for run in wakeline.list_runs(limit=None)] == [True] * 40

@@ -3,13 +3,17 @@
 import asyncio
 import sys
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import Mock
 
 import agents
 import pytest
 from agents import Agent, GuardrailFunctionOutput, Runner, RunState, function_tool
 from agents.extensions.models.litellm_model import LitellmModel
 from agents.mcp import MCPServerStdio
+from agents.tool import invoke_function_tool
+from agents.tool_context import ToolContext
 from openai.types.responses import Response, ResponseCompletedEvent
 
 import wakeline
@@ -28,6 +32,10 @@ from tests.frameworks.scenario import (
     tree,
 )
 from tests.support.providers import GPT, Events, Server, chat_chunks, chat_reply, response_reply
+from wakeline.integrations import registry
+
+# The mock finds its turn by counting tools' results, and a handoff leaves one.
+HANDED = [("handed", {})]
 
 
 def agent(name, *turns, tools=(), **options):
@@ -63,22 +71,28 @@ def run(request):
 async def test_an_agent_that_is_handed_the_work_is_a_child_under_the_handoff(run):
     events = []
     wakeline.instrument(prices=PRICES, observer=events.append)
-    triage = handing_to(handing_to(agent("refunds"), "billing"), "triage")
+    billing = agent("billing", HANDED, [("transfer_to_refunds", {})], handoffs=[agent("refunds")])
+    triage = handing_to(billing, "triage")
     await run(triage, QUESTION, run_config=agents.RunConfig(group_id="chat-1"))
 
-    # The mock finds its turn by counting results, so billing's own handoff is behind it.
     assert tree(outermost().id) == [
+        "triage > handoff billing > billing > handoff refunds > refunds > model: completed",
+        "triage > handoff billing > billing > handoff refunds > refunds: completed",
+        "triage > handoff billing > billing > handoff refunds: completed",
         "triage > handoff billing > billing > model: completed",
         "triage > handoff billing > billing: completed",
         "triage > handoff billing: completed",
         "triage > model: completed",
         "triage: completed",
     ]
-    assert outermost().cost == pytest.approx(2 * COST_OF_A_TURN)
+    assert outermost().cost == pytest.approx(3 * COST_OF_A_TURN)
     assert {each.conversation_id for each in wakeline.list_runs()} == {"chat-1"}
-    assert [e.kind for e in events if "handoff" in e.kind] == [
-        "handoff.started",
-        "handoff.completed",
+    handoffs = [(e.agent, e.kind) for e in events if "handoff" in e.kind]
+    assert handoffs == [
+        ("triage", "handoff.started"),
+        ("billing", "handoff.started"),
+        ("billing", "handoff.completed"),
+        ("triage", "handoff.completed"),
     ]
 
 
@@ -190,7 +204,7 @@ async def test_its_own_pause_blocks_the_run_and_its_saved_state_continues_it(run
     def build():
         tools = [refund_tool(refunds, needs_approval=True)]
         if where == "after a handoff":
-            return handing_to(agent("billing", [("handed", {})], REFUND, tools=tools), "support")
+            return handing_to(agent("billing", HANDED, REFUND, tools=tools), "support")
         if where == "as a tool":
             billing = agent("billing", REFUND, tools=tools).as_tool("ask", "Ask billing.")
             return agent("support", [("ask", {"input": "Pay."})], tools=[billing])
@@ -300,7 +314,7 @@ async def test_an_mcp_tool_is_one_execution_and_can_need_approval():
     assert (Path("refunds").read_text(), outermost().tool_calls) == ("900\n", 2)
     tools = [line for line in tree(outermost().id) if "tool" in line]
     assert tools == ["support > tool fail: failed", "support > tool refund: completed"]
-    assert b"SECRET-refunded" not in repr(wakeline.get_trace(outermost().id).spans).encode()
+    assert "SECRET" not in wakeline.get_trace(outermost().id).to_json()
 
 
 def built_in(kind, ran):
@@ -316,6 +330,12 @@ def built_in(kind, ran):
     if kind == "shell":
         call = {"type": "shell_call", "action": {"commands": ["ls"]}}
         return agents.ShellTool(executor=work), call
+    if kind == "local_shell":
+        call = {
+            "type": "local_shell_call",
+            "action": {"type": "exec", "command": ["ls"], "env": {}},
+        }
+        return agents.LocalShellTool(executor=work), call
     if kind == "apply_patch":
         call = {"type": "apply_patch_call", "operation": {"type": "delete_file", "path": "a"}}
         return agents.ApplyPatchTool(editor=Editor()), call
@@ -323,7 +343,7 @@ def built_in(kind, ran):
     return agents.CustomTool(name="sql", description="Run SQL.", on_invoke_tool=work), call
 
 
-@pytest.mark.parametrize("kind", ["shell", "apply_patch", "sql"])
+@pytest.mark.parametrize("kind", ["shell", "local_shell", "apply_patch", "sql"])
 @pytest.mark.parametrize("approved", [True, False])
 async def test_built_in_tools_are_gated_and_replayed(kind, approved):
     wakeline.instrument(approver=lambda _: approved)
@@ -340,6 +360,32 @@ async def test_built_in_tools_are_gated_and_replayed(kind, approved):
         assert (answer["type"], answer["call_id"]) == (f"{call['type']}_output", call_id)
         assert ("SECRET-done" if approved else "denied") in str(answer["output"])
     assert (ran, outermost().tool_calls) == ([kind] * approved, approved)
+
+
+@pytest.mark.parametrize("approved", [True, False])
+async def test_a_computer_call_is_gated_and_its_denial_ends_the_run(approved):
+    wakeline.instrument(approver=lambda _: approved)
+    computer = Mock(agents.Computer, environment="browser", dimensions=(8, 8))
+    computer.screenshot.return_value = "AAAA"
+    tool = agents.ComputerTool(computer)
+    wakeline.configure_tool(tool.name, approval=True)
+    call = {"type": "computer_call", "id": "item", "call_id": "one", "status": "completed"}
+    call |= {"action": {"type": "type", "text": "SECRET"}, "pending_safety_checks": []}
+    server = Server({**response_reply(), "output": [call]}, response_reply())
+    with nullcontext() if approved else pytest.raises(wakeline.ApprovalDenied):
+        await Runner.run(sdk.agent("a", "", [tool], server), QUESTION)
+    assert (computer.type.call_count, outermost().tool_calls) == (approved, approved)
+
+
+async def test_a_tool_is_gated_outside_the_runner_as_in_a_realtime_session():
+    wakeline.instrument()
+    wakeline.configure_tool("refund", approval=True)
+    arguments = '{"order": "1"}'
+    context = ToolContext(None, tool_name="refund", tool_call_id="one", tool_arguments=arguments)
+    with pytest.raises(wakeline.ApprovalRequired):
+        await invoke_function_tool(
+            function_tool=refund_tool([]), context=context, arguments=arguments
+        )
 
 
 async def test_the_sdks_own_trace_processors_see_what_they_saw_before():
@@ -417,8 +463,6 @@ def test_every_patch_finds_its_target_and_shutdown_removes_it():
 
     before = everything()
     wakeline.instrument(integrations=["openai-agents"])
-    from wakeline.integrations import registry
-
     (status,) = [each for each in registry.status() if each.name == "openai-agents"]
     assert (status.state, status.detail) == ("patched", "")
     wakeline.shutdown()

@@ -165,3 +165,7 @@ def test_the_lowest_environment_and_the_docs_follow_the_table():
     for row in registry.INTEGRATIONS[:5]:
         assert re.search(f"^{row.distribution}=={row.lowest}$", pins, re.M)
         assert f"`{row.distribution}` {row.lowest}" in docs
+    pins = (ROOT / "tests/environments/lowest-langchain.txt").read_text()
+    for row in registry.INTEGRATIONS:
+        if row.name in ("langchain", "langgraph"):
+            assert re.search(f"^{row.distribution}=={row.lowest}$", pins, re.M)

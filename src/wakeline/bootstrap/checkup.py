@@ -71,7 +71,11 @@ class Checkup(Record):
     @property
     def healthy(self) -> bool:
         """Earlier losses, and spans that wait, say nothing of how things are now."""
-        states = {part.state for part in (self.store, self.endpoint, *self.integrations)}
+        states = {
+            self.store.state,
+            self.endpoint.state,
+            *(each.state for each in self.integrations),
+        }
         return self.settings_problem is None and states.isdisjoint({"broken", "failed"})
 
 

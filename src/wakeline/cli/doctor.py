@@ -61,17 +61,15 @@ def _print(found: "Checkup") -> None:
     ]
     if found.settings_problem not in (None, found.endpoint.problem):
         fields.insert(1, ("Settings", _line("broken", found.settings_problem)))
-    waiting = found.outbox and [
-        f"{plural(queue.spans, 'span')} for {queue.endpoint}" for queue in found.outbox
-    ]
-    dropped = found.dropped and [
-        f"{loss.what}: {loss.number:,}, last at {format_time(loss.last_at)}, because {loss.cause}"
-        for loss in found.dropped
+    waiting = [f"{plural(each.spans, 'span')} for {each.endpoint}" for each in found.outbox or ()]
+    dropped = [
+        f"{loss.what}: {loss.number:,}, last at {format_time(loss.last_at)}: {loss.cause}"
+        for loss in found.dropped or ()
     ]
     for label, lines, empty in (("Outbox", waiting, "empty"), ("Dropped", dropped, "nothing")):
-        shown = [styled(line, "yellow") for line in lines or ()]
-        first, *rest = shown or ["unknown without a store" if lines is None else empty]
-        fields += [(label, first), *(("", line) for line in rest)]
+        if not lines:
+            fields.append((label, "unknown without a store" if found.outbox is None else empty))
+        fields += [("" if n else label, styled(line, "yellow")) for n, line in enumerate(lines)]
     print_fields(fields)
     say()
     print_table(

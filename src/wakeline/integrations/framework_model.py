@@ -1,4 +1,4 @@
-"""A framework's request to a model, for frameworks whose models are wrapped where they are called."""
+"""A request to a model, for frameworks whose models are wrapped where they are called."""
 
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -13,7 +13,7 @@ from wakeline.tracing.reported_model import ReportedModelCall
 
 
 class FrameworkModel(ReportedModelCall):
-    """A subclass reads the framework's reply, which it gets only if no patched client brought it."""
+    """A subclass reads the framework's reply, if no patched client has brought it."""
 
     def read_chunk(self, chunk: Any) -> None:
         raise NotImplementedError
@@ -22,10 +22,10 @@ class FrameworkModel(ReportedModelCall):
         """Called at the end of a stream too, with `NO_RESULT`."""
         raise NotImplementedError
 
-    def run(self, step: Step) -> Any:
+    def invoke(self, step: Step) -> Any:
         return wrappers.traced_function(step, lambda *_: self)()
 
-    def run_async(self, step: Step) -> Any:
+    def invoke_async(self, step: Step) -> Any:
         return wrappers.awaited_as(self, step)
 
     def stream(self, step: Step) -> Any:

@@ -40,13 +40,13 @@ INTEGRATIONS: tuple[Integration, ...] = (
         "openai-agents", "agents", "openai-agents", "0.28.0", "wakeline.integrations.openai_agents"
     ),
     Integration(
-        "langchain", "langchain_core", "langchain-core", "1.9.6", "wakeline.integrations.langchain"
+        "langchain", "langchain_core", "langchain-core", "1.1.0", "wakeline.integrations.langchain"
     ),
     Integration(
         "langgraph",
         "langgraph.pregel",
         "langgraph",
-        "1.3.6",
+        "1.0.2",
         "wakeline.integrations.langchain.graphs",
     ),
     Integration(

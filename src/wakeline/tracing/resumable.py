@@ -7,7 +7,7 @@ from typing import Any
 
 from opentelemetry.trace import Span
 
-from wakeline.diagnostics.faults import contained
+from wakeline.diagnostics.faults import contained, warn_once
 from wakeline.oversight import lifecycle
 from wakeline.runs import content
 from wakeline.runs.execution import Execution
@@ -15,6 +15,7 @@ from wakeline.schema.enums import Kind, RunStatus
 from wakeline.schema.errors import InvalidTransition, StoreError
 from wakeline.store import Store, active, bookmarks
 from wakeline.store import oversight as stored
+from wakeline.store import runs as stored_runs
 from wakeline.store.bookmarks import Bookmark
 from wakeline.tracing.calls import Call
 from wakeline.tracing.run_call import RunCall
@@ -70,19 +71,27 @@ class ResumableRun(RunCall):
 
     def _has_to_look(self) -> bool:
         self.place()
-        if not self.resuming or self.bookmark is None:
-            return False
-        return self.run is None or self.run.root.attempt > 1
+        return self.resuming and self.bookmark is not None
 
     def _look_up(self) -> None:
         store = self.run.store if self.run else active.current()
         if store is None:
             return
+        earlier = None
         with suppress(StoreError), store.reading() as tx:
-            self._found = bookmarks.get(tx, self._digest(store))
-            self._held = bool(self._found and stored.signals(tx, [self._found.run_id]))
-        if self._found and self.run is None and not self.labels.next_run_id:
-            self._continues = self._found.run_id
+            if found := bookmarks.get(tx, self._digest(store)):
+                self._held = bool(stored.signals(tx, [found.run_id]))
+                self._found, earlier = found, stored_runs.get(tx, found.run_id)
+        if earlier is None:
+            return
+        if self.run is None:
+            self._continues = None if self.labels.next_run_id else earlier.id
+        elif earlier.id != self.run.root.id and earlier.status == RunStatus.BLOCKED:
+            message = (
+                "%s is resuming inside a new run, so its earlier run stays blocked. To continue"
+                " that run, put wakeline.context(run_id=...) with one id around both calls."
+            )
+            warn_once(("resuming", self.name), message, self.name)
 
     def _digest(self, store: Store) -> str:
         return content.digest([self.name, self.bookmark], store.key)

@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 
-import httpx2
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.messages import ToolMessage
@@ -11,7 +10,7 @@ from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
 
 from tests.frameworks.scenario import OutOfStock
-from tests.support.providers import GPT
+from tests.support.providers import GPT, http_of
 
 
 def tool(function):
@@ -28,8 +27,8 @@ def chat_model(server, **options):
         api_key="test",
         max_retries=0,
         stream_usage=True,
-        http_client=server.http_client(httpx2, False),
-        http_async_client=server.http_client(httpx2, True),
+        http_client=server.http_client(http_of("openai"), False),
+        http_async_client=server.http_client(http_of("openai"), True),
         **options,
     )
 

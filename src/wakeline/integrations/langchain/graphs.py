@@ -12,6 +12,7 @@ from wakeline.integrations.langchain.tools import raised_stops
 from wakeline.integrations.patching import Patches
 from wakeline.oversight import waiting
 from wakeline.runs import scope
+from wakeline.runs.execution import Execution
 from wakeline.runs.settings import settings
 from wakeline.schema.enums import ExecutionStatus, Kind
 from wakeline.schema.errors import ApprovalDenied, ApprovalRequired, RunStopped
@@ -21,6 +22,7 @@ from wakeline.tracing.resumable import INTERRUPTED, ResumableRun
 from wakeline.tracing.steps import PhaseCall
 
 UNNAMED = "LangGraph"
+AGENT_CHANNEL = "jump_to"  # part of the state of every graph that `create_agent` makes
 HIDDEN = "langsmith:hidden"  # the tag of LangGraph's own nodes, such as `__start__`
 
 
@@ -36,7 +38,8 @@ def patch(patches: Patches) -> None:
             ("_runner", "run_with_retry", guarded(partial(_node, Node.run_task))),
             ("_runner", "arun_with_retry", guarded(partial(_node, Node.run_task_async))),
             ("_retry", "_should_retry_on", _never_retry_a_stop),
-            ("_loop", "PregelLoop._push_graph_lifecycle_event", _note_pause),
+            ("_loop", "SyncPregelLoop.__exit__", _leave_loop),
+            ("_loop", "AsyncPregelLoop.__aexit__", _leave_loop),
         ):
             patches.wrap(f"langgraph.pregel.{module}", name, wrapper)
 
@@ -46,6 +49,14 @@ def patch(patches: Patches) -> None:
 
     patches.when_imported("langgraph.pregel.main", patch_graphs)
     patches.when_imported("langgraph.prebuilt.tool_node", patch_tool_node)
+
+
+class GraphRun(ResumableRun):
+    loop: Any = None  # LangGraph's own, which has the output once it has ended
+
+    def conclude(self, error: BaseException | None, result: Any) -> None:
+        output, self.loop = getattr(self.loop, "output", None), None
+        super().conclude(error, result if output is None or self.ending else output)
 
 
 def _stream(main: ModuleType, trace: Any, wrapped: Any, graph: Any, args: Any, kwargs: Any) -> Any:
@@ -67,12 +78,11 @@ def _graph_run(main: ModuleType, graph: Any, args: Any, kwargs: Any) -> Resumabl
         (name,) = graph.nodes  # an `@entrypoint` function
     elif name == UNNAMED and is_subgraph:
         name = config.get("metadata", {}).get("langgraph_node", name)
-    made_by = (graph.config or {}).get("metadata", {}).get("ls_integration")
     thread = options.get("thread_id")
     thread = None if thread is None else str(thread)
     is_saved = not is_subgraph and (graph.checkpointer or options.get("__pregel_checkpointer"))
-    call = ResumableRun(
-        Kind.AGENT if made_by == "langchain_create_agent" else Kind.WORKFLOW,
+    call = GraphRun(
+        Kind.AGENT if AGENT_CHANNEL in graph.channels else Kind.WORKFLOW,
         str(name),
         bookmark=thread if is_saved else None,
         resuming=options.get("__pregel_resuming", given is None or isinstance(given, main.Command)),
@@ -82,10 +92,17 @@ def _graph_run(main: ModuleType, graph: Any, args: Any, kwargs: Any) -> Resumabl
     return call
 
 
-def _note_pause(wrapped: Any, _loop: Any, args: Any, kwargs: Any) -> Any:
-    """The outermost graph returns as usual from an interrupt."""
-    if args[:1] == ("interrupt",) and (graph := resumable.around(scope.current())):
+def _note_interrupt(error: object, where: Execution | None) -> None:
+    if type(error).__name__ == "GraphInterrupt" and (graph := resumable.around(where)):
         graph.ending = INTERRUPTED
+
+
+def _leave_loop(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
+    """The outermost graph swallows an interrupt here, and returns as usual."""
+    graph = resumable.around(scope.current())
+    _note_interrupt(args[1], graph)
+    if settings.content_on_spans and isinstance(graph, GraphRun):
+        graph.loop = loop
     return wrapped(*args, **kwargs)
 
 
@@ -101,8 +118,7 @@ class Node(PhaseCall):
                 for approval_id in self.run.passed - self._passed_before:
                     waiting.unpass(self.run, approval_id)
             # A caller that stops reading at the interrupt never lets the graph see it.
-            if type(error).__name__ == "GraphInterrupt" and (graph := resumable.around(self)):
-                graph.ending = INTERRUPTED
+            _note_interrupt(error, self)
         super().conclude(error, result)
 
     def run_task(self, step: Step) -> Any:

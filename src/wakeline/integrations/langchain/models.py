@@ -106,8 +106,8 @@ def _patch(patches: Patches, base: type, operation: str, generate: str) -> None:
         return partial(run, LangChainModel(operation, model, args, kwargs), step)
 
     for name, run in (
-        (f"_{generate}", LangChainModel.run),
-        (f"_a{generate}", LangChainModel.run_async),
+        (f"_{generate}", LangChainModel.invoke),
+        (f"_a{generate}", LangChainModel.invoke_async),
         ("stream", LangChainModel.stream),
         ("astream", LangChainModel.stream_async),
     ):

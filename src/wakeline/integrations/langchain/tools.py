@@ -40,7 +40,9 @@ class LangChainTool(FrameworkTool):
         given = self._given
         if not isinstance(given, dict):
             given = dict(self._visible(given))
-        return self._visible(self._tool._parse_input(dict(given), call_id))
+        # Older versions leave the defaults to the function.
+        defaults = {name: of["default"] for name, of in self._tool.args.items() if "default" in of}
+        return self._visible(defaults | self._tool._parse_input(dict(given), call_id))
 
     @property
     def _has_artifact(self) -> bool:
@@ -67,7 +69,7 @@ class LangChainTool(FrameworkTool):
             stops.append(stop)
         return NO_RESULT
 
-    def run(self, step: Step) -> Any:
+    def invoke(self, step: Step) -> Any:
         try:
             return self.answer(wrappers.traced_function(step, lambda *_: self)())
         except Exception as error:
@@ -75,7 +77,7 @@ class LangChainTool(FrameworkTool):
                 raise
             return answer
 
-    async def run_async(self, step: Step) -> Any:
+    async def invoke_async(self, step: Step) -> Any:
         try:
             return self.answer(await wrappers.awaited_as(self, step))
         except Exception as error:
@@ -89,5 +91,5 @@ def patch(patches: Patches, base: ModuleType) -> None:
         given = args[0] if args else kwargs.get("tool_input")
         return partial(run, LangChainTool(base, tool, given, kwargs.get("tool_call_id")), step)
 
-    for name, run in (("run", LangChainTool.run), ("arun", LangChainTool.run_async)):
+    for name, run in (("run", LangChainTool.invoke), ("arun", LangChainTool.invoke_async)):
         patches.wrap(base, f"BaseTool.{name}", guarded(partial(prepare, run), runs_a_tool=True))

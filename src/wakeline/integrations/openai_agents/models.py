@@ -53,7 +53,7 @@ class SdkModel(FrameworkModel):
 
 def patch(patches: Patches, loop: str) -> None:
     for name, attempt, run in (
-        ("get_response_with_retry", "get_response", SdkModel.run_async),
+        ("get_response_with_retry", "get_response", SdkModel.invoke_async),
         ("stream_response_with_retry", "get_stream", SdkModel.stream_async),
     ):
         patches.wrap(loop, name, guarded(partial(_trace_attempts, attempt, run)))

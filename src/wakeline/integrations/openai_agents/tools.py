@@ -101,7 +101,7 @@ def _as_received(tool: Any, text: str, written: Fields) -> Mapping[str, Any]:
     prepare = getattr(tool.on_invoke_tool, "prepare_arguments", None)
     # It prepares nothing for an MCP tool, or where validation would run the user's code.
     if prepared := prepare and prepare(text, tool.name):
-        received = dict(zip(parameters, prepared.args, strict=False)) | prepared.kwargs
+        received = {**dict(zip(parameters, prepared.args, strict=False)), **prepared.kwargs}
         if len(received) == len(parameters) == len(prepared.args) + len(prepared.kwargs):
             return received
     defaults = {name: of["default"] for name, of in parameters.items() if "default" in of}
