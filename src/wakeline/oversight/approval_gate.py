@@ -1,72 +1,54 @@
-"""The gate before a tool that must ask first.
-
-A call takes the oldest request for the same run, tool and arguments that the run has not got
-past yet. That one rule gives single use, no second request while one is pending, and replay.
-"""
+"""The gate before a tool that must ask first: it asks, waits, and lets the call through once."""
 
 import asyncio
-import json
-import os
 import threading
 import time
-from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
 
 from wakeline.diagnostics.faults import warn_once
 from wakeline.oversight import approvers, decisions, gates, results, waiting
-from wakeline.oversight.watcher import watcher
-from wakeline.runs import announce, content
+from wakeline.oversight.requests import Question, Taken
+from wakeline.runs import announce
 from wakeline.runs.execution import Execution
-from wakeline.runs.run import LiveRun
+from wakeline.runs.run import Signal
 from wakeline.runs.settings import settings
 from wakeline.runs.within import store_of
-from wakeline.schema.enums import ApprovalStatus
 from wakeline.schema.errors import (
     ApprovalDenied,
     ApprovalRequired,
     InvalidTransition,
-    RunStopped,
     StoreError,
     WakelineError,
 )
-from wakeline.schema.limits import Approval, seconds
+from wakeline.schema.limits import seconds
 from wakeline.schema.oversight import Decision
-from wakeline.store import Store, Tx, approvals
+from wakeline.store import Store, approvals
+from wakeline.store import oversight as stored
 from wakeline.store import runs as stored_runs
 from wakeline.store.approvals import ApprovalRow
 
 POLL_SECONDS = 0.1
-LONGEST_EXPIRY_SECONDS = 100 * 365 * 24 * 3600
-UNKNOWN_OUTCOME = (
-    "an earlier approved call with these arguments started but left no result,"
-    " so it may already have taken effect"
-)
+# How long a blocked task holds its exception back for approved calls in other tasks.
+GRACE_SECONDS = 60
 
 
 class ApprovalGate:
-    """Once `clear` returns, the call is admitted, or `replay` holds its earlier result."""
+    """Once `clear` returns, `replay` holds the call's earlier result, or else it is admitted.
 
-    def __init__(
-        self,
-        call: Execution,
-        run: LiveRun,
-        rule: Approval,
-        reason: str,
-        arguments: Mapping[str, Any],
-        returns: Callable[[], Any],
-    ) -> None:
-        self.call, self.run, self.rule, self.reason = call, run, rule, reason
-        self.arguments, self.returns = arguments, returns
+    An admitted call must `close` the gate when it ends.
+    """
+
+    def __init__(self, call: Execution, question: Question) -> None:
+        self.call, self.question, self.run = call, question, question.run
         self.approver = settings.approver
-        self.replay: tuple[Any] | None = None
+        self.replay: results.Replay | None = None
         self.request: ApprovalRow | None = None
         self.store: Store | None = None  # stays None when the approver works from memory
         self._blocked_on: str | None = None
-        self._wait_until = time.monotonic() + seconds("wait", rule.wait)
+        self._wait_until = time.monotonic() + seconds("wait", question.rule.wait)
         # An async caller can be cancelled while a thread is still taking a step for it.
         self._stepping = threading.Lock()
-        self._withdrawn = False
+        self._gone: BaseException | None = None
 
     def clear(self) -> None:
         try:
@@ -74,9 +56,10 @@ class ApprovalGate:
                 while pending := self._step():
                     if self.approver:
                         self._answer(pending, approvers.ask(self.approver, pending.record()))
-                    else:
-                        while self._still_pending(pending):
-                            time.sleep(POLL_SECONDS)
+                        continue
+                    while self._still_pending(pending):
+                        self._stop_if_waited_out(pending)
+                        time.sleep(POLL_SECONDS)
         except BaseException as error:
             self._give_up(error)
             raise
@@ -84,20 +67,25 @@ class ApprovalGate:
     async def clear_async(self) -> None:
         try:
             with waiting.clock_stopped(self.run):
-                while pending := await asyncio.to_thread(self._step):
+                while pending := await self._step_async():
                     if self.approver:
                         decision = await approvers.ask_async(self.approver, pending.record())
                         await asyncio.to_thread(self._answer, pending, decision)
-                    else:
-                        while await asyncio.to_thread(self._still_pending, pending):
-                            await asyncio.sleep(POLL_SECONDS)
+                        continue
+                    while await asyncio.to_thread(self._still_pending, pending):
+                        # A task group, or the end of the loop, would cancel those other calls.
+                        busy = waiting.others_at_work(self.run, self.call)
+                        self._stop_if_waited_out(pending, GRACE_SECONDS if busy else 0)
+                        await asyncio.sleep(POLL_SECONDS)
         except BaseException as error:
             self._give_up(error)
             raise
 
-    def keep(self, result: object) -> None:
+    def keep(self, result: object, *, deferred: bool) -> None:
         """Store the approved call's result. Without one, a continued run asks again."""
-        if self.store and self.request and (kept := results.dump(result, self.returns())):
+        if not (self.store and self.request):
+            return
+        if kept := results.dump(result, self.question.returns(), deferred=deferred):
             approval_id = self.request.id
             try:
                 with self.store.transaction() as tx:
@@ -105,108 +93,70 @@ class ApprovalGate:
             except StoreError:
                 self.store.later(lambda tx: approvals.set_result(tx, approval_id, kept))
 
+    def close(self) -> None:
+        waiting.release(self.run, self.call)
+
+    async def _step_async(self) -> ApprovalRow | None:
+        with waiting.at_work(self.run, self.call):
+            return await asyncio.to_thread(self._step)
+
     def _step(self) -> ApprovalRow | None:
         """Act on this call's request if it is decided, else return it."""
-        with self._stepping:
-            if self._withdrawn:
-                return None
-            self._check_stops()
-            before = self.request
-            if before and self.store is None:
-                request, is_new = before, False
-            else:
-                request, is_new = self._take_request()
-            self.request = request
-            if is_new and not request.waived:
-                data = {"approval_id": request.id, "tool": request.tool, "reason": request.reason}
-                announce.occurred(self.run.call, "approval.requested", data)
-            if request.status is ApprovalStatus.PENDING:
-                return request
-            self._act_on(request)
-            return None
+        try:
+            with self._stepping:
+                return None if self._gone else self._advance()
+        finally:
+            if self._gone:
+                self._give_up(self._gone)
+
+    def _advance(self) -> ApprovalRow | None:
+        self._check_stops()
+        from_memory = self.request if self.store is None else None
+        request, is_new, self.replay = Taken(from_memory) if from_memory else self._take()
+        self.request = request
+        if is_new and not request.waived:
+            data = {"approval_id": request.id, "tool": request.tool, "reason": request.reason}
+            announce.occurred(self.run.call, "approval.requested", data)
+        if request.is_pending:
+            return request
+        self._act_on(request)
+        return None
 
     def _check_stops(self) -> None:
         continued = self.run.root.attempt > 1
         gates.admit(self.call, count=False, despite_approvals=True, replaying=continued)
 
-    def _take_request(self) -> tuple[ApprovalRow, bool]:
-        waiver = self._waiver()
+    def _take(self) -> Taken:
         try:
             store = store_of(self.run)
-            digest = self._digest(store)
-            with store.transaction() as tx:
-                stored_runs.lock(tx, self.run.root.id)
-                found = self._find_or_add(tx, digest, waiver)
-                self.run.persist(store, tx)
+            taken = self._take_from(store)
         except StoreError as error:
             if self.approver is None:
                 raise StoreError(f"{self.call.name} needs approval, but {error}") from error
-            self.store, self.replay = None, None
-            return self._new_request("", self.reason), True
+            self.store = None
+            return self.question.take_from_memory()
         self.store, self.run.root.untidy = store, True
-        watcher.ensure()
-        return found
+        return taken
 
-    def _digest(self, store: Store) -> str:
-        try:
-            return content.digest(dict(self.arguments), store.key, exact=True)
-        except ValueError as error:
-            problem = f"an approval cannot be tied to the arguments of {self.call.name}: {error}"
-            raise WakelineError(problem) from error
-
-    def _find_or_add(self, tx: Tx, digest: str, waiver: str | None) -> tuple[ApprovalRow, bool]:
-        run, reason, request = self.run, self.reason, None
+    def _take_from(self, store: Store) -> Taken:
+        run, question = self.run, self.question
+        waiver, digest = question.waiver(), question.digest(store)
         held = self.request.id if self.approver and self.request else None
-        for row in approvals.matching(tx, run.root.id, self.call.name, digest):
-            if row.id in run.root.passed and row.id != held:
-                continue
-            # Any worker can write a waiver, so only one that this call has just earned counts.
-            if row.waived and not row.used_ns:
-                continue
-            if row.granted and row.used_ns:
-                self.replay = results.load(row.result, self.returns())
-                if self.replay is None:
-                    approvals.supersede(tx, row.id)
-                    reason, waiver = UNKNOWN_OUTCOME, None
-                    continue
-            request = row
-            break
-        is_new = request is None
-        if request is None:
-            request = self._new_request(digest, waiver or reason)._replace(waived=int(bool(waiver)))
-            approvals.add(tx, request)
-        pending = request.status is ApprovalStatus.PENDING
-        if not pending and request.used_ns is None:
-            approvals.set_used(tx, request.id, time.time_ns())
-        if pending and self.approver is None:
-            self._block_on(request.id)
-        else:
-            waiting.pass_by(run, request.id)
-        return request, is_new
-
-    def _waiver(self) -> str | None:
-        needed = self.rule.until_trust
-        if needed is None or any(run.scores.is_high for run in self.run.lineage):
-            return None
-        earned = self.run.scores.confirmed_trust()
-        return f"trust of {earned:.2f} has reached {needed:g}" if earned >= needed else None
-
-    def _new_request(self, digest: str, reason: str) -> ApprovalRow:
-        now = time.time_ns()
-        lifetime = min(seconds("expires", self.rule.expires), LONGEST_EXPIRY_SECONDS)
-        shown = content.redacted(dict(self.arguments))
-        return ApprovalRow(
-            id=os.urandom(16).hex(),
-            run_id=self.run.root.id,
-            caller_id=self.run.id,
-            agent=self.run.agent,
-            tool=self.call.name,
-            digest=digest,
-            arguments=json.dumps(shown if isinstance(shown, dict) else {"arguments": shown}),
-            reason=reason,
-            requested_ns=now,
-            expires_ns=now + int(lifetime * 1e9),
-        )
+        with store.transaction() as tx:
+            stored_runs.lock(tx, run.root.id)
+            # The watcher may not have brought an abort yet, and it watches no run that has ended.
+            signals = stored.signals(tx, [each.id for each in run.lineage])
+            for each in run.lineage:
+                if (signal := signals.get(each.id)) and signal[0] == "abort":
+                    raise gates.abort_now(run, each, Signal(*signal))
+            taken = question.take(tx, digest, waiver, held)
+            # Before the commit, so that no twin of this call takes the same decision.
+            if taken.request.is_pending and self.approver is None:
+                self._block_on(taken.request.id)
+            else:
+                waiting.pass_by(run, self.call, taken.request.id)
+            run.persist(store, tx)
+        return taken
 
     def _block_on(self, approval_id: str | None) -> None:
         if self._blocked_on and self._blocked_on != approval_id:
@@ -229,34 +179,29 @@ class ApprovalGate:
         self.call.approval_id, self.call.notified = request.id, not request.waived
         if self.replay:
             gates.withdraw(self.call)
-            return
-        try:
+            self.close()
+        else:
             gates.admit(self.call, count=not self.call.counted, despite_approvals=True)
-        except RunStopped:
-            # The tool never ran, so the approval is still good if the run is continued.
-            waiting.unpass(self.run, request.id)
-            if self.store:
-                self.store.later(lambda tx: approvals.set_used(tx, request.id, None))
-            raise
+            self.call.goes_ahead = True
 
     def _still_pending(self, request: ApprovalRow) -> bool:
         self._check_stops()
-        waited_out = time.monotonic() >= self._wait_until
-        if self.store and self.rule.wait:
+        if self.store and self.question.rule.wait:
             with suppress(StoreError), self.store.reading(fresh=False) as tx:
-                status = approvals.resolve(tx, request.id).status
-                # Only an abort cancels it, and the watcher is about to bring that.
-                if status not in (ApprovalStatus.PENDING, ApprovalStatus.CANCELLED):
-                    return False
-        if not waited_out:
-            waiting.tell(self.run)
-            return True
+                return approvals.resolve(tx, request.id).is_pending
+        return True
+
+    def _stop_if_waited_out(self, request: ApprovalRow, grace: float = 0) -> None:
+        if time.monotonic() < self._wait_until + grace:
+            if self.question.rule.wait:
+                waiting.tell(self.run)
+            return
         message = (
             f"{request.tool} needs approval: decide with `wakeline approve {request.id[:8]}`"
             f" or `deny`, then continue with context(run_id={request.run_id!r})"
         )
         stop = ApprovalRequired(message, run_id=request.run_id, approval_id=request.id)
-        raise waiting.stop_for(self.run, stop)
+        raise waiting.stop_for(self.run, self.call, stop)
 
     def _answer(self, request: ApprovalRow, decision: Decision) -> None:
         verdict = (decision.approved, decision.by, decision.note)
@@ -270,32 +215,32 @@ class ApprovalGate:
                 warn_once("approver", "The approver's decisions are not being stored: %s", error)
                 self.store.later(lambda tx: approvals.cancel(tx, request.id))
                 self.store = None
-        if request.status is ApprovalStatus.PENDING:
+        if request.is_pending:
             self.request = decisions.decided(request, *verdict)
 
     def _give_up(self, error: BaseException) -> None:
-        if isinstance(error, ApprovalRequired):
+        """The tool will not run. If a thread is taking a step, that thread does this after it."""
+        self._gone = error
+        if not self._stepping.acquire(blocking=False):
             return
-        with self._stepping:
-            self._withdrawn = True
-            self._block_on(None)
-            # After a pause or an outage the request still stands; after a cancellation it does not.
-            if self.store and self.request and not isinstance(error, WakelineError):
-                approval_id = self.request.id
-                self.store.later(lambda tx: approvals.cancel(tx, approval_id))
-
-
-def why_ask(rule: Approval, arguments: Mapping[str, Any]) -> str | None:
-    """The reason that this call needs approval, or None if it does not."""
-    reason = "this tool always needs approval"
-    if rule.when is not None:
         try:
-            if not rule.when(dict(arguments)):
-                return None
-            reason = "its arguments match the approval rule"
-        except Exception as error:
-            reason = f"the approval rule raised {type(error).__name__}"
-    if rule.until_trust is None:
-        return reason
-    until = f"needs approval until the agent's trust is {rule.until_trust:g} and its risk not high"
-    return f"this tool {until}" if rule.when is None else f"{reason}, and it {until}"
+            request, self.request = self.request, None
+            if request and not isinstance(error, ApprovalRequired | ApprovalDenied):
+                self._hand_back(request, cancelled=not isinstance(error, WakelineError))
+            self.close()
+        finally:
+            self._stepping.release()
+
+    def _hand_back(self, request: ApprovalRow, *, cancelled: bool) -> None:
+        store = self.store
+        if request.granted and not self.replay:
+            self.call.approval_id = None
+            gates.withdraw(self.call)
+            if store:
+                store.later(lambda tx: approvals.set_used(tx, request.id, None))
+        elif cancelled and self.run.root.stops:
+            return  # another call's stop cancelled it, so its request stands with the run
+        elif cancelled and store:
+            store.later(lambda tx: approvals.cancel(tx, request.id))
+        self._block_on(None)
+        waiting.unpass(self.run, request.id)

@@ -3,9 +3,11 @@
 import asyncio
 import contextvars
 import inspect
+import threading
 from collections.abc import Awaitable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
+from typing import Any
 
 from wakeline.diagnostics.faults import logger
 from wakeline.runs.settings import Approver
@@ -28,13 +30,29 @@ def ask(approver: Approver, request: ApprovalRequest) -> Decision:
 async def ask_async(approver: Approver, request: ApprovalRequest) -> Decision:
     async def answer() -> bool | Decision:
         # A plain approver may block. An async one only makes its coroutine on the thread.
-        given = await asyncio.to_thread(approver, request)
+        given = await asyncio.wrap_future(_on_its_own_thread(approver, request))
         return await given if inspect.isawaitable(given) else given
 
     try:
         return await _in_time(answer(), request)
     except Exception as error:
         return _failed(error)
+
+
+def _on_its_own_thread(approver: Approver, request: ApprovalRequest) -> Future[Any]:
+    """A person may take hours, and the loop's few threads also look up the host's addresses."""
+    answer: Future[Any] = Future()
+    answer.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            answer.set_result(approver(request))
+        except BaseException as error:
+            answer.set_exception(error)
+
+    run = contextvars.copy_context().run
+    threading.Thread(target=run, args=(work,), name="wakeline-approver", daemon=True).start()
+    return answer
 
 
 async def _in_time(answer: Awaitable[bool | Decision], request: ApprovalRequest) -> Decision:

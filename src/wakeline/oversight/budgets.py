@@ -133,8 +133,9 @@ def stand_in(call: Execution) -> tuple[float, int] | None:
     if call.tokens is None or not call.usage_is_whole:
         warn_once(
             ("budget", "usage", call.model),
-            "A call to %r did not report all its usage, so budgets count an estimate from its request."
-            " For chat streams set stream_usage=True; Budget(strict=True) stops the run instead.",
+            "A call to %r did not report all its usage, so budgets count an estimate from its"
+            " request. For chat streams set stream_usage=True; Budget(strict=True) stops the run"
+            " instead.",
             call.model,
         )
         told = call.tokens.total if call.tokens else 0

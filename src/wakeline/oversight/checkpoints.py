@@ -4,7 +4,8 @@ import json
 import time
 from typing import Any
 
-from wakeline.runs import announce
+from wakeline.runs import announce, scope
+from wakeline.runs.run import LiveRun
 from wakeline.runs.within import enclosing_run, store_of
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.rows import CheckpointRow
@@ -18,7 +19,7 @@ def checkpoint(state: Any, *, name: str | None = None) -> None:
     run = enclosing_run("checkpoint()")
     text = _as_json(state)
     with run.lock:
-        position = json.dumps({"passed": sorted(run.passed), "children": run.children_by_name})
+        position = json.dumps({"passed": _passed(run), "children": run.children_by_name})
     row = CheckpointRow(run.id, name and str(name), text, position, time.time_ns())
     store = store_of(run)
     with store.transaction() as tx:
@@ -26,6 +27,13 @@ def checkpoint(state: Any, *, name: str | None = None) -> None:
         stored.put_checkpoint(tx, row)
     run.checkpoint = row
     announce.occurred(run.call, "checkpoint.saved", {"name": row.name, "bytes": len(text)})
+
+
+def _passed(run: LiveRun) -> list[str]:
+    """The state cannot know the outcome of a call that another task or thread is still making."""
+    here = scope.current()
+    around = set(here.outwards() if here else ())
+    return sorted(run.passed - {id_ for call, id_ in run.root.in_use.items() if call not in around})
 
 
 def _as_json(state: Any) -> str:

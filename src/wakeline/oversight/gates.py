@@ -9,7 +9,7 @@ from wakeline.diagnostics.modules import GOVERNANCE
 from wakeline.oversight import budgets, escalations
 from wakeline.runs import announce, diagnose
 from wakeline.runs.execution import Execution
-from wakeline.runs.run import LiveRun
+from wakeline.runs.run import LiveRun, Signal
 from wakeline.schema.enums import Kind
 from wakeline.schema.errors import ApprovalRequired, RunAborted, RunPaused, RunStopped
 
@@ -26,13 +26,15 @@ def admit(
 ) -> None:
     """Raise `RunStopped`, or count the call and reserve for it, as one step under the lock.
 
-    A call with an approval of its own goes ahead `despite_approvals` that block its run. One that
-    may be `replaying` an earlier result would use up no tool call.
+    A call with an approval of its own goes ahead `despite_approvals` that block its run, and so do
+    the calls inside it. One that may be `replaying` an earlier result would use up no tool call.
     """
     run = execution.run
     for tap in execution.labels.taps:
         if tap.aborted:
-            raise RunAborted("the stream() around this call was cancelled", run_id=run.id if run else "")
+            raise RunAborted(
+                "the stream() around this call was cancelled", run_id=run.id if run else ""
+            )
     if run is None:
         return
     guess = budgets.guess(execution) if count and execution.kind is Kind.MODEL else None
@@ -40,6 +42,8 @@ def admit(
     with run.lock:
         for each in run.lineage:
             if each.signal or each.stops or each.budget:
+                if run.root.stops and not despite_approvals:
+                    despite_approvals = any(outer.goes_ahead for outer in execution.outwards())
                 stop = standing_stop(run, despite_approvals=despite_approvals)
                 if stop is None and (overrun := budgets.overrun(execution, guess, replaying)):
                     stop = stick(run, "budget", overrun.error, up_to=overrun.run)
@@ -88,13 +92,20 @@ def stick(run: LiveRun, key: str, stop: RunStopped, *, up_to: LiveRun) -> RunSto
     return stop
 
 
+def abort_now(run: LiveRun, aborted: LiveRun, signal: Signal) -> RunStopped:
+    """Stop `run` for the abort of `aborted`, which is itself or an ancestor."""
+    because = f": {signal.reason}" if signal.reason else ""
+    stop = RunAborted(f"run {aborted.id} was aborted{because}", run_id=aborted.id)
+    with run.lock:
+        aborted.signal = signal
+        return copy(stick(run, "abort", stop, up_to=aborted))
+
+
 def standing_stop(run: LiveRun, *, despite_approvals: bool = False) -> RunStopped | None:
     """The stop that holds for `run` now, from a signal or an earlier gate. Needs the lock."""
     for each in run.lineage:
         if each.signal and each.signal.action == "abort":
-            because = f": {each.signal.reason}" if each.signal.reason else ""
-            aborted = RunAborted(f"run {each.id} was aborted{because}", run_id=each.id)
-            return stick(run, "abort", aborted, up_to=each)
+            return abort_now(run, each, each.signal)
         if each.signal:
             # Only the outermost run can be continued, so a pause reaches up to it.
             message = (

@@ -2,14 +2,20 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from wakeline.runs.content.objects import fields_of
 
 MAX_RESULT_BYTES = 32 * 1024 * 1024
+DEFERRED = ",deferred"
 
 
-def dump(result: object, annotation: Any) -> str | None:
+class Replay(NamedTuple):
+    result: Any
+    deferred: bool  # a plain function returned a coroutine, which gave the result
+
+
+def dump(result: object, annotation: Any, *, deferred: bool = False) -> str | None:
     """The result as JSON, or None if it would not come back equal."""
     from pydantic import TypeAdapter
 
@@ -21,7 +27,7 @@ def dump(result: object, annotation: Any) -> str | None:
             adapter = TypeAdapter(described)
             text = adapter.dump_json(result, round_trip=True, by_alias=True, warnings=False)
             if len(text) <= MAX_RESULT_BYTES and adapter.validate_json(text) == result:
-                return f"{label}:{text.decode()}"
+                return f"{label}{DEFERRED if deferred else ''}:{text.decode()}"
         except Exception:  # the result's own code runs here, and may raise anything
             continue
     return None
@@ -44,14 +50,15 @@ def _holds_an_iterator(result: object) -> bool:
     return False
 
 
-def load(kept: str | None, annotation: Any) -> tuple[Any] | None:
-    """The result in a tuple, since it may be None itself. None if it cannot be restored."""
+def load(kept: str | None, annotation: Any) -> Replay | None:
+    """None if the result cannot be restored."""
     from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
     if kept is None:
         return None
     label, _, text = kept.partition(":")
     try:
-        return (TypeAdapter(annotation if label == "typed" else Any).validate_json(text),)
+        result = TypeAdapter(annotation if label.startswith("typed") else Any).validate_json(text)
+        return Replay(result, label.endswith(DEFERRED))
     except (ValidationError, PydanticUserError):
         return None

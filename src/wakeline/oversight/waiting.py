@@ -1,11 +1,13 @@
 """What an approval request does to the state of a run and its ancestors."""
 
+import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
 
 from wakeline.oversight import gates, lifecycle
+from wakeline.runs.execution import Execution
 from wakeline.runs.run import LiveRun, live
 from wakeline.schema.enums import RunStatus
 from wakeline.schema.errors import ApprovalRequired
@@ -55,15 +57,45 @@ def _restate(run: LiveRun) -> None:
         run.status, run.reason = blocked if run.blocked_on else (RunStatus.RUNNING, None)
 
 
-def stop_for(run: LiveRun, stop: ApprovalRequired) -> ApprovalRequired:
-    """Make the stop sticky, and return one to raise."""
+def stop_for(run: LiveRun, call: Execution, stop: ApprovalRequired) -> ApprovalRequired:
+    """Make the stop sticky, also in the approved calls around `call`, and return one to raise."""
     with run.lock:
+        for each in call.outwards():
+            each.goes_ahead = False
         gates.stick(run, stop.approval_id, stop, up_to=run.root)
     return copy(stop)
 
 
-def pass_by(run: LiveRun, approval_id: str) -> None:
+@contextmanager
+def at_work(run: LiveRun, call: Execution) -> Iterator[None]:
+    """While the call takes a step at its gate, and from then on if that lets it through."""
+    run.root.at_work[call] = asyncio.current_task()
+    try:
+        yield
+    finally:
+        if not call.goes_ahead:
+            run.root.at_work.pop(call, None)
+
+
+def others_at_work(run: LiveRun, call: Execution) -> bool:
+    """Whether there are calls in other tasks to wait for. Inside one, waiting could deadlock."""
+    busy, here = run.root.at_work.copy(), asyncio.current_task()
+    if any(each in busy for each in call.outwards()):
+        return False
+    return any(task is not here for task in busy.values())
+
+
+def release(run: LiveRun, call: Execution) -> None:
+    """The call has ended, or will not run."""
     with run.lock:
+        call.goes_ahead = False
+        run.root.in_use.pop(call, None)
+        run.root.at_work.pop(call, None)
+
+
+def pass_by(run: LiveRun, call: Execution, approval_id: str) -> None:
+    with run.lock:
+        run.root.in_use[call] = approval_id
         for each in run.lineage:
             each.passed.add(approval_id)
 

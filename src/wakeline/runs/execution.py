@@ -1,6 +1,6 @@
 """The live record of one call. `tracing` opens and ends it; the floors below read it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry.trace import INVALID_SPAN, Span
@@ -52,6 +52,7 @@ class Execution:
     result_digest: str | None = None
     replayed = False
     approval_id: str | None = None
+    goes_ahead = False  # approved and at work, so another call's block does not reach into it
     notified = False  # an approver or a subscriber had word of it before it ran
 
     # Guardrails and handoffs
@@ -63,6 +64,13 @@ class Execution:
         self.name = name
         # Written to the span when it ends.
         self.attributes: dict[str, Any] = {}
+
+    def outwards(self) -> Iterator["Execution"]:
+        """This execution, then each that encloses it."""
+        each: Execution | None = self
+        while each is not None:
+            yield each
+            each = each.parent
 
     @property
     def agent(self) -> str | None:

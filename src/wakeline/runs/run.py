@@ -88,6 +88,10 @@ class LiveRun:
         self.stops: dict[str, RunStopped] = {}
         # The decided approvals that this run and its children have got past.
         self.passed: set[str] = set()
+        # On an outermost run: those of them whose calls have not ended, and the calls that are
+        # passing an approval gate or have passed one in an asyncio task, with that task.
+        self.in_use: dict[Execution, str] = {}
+        self.at_work: dict[Execution, object] = {}
         self.children_by_name: Counter[str] = Counter()
         self.blocked_on: set[str] = set()  # the ids of pending approvals
         # On a continued run: its unfinished descendants, by parent id, name and ordinal.

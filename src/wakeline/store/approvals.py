@@ -51,6 +51,10 @@ class ApprovalRow(NamedTuple):
         return ApprovalStatus.EXPIRED if expired else ApprovalStatus.PENDING
 
     @property
+    def is_pending(self) -> bool:
+        return self.status is ApprovalStatus.PENDING
+
+    @property
     def granted(self) -> bool:
         return bool(self.waived or self.approved)
 

@@ -34,6 +34,7 @@ class Call(Execution):
     span_kind = SpanKind.INTERNAL
     expected_errors: tuple[type[BaseException], ...] = ()
     result: Any = NO_RESULT  # of a replayed call
+    deferred = False  # its plain function returned a coroutine, which does the work
     adopted = False
     observed = False  # known only from someone else's span, so it passed no gate
     ends_at_ns = 0  # if not when `finish` is called

@@ -111,15 +111,17 @@ class ToolCall(LedgeredCall):
         subject = self._host or self
         if policy.approval is None or self.run is None or subject.approval_id:
             return None
-        from wakeline.oversight.approval_gate import ApprovalGate, why_ask
+        from wakeline.oversight.approval_gate import ApprovalGate
+        from wakeline.oversight.requests import Question, why_ask
 
         if (reason := why_ask(policy.approval, self.arguments)) is None:
             return None
         observers.need_patches()  # so that the run's next model call stops too
         subject.run = self.run
-        return ApprovalGate(
-            subject, self.run, policy.approval, reason, self.arguments, self.returns
+        question = Question(
+            self.run, subject.name, self.arguments, self.returns, policy.approval, reason
         )
+        return ApprovalGate(subject, question)
 
     def _join(self, host: "ToolCall") -> bool:
         names = {self.name, *self.aliases}
@@ -138,7 +140,7 @@ class ToolCall(LedgeredCall):
         subject = self._host or self
         if gate and gate.replay:
             self.replayed = subject.replayed = True
-            (self.result,), self.plan = gate.replay, None
+            (self.result, self.deferred), self.plan = gate.replay, None
         else:
             self._gate = gate
         if self._host:
@@ -179,12 +181,14 @@ class ToolCall(LedgeredCall):
         gate, self._gate = self._gate, None
         if gate and error is None and result is not NO_RESULT:
             with contained("keeping an approved call's result"):
-                gate.keep(result)
+                gate.keep(result, deferred=self.deferred)
         try:
             # A framework may swallow what the tool raised.
             super().finish(self._inner_error or error, result)
         finally:
             self._inner_error = None
+            if gate:
+                gate.close()
             if self._own_run:
                 self._own_run.finish(error, result)
 

@@ -2,6 +2,8 @@
 
 import inspect
 import sys
+import weakref
+from asyncio import CancelledError
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from functools import wraps
 from types import BuiltinFunctionType, CoroutineType, FunctionType, MethodType
@@ -67,14 +69,29 @@ def traced_function(function: Function, make: MakeCall) -> Function:
             raise
         call.leave()
         # An async function under someone's plain decorator has not done its work yet.
-        if type(result) is CoroutineType:
-            return _awaited(call, lambda: result)
-        if call.replayed and inspect.iscoroutinefunction(inspect.unwrap(function)):
-            return _awaited(call, lambda: result)
+        if type(result) is CoroutineType or call.deferred:
+            return _deferred(call, result)
         call.finish(None, result)
         return result
 
     return traced
+
+
+def _deferred(call: Call, work: Any) -> Coroutine[Any, Any, Any]:
+    """The call has begun, so it must end even if what this returns is never started."""
+
+    async def finish() -> Any:
+        unstarted.detach()
+        return await _awaited(call, lambda: work)
+
+    def abandon() -> None:
+        if not call.replayed:
+            work.close()
+        call.finish(CancelledError())
+
+    call.deferred, coroutine = True, finish()
+    unstarted = weakref.finalize(coroutine, abandon)
+    return coroutine
 
 
 def traced_coroutine(function: Function, make: MakeCall) -> Function:
