@@ -1,5 +1,8 @@
 import decimal
+import itertools
 import random
+from datetime import datetime
+from unittest.mock import Mock
 
 import genai_prices
 import pytest
@@ -7,6 +10,7 @@ from genai_prices import data_snapshot, types
 
 import wakeline
 from wakeline.schema.rows import Tokens
+from wakeline.scoring import list_prices
 from wakeline.scoring.prices import PriceBook, PriceExtra
 
 LISTED = PriceBook()
@@ -91,6 +95,20 @@ def test_aliases_resolve(provider, model):
 def test_a_new_name_does_not_get_its_neighbours_price(provider, model):
     assert genai_prices.calc_price({"input_tokens": 1}, model, provider_id=provider).total_price
     assert LISTED.cost(provider, model, MILLION) is None
+
+
+def test_a_price_follows_the_hour_and_the_date(monkeypatch):
+    usage, found = {"input_tokens": 1000, "output_tokens": 1000}, set()
+    for day, hour in itertools.product(("2025-03-01", "2026-12-01"), (2, 12, 20)):
+        now = datetime.fromisoformat(f"{day}T{hour:02}:00Z")
+        monkeypatch.setattr(list_prices, "datetime", Mock(now=Mock(return_value=now)))
+        for provider, model in ("deepseek", "deepseek-chat"), ("openai", "o3"):
+            expected = genai_prices.calc_price(
+                usage, model, provider_id=provider, genai_request_timestamp=now
+            )
+            found.add(cost := LISTED.cost(provider, model, Tokens(1000, 1000)))
+            assert cost == float(expected.total_price)
+    assert len(found) >= 4
 
 
 def test_unknown_is_not_zero():

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from wakeline.diagnostics.faults import contained, count_drop
+from wakeline.diagnostics.faults import count_drop, report
 from wakeline.events import bus
 from wakeline.events.subscribe import Unsubscribe, subscribe
 from wakeline.export.rows import plain, span_row
@@ -52,22 +52,27 @@ def collect(span: ReadableSpan, execution: Execution) -> None:
     run = execution.run
     if not wanted and (run is None or run.store):
         return
-    with contained("keeping a span for its trace"):
+    try:
         outermost = _outermost(execution)
         kept = _kept.get(outermost) or _kept.setdefault(outermost, _Kept())
         kept.lost += len(kept.spans) == MAX_SPANS
         kept.spans.append(span)
-        if execution.span.get_span_context() != span.context:
-            return
-        if run and run.call is execution:
+        if run and run.call is execution and _is_own(span, execution):
             kept.runs.append((run.row(), [each.id for each in run.lineage]))
-        if wanted and execution is outermost and audience.ASIDE not in execution.labels.taps:
+        ends_trace = wanted and execution is outermost and _is_own(span, execution)
+        if ends_trace and audience.ASIDE not in execution.labels.taps:
             audience.publish(bus.FINISHED_TRACE, _build(kept, run))
+    except Exception as error:
+        report("keeping a span for its trace", error)
 
 
 def trace_of(run: LiveRun) -> "Trace":
     """This attempt of the run and its children, as far as it has got."""
     return _build(_kept.get(_outermost(run.call)) or _Kept(), run)
+
+
+def _is_own(span: ReadableSpan, execution: Execution) -> bool:
+    return execution.span.get_span_context() == span.context
 
 
 def _outermost(execution: Execution) -> Execution:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from decimal import Context, Decimal
 from functools import lru_cache
 from typing import Any
 
@@ -11,6 +10,7 @@ from genai_prices import data_snapshot, types
 
 from wakeline.schema.rows import Tokens
 from wakeline.scoring.model_names import is_release_of
+from wakeline.scoring.tariffs import BASE_UNITS, Tariff
 
 # The convention's provider names that genai-prices misreads.
 _PROVIDER_IDS = {
@@ -21,9 +21,8 @@ _PROVIDER_IDS = {
 }
 # Nobody hosts their models privately, so behind an unknown gateway the list price still holds.
 _CLOSED_MAKERS = ("openai", "anthropic", "google", "x-ai")
-_BASE_UNITS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
-_UNITS_OF_TOKENS = (*_BASE_UNITS, "output_reasoning_tokens")
-_EXACT = Context()  # the host may have lowered the precision of its own
+_UNITS_OF_TOKENS = (*BASE_UNITS, "output_reasoning_tokens")
+_MAX_TARIFFS = 64
 
 Units = dict[str, Any]
 
@@ -70,6 +69,13 @@ class Listed:
         # A reseller's fallback to the maker's list price does not include the maker's tiers.
         sold_here = any(model is one for one in seller.models)
         self._variants = [one.when.items() for one in model.price_variants or () if sold_here]
+        dated = [
+            *(model.prices if isinstance(model.prices, list) else ()),
+            *(model.price_variants or ()),
+        ]
+        self._constraints = [one.constraint for one in dated if one.constraint]
+        # By context, and by which of the constraints on the date and the hour hold
+        self._tariffs: dict[tuple[object, ...], Tariff] = {}
         self._fields = {
             extractor.api_flavor: [
                 ([one.path] if isinstance(one.path, str) else one.path, one.dest, one.required)
@@ -81,12 +87,11 @@ class Listed:
     def cost(
         self, tokens: Tokens, api: str | None, usage: object, context: Mapping[str, str] | None
     ) -> float | None:
-        if context and not any(when <= context.items() for when in self._variants):
-            context = None
-        plain = {unit: count for unit, count in zip(_UNITS_OF_TOKENS, tokens, strict=True) if count}
         units = self._extract(api, usage) if api and usage is not None else None
-        cost = self._price(units, context) if units else None
-        return self._price(plain, context) if cost is None else cost
+        if units and (cost := self._price(units, context)) is not None:
+            return cost
+        plain = {unit: count for unit, count in zip(_UNITS_OF_TOKENS, tokens, strict=True) if count}
+        return self._price(plain, context)
 
     def _extract(self, api: str, usage: object) -> Units | None:
         """Read the priced units by the seller's own table, from a mapping or a client's object."""
@@ -110,46 +115,29 @@ class Listed:
         return units
 
     def _price(self, units: Units, context: Mapping[str, str] | None) -> float | None:
-        now = datetime.now(UTC)
-        total = _token_total(vars(self._model.get_prices(now, context)), units)
-        if total is None:
-            try:
-                total = self._model.calc_price(
-                    units, self._seller, genai_request_timestamp=now, price_context=context
-                ).total_price
-            except ValueError:  # the counts contradict each other
-                return None
-        return float(total)
-
-
-def _token_total(rates: Mapping[str, Any], units: Units) -> Decimal | None:
-    """The library's sum for a call of plain tokens, in a twentieth of its time. Else None."""
-    for unit, count in units.items():
-        if type(count) is not int or count < 0 or not unit.endswith("_tokens"):
+        if (total := self._tariff(context).total(units)) is not None:
+            return total
+        try:
+            price = self._model.calc_price(units, self._seller, price_context=self._known(context))
+        except ValueError:  # the counts contradict each other
             return None
-        if unit not in _BASE_UNITS and rates.get(unit.removesuffix("tokens") + "mtok") is not None:
-            return None
-    if rates.get("requests_kcount") is not None:
-        return None
-    sent = fresh = units.get("input_tokens", 0)
-    parts = [(rates.get("output_mtok"), units.get("output_tokens"))]
-    for unit, key in (
-        ("cache_read_tokens", "cache_read_mtok"),
-        ("cache_write_tokens", "cache_write_mtok"),
-    ):
-        if unit in units and rates.get(key) is not None:
-            parts.append((rates[key], units[unit]))
-            fresh -= units[unit]
-    if fresh < 0:
-        return None
-    total = Decimal(0)
-    for rate, count in (*parts, (rates.get("input_mtok"), fresh)):
-        if rate is not None and count:
-            if isinstance(rate, types.TieredPrices):
-                passed = [tier.price for tier in rate.tiers if sent > tier.start]
-                rate = passed[-1] if passed else rate.base
-            total = _EXACT.fma(rate, count, total)
-    return _EXACT.scaleb(total, -6)
+        return float(price.total_price)
+
+    def _tariff(self, context: Mapping[str, str] | None) -> Tariff:
+        key: tuple[object, ...] = tuple(context.items()) if context else ()
+        now = None
+        if self._constraints:
+            now = datetime.now(UTC)
+            key += tuple(constraint.active(now) for constraint in self._constraints)
+        if (tariff := self._tariffs.get(key)) is None:
+            tariff = Tariff(self._model.get_prices(now or datetime.now(UTC), self._known(context)))
+            if len(self._tariffs) < _MAX_TARIFFS:
+                self._tariffs[key] = tariff
+        return tariff
+
+    def _known(self, context: Mapping[str, str] | None) -> Mapping[str, str] | None:
+        varies = context and any(when <= context.items() for when in self._variants)
+        return context if varies else None
 
 
 def _names(model: types.ModelInfo, name: str) -> bool:
