@@ -3,7 +3,9 @@
 The SDK itself carries the trace from one to the other, in the request's `_meta`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -15,12 +17,15 @@ from wakeline.tracing import outcomes, policies
 from wakeline.tracing.tool_call import ToolCall
 
 SCOPE = "mcp-python-sdk"
+# The tool that a client is calling, for the layers below: a session, or a server in this process.
+_sending: ContextVar[Sequence[str]] = ContextVar("wakeline.mcp.sending", default=())
 
 Wrapped = Callable[..., Any]
 
 
 def patch(patches: Patches) -> None:
     native.cover(patches, SCOPE)
+    native.cover(patches, "fastmcp")
     for module, name, wrapper in (
         ("mcp.client.client", "Client.call_tool", _call_tool),  # one call, though it may ask back
         ("mcp.client.session", "ClientSession.call_tool", _call_tool),
@@ -29,26 +34,40 @@ def patch(patches: Patches) -> None:
         patches.when_imported(module, partial(patches.wrap, name=name, wrapper=wrapper))
 
 
-def _enclosing(name: str) -> ToolCall | None:
-    """The execution that this call is already part of. A framework may put a prefix on names."""
-    outer = scope.current()
-    if isinstance(outer, ToolCall) and not outer.ended_ns:
-        has_prefix = outer.framework and outer.name.endswith(name)
-        return outer if has_prefix or outer.name == name else None
-    return None
-
-
 async def _call_tool(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Any:
     name = str(args[0] if args else kwargs.get("name"))
     arguments = (args[1] if len(args) > 1 else kwargs.get("arguments")) or {}
-    send, outer = partial(wrapped, *args, **kwargs), _enclosing(name)
-    if outer is None:
-        call = ToolCall(name, arguments, returns=_result_type, framework=True)
-    elif outer.name != name and not outer.joined and (policy := policies.by_name.get(name)):
-        call = ToolCall(name, arguments, policy, returns=_result_type, aliases=[outer.name])
-    else:
+
+    async def send() -> Any:
+        token = _sending.set(names := [name])
+        try:
+            return await wrapped(*args, **kwargs)
+        finally:
+            names.clear()  # a task that was started meanwhile keeps a copy of the context
+            with suppress(ValueError):  # a pending coroutine is collected in another context
+                _sending.reset(token)
+
+    if name in _sending.get():
         return await send()
-    return await native.traced(call, send, partial(_read, call))
+    outer = scope.current()
+    outer = outer if isinstance(outer, ToolCall) and not outer.ended_ns else None
+    call = _call_for(name, arguments, outer)
+    result = await (native.traced(call, send, partial(_read, call)) if call else send())
+    if outer and outer.framework and not (call and call.framework) and _is_error(result):
+        outer.error_type = "tool_error"  # some frameworks pass it on as a success
+    return result
+
+
+def _call_for(name: str, arguments: Mapping[str, Any], outer: ToolCall | None) -> ToolCall | None:
+    """None if the enclosing execution is this call, and has passed all its gates."""
+    if outer is not None:
+        if outer.name == name and not outer.observed:
+            return None
+        # A framework may put the server's name before the tool's.
+        if outer.framework and not outer.joined and outer.name.endswith(name):
+            policy = policies.by_name.get(name, policies.NO_POLICY)
+            return ToolCall(name, arguments, policy, returns=_result_type, aliases=[outer.name])
+    return ToolCall(name, arguments, returns=_result_type, framework=True)
 
 
 def _result_type() -> Any:
@@ -57,12 +76,21 @@ def _result_type() -> Any:
     return CallToolResult
 
 
+def _field(result: Any, on_the_wire: str, in_a_model: str) -> Any:
+    """A server has its result in the first form, and a client in the second."""
+    if isinstance(result, Mapping):
+        return result.get(on_the_wire)
+    return getattr(result, in_a_model, None)
+
+
+def _is_error(result: Any) -> bool:
+    return bool(_field(result, "isError", "is_error"))
+
+
 def _read(call: ToolCall, result: Any) -> None:
-    """A server has the result as it goes on the wire, and a client has it as a model."""
-    wire = result if isinstance(result, Mapping) else {}
-    if wire.get("isError") or getattr(result, "is_error", False):
+    if _is_error(result):
         call.error_type = "tool_error"
-    elif (wire.get("resultType") or getattr(result, "result_type", None)) == "input_required":
+    elif _field(result, "resultType", "result_type") == "input_required":
         call.finish(outcomes.Interrupted())
 
 
@@ -74,7 +102,7 @@ def _with_gates(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Any:
         params = request.params if request.method == "tools/call" else None
         if not isinstance(params, Mapping) or not isinstance(name := params.get("name"), str):
             return await handle(request)
-        if _enclosing(name):  # the client is in this process, and has passed the gates
+        if name in _sending.get():  # the client is in this process, and has passed the gates
             return await handle(request)
         given = params.get("arguments")
         call = ToolCall(

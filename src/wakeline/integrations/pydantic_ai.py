@@ -116,16 +116,24 @@ def _read(call: ReportedModelCall, response: Any) -> None:
         call.tokens = Tokens(usage.input_tokens, usage.output_tokens, *cached)
 
 
+def _return_type(tool: Any) -> Any:
+    while hasattr(tool, "source_tool"):  # of combined toolsets
+        tool = tool.source_tool
+    try:
+        return Signature(tool.call_func.__self__.function).returns()
+    except AttributeError:  # it is no Python function
+        return Any
+
+
 @dataclass
 class GatedToolset(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: Any
     ) -> Any:
-        function = getattr(getattr(getattr(tool, "call_func", None), "__self__", 0), "function", 0)
         call = FrameworkTool(
             name,
             tool_args,
-            returns=lambda: Signature(function).returns() if function else Any,
+            returns=partial(_return_type, tool),
             call_id=ctx.tool_call_id,
             span=native.own_span(SCOPE, "execute_tool", "running tool"),
         )

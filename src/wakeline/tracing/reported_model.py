@@ -27,7 +27,7 @@ class ReportedModelCall(ModelCall):
 
     def begin(self) -> None:
         self.place()
-        if isinstance(outer := outer_view(self.parent), ReportedModelCall):
+        if outer := outer_view(self.parent):
             outer.give_way(self)
         gates.admit(self)
         self.started_ns = time.time_ns()

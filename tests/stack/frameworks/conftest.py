@@ -1,0 +1,3 @@
+from tests.support import offline
+
+offline.switch_off()
