@@ -22,12 +22,13 @@ def added_cpu(sink, rows, names, blocks):
     names = [n for n in names if n == "wakeline" or any(n in row.peers for row in rows)]
     samples = defaultdict(list)
     with _started(Process(name, mode, sink) for name in ("twin", *names)) as running:
+        twin, *contenders = running
         for row in rows:
             take_turns(dict.fromkeys(running, row.block.warm_up()))
             for _ in range(blocks):
-                plain, *traced = take_turns(dict.fromkeys(running, row.block))
-                for name, cost in zip(names, traced, strict=True):
-                    samples[row, name].append(cost - plain)
+                for contender in contenders:
+                    traced, plain = take_turns({contender: row.block, twin: row.block})
+                    samples[row, contender.name].append(traced - plain)
     return samples
 
 

@@ -48,6 +48,7 @@ def time_block(contender, call, calls, turn, run_length):
         for number in islice(numbers, run_length or calls):
             call(number)
 
+    support.__name__ += f"_{run_length}"  # or a long run would be an anomaly among short ones
     run = contender.agent(support) if run_length else support
     started = time.process_time()
     for _ in range(calls // (run_length or calls)):

@@ -38,8 +38,19 @@ TOOLS = [
     for verb in ("find", "cancel", "refund")
 ]
 
-_HEADER = {"id": "chatcmpl-NUMBER", "created": 1_790_000_000, "model": f"{MODEL}-2024-07-18"}
-_USAGE = {"prompt_tokens": 412, "completion_tokens": 200, "total_tokens": 612}
+_HEADER = {
+    "id": "chatcmpl-NUMBER",
+    "created": 1_790_000_000,
+    "model": f"{MODEL}-2024-07-18",
+    "service_tier": "default",
+}
+_USAGE = {
+    "prompt_tokens": 412,
+    "completion_tokens": 200,
+    "total_tokens": 612,
+    "prompt_tokens_details": {"cached_tokens": 0, "audio_tokens": 0},
+    "completion_tokens_details": {"reasoning_tokens": 0, "audio_tokens": 0},
+}
 
 
 def _reply():
