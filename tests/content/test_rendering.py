@@ -15,7 +15,7 @@ from hypothesis import given, seed
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from wakeline.runs.content import redacted, render, render_text
+from wakeline.runs.content import redacted, render, render_recurring, render_text
 from wakeline.runs.content.rendering import MAX_LENGTH
 from wakeline.runs.settings import settings
 
@@ -258,6 +258,15 @@ def test_a_hook_that_changes_nothing_changes_nothing(value):
     without = render(value)
     settings.redact = lambda text: text
     assert render(value) == without
+
+
+def test_a_recurring_value_follows_every_change_of_it_and_of_the_settings():
+    tool = {"name": "find", "description": "x" * 200, "default": 1}
+    for change in ({}, {"default": True}, {"default": 1.0}, {"token": KEY}, {"a": Decimal(1)}):
+        changed = [tool | change]
+        for limit, hook in (None, None), (None, str.upper), (300, None), (99, None), (None, None):
+            settings.max_attribute_length, settings.redact = limit, hook
+            assert render_recurring(changed) == render_recurring(changed) == render(changed)
 
 
 def test_redacted_data_is_a_copy():

@@ -75,7 +75,10 @@ class ModelCall(Call):
             gates.withdraw(self)
 
     def capture(self, attribute: str, value: object) -> None:
-        super().capture(attribute, value)
+        if settings.content_on_spans:
+            recurs = attribute == attr.TOOL_DEFINITIONS
+            render = content.render_recurring if recurs else content.render
+            self.attributes[attribute] = render(value)
         if settings.content_in_events:
             self._content = {**(self._content or {}), attribute: content.redacted(value)}
 

@@ -156,7 +156,7 @@ class Exchange:
     def take_reply(self, reply: object) -> None:
         with contained("reading a reply"):
             self.read(fields(reply))
-            if self.call.wants_text:
+            if self.answers and self.call.wants_text:
                 parts = self.answers.get(0, ())
                 self.say("".join(part["content"] for part in parts if part["type"] == "text"))
 

@@ -28,6 +28,8 @@ _CLOUDS = {
     "Bedrock": "aws.bedrock",
     "Vertex": "gcp.vertex_ai",
 }
+# Spelling a URL object out is slow, and so is hashing it. Most programs have one.
+_latest: tuple[object, str, Service] | None = None
 
 
 def patch_client(patches: Patches, package: str, opener: Opener) -> None:
@@ -86,7 +88,12 @@ def _holding_a_copy(base: Any) -> Iterator[type]:
 
 
 def service_of(client: Any, maker: str) -> Service:
-    return service_at(str(client.base_url), _cloud_of(client.__class__) or maker)
+    global _latest
+    url, provider = client.base_url, _cloud_of(client.__class__) or maker
+    latest = _latest
+    if latest is None or latest[0] is not url or latest[1] != provider:
+        latest = _latest = url, provider, service_at(str(url), provider)
+    return latest[2]
 
 
 def body_of(options: Any) -> Fields:

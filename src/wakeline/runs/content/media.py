@@ -24,7 +24,7 @@ def placeholder(kind: str, size: int) -> str:
 
 def may_hold_media(lines: str) -> bool:
     """For many texts at once, each after a line break."""
-    return ";base64," in lines or _BASE64_LINE.search(lines) is not None
+    return (";" in lines and ";base64," in lines) or _BASE64_LINE.search(lines) is not None
 
 
 def without_media(text: str) -> str:

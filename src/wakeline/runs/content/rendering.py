@@ -1,6 +1,8 @@
 """Turn a value into what may be recorded: copied, redacted, masked, then cut to size."""
 
+import marshal
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from wakeline.diagnostics.faults import contained
@@ -19,6 +21,24 @@ def render(value: object) -> str:
     if limit < SMALLEST:
         return '""'
     return _prepare(value, limit)[1]
+
+
+def render_recurring(value: object) -> str:
+    """The same for what comes unchanged with every request, as the definitions of tools do."""
+    limit = _attribute_limit()
+    try:
+        snapshot = marshal.dumps(value)  # exact, quick, and refuses all but built-in types
+    except ValueError:
+        return render(value)
+    # A hook may answer differently each time.
+    if settings.redact is not None or len(snapshot) > limit:
+        return render(value)
+    return _render_snapshot(snapshot, limit)
+
+
+@lru_cache(maxsize=32)
+def _render_snapshot(snapshot: bytes, _limit: int) -> str:
+    return render(marshal.loads(snapshot))
 
 
 def redacted(value: object) -> Any:
