@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from contextlib import nullcontext
 from pathlib import Path
-from unittest.mock import Mock
+from unittest.mock import NonCallableMock
 
 import agents
 import pytest
@@ -365,7 +365,7 @@ async def test_built_in_tools_are_gated_and_replayed(kind, approved):
 @pytest.mark.parametrize("approved", [True, False])
 async def test_a_computer_call_is_gated_and_its_denial_ends_the_run(approved):
     wakeline.instrument(approver=lambda _: approved)
-    computer = Mock(agents.Computer, environment="browser", dimensions=(8, 8))
+    computer = NonCallableMock(agents.Computer, environment="browser", dimensions=(8, 8))
     computer.screenshot.return_value = "AAAA"
     tool = agents.ComputerTool(computer)
     wakeline.configure_tool(tool.name, approval=True)

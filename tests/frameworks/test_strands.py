@@ -2,12 +2,14 @@ import pytest
 import strands
 from strands.models import Model as BaseModel
 from strands.multiagent import GraphBuilder
+from strands.tools.executors import _executor
 
 import wakeline
 from tests.frameworks.drivers import strands as driver
 from tests.frameworks.scenario import (
     ANSWER,
     COST_OF_A_TURN,
+    LOOK,
     PRICES,
     REFUND,
     Model,
@@ -109,3 +111,31 @@ def test_a_budget_stops_a_graph():
     with pytest.raises(wakeline.BudgetExceeded), wakeline.workflow("publish", budget=budget):
         graph()("Write")
     assert outermost().model_calls == 1
+
+
+@pytest.mark.contained_errors
+@pytest.mark.parametrize("gated", [False, True])
+def test_a_release_that_passes_its_arguments_otherwise(monkeypatch, gated):
+    wakeline.instrument()
+    wakeline.configure_tool("lookup", approval=gated)
+    patched = _executor._run_tool
+
+    def by_keyword(ctx, extra_kwargs, tool_context):
+        return patched(ctx=ctx, extra_kwargs=extra_kwargs, tool_context=tool_context)
+
+    shop = Shop(driver, LOOK[:1])
+    with monkeypatch.context() as release:
+        release.setattr(_executor, "_run_tool", by_keyword)
+        assert driver.run_sync(shop.agent(), "Hello") == ANSWER
+    assert shop.ran == ([] if gated else ["lookup"])
+
+
+async def test_a_stream_that_is_left_early_ends_its_run():
+    wakeline.instrument()
+    events = Shop(driver).agent().stream_async("Hello")
+    async for event in events:
+        if "data" in event:
+            break
+    await events.aclose()
+    assert wakeline.current_run() is None
+    assert outermost().status == "completed"

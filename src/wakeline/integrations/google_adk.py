@@ -12,10 +12,11 @@ from typing import Any
 
 from opentelemetry import context, trace
 
+from wakeline.diagnostics.faults import contained
 from wakeline.integrations import native
 from wakeline.integrations.framework_tool import FrameworkTool
-from wakeline.integrations.native import Events
-from wakeline.integrations.patching import Patches
+from wakeline.integrations.native import Events, stepping_aside
+from wakeline.integrations.patching import Patches, Wrapper
 from wakeline.processors import foreign
 from wakeline.runs.settings import settings
 from wakeline.schema import attributes as attr
@@ -26,6 +27,7 @@ from wakeline.tracing import outcomes, policies
 from wakeline.tracing.reported_model import ReportedModelCall
 from wakeline.tracing.resumable import INTERRUPTED, ResumableRun
 from wakeline.tracing.run_call import RunCall
+from wakeline.tracing.scopes import Scope
 from wakeline.tracing.signatures import Signature
 from wakeline.tracing.steps import HandoffCall, PhaseCall
 
@@ -41,17 +43,20 @@ Wrapped = Callable[..., Any]
 def patch(patches: Patches) -> None:
     native.cover(patches, SCOPE, scaffolding=("execute_tool (merged)", "call_llm"))
     native.cover(patches, "google_adk")
-    for module, name, wrapper in (
+    prepared = stepping_aside(_run_prepared, gate=True)
+    tool_node = stepping_aside(_run_tool_node, gate=True)
+    wrappers: list[tuple[str, str, Wrapper]] = [
         ("runners", "Runner.run_async", _take_turn),
         ("telemetry._instrumentation", "record_invocation", _record_invocation),
         ("telemetry._instrumentation", "record_agent_invocation", _record_agent),
-        ("telemetry._instrumentation", "stream_in_scope", _stream),
+        ("telemetry._instrumentation", "stream_in_scope", stepping_aside(_stream)),
         ("telemetry.node_tracing", "_invoke_node_span", _run_node),
-        ("flows.llm_flows.core._finalizer", "_record_model_responses", _ask_model),
-        ("flows.llm_flows.tools._caller", "_execute_single_prepared_call", _run_prepared),
-        ("flows.llm_flows.tools._live_caller", "_execute_single_prepared_call", _run_prepared),
-        ("workflow._tool_node", "_ToolNode._run_tool_with_plugin_callbacks", _run_tool_node),
-    ):
+        ("flows.llm_flows.core._finalizer", "_record_model_responses", stepping_aside(_ask_model)),
+        ("flows.llm_flows.tools._caller", "_execute_single_prepared_call", prepared),
+        ("flows.llm_flows.tools._live_caller", "_execute_single_prepared_call", prepared),
+        ("workflow._tool_node", "_ToolNode._run_tool_with_plugin_callbacks", tool_node),
+    ]
+    for module, name, wrapper in wrappers:
         wrap = partial(patches.wrap, name=name, wrapper=wrapper)
         patches.when_imported(f"google.adk.{module}", wrap)
 
@@ -77,25 +82,28 @@ def _span_in(otel: context.Context) -> trace.Span | None:
 def _record_invocation(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Iterator[Any]:
     turn = _turn.get() or {}
     _turn.set(None)
-    parts = getattr(turn.get("new_message"), "parts", None) or ()
-    resuming = bool(turn.get("invocation_id")) or any(part.function_response for part in parts)
-    with wrapped(*args, **kwargs) as (otel, workflow):
-        call = ResumableRun(
-            *_kind_and_name(kwargs.get("entrypoint_node")),
-            bookmark=[turn.get("user_id"), turn.get("session_id")] if turn else None,
-            resuming=resuming,
-            span=_span_in(otel),
-        )
-        call.label(conversation_id=kwargs.get("conversation_id"), user_id=turn.get("user_id"))
-        yield context.set_value(_PENDING, [call], otel), workflow
+    with wrapped(*args, **kwargs) as opened:
+        with contained("following an invocation"):
+            otel, *rest = opened
+            parts = getattr(turn.get("new_message"), "parts", None) or ()
+            call = ResumableRun(
+                *_kind_and_name(kwargs["entrypoint_node"]),
+                bookmark=[turn["user_id"], turn["session_id"]] if turn else None,
+                resuming=bool(turn.get("invocation_id")) or any(p.function_response for p in parts),
+                span=_span_in(otel),
+            )
+            call.label(conversation_id=kwargs.get("conversation_id"), user_id=turn.get("user_id"))
+            opened = (context.set_value(_PENDING, [call], otel), *rest)
+        yield opened
 
 
 @asynccontextmanager
 async def _record_agent(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> AsyncIterator[Any]:
     async with wrapped(*args, **kwargs) as recorded:
-        otel = recorded.otel_context
-        call = RunCall(*_kind_and_name(args[1]), framework=True, span=_span_in(otel))
-        recorded.otel_context = context.set_value(_PENDING, [call], otel)
+        with contained("following an agent"):
+            otel = recorded.otel_context
+            call = RunCall(*_kind_and_name(args[1]), framework=True, span=_span_in(otel))
+            recorded.otel_context = context.set_value(_PENDING, [call], otel)
         yield recorded
 
 
@@ -125,18 +133,16 @@ def _text_of(event: Any) -> str:
 
 @contextmanager
 def _run_node(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Iterator[Any]:
-    with wrapped(*args, **kwargs) as telemetry:
-        call = PhaseCall(args[1].name, span=native.own_span(SCOPE, "invoke_node"))
-        call.begin()
-        call.enter()
-        try:
-            yield telemetry
-        except BaseException as error:
-            call.leave()
-            call.finish(error)
-            raise
-        call.leave()
-        call.finish()
+    name = str(getattr(args[-1] if args else None, "name", "node"))
+
+    def make(*_: object) -> PhaseCall:
+        return PhaseCall(name, span=native.own_span(SCOPE, "invoke_node"))
+
+    with (
+        wrapped(*args, **kwargs) as telemetry,
+        Scope("phase", name, lambda *_: make, lambda _: None),
+    ):
+        yield telemetry
 
 
 def _ask_model(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Any:

@@ -26,10 +26,11 @@ Wrapped = Callable[..., Any]
 def patch(patches: Patches) -> None:
     native.cover(patches, SCOPE)
     native.cover(patches, "fastmcp")
+    gates = native.stepping_aside(_with_gates, gate=True)
     for module, name, wrapper in (
         ("mcp.client.client", "Client.call_tool", _call_tool),  # one call, though it may ask back
         ("mcp.client.session", "ClientSession.call_tool", _call_tool),
-        ("mcp.server.runner", "ServerRunner._compose_server_middleware", _with_gates),
+        ("mcp.server.runner", "ServerRunner._compose_server_middleware", gates),
     ):
         patches.when_imported(module, partial(patches.wrap, name=name, wrapper=wrapper))
 

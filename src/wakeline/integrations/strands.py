@@ -32,17 +32,28 @@ from wakeline.tracing.resumable import INTERRUPTED, ResumableRun
 from wakeline.tracing.run_call import RunCall
 
 SCOPE = "strands"
+# By an agent's stop reason, or a team's status
+_ENDINGS = {
+    "interrupt": INTERRUPTED,
+    "interrupted": INTERRUPTED,
+    "checkpoint": (RunStatus.BLOCKED, "checkpoint"),
+    "cancelled": (RunStatus.ABORTED, "cancelled"),
+    "failed": (RunStatus.FAILED, "node_failed"),
+}
 
 Wrapped = Callable[..., Events]
 
 
 def patch(patches: Patches) -> None:
     native.cover(patches, SCOPE, scaffolding=("execute_event_loop_cycle",))
-    patches.wrap("strands.agent.agent", "Agent._run_loop", _run_agent)
-    patches.wrap("strands.models._model_proxy", "ModelProxy.stream", _ask_model)
-    patches.wrap("strands.tools.executors._executor", "_run_tool", _run_tool)
+    patches.wrap("strands.agent.agent", "Agent._run_loop", native.stepping_aside(_run_agent))
+    patches.wrap(
+        "strands.models._model_proxy", "ModelProxy.stream", native.stepping_aside(_ask_model)
+    )
+    gate = native.stepping_aside(_run_tool, gate=True)
+    patches.wrap("strands.tools.executors._executor", "_run_tool", gate)
     for module, loop in ("graph", "Graph._execute_graph"), ("swarm", "Swarm._execute_swarm"):
-        wrap = partial(patches.wrap, name=loop, wrapper=_run_team)
+        wrap = partial(patches.wrap, name=loop, wrapper=native.stepping_aside(_run_team))
         patches.when_imported(f"strands.multiagent.{module}", wrap)
 
 
@@ -66,13 +77,6 @@ def _run_agent(wrapped: Wrapped, agent: Any, args: Any, kwargs: Any) -> Events:
     return native.watched(call, wrapped(*args, **kwargs), read)
 
 
-_ENDINGS = {
-    "interrupt": INTERRUPTED,
-    "checkpoint": (RunStatus.BLOCKED, "checkpoint"),
-    "cancelled": (RunStatus.ABORTED, "cancelled"),
-}
-
-
 def _run_team(wrapped: Wrapped, team: Any, args: Any, kwargs: Any) -> Events:
     span = native.own_span(SCOPE, "invoke_graph", "invoke_swarm")
     call = RunCall(Kind.WORKFLOW, team.id, framework=True, span=span)
@@ -81,11 +85,8 @@ def _run_team(wrapped: Wrapped, team: Any, args: Any, kwargs: Any) -> Events:
         async with aclosing(wrapped(*args, **kwargs)) as events:
             async for event in events:
                 yield event
-        status = team.state.status.value
-        if status == "interrupted":
-            call.ending = INTERRUPTED
-        elif status == "failed":
-            call.ending = (RunStatus.FAILED, "node_failed")
+        with contained("reading a team's state"):
+            call.ending = _ENDINGS.get(team.state.status.value)
 
     return wrappers.iterated_as(call, body)
 
@@ -117,7 +118,7 @@ def _tokens(usage: Any) -> Tokens | None:
     return Tokens(sent, written, *cached) if sent or written else None
 
 
-async def _run_tool(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Events:
+def _run_tool(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Events:
     use, tool = args[0].tool_use, args[0].tool
     given = use.get("input")
     call = FrameworkTool(
@@ -137,14 +138,18 @@ async def _run_tool(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Even
                 await _finish_at(event, call)
                 yield event
 
+    return _telling_refusals(wrappers.iterated_as(call, body), use["toolUseId"])
+
+
+async def _telling_refusals(events: Events, use_id: str) -> Events:
     try:
-        async with aclosing(wrappers.iterated_as(call, body)) as events:
+        async with aclosing(events):
             async for event in events:
                 yield event
     except (ApprovalDenied, RunStopped, StoreError) as refusal:
         # Strands would log it as a crash, and go on. A stop is raised again at the next model call.
         refused: Any = {"status": "error", "content": [{"text": str(refusal)}]}
-        yield ToolResultEvent({"toolUseId": use["toolUseId"], **refused}, exception=refusal)
+        yield ToolResultEvent({"toolUseId": use_id, **refused}, exception=refusal)
 
 
 async def _finish_at(event: Any, call: FrameworkTool) -> None:

@@ -110,16 +110,19 @@ class Call(Execution):
         return name, attributes
 
     def _open_adopted(self, attributes: dict[str, Any], links: Sequence[Link]) -> None:
-        if self._can_write():
-            self.span.set_attributes(attributes)
-            for link in links:
-                self.span.add_link(link.context)
+        self._show_the_host(attributes, links)
         # A framework may keep its model span current while it runs the tools that were asked for.
         if self.kind is not Kind.MODEL:
             setattr(self.span, scope.SPAN_TAG, self)
 
-    def _can_write(self) -> bool:
-        return self.span.is_recording() and not getattr(self.span, "end_time", None)
+    def _show_the_host(self, attributes: dict[str, Any], links: Sequence[Link] = ()) -> None:
+        """Add to an adopted span, while it is open, what its owner has not said itself."""
+        span = self.span
+        if span.is_recording() and not getattr(span, "end_time", None):
+            said = getattr(span, "attributes", None) or {}
+            span.set_attributes({name: attributes[name] for name in attributes if name not in said})
+            for link in links:
+                span.add_link(link.context)
 
     def _start_span(self, name: str, attributes: dict[str, Any], links: Sequence[Link]) -> Span:
         under, current = None, trace.get_current_span()
@@ -214,8 +217,7 @@ class Call(Execution):
     def _end_adopted(self, error: BaseException | None) -> None:
         """Its owner ends the span, and decides on its status. Our copy does not wait for that."""
         events = self._note_outcome(error)
-        if self._can_write():
-            self.span.set_attributes(self.attributes)
+        self._show_the_host(self.attributes)
         if getattr(self.span, scope.SPAN_TAG, None) is self:
             setattr(self.span, scope.SPAN_TAG, self.parent)
         name, header = self._header()
