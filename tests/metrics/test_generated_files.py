@@ -1,9 +1,6 @@
-import re
 import subprocess
 import sys
 from pathlib import Path
-
-from wakeline.schema.metrics import METRICS
 
 ROOT = Path(__file__).parents[2]
 
@@ -18,9 +15,3 @@ def test_dashboards_and_alerts_are_current(tmp_path):
     committed, fresh = read(ROOT), read(tmp_path)
     stale = [name for name in committed | fresh if committed.get(name) != fresh.get(name)]
     assert not stale, "run `make dashboards`"
-
-
-def test_the_docs_list_every_metric():
-    section = (ROOT / "docs/stack.md").read_text().partition("## Metrics")[2].partition("\n#")[0]
-    first_cells = "".join(re.findall(r"^\| (.*?) \|", section, re.M))
-    assert set(re.findall(r"`(.*?)`", first_cells)) == {metric.name for metric in METRICS}

@@ -60,13 +60,8 @@ class RunCall(LedgeredCall):
         span: Span | None = None,
     ) -> None:
         super().__init__(kind, name, parent=parent, span=span)
-        self.budget, self.expect, self.manual_commit, self.plan = (
-            budget,
-            expect,
-            manual_commit,
-            plan,
-        )
-        self.framework = framework
+        self.budget, self.expect, self.plan = budget, expect, plan
+        self.manual_commit, self.framework = manual_commit, framework
         if arguments:
             self.capture(attr.RUN_INPUT, arguments)
 
@@ -103,7 +98,7 @@ class RunCall(LedgeredCall):
         self._admit()
         if self._join():
             return
-        if self.labels.next_run_id and self.parent is None:
+        if self.labels.next_run_id and self.run is None:
             await self._create_on_a_thread()
         else:
             self._create()

@@ -69,27 +69,37 @@ class ToolCall(LedgeredCall):
 
     def begin(self) -> None:
         try:
-            gate = self._prepare()
-            if gate:
+            policy = self._prepare()
+            if own := self._run_of_its_own(policy):
+                own.begin()
+                self._move_into(own)
+            if gate := self._gate_for(policy):
                 gate.clear()
             self._admit(gate)
             self.start_recording()
         except BaseException as error:
             self._refused(error)
+            if self._own_run:
+                self._own_run.finish(error)
             raise
 
     async def begin_async(self) -> None:
         try:
-            gate = self._prepare()
-            if gate:
+            policy = self._prepare()
+            if own := self._run_of_its_own(policy):
+                await own.begin_async()
+                self._move_into(own)
+            if gate := self._gate_for(policy):
                 await gate.clear_async()
             self._admit(gate)
             await self.start_recording_async()
         except BaseException as error:
             self._refused(error)
+            if self._own_run:
+                await self._own_run.finish_async(error)
             raise
 
-    def _prepare(self) -> "ApprovalGate | None":
+    def _prepare(self) -> ToolPolicy:
         self.place()
         policy, parent = self.policy, self.parent
         if isinstance(parent, ToolCall) and parent.framework and self._join(parent):
@@ -99,15 +109,12 @@ class ToolCall(LedgeredCall):
             parent.expected_errors += policy.expected_errors
         elif policies.by_name:
             policy = policy.over(policies.by_name.get(self.name))
-        if policy is NO_POLICY:
-            return None
-        self.risk, self.plan, self.expected_errors = (
-            policy.risk,
-            policy.plan,
-            policy.expected_errors,
-        )
-        if self.run is None and policy.gated:
-            self._open_own_run()
+        if policy is not NO_POLICY:
+            self.risk, self.plan = policy.risk, policy.plan
+            self.expected_errors = policy.expected_errors
+        return policy
+
+    def _gate_for(self, policy: ToolPolicy) -> "ApprovalGate | None":
         subject = self._host or self
         if policy.approval is None or self.run is None or subject.approval_id:
             return None
@@ -130,9 +137,13 @@ class ToolCall(LedgeredCall):
         self._host, host.joined = host, True
         return True
 
-    def _open_own_run(self) -> None:
-        own = RunCall(Kind.AGENT, self.name, parent=self.parent)
-        own.begin()
+    def _run_of_its_own(self, policy: ToolPolicy) -> RunCall | None:
+        """Approvals and changes belong to a run, so a gated tool outside any needs one."""
+        if self.run is None and policy.gated:
+            return RunCall(Kind.AGENT, self.name, parent=self.parent)
+        return None
+
+    def _move_into(self, own: RunCall) -> None:
         self._own_run = self.parent = own
         self._parent_is_given, self.run, self.labels = True, own.run, own.labels
 
@@ -166,8 +177,6 @@ class ToolCall(LedgeredCall):
         if self._host:
             self._host._inner_error = error
             self._host.billable = False  # it never ran, so it does not count
-        if self._own_run:
-            self._own_run.finish(error)
 
     def enter(self) -> None:
         if self._host is None:
