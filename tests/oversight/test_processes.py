@@ -135,3 +135,23 @@ def test_wakeline_run_asks_on_the_terminal(typed, printed):
     os.close(person)
     assert done.stdout == f"{printed}\n"
     assert 'wants to call send(to="x")' in screen
+
+
+def test_wakeline_run_continues_a_script_that_names_no_run():
+    Path("script.py").write_text(
+        "import wakeline\n"
+        "send = wakeline.tool('send', approval=True)(lambda to: 'sent')\n"
+        "print(wakeline.agent('mailer')(lambda: send('x'))())\n"
+    )
+
+    def run(*options):
+        command = [sys.executable, "-m", "wakeline", "run", *options, "script.py"]
+        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+    assert "ApprovalRequired" in run().stderr
+    blocked = wakeline.inspect("last")
+    wakeline.approve(blocked.pending_approvals[0].id)
+    assert run("--continue", blocked.run.id[:8]).stdout == "sent\n"
+    assert [(each.id, each.status) for each in wakeline.list_runs()] == [
+        (blocked.run.id, "completed")
+    ]

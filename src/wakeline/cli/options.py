@@ -10,7 +10,7 @@ Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent
 Since = Annotated[
     str | None, typer.Option(metavar="WHEN", help="Only since then: 2h, 7d, today or 2026-12-01.")
 ]
-Limit = Annotated[int, typer.Option("--limit", "-n", min=1, help="At most this many.")]
+Limit = Annotated[int, typer.Option("--limit", "-n", metavar="N", min=1, help="At most this many.")]
 Store = Annotated[
     str | None,
     typer.Option(

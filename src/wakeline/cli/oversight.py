@@ -12,6 +12,7 @@ import typer
 import wakeline
 from wakeline.cli.options import Json, RunId
 from wakeline.cli.output import Column, note, print_fields, print_json, print_table, say, status
+from wakeline.cli.traces import how_to_continue
 from wakeline.schema.enums import RunStatus
 from wakeline.schema.formats import format_time, short_id
 from wakeline.schema.oversight import ApprovalRequest, Decision
@@ -157,7 +158,7 @@ def _say_how_to_continue(run_id: str) -> None:
     with active.require().reading() as tx:
         row = stored_runs.resolve(tx, run_id)
         if row.status != RunStatus.RUNNING and not stored_runs.is_alive(tx, run_id):
-            note(f"Continue the run inside `with wakeline.context(run_id={row.root_id!r}):`")
+            note(f"Next, {how_to_continue(row.root_id)}")
 
 
 def _steer(

@@ -39,6 +39,10 @@ def run(
         bool,
         typer.Option("--events-jsonl", help="Write one JSON event a line to stderr, not the log."),
     ] = False,
+    continued: Annotated[
+        str | None,
+        typer.Option("--continue", metavar="RUN", help="Go on with this blocked or failed run."),
+    ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Log only warnings.")] = False,
 ) -> None:
     """Run a Python script, unchanged, and trace it. Options go before SCRIPT."""
@@ -46,13 +50,15 @@ def run(
         source = Path(script).read_bytes()
     except OSError as error:
         fail(f"cannot open {script}: {error.strerror}", BAD_USAGE)
+    run_id = None if continued is None else wakeline.inspect(continued).run.id
     logs.set_default("dev", console_is_taken=events_jsonl or quiet)
     if events_jsonl:
         _write_events()
     wakeline.instrument(capture_content=content or None, approver=terminal_approver())
     if trace:
         _print_traces_at_exit()
-    _execute(source, script, arguments or [])
+    with wakeline.context(run_id=run_id):
+        _execute(source, script, arguments or [])
 
 
 def _write_events() -> None:

@@ -198,7 +198,14 @@ def _next_steps(state: Inspection) -> Iterator[str]:
     if run.status is RunStatus.PENDING_COMMIT:
         yield f"wakeline commit {_quoted(run.id)} SUMMARY"
     if run.status in (RunStatus.BLOCKED, RunStatus.PAUSED) and run.ended_at and not run.parent_id:
-        yield f"call the {run.kind} again inside wakeline.context(run_id={run.id!r})"
+        yield how_to_continue(run.id)
+
+
+def how_to_continue(run_id: str) -> str:
+    return (
+        f"call it again inside wakeline.context(run_id={run_id!r}),"
+        f" or wakeline run --continue {_quoted(run_id)} SCRIPT"
+    )
 
 
 def _quoted(full_id: str) -> str:

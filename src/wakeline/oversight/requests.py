@@ -46,7 +46,7 @@ class Question:
 
     def digest(self, store: Store) -> str:
         try:
-            return content.digest(dict(self.arguments), store.key, exact=True)
+            return content.digest(dict(self.arguments), store.lasting_key(), exact=True)
         except ValueError as error:
             problem = f"an approval cannot be tied to the arguments of {self.tool}: {error}"
             raise WakelineError(problem) from error

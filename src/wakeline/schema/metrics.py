@@ -183,6 +183,13 @@ ESCALATIONS = Metric(
     "Escalations, by their source",
     (AGENT, REASON),
 )
+SIGNALS = Metric(
+    "wakeline.signals", "counter", "{signal}", "Pauses, resumes and aborts", (AGENT, SIGNAL)
+)
+CHECKPOINTS = Metric(
+    "wakeline.checkpoints", "counter", "{checkpoint}", "Checkpoints saved", (AGENT,)
+)
+COMMITS = Metric("wakeline.commits", "counter", "{commit}", "Commits of workflows", (AGENT,))
 CHANGES = Metric(
     "wakeline.changes",
     "counter",

@@ -29,7 +29,7 @@ def demo(
 ) -> None:
     """Run a small help desk of two agents, and print its traces."""
     if find_spec("openai") is None:
-        fail("the demo uses the openai client: pip install 'wakeline[demo]'", BAD_USAGE)
+        fail("the demo uses the openai client: pip install openai", BAD_USAGE)
     import openai
 
     from wakeline.cli.demo.agents import HelpDesk
