@@ -141,3 +141,18 @@ def test_following_skips_the_past_and_tells_each_change_once(wakeline_capture):
         "run.resumed",
         "run.aborted",
     ]
+
+
+def test_following_tells_of_a_request_while_its_run_waits_and_only_then(wakeline_capture):
+    follower = Follower(active.require())
+    refund = wakeline.tool("refund", approval=wakeline.Approval(wait=60))(lambda: "done")
+    handle = wakeline.stream(wakeline.agent("clerk")(refund))
+    asked = next(event for event in handle.events if event.kind == "approval.requested")
+
+    seen = follower.poll() + follower.poll()
+    assert kinds(seen) == ["run.started", "approval.requested", "run.blocked"]
+    assert (seen[1].run_id, seen[1].data) == (asked.run_id, asked.data)
+
+    wakeline.approve(asked.data["approval_id"])
+    assert handle.result() == "done"
+    assert kinds(follower.poll()) == ["approval.decided", "tool.completed", "run.completed"]

@@ -9,7 +9,7 @@ from wakeline.events import stored
 from wakeline.events.event import Event
 from wakeline.schema.enums import RUN_KINDS, RunStatus
 from wakeline.schema.rows import RunRow
-from wakeline.store import Store, Tx, runs, spans
+from wakeline.store import Store, Tx, approvals, runs, spans
 from wakeline.store.engine import marks
 
 # A run's last row may be stored before its last spans. Its end waits this long for them.
@@ -24,6 +24,7 @@ class _Told:
     """What has been said about one attempt of a run."""
 
     span_id: str | None
+    requests: set[str]
     status: str = RunStatus.RUNNING
     has_span: bool = False
     ended: bool = False
@@ -51,6 +52,9 @@ class Follower:
         with self._store.reading() as tx:
             new = self._new_spans(tx)
             rows = self._family(tx) if self._run_id else self._active(tx, new)
+            # A run that waits for a person has not ended the span that tells of its requests.
+            waiting = [r.id for r in rows.values() if r.status == "blocked" and not r.ended_ns]
+            requests = [each for each in approvals.asked_by(tx, waiting) if each.is_pending]
         if self._run_id:
             new = [span for span in new if span.run_id in rows]
         own: defaultdict[str | None, list[spans.SpanRow]] = defaultdict(list)
@@ -59,6 +63,8 @@ class Follower:
                 own[span.run_id].append(span)
         starts = [event for row in rows.values() for event in self._start(row, own[row.id])]
         calls = [e for span in new for e in stored.of_span(span, rows.get(span.run_id or ""))]
+        calls += [stored.of_request(each, rows[each.caller_id]) for each in requests]
+        calls = [event for event in calls if self._is_news(event)]
         span_ids = {span.span_id for span in new}
         changes = [event for row in rows.values() for event in self._change(row, span_ids)]
         self._forget_oldest()
@@ -92,7 +98,7 @@ class Follower:
         # An operator's pause, abort or commit raises the row's `attempt`, but keeps its span.
         if told and told.span_id == row.span_id and (row.ended_ns or not told.ended):
             return
-        self._told[row.id] = _Told(row.span_id)
+        self._told[row.id] = _Told(row.span_id, told.requests if told else set())
         if told is None and (row.attempt == 1 or self._run_id):
             yield stored.of_run(row, "run.started", row.started_ns)
         first = max(1, row.attempt - sum(span.span_id != row.span_id for span in own))
@@ -104,6 +110,14 @@ class Follower:
         if row.attempt > 1 and row.ended_ns is None:
             began = max((span.ended_ns + 1000 for span in own), default=time.time_ns())
             yield stored.of_run(row, "run.resumed", began)
+
+    def _is_news(self, event: Event) -> bool:
+        told = self._told.get(event.run_id or "")
+        if told is None or event.kind != "approval.requested":
+            return True
+        is_news = event.data["approval_id"] not in told.requests
+        told.requests.add(event.data["approval_id"])
+        return is_news
 
     def _change(self, row: RunRow, span_ids: set[str]) -> Iterator[Event]:
         told = self._told[row.id]

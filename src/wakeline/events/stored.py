@@ -10,6 +10,7 @@ from wakeline.schema.events import KINDS
 from wakeline.schema.frozen import frozen
 from wakeline.schema.record import moment
 from wakeline.schema.rows import RunRow
+from wakeline.store.approvals import ApprovalRow
 from wakeline.store.spans import SpanRow
 
 _NOTHING_YET = {
@@ -35,16 +36,22 @@ def of_run(row: RunRow, kind: str, time_ns: int) -> Event:
         fields |= {"status": "running", "reason": None}
     if kind == "run.started":
         fields |= _NOTHING_YET
-    return _event(
-        kind,
-        time_ns,
-        fields,
-        run_id=row.id,
-        conversation_id=row.conversation_id,
-        agent=row.agent,
-        trace_id=row.trace_id,
-        span_id=row.span_id,
-    )
+    return _event(kind, time_ns, fields, **_whose(row))
+
+
+def of_request(request: ApprovalRow, run: RunRow) -> Event:
+    fields = {"approval_id": request.id, "tool": request.tool, "reason": request.reason}
+    return _event("approval.requested", request.requested_ns, fields, **_whose(run))
+
+
+def _whose(row: RunRow) -> dict[str, str | None]:
+    return {
+        "run_id": row.id,
+        "conversation_id": row.conversation_id,
+        "agent": row.agent,
+        "trace_id": row.trace_id,
+        "span_id": row.span_id,
+    }
 
 
 def of_earlier_attempt(row: RunRow, span: SpanRow, attempt: int) -> Event:
