@@ -117,6 +117,12 @@ class Recorder:
                 to.add(m.BUDGETS_EXCEEDED, (agent, data["limit"]))
             case "escalation.raised":
                 to.add(m.ESCALATIONS, (agent, data["source"]))
+            case "run.signalled":
+                to.add(m.SIGNALS, (agent, data["signal"]))
+            case "checkpoint.saved":
+                to.add(m.CHECKPOINTS, (agent,))
+            case "commit.done":
+                to.add(m.COMMITS, (agent,))
             case "change.recorded":
                 to.add(m.CHANGES, (agent, data["action"], data["risk"] or "unrated"))
         self.recorded()
