@@ -7,6 +7,8 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from decimal import Decimal
+from fractions import Fraction
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -250,3 +252,9 @@ def test_a_stop_survives_pickling():
 def test_a_bad_limit_is_named(field, value):
     with pytest.raises(wakeline.ConfigurationError, match=rf"Budget\({field}=\)"):
         Budget(**{field: value})
+
+
+def test_limits_as_people_write_them():
+    typed = Budget(cost=Decimal("0.50"), tokens=1e6, seconds="1h 30m", risk=Fraction(4, 5))
+    assert repr(typed) == repr(Budget(cost=0.5, tokens=1_000_000, seconds=5400.0, risk=0.8))
+    assert wakeline.Approval(wait="90s", expires="7D") == wakeline.Approval(wait=90, expires=604800)

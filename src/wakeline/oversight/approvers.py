@@ -28,7 +28,7 @@ def ask(approver: Approver, request: ApprovalRequest) -> Decision:
 
 
 async def ask_async(approver: Approver, request: ApprovalRequest) -> Decision:
-    async def answer() -> bool | Decision:
+    async def answer() -> object:
         # A plain approver may block. An async one only makes its coroutine on the thread.
         given = await asyncio.wrap_future(_on_its_own_thread(approver, request))
         return await given if inspect.isawaitable(given) else given
@@ -55,7 +55,7 @@ def _on_its_own_thread(approver: Approver, request: ApprovalRequest) -> Future[A
     return answer
 
 
-async def _in_time(answer: Awaitable[bool | Decision], request: ApprovalRequest) -> Decision:
+async def _in_time(answer: Awaitable[object], request: ApprovalRequest) -> Decision:
     async with asyncio.timeout((request.expires_at - datetime.now(UTC)).total_seconds()):
         return _as_decision(await answer)
 

@@ -4,15 +4,20 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from numbers import Integral, Number
 from typing import Any
 
+from wakeline.schema.durations import typed_seconds
 from wakeline.schema.errors import ConfigurationError
 
-Duration = float | timedelta
+Duration = float | timedelta | str
 
 
 def amount(name: str, value: object, *, most: float = math.inf, whole: bool = False) -> float:
     """Return `value` if it is a number from 0 to `most`, else raise an error that names it."""
+    if not isinstance(value, int | float | complex) and isinstance(value, Number):
+        number: Any = value  # a Decimal, or one of numpy's
+        value = int(number) if isinstance(value, Integral) else float(number)
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= most:
         bounds = "0 or more" if most == math.inf else f"from 0 to {most:g}"
         raise ConfigurationError(f"{name} must be a number, {bounds}, not {value!r}")
@@ -22,6 +27,11 @@ def amount(name: str, value: object, *, most: float = math.inf, whole: bool = Fa
 
 
 def seconds(name: str, value: object) -> float:
+    if isinstance(value, str):
+        if (length := typed_seconds(value)) is None:
+            problem = f"{name} needs a unit, as in 90s, 15m, 12h or 7d, not {value!r}"
+            raise ConfigurationError(problem)
+        return length
     return amount(name, value.total_seconds() if isinstance(value, timedelta) else value)
 
 
@@ -29,7 +39,8 @@ def _check(record: object, *, counts: tuple[str, ...] = (), shares: tuple[str, .
     for field in (*counts, *shares):
         if (value := getattr(record, field)) is not None:
             name, is_count = f"{type(record).__name__}({field}=)", field in counts
-            amount(name, value, most=math.inf if is_count else 1, whole=is_count)
+            value = amount(name, value, most=math.inf if is_count else 1, whole=is_count)
+            object.__setattr__(record, field, int(value) if is_count else value)
 
 
 def _to_seconds(record: object, field: str) -> None:
@@ -56,7 +67,7 @@ class Budget:
         _check(self, counts=("tokens", "model_calls", "tool_calls"), shares=("risk",))
         _to_seconds(self, "seconds")
         if self.cost is not None:
-            amount("Budget(cost=)", self.cost)
+            object.__setattr__(self, "cost", amount("Budget(cost=)", self.cost))
 
 
 @dataclass(frozen=True)

@@ -4,24 +4,10 @@ import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 
+from wakeline.schema.durations import typed_seconds
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.limits import seconds
 
-_UNITS = {
-    spelling: length
-    for length, spellings in {
-        0.001: "ms",
-        1: "s sec secs second seconds",
-        60: "m min mins minute minutes",
-        3600: "h hr hrs hour hours",
-        86400: "d day days",
-        7 * 86400: "w wk week weeks",
-        30 * 86400: "mo month months",
-        365 * 86400: "y yr year years",
-    }.items()
-    for spelling in spellings.split()
-}
-_TERM = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*([a-z]+)[\s,]*")
 _YEAR_FIRST = re.compile(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)")
 _YEAR_LAST = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d{2,4}")
 _NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
@@ -30,13 +16,9 @@ _NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 def parse_duration(value: str | float | timedelta, name: str = "the duration") -> timedelta:
     """Read `90s`, `1h30m`, `7d` or `2 weeks`. A number is seconds; text needs its unit."""
     try:
-        if not isinstance(value, str):
-            return timedelta(seconds=seconds(name, value))
-        if (duration := _duration(value.strip().lower())) is not None:
-            return duration
+        return timedelta(seconds=seconds(name, value))
     except OverflowError:
         raise ConfigurationError(f"{name} is too long: {value!r}") from None
-    raise ConfigurationError(f"{name} needs a unit, as in 90s, 15m, 12h or 7d, not {value!r}")
 
 
 def parse_moment(value: str | float | timedelta | date, name: str = "the date") -> datetime:
@@ -58,21 +40,12 @@ def parse_moment(value: str | float | timedelta | date, name: str = "the date") 
         raise ConfigurationError(f"{name} is out of range: {value}") from None
 
 
-def _duration(text: str) -> timedelta | None:
-    if text == "0":
-        return timedelta()
-    terms = _TERM.findall(text)
-    if not terms or _TERM.sub("", text) or any(unit not in _UNITS for _, unit in terms):
-        return None
-    return timedelta(seconds=sum(float(count) * _UNITS[unit] for count, unit in terms))
-
-
 def _moment(typed: str, name: str) -> date | timedelta:
     text = " ".join(typed.lower().split())
     if text in ("today", "yesterday"):
         return datetime.now().astimezone().date() - timedelta(days=text == "yesterday")
-    if (ago := _duration("0" if text == "now" else text.removesuffix(" ago"))) is not None:
-        return ago
+    if (ago := typed_seconds("0" if text == "now" else text.removesuffix(" ago"))) is not None:
+        return timedelta(seconds=ago)
     padded = _YEAR_FIRST.sub(lambda day: f"{day[1]}-{day[2]:0>2}-{day[3]:0>2}", text)
     with suppress(ValueError):
         return datetime.fromisoformat(padded.upper().replace(" UTC", "Z"))
