@@ -12,6 +12,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision, StaticSampler
 
+import wakeline
 from tests.support.receiver import HANG, GrpcReceiver, HttpReceiver, until
 from wakeline.diagnostics import faults
 from wakeline.export import courier
@@ -299,6 +300,19 @@ def test_export_carries_on_while_the_store_is_locked(store, open_sink, receiver)
     other.close()
     assert sink.flush(10)
     assert (stored(store), waiting(store)) == (["a"], 0)
+
+
+def test_metrics_and_log_events_warn_once_each_and_quote_no_credential(caplog, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "0.1")
+    with HttpReceiver(listening=False) as receiver:
+        wakeline.instrument(endpoint=f"{receiver.url}?token=swordfish")
+        for _ in range(2):
+            with wakeline.agent("a") as run:
+                pass
+            wakeline.record_outcome(run.id, True)
+        until(lambda: not wakeline.flush(0.1) and faults.drops["log events"] == 2)
+    assert {record.name for record in caplog.records} == {"wakeline"}
+    assert "swordfish" not in caplog.text
 
 
 def test_export_carries_on_with_a_corrupt_store(open_sink, receiver, tmp_path):

@@ -1,53 +1,130 @@
-"""Write the sample of the current format: `python -m tests.store.sample`.
+"""The stored sample of each format: what is in it, and what must still work on it.
 
-Do that once for each format, when it is released. A released sample is never written again.
+`python -m tests.store.sample` writes that of a new format. A released one is never written again.
 """
 
 import sqlite3
+import sys
 import tempfile
 from contextlib import chdir, closing, suppress
 from pathlib import Path
 
+import pytest
+from typer.testing import CliRunner
+
 import wakeline
 from tests.support.receiver import HttpReceiver
+from wakeline.cli.app import app
+from wakeline.schema.enums import Kind
+from wakeline.store import active, drops
 from wakeline.store.tables import MIGRATIONS
+from wakeline.tracing.resumable import ResumableRun
 
 SAMPLES = Path(__file__).with_name("samples")
+VERSIONS = range(1, len(MIGRATIONS) + 1)
+PRICES = {"model": {"input": 1.0, "output": 2.0}}
+
+refunded = []
 
 
 @wakeline.tool(approval=True)
-def refund(order: str) -> str:
+def refund(order: str, details: dict) -> str:
+    refunded.append(order)
     return f"refunded {order}"
 
 
-@wakeline.agent("support")
+@wakeline.agent("support", budget=wakeline.Budget(cost=1))
 def support():
     if wakeline.current_run().latest_checkpoint is None:
-        wakeline.checkpoint({"order": "A-1"})
-    return refund(wakeline.current_run().latest_checkpoint.state["order"])
+        wakeline.checkpoint({"orders": ["A-1", "A-2"]})
+    with wakeline.agent("payments"):
+        orders = ["A-1", "A-2"]
+        return [refund(order, {"lines": [1.5, None, "é"]}) for order in orders]
+
+
+def graph(*, resuming):
+    """As a framework that keeps its own state does it. Returns the run's id."""
+    call = ResumableRun(Kind.AGENT, "graph", bookmark="thread-1", resuming=resuming)
+    call.begin()
+    call.finish(None if resuming else ValueError())
+    return call.run.id
 
 
 def record():
     with wakeline.context(run_id="done", case="c", version="1"), wakeline.workflow("deploy"):
         with wakeline.agent("planner"), wakeline.model("model", provider="test") as call:
             call.usage(input=1000, output=100)
-        wakeline.record_change("config", "flags", before={"a": 1}, after={"a": 2})
+        with wakeline.phase("roll out"), wakeline.tool("restart", risk="critical"):
+            wakeline.record_change("config", "flags", before={"a": 1}, after={"a": 2})
         wakeline.escalate("risky")
-    wakeline.record_outcome("done", True)
-    with suppress(wakeline.ApprovalRequired), wakeline.context(run_id="approved"):
+    wakeline.record_outcome("done", True, note="checked")
+    # The first refund is made, and the second is approved but still to come.
+    for _ in range(2):
+        with suppress(wakeline.ApprovalRequired), wakeline.context(run_id="approved"):
+            support()
+        wakeline.approve(wakeline.inspect("approved").pending_approvals[0].id, by="ops")
+    with suppress(wakeline.ApprovalRequired), wakeline.context(run_id="paused"):
         support()
-    wakeline.approve(wakeline.inspect("approved").pending_approvals[0].id, by="ops")
+    wakeline.pause("paused")
+    with wakeline.context(run_id="bookmarked"):
+        graph(resuming=False)
+    with active.require().transaction() as tx:
+        drops.add(tx, {("spans", "the store cannot keep up"): 3})
+        # Only PostgreSQL writes these two.
+        tx.insert("processes (owner, seen)", [("0123456789abcdef", 1.5)])
+        tx.insert("batches (owner, token, written_ns)", [("0123456789abcdef", "token", 1)])
+
+
+def check(store):
+    wakeline.instrument(store=store)
+    done = wakeline.inspect("done")
+    assert (done.run.status, done.run.usage.input) == ("completed", 1000)
+    assert done.run.cost == pytest.approx(0.0012)
+    assert [child.agent for child in done.children] == ["planner"]
+    assert {"a": 2} in [change.after for change in done.changes]
+    assert (done.escalations[0].reason, done.commits[0].automatic) == ("risky", True)
+    assert "restart" in wakeline.get_trace("done").pretty()
+    assert wakeline.agent_stats("deploy").trust.confirmed > 0
+    with active.require().reading() as tx:
+        assert ("spans", "the store cannot keep up", 3) in [d[:3] for d in drops.recorded(tx)]
+
+    refunded.clear()
+    assert wakeline.inspect("approved").latest_checkpoint.state == {"orders": ["A-1", "A-2"]}
+    with wakeline.context(run_id="approved"):
+        assert (support(), refunded) == (["refunded A-1", "refunded A-2"], ["A-2"])
+    assert len(wakeline.inspect("approved").children) == 1
+    refused = pytest.raises(wakeline.InvalidTransition, match="paused")
+    with refused, wakeline.context(run_id="paused"):
+        support()
+    assert graph(resuming=True) == "bookmarked"
+
+    assert CliRunner().invoke(app, ["verify"]).exit_code == 0
+    with HttpReceiver() as receiver:
+        assert CliRunner().invoke(app, ["export", "--endpoint", receiver.url]).exit_code == 0
+    assert "invoke_agent planner" in receiver.names()
+
+
+def load(version, path):
+    connection = sqlite3.connect(path)
+    connection.execute("PRAGMA journal_mode = WAL")
+    connection.executescript((SAMPLES / f"version-{version}.sql").read_text("utf-8"))
+    return connection
+
+
+def tables_of(connection):
+    sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
+    return [name for (name,) in connection.execute(f"{sql} ORDER BY name")]
 
 
 if __name__ == "__main__":
+    if (sample := SAMPLES / f"version-{VERSIONS[-1]}.sql").exists():
+        sys.exit(f"{sample.name} is released. A changed schema needs a new entry in MIGRATIONS.")
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         with HttpReceiver(listening=False) as down:
-            prices = {"model": {"input": 1.0, "output": 2.0}}
-            wakeline.instrument(
-                "sample", store="s.db", endpoint=down.url, prices=prices, metrics=False
-            )
+            options = {"endpoint": down.url, "prices": PRICES, "metrics": False}
+            wakeline.instrument("sample", store="s.db", **options)
             record()
             wakeline.shutdown()
         with closing(sqlite3.connect("s.db")) as connection:
             dump = "\n".join(connection.iterdump())
-    (SAMPLES / f"version-{len(MIGRATIONS)}.sql").write_text(dump + "\n")
+    sample.write_text(dump + "\n", "utf-8")

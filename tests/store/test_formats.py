@@ -4,40 +4,27 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from typer.testing import CliRunner
 
 import wakeline
-from tests.store.sample import SAMPLES, support
-from tests.support.receiver import HttpReceiver
-from wakeline.cli.app import app
+from tests.store.sample import VERSIONS, check, load, tables_of
 from wakeline.store import active
-from wakeline.store.tables import MIGRATIONS
 
 
-@pytest.fixture(params=range(1, len(MIGRATIONS) + 1))
+@pytest.fixture(params=VERSIONS)
 def sample(request, tmp_path):
-    with closing(sqlite3.connect(path := tmp_path / "sample.db")) as connection:
-        connection.execute("PRAGMA journal_mode = WAL")
-        connection.executescript((SAMPLES / f"version-{request.param}.sql").read_text())
+    load(request.param, path := tmp_path / "sample.db").close()
     return path
 
 
+def test_a_sample_has_rows_in_every_table(sample):
+    with closing(sqlite3.connect(sample)) as connection:
+        tables = tables_of(connection)
+        empty = [t for t in tables if not connection.execute(f"SELECT 1 FROM {t}").fetchone()]
+    assert ("runs" in tables, empty) == (True, [])
+
+
 def test_a_sample_can_be_read_continued_verified_and_exported(sample):
-    wakeline.instrument(store=sample)
-    done = wakeline.inspect("done")
-    assert (done.run.status, done.run.usage.input) == ("completed", 1000)
-    assert done.run.cost == pytest.approx(0.0012)
-    assert [child.agent for child in done.children] == ["planner"]
-    assert (done.changes[0].after, done.escalations[0].reason) == ({"a": 2}, "risky")
-    assert wakeline.agent_stats("deploy").trust.confirmed > 0
-
-    with wakeline.context(run_id="approved"):
-        assert support() == "refunded A-1"
-
-    assert CliRunner().invoke(app, ["verify"]).exit_code == 0
-    with HttpReceiver() as receiver:
-        assert CliRunner().invoke(app, ["export", "--endpoint", receiver.url]).exit_code == 0
-    assert "invoke_agent planner" in receiver.names()
+    check(sample)
 
 
 def test_a_migrated_sample_has_the_schema_of_a_new_store(sample, tmp_path):

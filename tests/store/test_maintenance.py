@@ -79,13 +79,16 @@ def test_expired_cache_entries_go_on_inspect_and_when_a_run_starts(trigger, monk
 
 
 def test_cleanup_creates_no_store_and_names_a_bad_retention():
-    assert cli("cleanup", "--run-retention", "7d").exit_code == 0
+    assert "There is no store" in cli("cleanup", "--run-retention", "7d").output
     assert cli("export").exit_code == 0
     assert not os.listdir()  # noqa: PTH208
     result = cli("cleanup", "--run-retention", "30")
     assert (result.exit_code, "--run-retention needs a unit" in result.output) == (2, True)
     with pytest.raises(wakeline.ConfigurationError, match="content_retention"):
         wakeline.cleanup(content_retention=-1)
+    with pytest.raises(wakeline.ConfigurationError, match="6mo for months or 6min for minutes"):
+        wakeline.cleanup(run_retention="6M")
+    assert cli("cleanup", "--content-retention", "6m").exit_code == 2
 
 
 def test_the_cleanup_command():
@@ -130,8 +133,14 @@ def test_export_goes_elsewhere_only_when_a_person_says_so(meant, monkeypatch):
         monkeypatch.setenv("WAKELINE_ENDPOINT", other.url)
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "key=for-the-other")
         assert cli("export").exit_code == 1
-        assert cli("export", "--endpoint", other.url, "--meant-for", "elsewhere").exit_code == 0
+        none = cli("export", "--endpoint", other.url, "--meant-for", "elsewhere")
+        assert (none.exit_code, meant.url in none.output) == (0, True)
+        monkeypatch.delenv("WAKELINE_ENDPOINT")  # nothing says whose the headers are
+        assert cli("export").exit_code == 1
         assert not other.attempts
+        other.script += [400, 413]  # a wrong address must not cost the spans
+        for _ in range(2):
+            assert cli("export", "--endpoint", other.url).exit_code == 1
         assert cli("export", "--endpoint", other.url).exit_code == 0
     assert (len(other.spans()), meant.attempts) == (1, [])
 

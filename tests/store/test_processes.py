@@ -160,7 +160,10 @@ def test_sigterm_waits_for_code_that_holds_what_the_flush_needs(held, start, rec
             time.sleep(60)
     """
     start(code).finish(-signal.SIGTERM)
-    assert delivered(receiver) == completed() == ["a"]
+    assert (delivered(receiver), completed()) == (["a", "interrupted"], ["a"])
+    [root] = [span for span in receiver.spans() if not span.parent_span_id]
+    assert root.status.code == root.status.STATUS_CODE_ERROR
+    assert [run.reason for run in wakeline.list_runs(agent="interrupted")] == ["crashed"]
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,13 @@ def test_the_store_can_be_switched_off(word, monkeypatch):
         ("file/store.db", "cannot be written"),
         ("mysql://u:hunter2@host/db", "not mysql://"),
         ("host=h password=hunter2", "postgresql://"),
+        ("Host=h;Password=hunter2", "postgresql://"),
+        ('"postgresql://u:hunter2@host/db"', "no quotes"),
+        ("jdbc:postgresql://host/db?password=hunter2", "no quotes or prefix"),
+        ("Postgresql:/u:hunter2@host/db", "postgresql://"),
+        ("u:hunter2@host/db", "postgresql://"),
+        ("postgresql://u:hunter2@127.0.0.1:1/db?sslmode=on", "invalid sslmode"),
+        ("postgresql://u:hunter2@127.0.0.1:1/db?connect_timeout=x", "connect_timeout"),
         ("postgresql://u:hunter2@x@/db", "percent-encoded"),
         ("postgresql://u:hunter2/x@127.0.0.1/db", "percent-encoded"),
         ("postgresql://u:hunter2%zz@127.0.0.1/db", "percent-encoded"),
@@ -98,6 +105,35 @@ def test_an_unusable_target_names_its_cause_and_no_password(bad, cause, tmp_path
     with pytest.raises(ConfigurationError, match=cause) as caught:
         active.configure(bad)
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("path", ["me@work/a.db", "12:30/me@work.db", "postgres/host.db"])
+def test_a_path_may_look_a_little_like_an_address(path, tmp_path):
+    assert active.configure(f"./{path}").location == str(tmp_path / path)
+
+
+def test_a_change_to_what_is_found_creates_no_store(tmp_path):
+    store = active.current()
+    with store.transaction(create=False) as tx:
+        assert runs.select(tx) == []
+    assert not (tmp_path / ".wakeline").exists()
+    store.save_run(Saved(run_row("a")))
+    with store.transaction(create=False) as tx:
+        runs.put(tx, runs.get(tx, "a")._replace(id="b"))
+    assert stored(store) == ["a", "b"]
+
+
+def test_no_caller_waits_for_a_store_that_was_down_unless_it_needs_the_lasting_key(target):
+    key = active.configure(target).key
+    active.reset()
+    healthy = target.read_bytes()
+    target.write_bytes(b"down" * 1000)
+    store = active.configure(target)
+    with pytest.raises(StoreError, match="corrupt"):
+        store.lasting_key()
+    target.write_bytes(healthy)
+    assert store.key != key
+    assert store.lasting_key() == key == store.key
 
 
 def test_an_unusable_default_is_only_reported(tmp_path, caplog):

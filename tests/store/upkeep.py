@@ -9,7 +9,7 @@ from opentelemetry import trace
 import wakeline
 from tests.store.support import run_row
 from tests.support.receiver import HttpReceiver
-from wakeline.store import active, runs
+from wakeline.store import active, runs, scores
 from wakeline.store.tables import RUN_TABLES
 
 
@@ -45,7 +45,8 @@ def another_librarys_span():
 def every_value():
     with active.require().reading() as tx:
         tables = ["runs", "outbox", *RUN_TABLES]
-        return repr([tx.query(f"SELECT * FROM {table}") for table in tables])
+        notes = tx.query("SELECT note FROM outcomes WHERE note IS NOT NULL")
+        return repr([notes, *(tx.query(f"SELECT * FROM {table}") for table in tables)])
 
 
 def ids():
@@ -58,7 +59,7 @@ class Upkeep:
         wakeline.instrument(store=target, capture_content=True)
 
     def test_nothing_is_pruned_unless_asked_and_a_dry_run_counts_the_same(self):
-        support("order-1")
+        wakeline.record_outcome(support("order-1"), True, note="well done")
         look_up("outside any run")
         before = every_value()
         assert wakeline.cleanup().runs == 0
@@ -89,6 +90,7 @@ class Upkeep:
 
     def test_content_goes_and_the_figures_stay(self):
         run_id = support("SECRET")
+        wakeline.record_outcome(run_id, False, note="it said SECRET")
         with suppress(ValueError), wakeline.tool("broken"):
             raise ValueError("SECRET")
         another_librarys_span()
@@ -121,6 +123,21 @@ class Upkeep:
         verified = wakeline_cli("verify")
         assert verified.exit_code == 0
         assert "5" in verified.output
+
+    def test_of_removed_runs_only_what_trust_reads_is_kept(self, monkeypatch):
+        monkeypatch.setattr(scores, "RUNS_OF_AGENT", 2)
+        for name in ["passed"] * 3 + ["failed"] * 3 + ["unjudged"] * 3:
+            with suppress(ValueError), wakeline.agent("a") as run:
+                if name == "failed":
+                    raise ValueError
+            if name == "passed":
+                wakeline.record_outcome(run.id, True)
+        trust = wakeline.agent_stats("a").trust
+        assert wakeline.cleanup(run_retention=0).runs == 9
+        assert wakeline.agent_stats("a").trust == trust
+        with active.require().reading() as tx:
+            kept = [tx.one(f"SELECT COUNT(*) FROM {table}") for table in ("evidence", "outcomes")]
+        assert kept == [(6,), (2,)]
 
     def test_undelivered_spans_outlive_their_runs_but_not_their_content(self, wakeline_cli):
         with HttpReceiver() as receiver:

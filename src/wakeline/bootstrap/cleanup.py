@@ -1,10 +1,12 @@
 """`cleanup()`: prune the store, the ledger's backups and the caches."""
 
+import re
 import time
 from datetime import timedelta
 
 from wakeline.export.payloads import without_content
 from wakeline.ledger.retention import drop_unused_backups
+from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.maintenance import Cleanup
 from wakeline.schema.times import parse_duration
 from wakeline.store import Store, active, caches
@@ -33,7 +35,7 @@ def cleanup(
     store = active.require()
     evicted = caches.evict_expired() if evict_cache and not dry_run else 0
     size, pruner = _size(store), Pruner(store, dry_run=dry_run)
-    if size:
+    if store.engine.exists():
         store.record_crashes()
         if runs_before is not None:
             pruner.remove_runs(runs_before)
@@ -55,11 +57,19 @@ def cleanup(
     )
 
 
-def _cutoff(name: str, retention: float | timedelta | str | None) -> int | None:
-    if retention is None:
+def parse_retention(typed: float | timedelta | str | None, name: str) -> timedelta | None:
+    """Someone who means six months by `6m` would lose all but the last six minutes."""
+    if isinstance(typed, str) and (bare := re.fullmatch(r"\s*([\d.]+)\s*[mM]\s*", typed)):
+        raise ConfigurationError(
+            f"{name}: write {bare[1]}mo for months or {bare[1]}min for minutes"
+        )
+    return None if typed is None else parse_duration(typed, name)
+
+
+def _cutoff(name: str, typed: float | timedelta | str | None) -> int | None:
+    if (retention := parse_retention(typed, name)) is None:
         return None
-    microseconds = parse_duration(retention, name) // timedelta(microseconds=1)
-    return max(time.time_ns() - microseconds * 1000, 0)
+    return max(time.time_ns() - retention // timedelta(microseconds=1) * 1000, 0)
 
 
 def _size(store: Store) -> int:

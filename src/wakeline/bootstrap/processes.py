@@ -9,9 +9,13 @@ import threading
 from collections.abc import Callable
 from types import FrameType
 
+from opentelemetry.trace import StatusCode
+
 from wakeline.diagnostics.faults import contained
 from wakeline.export.courier import PATIENCE
 from wakeline.export.sink import open_sinks
+from wakeline.runs.run import live
+from wakeline.schema import attributes as names
 from wakeline.store import active, exits
 from wakeline.tracing import finalisers
 
@@ -69,9 +73,25 @@ def _finish_and_die() -> None:
         threading.Timer(0.001, os.kill, (os.getpid(), signal.SIGTERM)).start()
         return
     try:
+        # On a thread, as the interrupted code may hold the lock of a span or of its processor.
+        ending = threading.Thread(target=_end_spans_of_open_runs, daemon=True)
+        with contained("handling SIGTERM"):
+            ending.start()
+            ending.join(0.2)
         exits.finish()
     finally:
         signal.raise_signal(signal.SIGTERM)
+
+
+def _end_spans_of_open_runs() -> None:
+    """Or their traces would have no root. The runs stay open, and so read as crashed."""
+    for run in live.copy().values():
+        with contained("handling SIGTERM"):
+            span = run.call.span
+            if span.is_recording() and not getattr(run.call, "adopted", False):
+                span.set_attribute(names.ERROR_TYPE, "SIGTERM")
+                span.set_status(StatusCode.ERROR)
+                span.end()
 
 
 def _holds_up_the_store() -> bool:

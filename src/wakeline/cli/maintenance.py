@@ -17,7 +17,6 @@ from wakeline.cli.output import (
     print_fields,
     print_json,
     print_table,
-    say,
 )
 from wakeline.diagnostics.faults import logger
 from wakeline.export import backlog
@@ -46,39 +45,39 @@ def cleanup(
     as_json: Json = False,
 ) -> None:
     """Free space in the store. Nothing is pruned unless you give a retention."""
-    runs, content = (
-        None if typed is None else parse_duration(typed, flag)
-        for flag, typed in (
-            ("--run-retention", run_retention),
-            ("--content-retention", content_retention),
-        )
-    )
+    from wakeline.bootstrap.cleanup import parse_retention
+
+    runs = parse_retention(run_retention, "--run-retention")
+    content = parse_retention(content_retention, "--content-retention")
     with console(stderr=True).status("Cleaning up"):
         done = wakeline.cleanup(
             run_retention=runs, content_retention=content, evict_cache=evict_cache, dry_run=dry_run
         )
     if as_json:
         print_json(done)
-        return
-    _print_cleanup(done)
-    if runs is None and content is None:
-        note("To prune runs or their content, give --run-retention or --content-retention.")
+    elif not (store := active.require()).engine.exists():
+        note(f"There is no store at {store.location}.")
+    else:
+        _print_cleanup(store.location, done)
+        if runs is None and content is None:
+            note("To prune runs or their content, give --run-retention or --content-retention.")
 
 
-def _print_cleanup(done: "Cleanup") -> None:
+def _print_cleanup(location: str, done: "Cleanup") -> None:
     from rich.filesize import decimal
 
+    counts = [
+        ("Runs removed", "Runs to remove", done.runs),
+        ("Spans removed", "Spans to remove", done.spans),
+        ("Spans stripped of content", "Spans to strip of content", done.stripped_spans),
+        ("Backups removed", "Backups to remove", done.backups),
+        ("Cache entries evicted", "Cache entries to evict", done.cache_entries),
+    ]
+    fields = [(plan if done.dry_run else past, f"{count:,}") for past, plan, count in counts]
+    freed = [] if done.dry_run else [("Space freed", decimal(done.freed_bytes))]
+    print_fields([("Store", location), *fields, *freed])
     if done.dry_run:
-        say("A dry run: nothing was changed.", style="yellow")
-    counts = {
-        "Runs removed": done.runs,
-        "Spans removed": done.spans,
-        "Spans stripped of content": done.stripped_spans,
-        "Backups removed": done.backups,
-        "Cache entries evicted": done.cache_entries,
-    }
-    fields = [(label, f"{count:,}") for label, count in counts.items()]
-    print_fields(fields if done.dry_run else [*fields, ("Space freed", decimal(done.freed_bytes))])
+        note("A dry run: nothing was changed.")
 
 
 def export(
@@ -96,18 +95,20 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Send the spans that no collector has taken yet. Exits 1 if any could not be sent."""
-    patience = parse_duration(timeout, "--timeout").total_seconds()
+    if not (patience := parse_duration(timeout, "--timeout").total_seconds()):
+        raise ConfigurationError("--timeout must be above 0")
     configured = found.traces if (found := resolve(endpoint)) else None
     if endpoint is not None and not (endpoint.strip() and configured):
         raise ConfigurationError("--endpoint is empty, or OTEL_TRACES_EXPORTER switches export off")
     store = active.require()
     with store.reading() as tx:
-        queues = [queue for queue in outbox.waiting(tx) if (meant_for or "") in queue.label]
+        queues = outbox.waiting(tx)
+    wanted = (meant_for or "").strip().lower()
     results: list[dict[str, Any]] = []
-    for queue in queues:
+    for queue in (queue for queue in queues if wanted in queue.label.lower()):
         destination = configured if endpoint else backlog.own_destination(queue, configured)
         if destination is None:
-            sent = backlog.Sent(0, "name this endpoint in full, with its own credentials")
+            sent = backlog.Sent(0, "set WAKELINE_ENDPOINT to its whole URL, with its own headers")
         elif dry_run:
             sent = backlog.Sent(0, None)
         else:
@@ -118,13 +119,24 @@ def export(
         )
     if as_json:
         print_json(results)
+    elif results:
+        _print_export(results, dry_run)
+    elif queues:
+        others = ", ".join(queue.label for queue in queues)
+        note(f"No endpoint contains {meant_for!r}. Spans are waiting for {others}.")
     else:
-        numbers = [Column("Waiting", right=True), Column("Sent", right=True)]
-        rows = [result.values() for result in results]
-        columns = [Column("Meant for"), *numbers, Column("Problem", wrap=True)]
-        print_table(columns, map(list, rows), empty="No spans are waiting for a collector.")
+        note(f"No spans are waiting for a collector in {store.location}.")
     if any(result["problem"] for result in results):
         raise typer.Exit(NEGATIVE_ANSWER)
+
+
+def _print_export(results: list[dict[str, Any]], dry_run: bool) -> None:
+    columns = {"endpoint": Column("Meant for"), "waiting": Column("Waiting", right=True)}
+    if not dry_run:
+        columns["sent"] = Column("Sent", right=True)
+    if any(result["problem"] for result in results):
+        columns["problem"] = Column("Problem", wrap=True)
+    print_table(list(columns.values()), ([each[key] for key in columns] for each in results))
 
 
 @contextmanager

@@ -19,10 +19,10 @@ class Sent(NamedTuple):
 
 
 def own_destination(waiting: Waiting, configured: Destination | None) -> Destination | None:
-    """Where the spans were meant to go, unless that would send it another's credentials."""
+    """Where the spans were meant to go, unless that might send it another's credentials."""
     if configured and configured.key == waiting.endpoint:
         return configured
-    if configured and any(os.environ.get(f"OTEL_EXPORTER_OTLP_{name}") for name in _CREDENTIALS):
+    if any(os.environ.get(f"OTEL_EXPORTER_OTLP_{name}") for name in _CREDENTIALS):
         return None
     guesses = (Destination(waiting.label, protocol) for protocol in get_args(Protocol))
     return next((guess for guess in guesses if guess.key == waiting.endpoint), None)

@@ -34,7 +34,7 @@ class Courier(ForkAware):
         key, label = meant_for[:2] if meant_for else (destination.key, destination.label)
         self.waiting = WaitingParcels(store, key, label)
         self.worker = Worker("export", self._step, DELAY)
-        self._destination = destination
+        self._destination, self._is_diverted = destination, key != destination.key
         self._name = f"the collector at {destination.label}"
         self._place = "the store" if store else "memory"
         self._transport: Transport | None = None
@@ -140,7 +140,7 @@ class Courier(ForkAware):
             case Verdict.TOO_LARGE:
                 self._shrink(parcels, said)
             case Verdict.INVALID:
-                waiting.drop(parcels, said)
+                self._give_up(parcels, said)
             case Verdict.REFUSED if waiting.set_aside(parcels, said):
                 message = "wakeline cannot export: %s. Spans wait in the store for %s."
                 warn_once(("refused", said), message, said, "`wakeline export`")
@@ -154,6 +154,13 @@ class Courier(ForkAware):
             warn_once(("partial", self._name), "wakeline: %s says %r", self._name, answer.cause)
         if rejected:
             self.waiting.count_loss(rejected, f"{self._name} accepted only a part of a batch")
+
+    def _give_up(self, parcels: list[Parcel], cause: str) -> None:
+        """Only their own endpoint can condemn spans. Another may be a slip of someone's hand."""
+        if self._is_diverted:
+            self.waiting.set_aside(parcels, cause)
+        else:
+            self.waiting.drop(parcels, cause)
 
     def _back_off(self, answer: Answer) -> None:
         now = time.monotonic()
@@ -174,7 +181,7 @@ class Courier(ForkAware):
         if len(parcels) > 1:
             self.waiting.put_back(parcels)
         elif whole.spans == 1:
-            self.waiting.drop(parcels, f"a single span is too large: {said}")
+            self._give_up(parcels, f"a single span is too large: {said}")
         else:
             halves = [
                 Parcel(part(whole.payload, start, stop), stop - start, created_ns=whole.created_ns)

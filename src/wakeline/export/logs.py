@@ -15,6 +15,7 @@ from opentelemetry.sdk.resources import Resource
 from wakeline.diagnostics.backlog import Backlog, Undelivered
 from wakeline.diagnostics.faults import contained
 from wakeline.diagnostics.modules import COMMS
+from wakeline.export import quiet
 from wakeline.export.answers import import_before_exit
 from wakeline.export.endpoint import Destination
 from wakeline.schema.attributes import SCOPE
@@ -84,12 +85,12 @@ class _Sender(threading.local):
         for record in records:
             _write(self.logger, record)
         built = self.built.get_finished_logs()
-        sent = not built or self.exporter.export(built).name == "SUCCESS"
+        refusal = quiet.export(self.exporter, built) if built else None
         if COMMS.on and records[0].event_name:  # a line about sent log lines would feed itself
             seconds = time.perf_counter() - started
-            COMMS.write("export.events", events=len(records), sent=sent, seconds=seconds)
-        if not sent:
-            raise Undelivered(f"could not deliver to {self.destination.label}")
+            COMMS.write("export.events", events=len(records), sent=not refusal, seconds=seconds)
+        if refusal:
+            raise Undelivered(f"could not deliver to {self.destination.label} ({refusal})")
 
     def _connect(self) -> None:
         # Tracing these requests would make spans without end.

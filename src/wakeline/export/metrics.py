@@ -4,14 +4,11 @@ The SDK's periodic reader is not used: it keeps no deadline at exit, and a forke
 its parent's totals again as its own.
 """
 
-import logging
 import math
 import os
-import threading
 import time
 import uuid
 from collections.abc import Callable
-from enum import Enum
 from importlib import import_module
 
 from opentelemetry.exporter.otlp.common._aggregation import _get_aggregation, _get_temporality
@@ -21,11 +18,11 @@ from opentelemetry.sdk.metrics.export import (
     AggregationTemporality,
     InMemoryMetricReader,
     MetricExporter,
-    MetricExportResult,
 )
 from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
 
 from wakeline.diagnostics.faults import contained, count_drop, warn_once
+from wakeline.export import quiet
 from wakeline.export.endpoint import Destination
 from wakeline.schema.attributes import SCOPE
 from wakeline.schema.errors import ConfigurationError
@@ -34,10 +31,6 @@ from wakeline.store import forks
 from wakeline.store.worker import Worker
 
 INTERVAL_VARIABLE = "OTEL_METRIC_EXPORT_INTERVAL"
-_EXPORTER_LOGGERS = (
-    "opentelemetry.exporter.otlp.proto.http.metric_exporter",
-    "opentelemetry.exporter.otlp.proto.grpc.exporter",
-)
 
 
 class MetricsExport(forks.ForkAware):
@@ -53,8 +46,6 @@ class MetricsExport(forks.ForkAware):
         self._connect = import_module(f"{package}.metric_exporter").OTLPMetricExporter
         if destination.protocol == "http":
             import_module("requests")  # the exporter leaves this until it is built
-        for name in _EXPORTER_LOGGERS:
-            logging.getLogger(name).addFilter(_quieten)
         self._worker = Worker("metrics", self._step, delay=self._interval)
         super().__init__()
 
@@ -117,29 +108,16 @@ class MetricsExport(forks.ForkAware):
         exporter = self._exporter = self._exporter or self._connect(self._destination.url)
         with forks.postponed():
             data = self._reader.get_metrics_data()
-        _attempt.status = "no answer"
-        self._delivered = data is None or exporter.export(data) is MetricExportResult.SUCCESS
-        if not self._delivered:
-            cause = f"could not be sent to {self._destination.label} ({_attempt.status})"
+        refusal = None if data is None else quiet.export(exporter, data)
+        self._delivered = refusal is None
+        if refusal:
+            if refusal in ("HTTP 404", "UNIMPLEMENTED"):
+                refusal += "; if it takes only traces, set OTEL_METRICS_EXPORTER=none"
+            cause = f"could not be sent to {self._destination.label} ({refusal})"
             if self._cumulative:  # the next export has the same totals, so nothing is lost yet
                 warn_once(cause, "wakeline's metrics %s", cause)
             else:
                 count_drop("metrics", f"they {cause}")
-
-
-_attempt = threading.local()
-
-
-def _quieten(record: logging.LogRecord) -> bool:
-    """The exporter logs each retry. On our thread, keep the status for one warning of our own."""
-    if not hasattr(_attempt, "status"):
-        return True
-    for argument in record.args or ():
-        if isinstance(argument, int | Enum):
-            _attempt.status = status = getattr(argument, "name", f"HTTP {argument}")
-            if status in ("HTTP 404", "UNIMPLEMENTED"):
-                _attempt.status += "; if it takes only traces, set OTEL_METRICS_EXPORTER=none"
-    return False
 
 
 def _interval() -> float:

@@ -129,6 +129,9 @@ class WaitingParcels(ForkAware):
         if self._store and self.problem and time.monotonic() >= self._trim_at:
             self._trim_at = time.monotonic() + LOOK_EVERY
             with suppress(StoreError):
+                with self._store.reading(fresh=False) as tx:
+                    if not outbox.excess(tx):
+                        return
                 with self._store.transaction(wait=1) as tx:
                     lost = outbox.trim(tx)
                 if lost:

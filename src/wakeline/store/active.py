@@ -17,6 +17,11 @@ Target = str | os.PathLike[str] | bool | None
 FILE = "wakeline.db"
 _OFF = frozenset({"false", "off", "0", "no", "none"})
 _ON = frozenset({"", "true", "on", "1", "yes"})
+# A server's address in another form. As a path, it would put the password in a folder's name.
+_ADDRESS = re.compile(
+    r"(^|[\s;])(host|dbname|password)=|\w\w://|^\W?postgres[\w+]*:|^[^/\\]*:[^/\\].*@",
+    re.IGNORECASE,
+)
 
 # At most one entry. `setdefault` lets racing threads agree without a lock that a fork could strand.
 _chosen: dict[str, Store | None] = {}
@@ -120,8 +125,9 @@ def _engine(named: str | bool) -> Engine:
         if scheme in ("postgresql", "postgres"):
             return _postgres(f"postgresql://{url[2]}")
         raise ConfigurationError(f"store must be a path or a postgresql:// URL, not {scheme}://")
-    if isinstance(named, str) and re.search(r"(^|\s)(host|dbname|password)=|^postgres\w*:", named):
-        raise ConfigurationError("store: write a PostgreSQL address as postgresql://user@host/name")
+    if isinstance(named, str) and _ADDRESS.search(named):
+        form = "postgresql://user@host/name, with no quotes or prefix"
+        raise ConfigurationError(f"store: write a PostgreSQL address as {form}")
     try:
         return SQLite(_file(named) if isinstance(named, str) else _nearest())
     except (OSError, ValueError, RuntimeError) as error:
@@ -132,7 +138,7 @@ def _postgres(url: str) -> Engine:
     try:
         from wakeline.store.postgres import Postgres
     except ImportError as error:
-        hint = 'pip install "wakeline[postgres]"'
+        hint = 'pip install "psycopg[binary]"'
         raise ConfigurationError(f"a PostgreSQL store needs psycopg: {hint} ({error})") from None
     return Postgres(url)
 

@@ -98,6 +98,10 @@ class Engine(ForkAware, ABC):
     @abstractmethod
     def begin(self, mode: Mode, wait: float) -> AbstractContextManager[Tx]: ...
 
+    def exists(self) -> bool:
+        """False if the first write would create the store. Until then, it reads as empty."""
+        return True
+
     @abstractmethod
     def announce(self, tx: Tx) -> str:
         """Let others see that this process lives, and return its name as an owner."""
@@ -110,7 +114,7 @@ class Engine(ForkAware, ABC):
 
     @abstractmethod
     def size(self, tx: Tx) -> int:
-        """Bytes on disk, or 0 for a store that does not exist yet."""
+        """Bytes on disk."""
 
     @abstractmethod
     def compact(self) -> None:

@@ -88,18 +88,22 @@ def waiting(tx: Tx) -> list[Waiting]:
     return [Waiting._make(row) for row in tx.query(sql)]
 
 
+def excess(tx: Tx) -> int:
+    """Bytes past the limit."""
+    [(size,)] = tx.query("SELECT COALESCE(SUM(bytes), 0) FROM outbox")
+    return max(int(size) - MAX_BYTES, 0)
+
+
 def trim(tx: Tx) -> int:
     """Drop the oldest rows past the limit, and return how many spans they held."""
-    [(size,)] = tx.query("SELECT COALESCE(SUM(bytes), 0) FROM outbox")
-    lost = 0
-    while size > MAX_BYTES:
+    tx.lock("outbox")
+    over, lost = excess(tx), 0
+    oldest = "SELECT id, bytes, spans FROM outbox ORDER BY created_ns LIMIT 5000"
+    while over > 0 and (rows := tx.query(oldest)):
         ids = []
-        oldest = "SELECT id, bytes, spans FROM outbox ORDER BY created_ns LIMIT 5000"
-        for parcel_id, length, spans in tx.query(oldest):
-            if size > MAX_BYTES:
+        for parcel_id, size, spans in rows:
+            if over > 0:
                 ids.append(parcel_id)
-                size, lost = size - length, lost + spans
-        if not ids:
-            break
+                over, lost = over - size, lost + spans
         remove(tx, ids)
     return lost

@@ -30,6 +30,7 @@ REST_AFTER_TIMEOUT = 5.0
 
 _DEFAULTS = {"connect_timeout": 3, "keepalives_idle": 30, "tcp_user_timeout": 30_000}
 _SET_UP_FAULTS = re.compile(r"authentication|password|pg_hba|does not exist|denied|not permitted")
+_BAD_PARAMETER = re.compile(r"invalid \w+ value|bad value for")
 
 
 class Connection(psycopg.Connection[Row]):
@@ -109,6 +110,8 @@ class Pool(ForkAware):
         cause = "refused a statement"
         if state in ("55P03", "40001", "40P01"):
             kind, cause = Busy, "is locked by another connection"
+        elif not state and _BAD_PARAMETER.search(said):
+            kind, cause = Misconfigured, "has a wrong parameter in its URL"
         elif state == "42501" or (not state and _SET_UP_FAULTS.search(said)):
             kind, cause = Misconfigured, "refused access"
         elif state[:2] in ("08", "25", "53", "57", "58", "XX") or (

@@ -41,16 +41,20 @@ class Pruner:
             last = roots[-1]
             with self._step() as tx:
                 ids = _expired_families(tx, roots, before_ns, lock=not self._dry_run)
-                for start in range(0, len(ids), IDS_PER_STATEMENT):
-                    self._remove(tx, ids[start : start + IDS_PER_STATEMENT])
+                for some in _in_parts(ids):
+                    self._remove(tx, some)
             self.runs.update(ids)
         runless = "ended_ns < ? AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = spans.run_id)"
         for window in self._windows():
             with self._step() as tx:
                 self.spans += self._delete(tx, "spans", f"{window} AND {runless}", before_ns)
         if not self._dry_run:
+            with self._store.reading(fresh=False) as tx:
+                unread = scores.unread(tx)
+            for some in _in_parts(unread):
+                with self._step() as tx:
+                    scores.forget(tx, some)
             with self._step() as tx:
-                scores.prune(tx)
                 self._delete(tx, "drops", "last_ns < ?", before_ns)
 
     def strip_content(self, before_ns: int, strip_request: Callable[[bytes], bytes]) -> None:
@@ -76,6 +80,9 @@ class Pruner:
                 f"WHERE {finished} AND (arguments <> '{{}}' OR result IS NOT NULL)",
                 [before_ns],
             )
+            # A judge's note tends to quote the answer that it judges.
+            sql = "UPDATE outcomes SET note = NULL WHERE note IS NOT NULL AND ended_ns < ?"
+            tx.execute(sql, [before_ns])
         for (parcel_id,) in self._read("SELECT id FROM outbox WHERE created_ns < ?", before_ns):
             for (old,) in self._read("SELECT payload FROM outbox WHERE id = ?", parcel_id):
                 if len(new := strip_request(old)) < len(old):
@@ -100,6 +107,8 @@ class Pruner:
         deleted = {table: self._delete(tx, table, f"run_id {among}", *ids) for table in RUN_TABLES}
         self.spans += deleted["spans"]
         self._delete(tx, "runs", f"id {among}", *ids)
+        if not self._dry_run:
+            tx.execute(f"UPDATE outcomes SET note = NULL WHERE run_id {among}", ids)
 
     def _stays(self, span: Row) -> bool:
         """In a dry run, what would have gone is still there."""
@@ -133,6 +142,10 @@ class Pruner:
             tx.lock("cleanup")
             yield tx
         time.sleep(0.005)  # SQLite's lock has no queue
+
+
+def _in_parts(ids: list[str]) -> Iterator[list[str]]:
+    return (ids[at : at + IDS_PER_STATEMENT] for at in range(0, len(ids), IDS_PER_STATEMENT))
 
 
 def _expired_families(tx: Tx, roots: list[str], before_ns: int, *, lock: bool) -> list[str]:

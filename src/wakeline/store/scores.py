@@ -1,14 +1,14 @@
-"""The `evidence` table. Each run writes only its own row, so machines never contend for a score."""
+"""`evidence` and `outcomes`. Each run has its own rows, so machines never contend for a score."""
 
 import json
 import time
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from wakeline.schema.rows import RunRow
 from wakeline.scoring.past import Ending, PastRun
-from wakeline.store.engine import Row, Tx
+from wakeline.store.engine import Row, Tx, marks
 
 # How many runs the scores look back on. Those before would weigh under 1% of trust together.
 RUNS_OF_AGENT = 250
@@ -19,8 +19,10 @@ _WRITTEN = f"{_IDENTITY}, steps, seconds, tokens, tools, marks"
 _REPLACE = "ON CONFLICT (run_id) DO UPDATE SET " + ", ".join(
     f"{column} = excluded.{column}" for column in _WRITTEN.split(", ")[1:]
 )
-_CONFIRMED = "(outcome IS NOT NULL OR ending IN ('failure', 'declared_failure'))"
-_TELLING = "(outcome IS NOT NULL OR ending <> 'stopped')"
+_OUTCOME = "(SELECT passed FROM outcomes WHERE outcomes.run_id = evidence.run_id)"
+_TELLING = f"(ending <> 'stopped' OR {_OUTCOME} IS NOT NULL)"
+_UNJUDGED_FAILURE = f"ending IN ('failure', 'declared_failure') AND {_OUTCOME} IS NULL"
+_NEWEST_FIRST = "ORDER BY ended_ns DESC, run_id DESC"
 
 
 class Selection(NamedTuple):
@@ -29,6 +31,7 @@ class Selection(NamedTuple):
     condition: str
     params: tuple[str, ...]
     limit: int
+    confirmed: bool = False  # only those that failed or have an outcome
 
 
 def of_agent(agent: str) -> Selection:
@@ -36,8 +39,8 @@ def of_agent(agent: str) -> Selection:
 
 
 def confirmed_of(agent: str, version: str | None) -> Selection:
-    condition = f"agent = ? AND version = ? AND {_CONFIRMED}"
-    return Selection(condition, (agent, version or ""), RUNS_OF_AGENT)
+    params = agent, version or ""
+    return Selection("agent = ? AND version = ?", params, RUNS_OF_AGENT, confirmed=True)
 
 
 def of_case(case: str) -> Selection:
@@ -51,11 +54,16 @@ def of_agent_and_case(agent: str, case: str) -> Selection:
 
 def latest(tx: Tx, selection: Selection) -> list[PastRun]:
     """Oldest first, without the runs that a person stopped."""
-    condition, params, limit = selection
+    condition, params, limit, confirmed = selection
     columns = _WRITTEN if limit == RUNS_OF_CASE else _WRITTEN.replace("marks", "NULL")
-    sql = f"""SELECT {columns}, outcome FROM evidence WHERE {condition} AND {_TELLING}
-        ORDER BY ended_ns DESC, run_id DESC LIMIT ?"""
-    return [_decode(row) for row in reversed(tx.query(sql, [*params, limit]))]
+    sql = f"""SELECT {columns}, {_OUTCOME} FROM evidence WHERE {condition}
+        AND {_UNJUDGED_FAILURE if confirmed else _TELLING} {_NEWEST_FIRST} LIMIT ?"""
+    runs = list(map(_decode, tx.query(sql, [*params, limit])))
+    if confirmed:
+        sql = f"""SELECT run_id, ended_ns, agent, version, passed FROM outcomes
+            WHERE {condition} {_NEWEST_FIRST} LIMIT ?"""
+        runs += map(_judged, tx.query(sql, [*params, limit]))
+    return sorted(runs, key=lambda run: (run.ended_ns, run.id))[-limit:]
 
 
 def put(tx: Tx, runs: Iterable[PastRun]) -> None:
@@ -66,20 +74,24 @@ def put(tx: Tx, runs: Iterable[PastRun]) -> None:
 
 def set_outcome(tx: Tx, run: RunRow, passed: bool, note: str | None) -> PastRun:
     """A run that has not finished gets its row now, and fills it in when it does."""
-    identity = (run.id, run.ended_ns or time.time_ns(), run.agent, run.version or "", run.case_name)
-    [row] = tx.query(
-        f"""INSERT INTO evidence ({_IDENTITY}, outcome, note) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
-        ON CONFLICT (run_id) DO UPDATE SET outcome = excluded.outcome, note = excluded.note
-        RETURNING {_WRITTEN}, outcome""",
-        [*identity, run.root_id != run.id, Ending.STOPPED.value, passed, note],
+    now = time.time_ns()
+    identity = run.id, run.ended_ns or now, run.agent, run.version or ""
+    unfinished = (*identity, run.case_name, run.root_id != run.id, Ending.STOPPED.value)
+    tx.insert(f"evidence ({_IDENTITY})", [unfinished], "ON CONFLICT DO NOTHING")
+    tx.insert(
+        "outcomes (run_id, ended_ns, agent, version, passed, note, recorded_ns)",
+        [(*identity, passed, note, now)],
+        """ON CONFLICT (run_id) DO UPDATE SET ended_ns = excluded.ended_ns, agent = excluded.agent,
+        version = excluded.version, passed = excluded.passed, note = excluded.note,
+        recorded_ns = excluded.recorded_ns""",
     )
+    [row] = tx.query(f"SELECT {_WRITTEN}, {_OUTCOME} FROM evidence WHERE run_id = ?", [run.id])
     return _decode(row)
 
 
 def outcome_of(tx: Tx, run_id: str) -> tuple[bool, str | None] | None:
     """Whether the run passed, and the note that came with that."""
-    sql = "SELECT outcome, note FROM evidence WHERE run_id = ? AND outcome IS NOT NULL"
-    found = tx.one(sql, [run_id])
+    found = tx.one("SELECT passed, note FROM outcomes WHERE run_id = ?", [run_id])
     return (bool(found[0]), found[1]) if found else None
 
 
@@ -95,22 +107,27 @@ def note_crashes(tx: Tx, owner: str) -> None:
     )
 
 
-def prune(tx: Tx) -> None:
-    """Of removed runs, keep only what trust still reads, and no note."""
-    gone = "NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = evidence.run_id)"
-    for_trust = " UNION ".join(
+def unread(tx: Tx) -> list[str]:
+    """The removed runs that trust no longer reads."""
+    read = " UNION ".join(
         f"""SELECT run_id FROM (
-            SELECT run_id, ROW_NUMBER() OVER (
-                PARTITION BY {group} ORDER BY ended_ns DESC, run_id DESC
-            ) AS age FROM evidence WHERE {condition}
+            SELECT run_id, ROW_NUMBER() OVER (PARTITION BY {group} {_NEWEST_FIRST}) AS age
+            FROM {rows}
         ) ranked WHERE age <= {RUNS_OF_AGENT}"""
-        for group, condition in (("agent", _TELLING), ("agent, version", _CONFIRMED))
+        for group, rows in (
+            ("agent", f"evidence WHERE {_TELLING}"),
+            ("agent, version", f"evidence WHERE {_UNJUDGED_FAILURE}"),
+            ("agent, version", "outcomes"),
+        )
     )
-    unread = (
-        f"SELECT run_id FROM evidence WHERE {gone} EXCEPT SELECT run_id FROM ({for_trust}) kept"
-    )
-    tx.execute(f"DELETE FROM evidence WHERE run_id IN ({unread})")
-    tx.execute(f"UPDATE evidence SET note = NULL WHERE note IS NOT NULL AND {gone}")
+    sql = f"""SELECT run_id FROM evidence EXCEPT SELECT id FROM runs
+        EXCEPT SELECT run_id FROM ({read}) kept"""
+    return [run_id for (run_id,) in tx.query(sql)]
+
+
+def forget(tx: Tx, run_ids: Sequence[str]) -> None:
+    for table in "evidence", "outcomes":
+        tx.execute(f"DELETE FROM {table} WHERE run_id IN ({marks(len(run_ids))})", run_ids)
 
 
 def _encode(run: PastRun) -> Row:
@@ -122,8 +139,16 @@ def _encode(run: PastRun) -> Row:
     )
 
 
+def _judged(row: Row) -> PastRun:
+    """An outcome outranks the ending, and trust reads no more than that."""
+    run_id, ended_ns, agent, version, passed = row
+    return PastRun(
+        run_id, ended_ns, agent, version or None, None, False, Ending.STOPPED, passed == 1
+    )
+
+
 def _decode(row: Row) -> PastRun:
-    run_id, ended_ns, agent, version, case, nested, ending, *figures, tools, marks, outcome = row
+    run_id, ended_ns, agent, version, case, nested, ending, *figures, tools, sums, outcome = row
     steps, seconds, tokens = figures
     return PastRun(
         *(run_id, ended_ns, agent, version or None, case, bool(nested), Ending(ending)),
@@ -132,5 +157,5 @@ def _decode(row: Row) -> PastRun:
         seconds=seconds,
         tokens=tokens,
         tools=tuple(json.loads(tools)) if tools else (),
-        marks=array("I", json.loads(marks) if marks else ()),
+        marks=array("I", json.loads(sums) if sums else ()),
     )

@@ -121,6 +121,12 @@ class SQLite(Engine):
                     return
             time.sleep(0.001)
 
+    def exists(self) -> bool:
+        try:
+            return _file_id(self.path) is not None
+        except OSError as error:
+            raise self.failure(error) from error
+
     def announce(self, tx: Tx) -> str:
         try:
             self._presence.hold(self.owner)
@@ -132,8 +138,6 @@ class SQLite(Engine):
         return {owner for owner in owners if owner == self.owner or self._presence.lives(owner)}
 
     def size(self, tx: Tx) -> int:
-        if _file_id(self.path) is None:
-            return 0
         [(size,)] = tx.query(
             "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
         )
@@ -211,6 +215,7 @@ class SQLite(Engine):
     def _stand_in(self) -> _Connection:
         connection = _Connection(":memory:", isolation_level=None, check_same_thread=False)
         migrations.migrate(_Tx(self, connection))
+        connection.execute("PRAGMA query_only = ON")
         return connection
 
     def _connect(self, mode: Mode) -> _Connection:

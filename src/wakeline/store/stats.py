@@ -6,8 +6,8 @@ from wakeline.schema.rows import RunRow
 from wakeline.store import runs, spans
 from wakeline.store.engine import Tx, marks
 
-_JUDGED = "runs LEFT JOIN evidence ON evidence.run_id = runs.id"
-_PASSED = "COALESCE(outcome, CASE status WHEN 'completed' THEN 1 WHEN 'failed' THEN 0 END)"
+_JUDGED = "runs LEFT JOIN outcomes ON outcomes.run_id = runs.id"
+_PASSED = "COALESCE(passed, CASE status WHEN 'completed' THEN 1 WHEN 'failed' THEN 0 END)"
 
 
 class RunFigures(NamedTuple):

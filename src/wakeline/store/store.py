@@ -33,33 +33,48 @@ class Store(ForkAware):
         self.location = engine.location
         self.writer = Writer(self._begin, self._upkeep)
         self.feeders: weakref.WeakSet[Feeder] = weakref.WeakSet()
+        self._was_tried = False
         super().__init__()
 
     def start_afresh(self) -> None:
         self._thread = threading.local()
         unrecorded_drops.clear()  # they are a parent's, or from before this store
-        self._next_upkeep = self._next_key_try = 0.0
+        self._next_upkeep = 0.0
 
     @property
     def key(self) -> bytes:
-        """The key of this store's digests. While the store is down, a temporary one stands in."""
-        if not self.engine.key_is_stored and time.monotonic() >= self._next_key_try:
-            self._next_key_try = time.monotonic() + UPKEEP_EVERY
+        """The key of this store's digests. Until the store is reached, a temporary one stands in.
+
+        Only the first use waits for the store. After that, the writer's thread keeps trying.
+        """
+        if not (self.engine.key_is_stored or self._was_tried):
             with suppress(StoreError):
                 self.open(wait=1)
         return self.engine.key
 
+    def lasting_key(self) -> bytes:
+        """For a digest that another process must find. Raises rather than use a stand-in."""
+        if not self.engine.key_is_stored:
+            self.open(WAIT)
+        return self.engine.key
+
     def open(self, wait: float) -> None:
         """Create the store if need be, and check that it can be written."""
+        self._was_tried = True
         with self._joined() or self._begin(Mode.BATCH, wait):
             pass
 
-    def transaction(self, *, wait: float = WAIT) -> AbstractContextManager[Tx]:
-        """Write now, durably, after what this process has queued. An inner one joins the outer."""
+    def transaction(self, *, wait: float = WAIT, create: bool = True) -> AbstractContextManager[Tx]:
+        """Write now, durably, after what this process has queued. An inner one joins the outer.
+
+        Work that changes only what it finds passes `create=False`, and finds a missing store empty.
+        """
         if joined := self._joined():
             return joined
         deadline = time.monotonic() + wait
         self.writer.drain(wait)
+        if not (create or self.engine.exists()):
+            return self.engine.begin(Mode.READ, wait)
         return self._begin(Mode.DURABLE, max(deadline - time.monotonic(), 1))
 
     def reading(self, *, fresh: bool = True) -> AbstractContextManager[Tx]:

@@ -73,6 +73,9 @@ VERSION_1 = [
     "CREATE UNIQUE INDEX spans_by_trace ON spans (trace_id, span_id, started_ns)",
     "CREATE INDEX spans_by_run ON spans (run_id) WHERE run_id IS NOT NULL",
     "CREATE INDEX spans_outside_runs ON spans (started_ns) WHERE run_id IS NULL",
+    """CREATE INDEX spans_of_failed_tools ON spans (run_id)
+        WHERE kind = 'tool' AND status = 'failed'""",
+    "CREATE INDEX spans_of_phases ON spans (run_id) WHERE kind = 'phase'",
     # Spans that wait for a collector, as OTLP requests.
     """CREATE TABLE outbox (
         id TEXT PRIMARY KEY,
@@ -85,6 +88,8 @@ VERSION_1 = [
         payload BLOB NOT NULL
     )""",
     "CREATE INDEX outbox_by_owner ON outbox (endpoint, owner, created_ns)",
+    # With the sizes, so that holding the outbox to its limit reads no payload.
+    "CREATE INDEX outbox_by_age ON outbox (created_ns, bytes)",
     """CREATE TABLE approvals (
         id TEXT PRIMARY KEY,
         run_id TEXT NOT NULL,
@@ -105,8 +110,9 @@ VERSION_1 = [
     "CREATE INDEX approvals_by_run ON approvals (run_id, digest)",
     "CREATE INDEX approvals_by_caller ON approvals (caller_id)",
     "CREATE INDEX approvals_by_expiry ON approvals (expires_ns)",
+    # A decision that outlived its request would grant any new one that took the same id.
     """CREATE TABLE decisions (
-        approval_id TEXT PRIMARY KEY,
+        approval_id TEXT PRIMARY KEY REFERENCES approvals ON DELETE CASCADE,
         run_id TEXT NOT NULL,
         approved INTEGER NOT NULL,
         decided_by TEXT,
@@ -173,8 +179,6 @@ VERSION_1 = [
         number INTEGER NOT NULL,
         hash TEXT NOT NULL
     )""",
-    "CREATE INDEX spans_of_failed_tools ON spans (run_id) WHERE kind = 'tool' AND status = 'failed'",
-    "CREATE INDEX spans_of_phases ON spans (run_id) WHERE kind = 'phase'",
     # What each finished run says about its agent and its case. It outlives the run's own row.
     """CREATE TABLE evidence (
         run_id TEXT PRIMARY KEY,
@@ -188,16 +192,25 @@ VERSION_1 = [
         seconds REAL NOT NULL DEFAULT 0,
         tokens INTEGER NOT NULL DEFAULT 0,
         tools TEXT,
-        marks TEXT,
-        outcome INTEGER,
-        note TEXT
+        marks TEXT
     )""",
     "CREATE INDEX evidence_by_agent ON evidence (agent, ended_ns)",
     "CREATE INDEX evidence_by_case ON evidence (case_name, ended_ns) WHERE case_name IS NOT NULL",
     """CREATE INDEX evidence_by_agent_and_case ON evidence (agent, case_name, ended_ns)
         WHERE case_name IS NOT NULL""",
-    """CREATE INDEX evidence_confirmed ON evidence (agent, version, ended_ns)
-        WHERE (outcome IS NOT NULL OR ending IN ('failure', 'declared_failure'))""",
+    """CREATE INDEX evidence_of_failures ON evidence (agent, version, ended_ns)
+        WHERE ending IN ('failure', 'declared_failure')""",
+    # Outcomes earn waivers, so whom they credit is kept where a worker's role cannot write.
+    """CREATE TABLE outcomes (
+        run_id TEXT PRIMARY KEY,
+        ended_ns INTEGER NOT NULL,
+        agent TEXT NOT NULL,
+        version TEXT NOT NULL,
+        passed INTEGER NOT NULL,
+        note TEXT,
+        recorded_ns INTEGER NOT NULL
+    )""",
+    "CREATE INDEX outcomes_by_version ON outcomes (agent, version, ended_ns)",
     """CREATE TABLE drops (
         what TEXT NOT NULL,
         cause TEXT NOT NULL,

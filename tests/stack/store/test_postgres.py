@@ -4,7 +4,7 @@ import os
 import re
 import signal
 import uuid
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import psycopg
 import pytest
@@ -12,9 +12,10 @@ import pytest
 import wakeline
 from tests.stack.rig.process import eventually, free_address
 from tests.store.contract import Contract, count, counter, record
+from tests.store.sample import VERSIONS, check, load, tables_of
 from tests.store.support import ROOT, start_python
 from tests.store.upkeep import Upkeep, refund
-from wakeline.store import active, pool, postgres, spans
+from wakeline.store import active, migrations, pool, postgres, spans
 
 
 class TestContract(Contract):
@@ -23,6 +24,19 @@ class TestContract(Contract):
 
 class TestUpkeep(Upkeep):
     pass
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_rows_of_each_released_format_still_work(version, target, monkeypatch):
+    with monkeypatch.context() as then, closing(load(version, ":memory:")) as sample:
+        then.setattr(migrations, "MIGRATIONS", migrations.MIGRATIONS[:version])
+        with active.configure(target).transaction() as tx:
+            tx.execute("DELETE FROM meta")
+            for table in tables_of(sample):
+                tx.insert(table, sample.execute(f"SELECT * FROM {table}").fetchall())
+            tx.query("SELECT setval(pg_get_serial_sequence('spans', 'seq'), MAX(seq)) FROM spans")
+        active.reset()
+    check(target)
 
 
 def sql(url, statement):
@@ -106,7 +120,7 @@ def test_the_roles_cover_every_table(roles):
 
     worker, operator = roles
     unwritable = tables_without(worker, "has_any_column_privilege(oid, 'INSERT')")
-    assert unwritable == {"meta", "decisions", "signals"}
+    assert unwritable == {"meta", "decisions", "signals", "outcomes"}
     kept = tables_without(operator, "has_table_privilege(oid, 'DELETE')")
     assert kept == {"meta", "changes", "changes_head"}
 
@@ -127,7 +141,11 @@ def test_a_worker_cannot_grant_with_sql_of_its_own(roles):
         "UPDATE approvals SET waived = 1",
         "UPDATE approvals SET digest = 'of another call'",
         "DELETE FROM approvals",
-        "UPDATE evidence SET outcome = 1",
+        "INSERT INTO approvals SELECT * FROM approvals ON CONFLICT (id) DO UPDATE SET digest = ''",
+        "INSERT INTO outcomes VALUES ('job', 1, 'a', '', 1, NULL, 1)",
+        "UPDATE outcomes SET agent = 'a'",
+        "ALTER TABLE decisions RENAME TO old",
+        "CREATE TABLE ours ()",
         "DELETE FROM signals",
         "UPDATE changes SET body = ''",
         "UPDATE meta SET value = ''",
@@ -139,6 +157,26 @@ def test_a_worker_cannot_grant_with_sql_of_its_own(roles):
     sql(worker, forged_waiver)
     with pytest.raises(wakeline.ApprovalRequired):
         ask()
+    sql(worker, "UPDATE wakeline.approvals SET used_ns = 1")  # as if it had been allowed before
+    with pytest.raises(wakeline.ApprovalRequired):
+        ask()
+
+
+def test_a_worker_cannot_take_another_agents_outcomes_to_earn_a_waiver(roles):
+    worker, operator = roles
+    trusted = wakeline.tool("t", approval=wakeline.Approval(until_trust=0.5))(lambda: "ran")
+    wakeline.instrument(store=operator)
+    for _ in range(10):
+        with wakeline.agent("proven") as run:
+            pass
+        wakeline.record_outcome(run.id, True)
+    wakeline.instrument(store=worker)
+    assert wakeline.agent("proven")(trusted)() == "ran"
+    assert wakeline.flush()
+    for table in "runs", "evidence":
+        sql(worker, f"UPDATE wakeline.{table} SET agent = 'new'")
+    with pytest.raises(wakeline.ApprovalRequired):
+        wakeline.agent("new")(trusted)()
 
 
 def test_pause_and_abort_reach_another_machine_and_its_child_runs(target, elsewhere):
