@@ -33,7 +33,7 @@ def run_id(work):
 
 
 def test_one_line_each(run_id):
-    lines = cli("changes", "last").stdout.splitlines()
+    lines = cli("changes").stdout.splitlines()
     assert len(lines) == len(changes_of(run_id)) == 7
     pattern = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\dZ +config +service +reversible: no +port changed"
     assert re.fullmatch(pattern, lines[0])
@@ -132,6 +132,26 @@ def test_rollback_exits_1_on_a_conflict(work, run_id):
     result = cli("rollback", run_id, "--yes", "--json")
     assert (result.exit_code, len(json.loads(result.stdout)["conflicts"])) == (1, 1)
     assert cli("rollback", run_id, "--yes", "--force").exit_code == 0
+
+
+def test_a_rollback_from_another_folder_goes_to_the_runs_own_store(work, run_id, monkeypatch):
+    wakeline.shutdown()
+    elsewhere = work / "elsewhere.db"
+    monkeypatch.setenv("WAKELINE_STORE", str(elsewhere))
+    assert "Restored 3 paths" in cli("rollback", run_id, "--yes").stdout
+    wakeline.shutdown()
+    monkeypatch.delenv("WAKELINE_STORE")
+    assert (wakeline.list_runs()[0].agent, elsewhere.exists()) == ("wakeline.rollback", False)
+
+
+def test_the_same_manual_step_is_printed_once(work):
+    with wakeline.agent("a"):
+        for _ in range(3):
+            wakeline.tool("shell", action="exec")(lambda: None)()
+    for command in ("rollback", "last"), ("changes", "--markdown"):
+        assert re.findall("cannot be undone.*", cli(*command).stdout) == [
+            "cannot be undone (3 times)"
+        ]
 
 
 def passed(target, **options):

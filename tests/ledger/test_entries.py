@@ -189,6 +189,9 @@ def test_without_a_store_ledger_writes_refuse_and_a_bare_risk_does_not(work):
         (lambda: wakeline.tool(watch="missing"), "missing' does not exist"),
         (lambda: wakeline.agent(watch=[".", __file__]), "is not one"),
         (lambda: wakeline.workflow(watch=True), "not True"),
+        (lambda: wakeline.tool(watch=Path(__file__, "below")), "does not exist"),
+        (lambda: wakeline.tool(watch=wakeline.Watch(".", ignore=[1])), "patterns, not 1"),
+        (lambda: wakeline.record_change("api", "x", rollback=print), "never called"),
         (lambda: wakeline.Watch(".", max_files=-1), "max_files"),
     ],
 )
@@ -226,10 +229,18 @@ def test_verify_names_the_first_bad_entry_even_after_more_are_added(chain, tampe
         wakeline.record_change("api", "later")
 
 
+def documented_hash(position, number, is_note, id, run_id, target, body, previous):
+    def sha256(text):
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    columns = [position, number, is_note, id, run_id, sha256(target), sha256(body), previous]
+    return sha256(json.dumps(columns))
+
+
 def test_verify_sees_an_entry_that_was_given_a_matching_hash(chain):
     [link] = sql("SELECT * FROM changes WHERE number = 2")
-    forged = [*link[:6], "{}", link[7]]
-    digest = hashlib.sha256(json.dumps(forged).encode()).hexdigest()
+    assert documented_hash(*link[:-1]) == link[-1]
+    digest = documented_hash(*link[:6], "{}", link[7])
     sql("UPDATE changes SET body = '{}', hash = ? WHERE number = 2", digest)
     assert "entry 2 was altered" in cli("verify").output
 

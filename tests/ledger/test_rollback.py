@@ -1,3 +1,4 @@
+import errno
 import os
 import random
 import shutil
@@ -6,12 +7,14 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import wakeline
 from tests.ledger.trees import changes_of, cli, names, posix_only, snapshot, start_python, watched
 from wakeline.ledger.journal import Journal
+from wakeline.ledger.restore import apply_steps
 
 NAMES = ["a", "b", "c", "x y", "é|\n", "-\x1b[31m"] + [os.fsdecode(b"\xff")] * (
     sys.platform == "linux"
@@ -160,6 +163,100 @@ def test_nothing_is_written_outside_the_watched_folder(work, tmp_path):
     assert snapshot(outside) == untouched
 
 
+def test_a_file_too_large_for_a_backup_is_never_destroyed(work):
+    big, notes = work / "big", work / "notes.txt"
+    big.write_bytes(b"x" * 200)
+    (work / "locked").write_bytes(b"y" * 200)
+    before = snapshot(work)
+    run_id = watched(
+        wakeline.Watch(work, max_file_bytes=100),
+        lambda: big.rename(work / "renamed"),
+        lambda: (work / "locked").chmod(0o444),
+        lambda: notes.write_text("agent"),
+    )
+    notes.write_text("mine" * 50)
+    after = snapshot(work)
+    forced = wakeline.rollback(run_id, force=True)
+    assert (snapshot(work), forced.manual) == (before, ())
+    wakeline.rollback(forced.run_id)
+    assert snapshot(work) == after
+
+
+def test_a_file_stays_if_it_cannot_be_backed_up_first(work, monkeypatch):
+    def disk_full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    run_id = watched(work, lambda: (work / "notes.txt").write_text("agent"))
+    (work / "notes.txt").write_text("mine")
+    monkeypatch.setattr("wakeline.ledger.backups.copy_and_hash", disk_full)
+    monkeypatch.setattr("wakeline.ledger.restore.write_state", pytest.fail)
+    [conflict] = wakeline.rollback(run_id, force=True).conflicts
+    assert ("No space" in conflict.detail, (work / "notes.txt").read_text()) == (True, "mine")
+
+
+@posix_only
+def test_a_folder_moved_in_from_an_unwatched_place_stays(work, tmp_path):
+    for folder in work / ".git/refs", tmp_path / "template":
+        folder.mkdir(parents=True)
+    (work / ".git/HEAD").write_text("the only copy")
+    (tmp_path / "template/file").write_text("copied with its old mtime")
+    time.sleep(0.06)
+    run_id = watched(
+        work,
+        lambda: (work / ".git").rename(work / "old"),
+        lambda: (work / "src").rename(work / "lib"),
+        lambda: shutil.copytree(tmp_path / "template", work / "copy"),
+    )
+    result = wakeline.rollback(run_id)
+    assert (names(result.conflicts), names(result.manual)) == (["refs", "HEAD", "old"], [".git"])
+    assert sorted(path.name for path in work.iterdir()) == [".env", "notes.txt", "old", "src"]
+    assert (work / "old/HEAD").read_text() == "the only copy"
+
+
+def test_a_rename_that_changes_only_the_case(work):
+    if not (work / "SRC").exists():
+        pytest.skip("needs a file system that ignores case")
+
+    def rename():
+        for name in "src", "notes.txt":
+            (work / name).rename(work / "aside").rename(work / name.upper())
+
+    def listing():
+        return {str(path): state for path, state in snapshot(work).items()}
+
+    before, run_id = listing(), watched(work, rename)
+    wakeline.rollback(run_id)
+    assert listing() == before
+    assert not wakeline.rollback(run_id).restored
+
+
+def test_only_one_rollback_works_in_a_folder_at_a_time(work):
+    before, refusals = snapshot(work), []
+    run_id = watched(work, (work / "notes.txt").unlink, (work / ".env").unlink)
+
+    def meanwhile(steps, backups):
+        with pytest.raises(wakeline.WakelineError, match="another rollback") as refusal:
+            wakeline.rollback(run_id)
+        refusals.append(refusal)
+        return apply_steps(steps, backups)
+
+    with mock.patch("wakeline.ledger.undo.apply_steps", meanwhile):
+        result = wakeline.rollback(run_id)
+    assert (snapshot(work), len(refusals)) == (before, 1)
+    assert changes_of(result.run_id)[0].description.endswith(f"rolling back run {run_id}")
+
+
+def test_a_continued_run_rolls_back_as_a_whole(work):
+    before = snapshot(work)
+    with pytest.raises(KeyError), wakeline.context(run_id="job"), wakeline.agent("a", watch=work):
+        (work / "notes.txt").write_text("first attempt")
+        raise KeyError
+    with wakeline.context(run_id="job"), wakeline.agent("a", watch=work):
+        (work / "notes.txt").rename(work / "second attempt")
+    wakeline.rollback("job")
+    assert snapshot(work) == before
+
+
 def test_commands_and_reported_files_are_manual_steps(work):
     command = f"{sys.executable} -c \"open('ran', 'w')\""
     with wakeline.agent("a") as run:
@@ -199,6 +296,23 @@ def test_the_undo_outlives_a_store_in_the_watched_folder(work, monkeypatch, comm
     result = wakeline.rollback(run.id[:8])
     assert (snapshot(work), result.conflicts) == (before, ())
     assert [item.detail for item in result.manual] == ["apologise"]
+
+
+@posix_only
+def test_a_run_that_deletes_the_store_brings_its_entries_to_the_new_one(work):
+    wakeline.instrument(store=work / ".wakeline")
+    shell = wakeline.tool("shell", watch=work, action="exec")(lambda step: step())
+    with wakeline.agent("a") as run:
+        shell((work / "a").touch)
+        shell(lambda: shutil.rmtree(work / ".wakeline"))
+        shell((work / "b").touch)
+    assert [(c.number, Path(c.target).name, c.status) for c in changes_of(run.id)] == [
+        (1, "shell", "completed"),
+        (2, "a", None),
+        (3, "shell", "completed"),
+        (4, "shell", "completed"),
+        (5, "b", None),
+    ]
 
 
 KILLED_IN_A_TOOL = """
@@ -290,3 +404,46 @@ def test_a_rollback_killed_at_any_step_can_be_run_again(work):
             meddle()
     assert 10 < step < 99
     assert snapshot(work) == before
+
+
+AS_A_PLAIN_USER = """
+    import signal, tempfile
+
+    def edit(work):
+        (work / "sealed").mkdir(parents=True)
+        for name in "sealed/file", "hidden":
+            (work / name).write_text("before")
+        (work / "sealed").chmod(0o555)
+        with wakeline.agent("a", watch=work) as run:
+            (work / "sealed/file").write_text("after")
+            (work / "hidden").chmod(0)
+        return run.id
+
+    def die(event, arguments):
+        if event == "os.rename" and "sealed" in str(arguments[1]):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    wakeline.rollback(edit(Path("imports")))
+    wakeline.shutdown()
+    os.chmod("imports/sealed", 0o700)
+    if os.getuid() == 0:  # modes do not bind root
+        os.setuid(65534)
+    with tempfile.TemporaryDirectory(dir="/tmp") as home:
+        os.environ["WAKELINE_DATA_DIR"], work = home, Path(home, "work")
+        os.environ["WAKELINE_STORE"] = str(Path(home, "store.db"))
+        run_id = edit(work)
+        if not os.fork():
+            sys.addaudithook(die)
+            wakeline.rollback(run_id)
+            os._exit(0)
+        print(os.waitstatus_to_exitcode(os.wait()[1]), wakeline.rollback(run_id).conflicts)
+        print(oct((work / "sealed").stat().st_mode), (work / "sealed/file").read_text())
+        print((work / "hidden").read_text())
+        wakeline.shutdown()
+"""
+
+
+@posix_only
+def test_a_killed_rollback_in_a_read_only_folder_and_an_unreadable_file():
+    output, _ = start_python(AS_A_PLAIN_USER).communicate()
+    assert output.splitlines() == ["-9 ()", "0o40555 before", "before"]

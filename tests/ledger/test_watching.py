@@ -95,6 +95,46 @@ def test_several_folders_and_the_ignore_list(work, tmp_path):
     }
 
 
+@pytest.mark.parametrize(
+    ("ignore", "seen"),
+    [
+        (["src/**", "!src/keep"], ["keep"]),
+        (["*", "!*/", "!keep"], ["keep"]),
+        ("src/**/", ["keep", "other"]),
+        ("./src", []),
+        ("{work}/src/other", ["keep"]),
+        ([Path("src")], []),
+    ],
+)
+def test_ignore_patterns_mean_what_they_do_in_git_or_say(work, ignore, seen):
+    ignore = ignore.format(work=work.as_posix()) if isinstance(ignore, str) else ignore
+    rules = wakeline.Watch(work, ignore=ignore)
+    run_id = watched(rules, (work / "src/keep").touch, (work / "src/other").touch)
+    assert names(changes_of(run_id)) == seen
+
+
+def test_the_loss_of_a_repository_is_recorded_as_not_reversible(work):
+    for folder in ".git", "src/.hg", "src/__pycache__":
+        (work / folder).mkdir()
+    run_id = watched(work, (work / ".git").rmdir, lambda: shutil.rmtree(work / "src"))
+    assert names(c for c in changes_of(run_id) if c.reversible == "no") == [".git", ".hg"]
+    result = wakeline.rollback(run_id)
+    assert (names(result.restored), names(result.manual)) == (["src", "app.py"], [".hg", ".git"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="relies on Linux's longest path")
+def test_a_path_too_long_to_open_does_not_hide_the_other_changes(work, monkeypatch):
+    def burrow():
+        (work / "notes.txt").unlink()
+        monkeypatch.chdir(work)
+        for _ in range(17):
+            Path("d" * 255).mkdir()
+            os.chdir("d" * 255)
+        os.chdir(work.parent)
+
+    assert names(wakeline.rollback(watched(work, burrow)).restored) == ["notes.txt"]
+
+
 def test_a_store_inside_the_folder_is_left_out(work):
     wakeline.instrument(store=work / "traces.db")
     run_id = watched(work, lambda: wakeline.record_change("api", "x"))

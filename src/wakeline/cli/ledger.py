@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -27,7 +28,7 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", " ": "", "\\": "dim", "("
 
 
 def changes(
-    run: RunId,
+    run: RunId = "last",
     full: Annotated[bool, typer.Option("--full", help="Print every field of each entry.")] = False,
     diff: Annotated[bool, typer.Option("--diff", help="Print what changed, line by line.")] = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print the run's summary.")] = False,
@@ -66,9 +67,13 @@ def rollback(
     """Undo a run's changes to watched files. Exits 1 if a conflict is left."""
     from wakeline.ledger import undo
     from wakeline.ledger.history import read_history
+    from wakeline.store import active
     from wakeline.tracing.ledger import apply_rollback
 
     history = read_history(run, skip_rollbacks=True)
+    if (home := history.elsewhere) is not None:  # record it there, not in a new store here
+        active.configure(home if Path(home).is_file() else False)
+        history = read_history(history.run_id)
     plan = undo.plan_rollback(history, force=force)
     result = shown = undo.outcome(plan)
     asks = bool(plan.steps) and not (yes or dry_run)
@@ -125,7 +130,7 @@ def _print(lines: Iterable[str], *, as_diff: bool = False) -> None:
 
 
 def _print_plan(plan: "Rollback", *, stderr: bool = False) -> None:
-    from wakeline.ledger.forms import short_path
+    from wakeline.ledger.forms import short_path, without_repeats
 
     for item in plan.restored:
         say("  ", styled(f"{item.detail:<9} ", "green"), short_path(item.target), stderr=stderr)
@@ -133,9 +138,8 @@ def _print_plan(plan: "Rollback", *, stderr: bool = False) -> None:
         ("conflict", "red", plan.conflicts),
         ("by hand", "yellow", plan.manual),
     ):
-        for item in items:
-            line = f"{short_path(item.target)}: {item.detail}"
-            say("  ", styled(f"{label:<9} ", style), line, stderr=stderr)
+        for target, detail in without_repeats(items):
+            say("  ", styled(f"{label:<9} ", style), f"{target}: {detail}", stderr=stderr)
 
 
 def _print_outcome(result: "Rollback", shown: "Rollback", force: bool) -> None:

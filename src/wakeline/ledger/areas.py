@@ -1,6 +1,7 @@
 """Which paths a `watch=` stands for."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,8 +13,9 @@ from pathspec import GitIgnoreSpec
 from wakeline.schema.changes import Folder, Watch
 from wakeline.schema.errors import ConfigurationError
 
+REPOSITORIES = (".git", ".hg", ".svn", ".jj", ".bzr")
 DEFAULT_IGNORE = (
-    *(".git/", ".hg/", ".svn/", ".jj/", ".bzr/"),
+    *(f"{name}/" for name in REPOSITORIES),
     *("node_modules/", ".venv/", "venv/", ".tox/", ".nox/"),
     *("__pycache__/", ".mypy_cache/", ".pytest_cache/", ".ruff_cache/", ".cache/"),
     ".wakeline/",
@@ -34,6 +36,11 @@ class Area:
     max_files: int
     max_bytes: int
     max_file_bytes: int
+
+    @property
+    def max_hashed_bytes(self) -> int:
+        """A larger file, such as a sparse disk image, is known by its size and time alone."""
+        return max(self.max_file_bytes, Watch.max_bytes)
 
     def skips(self, path: str, *, is_folder: bool) -> bool:
         """Whether a path is left out, given that its parent is not."""
@@ -72,13 +79,9 @@ def resolve_areas(watch: Watched, store_files: Sequence[str] = ()) -> tuple[Area
     areas = []
     for item in _several(watch):
         rules = item if isinstance(item, Watch) else Watch(item)
-        extra = rules.ignore.splitlines() if isinstance(rules.ignore, str) else rules.ignore
-        ignore = (*DEFAULT_IGNORE, *extra)
-        _patterns(ignore)  # a malformed pattern raises here, not in the middle of a scan
         limits = rules.max_files, rules.max_bytes, rules.max_file_bytes
-        areas += [
-            Area(_root(f), ignore, tuple(store_files), *limits) for f in _several(rules.folders)
-        ]
+        for root in map(_root, _several(rules.folders)):
+            areas.append(Area(root, _ignore(rules.ignore, root), tuple(store_files), *limits))
     return tuple(dict.fromkeys(areas))
 
 
@@ -89,14 +92,38 @@ def _several(given: object) -> list[Any]:
 def _root(folder: object) -> str:
     if not isinstance(folder, str | os.PathLike) or folder == "":
         raise ConfigurationError(f"watch= takes a folder or a list of folders, not {folder!r}")
-    path = Path(folder).expanduser()
+    name = os.fspath(folder)
     try:
-        path = path.resolve(strict=True)
-    except FileNotFoundError:
-        raise ConfigurationError(f"The watched folder {str(path)!r} does not exist") from None
+        path = Path(name).expanduser().resolve(strict=True)
+    except (FileNotFoundError, NotADirectoryError):
+        raise ConfigurationError(f"The watched folder {name!r} does not exist") from None
+    except (OSError, RuntimeError, ValueError) as error:
+        raise ConfigurationError(f"The folder {name!r} cannot be watched: {error}") from None
     if not path.is_dir():
         raise ConfigurationError(f"watch= takes folders, and {str(path)!r} is not one")
     return str(path)
+
+
+def _ignore(given: object, root: str) -> tuple[str, ...]:
+    lines = list(DEFAULT_IGNORE)
+    for item in _several(() if given is None else given):
+        if isinstance(item, os.PathLike):
+            item = Path(item).as_posix()
+        if not isinstance(item, str):
+            raise ConfigurationError(f"Watch(ignore=) takes gitignore patterns, not {item!r}")
+        lines += [_as_meant(line, root) for line in item.splitlines()]
+    try:
+        _patterns(tuple(lines))
+    except ValueError as error:
+        raise ConfigurationError(f"Watch(ignore=): {error}") from None
+    return tuple(lines)
+
+
+def _as_meant(line: str, root: str) -> str:
+    """`./build` and a full path would match nothing in git. Here they mean what they say."""
+    start = f"(?:\\.|{re.escape(Path(root).as_posix())})/"
+    line = re.sub(f"^(!?){start}", r"\1/", line)
+    return line + "*/" if line.endswith("/**/") else line  # or pathspec takes in the files too
 
 
 @lru_cache(maxsize=64)
@@ -106,4 +133,5 @@ def _patterns(ignore: tuple[str, ...]) -> GitIgnoreSpec:
 
 @lru_cache(maxsize=16_384)
 def _ignores_folder(ignore: tuple[str, ...], relative: str) -> bool:
-    return _patterns(ignore).match_file(relative + "/")
+    # Asked about `logs/`, pathspec answers for what is inside, and `logs/**` would hide the folder.
+    return _patterns(tuple(line.rstrip("/") for line in ignore)).match_file(relative)

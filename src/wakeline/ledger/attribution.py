@@ -9,10 +9,10 @@ from wakeline.ledger.areas import Area
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.journal import Call, Entry
 from wakeline.ledger.leases import HEARTBEAT
-from wakeline.ledger.scan import Difference
-from wakeline.ledger.states import State, is_folder
+from wakeline.ledger.scan import Difference, has_settled
+from wakeline.ledger.states import action_between, describe_move, is_folder, same_content
 from wakeline.schema.changes import Change
-from wakeline.schema.enums import Action, ChangeRisk, Reversible
+from wakeline.schema.enums import ChangeRisk, Reversible
 
 # How long after its last heartbeat a killed process, or a child of it, is believed to have written.
 _GRACE = 5 * HEARTBEAT
@@ -29,32 +29,36 @@ def attribute(
     if not running:
         return
     now = datetime.now(UTC)
-    renames = _renames(differences)
+    renames, arrivals = _renames(differences), _Arrivals(differences)
     for difference in _in_order(differences):
         path, before, after, changed_at = difference
         watchers = {call: area for call in running if (area := _area_of(call, difference))}
         enclosing = {call_id for call in watchers for call_id in call.inside}
         suspects = [call for call in watchers if call.id not in enclosing]
-        late = {c for c in suspects if c in deaths and changed_at > deaths[c] + _GRACE}
+        written_at = 0 if is_folder(after) else changed_at  # a folder's moves with its entries
+        late = {c for c in suspects if c in deaths and written_at > deaths[c] + _GRACE}
         suspects = [call for call in suspects if call not in late] or suspects
         owners: dict[str, Call] = {}
         for call in sorted(suspects, key=lambda call: call != ending):
             owners.setdefault(call.lineage[0], call)
-        reversible, caveat = _reversibility(difference, backups)
-        undoable = reversible is not Reversible.NO
         for call in owners.values():
             area = watchers[call]
-            description = _describe(before, after, renames.get(path), area.root)
+            moved_in = arrivals.moved_in(path, call)
+            reversible, caveat = _reversibility(difference, backups, moved_in)
+            undoable = reversible is not Reversible.NO
+            if other := renames.get(path):
+                name = other.removeprefix(area.root + os.sep)
+                description = f"renamed {'from' if after else 'to'} {name}"
+            else:
+                description = describe_move(before, after)
+            if call.undoes:
+                caveat += f"; rolling back run {call.undoes}"
             change = Change(
                 id=uuid.uuid4().hex,
                 timestamp=now,
                 run_id=call.lineage[-1],
                 execution_id=call.execution_id,
-                action=Action.EDIT
-                if before and after
-                else Action.WRITE
-                if after
-                else Action.DELETE,
+                action=action_between(before, after),
                 target=path,
                 before=before and before.to_json(),
                 after=after and after.to_json(),
@@ -67,23 +71,55 @@ def attribute(
                 concurrent=len(suspects) > 1,
                 recovered=call in deaths,
             )
-            lineages = tuple(dict.fromkeys(suspect.lineage for suspect in suspects))
             yield Entry(
                 change,
                 call.store,
                 call.lineage,
-                call.id,
-                area,
-                lineages,
-                call in late,
-                call.is_rollback,
+                call_id=call.id,
+                area=area,
+                suspects=tuple(dict.fromkeys(suspect.lineage for suspect in suspects)),
+                doubt="after_death" if call in late else "moved_in" if moved_in else None,
+                undoes=call.undoes,
             )
 
 
-def _reversibility(difference: Difference, backups: Backups) -> tuple[Reversible, str]:
-    if not backups.can_restore(difference.before):
+class _Arrivals:
+    """Tells a new folder that a call filled from one that it moved in whole, as `.git` to `old`.
+
+    A move renews the ctime of the folder alone, so the files in it are older than the call.
+    """
+
+    def __init__(self, differences: Sequence[Difference]) -> None:
+        known = {d.before.sha256 for d in differences if d.before}
+        self._outermost: dict[str, Difference] = {}  # the new folder that a new path is, or is in
+        self._oldest: dict[str, float] = {}  # by that folder, among files of unknown content
+        for difference in sorted(differences, key=lambda d: d.path):
+            path, before, after, changed_at = difference
+            top = self._outermost.get(os.path.dirname(path))
+            if top or (is_folder(after) and not is_folder(before)):
+                self._outermost[path] = top or difference
+            if top and after and after.sha256 and after.sha256 not in known:
+                self._oldest[top.path] = min(changed_at, self._oldest.get(top.path, changed_at))
+
+    def moved_in(self, path: str, call: Call) -> bool:
+        top = self._outermost.get(path)
+        if top is None or top.path not in self._oldest or os.name == "nt":
+            return False
+        # An old folder too means that the file system's clock is behind ours.
+        return has_settled(self._oldest[top.path], call.started_at) and not has_settled(
+            top.changed_at, call.started_at
+        )
+
+
+def _reversibility(
+    difference: Difference, backups: Backups, moved_in: bool
+) -> tuple[Reversible, str]:
+    path, before, after, _ = difference
+    if not backups.can_restore(before) and not same_content(before, after):
         return Reversible.NO, "; it had no backup"
-    if is_folder(difference.after) and not os.access(difference.path, os.R_OK | os.X_OK):
+    if moved_in:
+        return Reversible.PARTIAL, "; moved here from a place that is not watched"
+    if is_folder(after) and not os.access(path, os.R_OK | os.X_OK):
         return Reversible.PARTIAL, "; it cannot be read now, so changes inside it were not seen"
     return Reversible.YES, ""
 
@@ -114,38 +150,6 @@ def _renames(differences: Sequence[Difference]) -> dict[str, str]:
             source = sources.pop()
             pairs[path], pairs[source] = source, path
     return pairs
-
-
-def _describe(before: State | None, after: State | None, renamed: str | None, root: str) -> str:
-    if renamed:
-        other = renamed.removeprefix(root + os.sep)
-        return f"renamed {'from' if after else 'to'} {other}"
-    if before is None or after is None:
-        return f"{'created' if after else 'deleted'} {_noun(after or before)}"
-    if before.kind != after.kind:
-        return f"replaced {_noun(before)} with {_noun(after)}"
-    parts = []
-    if before.link != after.link:
-        parts.append(f"now points to {after.link}")
-    elif (before.sha256, before.size, before.modified) != (
-        after.sha256,
-        after.size,
-        after.modified,
-    ):
-        parts.append(f"edited, {before.size:,} to {after.size:,} bytes")
-    if before.mode != after.mode:
-        parts.append(f"mode {before.mode:o} to {after.mode:o}")
-    return "; ".join(parts)
-
-
-def _noun(state: State | None) -> str:
-    assert state is not None
-    return {
-        "file": f"a file of {state.size or 0:,} bytes",
-        "folder": "a folder",
-        "symlink": f"a symlink to {state.link}",
-        "special": "a special or unreadable file",
-    }[state.kind]
 
 
 def _risk(call: Call, undoable: bool) -> ChangeRisk:

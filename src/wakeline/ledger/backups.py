@@ -46,6 +46,11 @@ class Backups:
             raise
         return sha256, size
 
+    def keep(self, path: str, state: State) -> None:
+        """Make sure of a copy of a file that is about to go, whatever its size."""
+        if not self.can_restore(state):
+            self.make_durable([self.add(path)[0]])
+
     def make_durable(self, hashes: Sequence[str]) -> None:
         if syncs_all_at_once(len(hashes)):
             os.sync()

@@ -21,14 +21,16 @@ _VERSION = 1
 _PATIENCE = 300.0  # another process may be in the middle of a scan of a large tree
 _TABLES = (
     """CREATE TABLE folders (path BLOB PRIMARY KEY, fingerprint BLOB, rules BLOB,
-        files INTEGER, size INTEGER, readable INTEGER) WITHOUT ROWID""",
+        files INTEGER, size INTEGER, readable INTEGER, repository TEXT) WITHOUT ROWID""",
     """CREATE TABLE files (folder BLOB, name BLOB, signature BLOB, state TEXT, kept INTEGER,
         sha256 TEXT, PRIMARY KEY (folder, name)) WITHOUT ROWID""",
     "CREATE TABLE roots (path BLOB PRIMARY KEY, scans INTEGER, scanned_at REAL) WITHOUT ROWID",
     "CREATE TABLE calls (id TEXT PRIMARY KEY, call TEXT)",
+    "CREATE TABLE areas (id INTEGER PRIMARY KEY, area TEXT UNIQUE)",
     """CREATE TABLE entries (sequence INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE,
-        store TEXT, root_id TEXT, by_rollback INTEGER, number INTEGER, call TEXT,
+        store TEXT, root_id TEXT, undoes TEXT, number INTEGER, call TEXT, area INTEGER,
         recorded_at REAL, target BLOB, entry TEXT, sha256_before TEXT, sha256_after TEXT)""",
+    "CREATE INDEX entries_of_rollbacks ON entries (undoes) WHERE undoes IS NOT NULL",
     "CREATE INDEX entries_by_call ON entries (call)",
     "CREATE INDEX entries_by_target ON entries (target)",
     "CREATE INDEX entries_unnumbered ON entries (store) WHERE number IS NULL",

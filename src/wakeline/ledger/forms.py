@@ -3,11 +3,12 @@
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from wakeline.ledger.states import State
+from wakeline.ledger.states import State, action_between, describe_move
 from wakeline.schema.changes import Change, Rollback, RollbackItem
 from wakeline.schema.enums import Action
 from wakeline.schema.formats import format_cost, plural, printable
@@ -85,6 +86,8 @@ def _state(change: Change, fields: Any) -> str | None:
         return "nothing"
     if state.kind == "symlink":
         return f"symlink to {state.link}"
+    if state.kind == "repository":
+        return "a version-control folder, not watched"
     content = (
         f", {state.size:,} bytes, sha256 {state.sha256 or 'unknown'}"
         if state.kind == "file"
@@ -166,12 +169,13 @@ def net_changes(changes: Sequence[Change]) -> list[Change]:
     for first, *later in groups.values():
         if not later:
             folded.append(first)
-        elif State.from_json(first.before) != State.from_json(after := later[-1].after):
-            action = Action.WRITE if not first.before else Action.EDIT if after else Action.DELETE
+            continue
+        before, after = State.from_json(first.before), State.from_json(later[-1].after)
+        if before != after:
             net = {
-                "action": action,
-                "after": after,
-                "description": f"{len(later) + 1} changes",
+                "action": action_between(before, after),
+                "after": later[-1].after,
+                "description": f"{describe_move(before, after)}, in {len(later) + 1} steps",
                 "concurrent": any(change.concurrent for change in (first, *later)),
                 "recovered": any(change.recovered for change in (first, *later)),
             }
@@ -180,16 +184,18 @@ def net_changes(changes: Sequence[Change]) -> list[Change]:
 
 
 def _open_items(run_id: str, rollback: Rollback) -> Iterator[str]:
-    def line(kind: str, item: RollbackItem) -> str:
-        return (
-            f"- [ ] {kind}: {_code(short_path(item.target), in_table=False)}: {_text(item.detail)}"
-        )
-
     if count := len(rollback.restored):
         command = _code(f"wakeline rollback {run_id}", in_table=False)
         yield f"- [ ] {command} would restore {plural(count, 'path')}"
-    yield from (line("Conflict", item) for item in rollback.conflicts)
-    yield from (line("By hand", item) for item in rollback.manual)
+    for kind, items in ("Conflict", rollback.conflicts), ("By hand", rollback.manual):
+        for target, detail in without_repeats(items):
+            yield f"- [ ] {kind}: {_code(target, in_table=False)}: {_text(detail)}"
+
+
+def without_repeats(items: Iterable[RollbackItem]) -> Iterator[tuple[str, str]]:
+    """Targets and details. A shell tool that ran fifty times is one line."""
+    for (target, detail), count in Counter((item.target, item.detail) for item in items).items():
+        yield short_path(target), detail + (f" ({count:,} times)" if count > 1 else "")
 
 
 def _section(title: str, heads: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from wakeline.ledger.journal import Entry, Journal
+from wakeline.ledger.recording import waiting_for
 from wakeline.ledger.settle import settle_run
 from wakeline.schema.changes import Change
 from wakeline.schema.errors import RunNotFound, StoreError
@@ -26,6 +27,8 @@ class History:
     started_at: datetime
     changes: list[Change]  # oldest first
     entries: list[Entry]  # the ones that this machine's journal has
+    interrupted: list[Entry]  # what earlier rollbacks of it had done when they were killed
+    elsewhere: str | None  # the run's own store, if the one in use is another and does not know it
 
 
 def read_history(ref: str, *, skip_rollbacks: bool = False) -> History:
@@ -57,15 +60,20 @@ def read_history(ref: str, *, skip_rollbacks: bool = False) -> History:
         if started_at is not None and not entries:
             raise
     ordered = sorted(found.values(), key=lambda change: (change.timestamp, change.number or 0))
+    home = entries[0].store if entries and started_at is None else None
+    elsewhere = None if store and store.location == home else home
     started_at = started_at or (ordered[0].timestamp if ordered else datetime.now(UTC))
-    return History(run_id, frozenset(family), started_at, ordered, entries)
+    undone = journal.entries_undoing(run_id) if journal else []
+    interrupted = [entry for entry in undone if entry.change.recovered]
+    return History(run_id, frozenset(family), started_at, ordered, entries, interrupted, elsewhere)
 
 
 def _journal_entries(journal: Journal, store: Store | None, family: list[str]) -> list[Entry]:
     journal.database.open()
     settle_run(journal, family)
-    if store and (waiting := [entry.change for entry in journal.unnumbered(store.location)]):
+    if store and journal.unnumbered(store.location):
         with suppress(StoreError):
+            waiting = waiting_for(store, journal, family[0])
             with store.transaction() as tx:
                 numbered, _ = changes.append(tx, waiting)
             journal.set_numbers(numbered)

@@ -8,11 +8,12 @@ import json
 import os
 import time
 from collections.abc import Iterable, Mapping
+from pathlib import PurePath
 from typing import NamedTuple
 
-from wakeline.ledger.areas import overlap
 from wakeline.ledger.database import Database
 from wakeline.ledger.states import State
+from wakeline.store.engine import marks
 
 
 class FolderRow(NamedTuple):
@@ -21,6 +22,7 @@ class FolderRow(NamedTuple):
     files: int = 0
     size: int = 0
     readable: bool = True
+    repository: str | None = None  # the name of a version-control folder in it that is left out
 
 
 class FileRow(NamedTuple):
@@ -95,12 +97,12 @@ class Index:
         )
         # A root's own row lies in a folder that this scan did not list, but another may.
         run(
-            "INSERT INTO folders VALUES (?, NULL, NULL, 0, 0, 1) "
+            "INSERT INTO folders VALUES (?, NULL, NULL, 0, 0, 1, NULL) "
             "ON CONFLICT (path) DO UPDATE SET fingerprint = NULL",
             ((encode(folder),) for folder in {folder for folder, _ in files} - folders.keys()),
         )
         run(
-            "INSERT OR REPLACE INTO folders VALUES (?, ?, ?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO folders VALUES (?, ?, ?, ?, ?, ?, ?)",
             ((encode(path), *row) for path, row in folders.items() if row),
         )
         run(
@@ -110,13 +112,13 @@ class Index:
 
     def version(self, roots: Iterable[str]) -> object:
         """A value that changes whenever a scan or a cleanup touches any of these folders."""
-        paths = list(roots)
-        rows = self._db.query("SELECT path, scans FROM roots")
-        return [
-            (path, scans)
-            for path, scans in rows
-            if not path or any(overlap(os.fsdecode(path), root) for root in paths)
-        ]
+        rows = []
+        for root in roots:
+            condition, *bounds = under("path", root)
+            above = [b"", *map(os.fsencode, PurePath(root).parents)]
+            sql = f"SELECT * FROM roots WHERE {condition} OR path IN ({marks(len(above))})"
+            rows += self._db.query(sql, *bounds, *above)
+        return set(rows)
 
     def advance(self, roots: Iterable[str]) -> None:
         """Note a scan of these roots. The empty path stands for every folder."""

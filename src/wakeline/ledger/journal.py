@@ -2,11 +2,11 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from wakeline.ledger.areas import Area
 from wakeline.ledger.backups import Backups
@@ -15,6 +15,7 @@ from wakeline.ledger.index import Index, under
 from wakeline.schema.changes import Change
 
 Lineage = tuple[str, ...]  # run ids, from the outermost run inwards
+Doubt = Literal["after_death", "moved_in"]  # why undoing a change may undo more than the run's work
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,12 @@ class Call:
     areas: tuple[Area, ...]
     store: str
     lineage: Lineage
+    started_at: float
     execution_id: str | None = None
     inside: tuple[str, ...] = ()  # the watched calls that this one is nested in
     risk: str | None = None
     notified: bool = False
-    is_rollback: bool = False
+    undoes: str | None = None  # the run that this call rolls back
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,8 @@ class Entry:
     call_id: str | None = None
     area: Area | None = None
     suspects: tuple[Lineage, ...] = ()  # every run that may have made it
-    after_death: bool = False  # made well after the process had died, so probably by another
-    by_rollback: bool = False
+    doubt: Doubt | None = None
+    undoes: str | None = None
 
 
 class Journal:
@@ -80,18 +82,20 @@ class Journal:
         self.database.execute_many("DELETE FROM calls WHERE id = ?", ((c.id,) for c in calls))
 
     def add_entries(self, entries: Iterable[Entry]) -> None:
+        area_id = cache(self._area_id)
         for entry in entries:
             change = entry.change
             states = (change.before, change.after) if entry.area else (None, None)
             added = self.database.query(
-                "INSERT OR IGNORE INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+                "INSERT OR IGNORE INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
                 "RETURNING sequence",
                 change.id,
                 entry.store,
                 entry.lineage[0],
-                entry.by_rollback,
+                entry.undoes,
                 change.number,
                 entry.call_id,
+                entry.area and area_id(entry.area),
                 change.timestamp.timestamp(),
                 os.fsencode(change.target) if entry.area else None,
                 _dump_entry(entry),
@@ -109,10 +113,36 @@ class Journal:
                 "UPDATE entries SET number = ? WHERE id = ?", ((c.number, c.id) for c in changes)
             )
 
+    def amend(self, changes: Sequence[Change], fields: Mapping[str, Any]) -> None:
+        patch = json.dumps({"change": fields})
+        with self.database.transaction():
+            self.database.execute_many(
+                "UPDATE entries SET entry = json_patch(entry, ?) WHERE id = ?",
+                ((patch, change.id) for change in changes),
+            )
+
+    def first_numbered(self, store: str, run_id: str) -> str | None:
+        """The id of the run's first entry that this store has taken in."""
+        rows = self.database.query(
+            "SELECT id FROM entry_runs JOIN entries USING (sequence) WHERE run_id = ? "
+            "AND store = ? AND number IS NOT NULL ORDER BY entry_runs.sequence LIMIT 1",
+            run_id,
+            store,
+        )
+        return rows[0][0] if rows else None
+
+    def clear_numbers(self, store: str, run_id: str) -> None:
+        theirs = "SELECT sequence FROM entry_runs WHERE run_id = ?"
+        sql = f"UPDATE entries SET number = NULL WHERE store = ? AND sequence IN ({theirs})"
+        self.database.query(sql, store, run_id)
+
     def entries_of_runs(self, run_ids: Sequence[str]) -> list[Entry]:
         """Oldest first: all that these runs, or their descendants, may have made."""
         theirs = "SELECT sequence FROM entry_runs WHERE run_id IN (SELECT value FROM json_each(?))"
         return self._entries(f"sequence IN ({theirs})", json.dumps(run_ids))
+
+    def entries_undoing(self, run_id: str) -> list[Entry]:
+        return self._entries("undoes = ?", run_id)
 
     def entries_of_call(self, call_id: str) -> list[Entry]:
         return self._entries("call = ?", call_id)
@@ -131,9 +161,9 @@ class Journal:
 
     def newest_run(self, store: str, *, skip_rollbacks: bool) -> str | None:
         for call in reversed(self.calls()):
-            if call.store == store and not (skip_rollbacks and call.is_rollback):
+            if call.store == store and not (skip_rollbacks and call.undoes):
                 return call.lineage[0]
-        sql = "SELECT root_id FROM entries WHERE store = ? AND NOT (? AND by_rollback) "
+        sql = "SELECT root_id FROM entries WHERE store = ? AND (NOT ? OR undoes IS NULL) "
         rows = self.database.query(sql + "ORDER BY sequence DESC LIMIT 1", store, skip_rollbacks)
         return rows[0][0] if rows else None
 
@@ -152,38 +182,60 @@ class Journal:
         self.database.query(
             "DELETE FROM entry_runs WHERE sequence NOT IN (SELECT sequence FROM entries)"
         )
+        self.database.query(
+            "DELETE FROM areas WHERE id NOT IN (SELECT area FROM entries WHERE area IS NOT NULL)"
+        )
 
     def hashes(self) -> set[str]:
         sql = "SELECT sha256_before FROM entries UNION SELECT sha256_after FROM entries"
         return {sha256 for (sha256,) in self.database.query(sql)}
 
+    def _area_id(self, area: Area) -> int:
+        sql = "INSERT INTO areas (area) VALUES (?1) ON CONFLICT (area) DO UPDATE SET area = ?1 "
+        [(area_id,)] = self.database.query(sql + "RETURNING id", json.dumps(asdict(area)))
+        return int(area_id)
+
+    def _area(self, area_id: int) -> Area:
+        [(area,)] = self.database.query("SELECT area FROM areas WHERE id = ?", area_id)
+        return _load_area(json.loads(area))
+
     def _entries(self, condition: str, *parameters: object) -> list[Entry]:
-        sql = f"SELECT entry, number FROM entries WHERE {condition} ORDER BY sequence"
-        return [_load_entry(*row) for row in self.database.query(sql, *parameters)]
+        columns = "entry, number, store, call, area, undoes"
+        sql = f"SELECT {columns} FROM entries WHERE {condition} ORDER BY sequence"
+        area_of, entries = cache(self._area), []
+        for text, number, store, call_id, area_id, undoes in self.database.query(sql, *parameters):
+            fields = json.loads(text)
+            entry = Entry(
+                change=Change(**fields["change"], number=number),
+                store=store,
+                lineage=tuple(fields["lineage"]),
+                call_id=call_id,
+                area=area_id and area_of(area_id),
+                suspects=tuple(map(tuple, fields["suspects"])),
+                doubt=fields["doubt"],
+                undoes=undoes,
+            )
+            entries.append(entry)
+        return entries
 
 
 def _dump_entry(entry: Entry) -> str:
-    change = entry.change.model_dump(exclude_defaults=True)
-    fields = vars(entry) | {"change": change, "area": entry.area and vars(entry.area)}
+    """What has no column of its own."""
+    fields = {
+        "change": entry.change.model_dump(exclude={"number"}, exclude_defaults=True),
+        "lineage": entry.lineage,
+        "suspects": entry.suspects,
+        "doubt": entry.doubt,
+    }
     return json.dumps(fields, default=str)
 
 
-def _load_entry(text: str, number: int | None) -> Entry:
-    fields = _with_tuples(json.loads(text))
-    fields["change"] = Change(**fields["change"] | {"number": number})
-    fields["area"] = fields["area"] and _one_copy(Area(**_with_tuples(fields["area"])))
-    fields["suspects"] = tuple(map(tuple, fields["suspects"]))
-    return Entry(**fields)
-
-
-@lru_cache(maxsize=64)
-def _one_copy(area: Area) -> Area:
-    return area
-
-
 def _load_call(fields: dict[str, Any]) -> Call:
-    areas = [Area(**_with_tuples(area)) for area in fields["areas"]]
-    return Call(**_with_tuples(fields | {"areas": areas}))
+    return Call(**_with_tuples(fields | {"areas": [*map(_load_area, fields["areas"])]}))
+
+
+def _load_area(fields: dict[str, Any]) -> Area:
+    return Area(**_with_tuples(fields))
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:

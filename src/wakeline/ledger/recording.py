@@ -91,7 +91,20 @@ def annotate(execution: Execution, entries: Sequence[Change], **fields: Any) -> 
         warn_once("ledger note", "wakeline could not complete a ledger entry: %s", error)
         return False
     _anchor(run, head)
+    if run.root in _mirrored:
+        with contained("copying a note to the journal"):
+            Journal().amend(entries, fields)
     return True
+
+
+def waiting_for(store: Store, journal: Journal, run_id: str) -> list[Change]:
+    """What the store has yet to take in. That is all of the run's, if the run deleted the store."""
+    if first := journal.first_numbered(store.location, run_id):
+        with store.reading(fresh=False) as tx:
+            is_new_store = not changes.has_id(tx, first)
+        if is_new_store:
+            journal.clear_numbers(store.location, run_id)
+    return [entry.change for entry in journal.unnumbered(store.location)]
 
 
 def start_mirroring(run: LiveRun, store: Store, journal: Journal) -> None:

@@ -36,6 +36,8 @@ def check(
         reversible = Reversible.YES if reversible else Reversible.NO
     if not isinstance(notified, bool):
         raise ConfigurationError(f"notified must be True or False, not {notified!r}")
+    if callable(rollback):
+        raise ConfigurationError("rollback= is text for a person to follow, and is never called")
     is_config = action is Action.CONFIG
     # The target names the setting itself when the states are plain values.
     is_setting = is_config and not any(isinstance(state, Mapping) for state in (before, after))

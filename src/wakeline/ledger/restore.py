@@ -27,8 +27,10 @@ def apply_steps(steps: Sequence[Step], backups: Backups) -> dict[str, str]:
 
     inwards = sorted(steps, key=lambda step: step.path)
     folders = [step for step in inwards if is_folder(step.wanted)]
-    files = [step for step in steps if step.wanted and not is_folder(step.wanted)]
+    files = [s for s in steps if s.wanted and not is_folder(s.wanted) and not s.mode_only]
     sync_last = syncs_all_at_once(len(files))
+    attempt(_set_file_mode, [step for step in steps if step.mode_only])
+    attempt(lambda step: _keep(step, backups), steps)
     attempt(_clear, inwards[::-1])
     attempt(_make_folder, folders)
     attempt(lambda step: _put_file(step, backups, sync=not sync_last), files)
@@ -54,6 +56,20 @@ def write_state(path: Path, state: State, backups: Backups, *, sync: bool = Fals
             os.fsync(file.fileno())
 
 
+def _set_file_mode(step: Step) -> None:
+    assert step.wanted is not None
+    _expect(step, step.current)
+    os.chmod(step.path, step.wanted.mode)
+    if look_at(step.path, step.area) != step.wanted:
+        raise OSError("its mode is back, but its content has changed too")
+
+
+def _keep(step: Step, backups: Backups) -> None:
+    """A scan passes over a large file, and may have met a full disk."""
+    if step.current and step.current.kind == "file" and not step.mode_only:
+        backups.keep(step.path, step.current)
+
+
 def _clear(step: Step) -> None:
     """Remove what has to go, or is in the way and cannot simply be replaced."""
     if not _must_clear(step):
@@ -66,6 +82,7 @@ def _clear(step: Step) -> None:
                 leftover.unlink()
             os.rmdir(step.path)
         else:
+            _unprotect(step)
             os.unlink(step.path)
 
 
@@ -77,7 +94,7 @@ def _must_clear(step: Step) -> bool:
 
 def _make_folder(step: Step) -> None:
     assert step.wanted is not None
-    if not is_folder(step.current):
+    if not is_real_folder(step.path):  # a store that lies in it may just have made it again
         with _opened_parent(step):
             os.mkdir(step.path, step.wanted.mode | 0o700)
             _set_owner(Path(step.path), step.wanted)
@@ -103,9 +120,17 @@ def _put_file(step: Step, backups: Backups, *, sync: bool) -> None:
         try:
             write_state(scratch, step.wanted, backups, sync=sync)
             _expect(step, None if _must_clear(step) else step.current)
+            if not _must_clear(step):
+                _unprotect(step)
             scratch.replace(step.path)  # never writes through a symlink or a hard link
         finally:
             scratch.unlink(missing_ok=True)
+
+
+def _unprotect(step: Step) -> None:
+    """Windows neither removes nor replaces a read-only file."""
+    if os.name == "nt" and step.current and step.current.kind == "file":
+        os.chmod(step.path, step.current.mode | stat.S_IWRITE)
 
 
 def _expect(step: Step, state: State | None) -> None:

@@ -10,10 +10,11 @@ import stat
 import struct
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from wakeline.ledger.areas import Area, is_real_folder
+from wakeline.ledger.areas import REPOSITORIES, Area, is_real_folder
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.index import FileRow, FolderRow, Index
 from wakeline.ledger.states import State, is_folder, read_state
@@ -23,6 +24,7 @@ _SIGNATURE = struct.Struct("<IQddQ")  # mode, size, mtime, ctime, inode
 _SIZE = struct.Struct("<4xQ24x")
 _BY_DESCRIPTOR = os.scandir in os.supports_fd
 _UNKNOWN = State("special")
+_REPOSITORY = State("repository")
 
 
 class Difference(NamedTuple):
@@ -100,16 +102,22 @@ class Scan:
             if known is None or (known.fingerprint, known.rules) != (fingerprint, self._rules):
                 same_rules = known is not None and known.rules == self._rules
                 files, size = self._compare(listing, same_rules, unseen)
-                known = FolderRow(fingerprint, self._rules, files, size)
+                repository = self._follow_repository(listing, known)
+                known = FolderRow(fingerprint, self._rules, files, size, repository=repository)
                 self._survey.folders[folder] = known
             yield known
             for name in listing.subfolders:
                 path = os.path.join(folder, name)
                 if not self._area.skips(path, is_folder=True):
                     pending.append((path, unseen))
-        for folder in unvisited:
-            if _is_gone(folder):
-                self._compare(_Listing(folder, {}, [], 0), same_rules=True, unseen=False)
+        # Where case is ignored, a folder renamed from `Src` to `src` is gone only from the listing.
+        gone = {os.path.join(s.folder, s.name) for s in self._suspects if s.signature is None}
+        for folder in sorted(unvisited):
+            if folder in gone or os.path.dirname(folder) in gone or _is_gone(folder):
+                gone.add(folder)
+                empty = _Listing(folder, {}, [], 0)
+                self._compare(empty, same_rules=True, unseen=False)
+                self._follow_repository(empty, unvisited[folder])
                 self._survey.folders[folder] = None
 
     def _look_at_root(self) -> bool:
@@ -145,6 +153,17 @@ class Scan:
         self._suspects += [_Suspect(folder, name, None, listed_at) for name in gone]
         return files, total
 
+    def _follow_repository(self, listing: _Listing, known: FolderRow | None) -> str | None:
+        """What is in `.git` is left out, but the loss of all of it must not pass in silence."""
+        if known and known.repository and known.repository not in listing.signatures:
+            path = os.path.join(listing.folder, known.repository)
+            self._survey.differences.setdefault(path, Difference(path, _REPOSITORY, None, 0))
+        for name in REPOSITORIES:
+            path = os.path.join(listing.folder, name)
+            if name in listing.subfolders and self._area.skips(path, is_folder=True):
+                return name
+        return None
+
     def _changed_kind(self, folder: str, name: str, is_dir: bool) -> bool:
         """Whether an ignored folder took a watched file's place, or the other way round."""
         known = self._index.file(folder, name)
@@ -160,9 +179,12 @@ class Scan:
         before = known.state if known else _UNKNOWN if suspect.unseen else None
         after, row, changed_at = None, None, 0.0
         if suspect.signature is not None:
-            after = read_state(path, max_bytes=self._area.max_bytes)
             changed_at = _changed_at(suspect.signature)
-            trusted = _has_settled(changed_at, suspect.listed_at)
+            trusted = has_settled(changed_at, suspect.listed_at)
+            try:
+                after = read_state(path, max_bytes=self._area.max_hashed_bytes)
+            except OSError:  # listed, yet out of reach, as when its path is too long
+                after = _UNKNOWN
             if after is not None:
                 try:
                     after = self._back_up(path, after)
@@ -175,6 +197,9 @@ class Scan:
                 self._look_again(suspect.folder)
         self._survey.files[suspect.folder, suspect.name] = row
         if before != after:
+            if is_folder(after) and not is_folder(before):
+                with suppress(OSError):  # a folder's signature has no times
+                    changed_at = os.lstat(path).st_ctime
             self._survey.differences[path] = Difference(path, before, after, changed_at)
 
     def _back_up(self, path: str, state: State) -> State:
@@ -238,7 +263,7 @@ def _changed_at(signature: bytes) -> float:
     return float(mtime if os.name == "nt" else ctime)  # on Windows, ctime is the time of creation
 
 
-def _has_settled(changed_at: float, listed_at: float) -> bool:
+def has_settled(changed_at: float, listed_at: float) -> bool:
     """Whether a further edit is sure to get a later timestamp.
 
     File systems keep time in ticks, of up to two seconds where timestamps have no fraction. An

@@ -13,6 +13,7 @@ from wakeline.ledger.attribution import attribute
 from wakeline.ledger.journal import Call, Journal
 from wakeline.ledger.leases import time_of_death
 from wakeline.ledger.scan import Scan, Survey
+from wakeline.schema.errors import StoreError, WakelineError
 
 
 def settle(
@@ -49,6 +50,7 @@ def settle(
         journal.index.advance(roots)
         journal.remove_calls([*deaths, ending] if ending else deaths)
         if starting:
+            _refuse_a_second_rollback(journal, starting)
             journal.add_call(starting)
     for call in deaths:
         with suppress(OSError):
@@ -57,17 +59,28 @@ def settle(
 
 
 def settle_run(journal: Journal, family: Sequence[str]) -> None:
-    """Record what these runs' unfinished calls have changed so far, be they alive or dead."""
-    calls = [call for call in journal.calls() if not set(call.lineage).isdisjoint(family)]
-    if calls:
-        settle(journal, [area for call in calls for area in call.areas])
+    """Record what these runs, and rollbacks of them, have changed in calls that have not ended."""
+    calls = [c for c in journal.calls() if not {*c.lineage, c.undoes}.isdisjoint(family)]
+    try:
+        if calls:
+            settle(journal, [area for call in calls for area in call.areas])
+    except OSError as error:
+        raise StoreError(f"an unfinished call's folder cannot be scanned: {error}") from error
 
 
-def _deaths(journal: Journal, areas: Sequence[Area]) -> dict[Call, float]:
-    nearby = [
+def _refuse_a_second_rollback(journal: Journal, starting: Call) -> None:
+    if starting.undoes and any(call.undoes for call in _nearby(journal, starting.areas)):
+        raise WakelineError("another rollback is at work in this folder; try again when it is done")
+
+
+def _nearby(journal: Journal, areas: Sequence[Area]) -> list[Call]:
+    return [
         call
         for call in journal.calls()
         if any(overlap(theirs.root, ours.root) for theirs in call.areas for ours in areas)
     ]
-    times = {call: time_of_death(journal.lease_path(call.id)) for call in nearby}
+
+
+def _deaths(journal: Journal, areas: Sequence[Area]) -> dict[Call, float]:
+    times = {call: time_of_death(journal.lease_path(call.id)) for call in _nearby(journal, areas)}
     return {call: died_at for call, died_at in times.items() if died_at is not None}

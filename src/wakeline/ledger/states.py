@@ -7,13 +7,16 @@ from dataclasses import dataclass, field
 from io import BufferedReader
 from typing import Any, Literal
 
+from wakeline.schema.enums import Action
+from wakeline.schema.formats import plural
+
 # Never wait on a pipe, or follow a link, that took a file's place a moment ago.
 _CAREFULLY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
 @dataclass(frozen=True, slots=True)
 class State:
-    kind: Literal["file", "folder", "symlink", "special"]
+    kind: Literal["file", "folder", "symlink", "special", "repository"]
     mode: int = 0
     size: int | None = None
     sha256: str | None = None
@@ -38,6 +41,47 @@ class State:
 
 def is_folder(state: State | None) -> bool:
     return state is not None and state.kind == "folder"
+
+
+def same_content(one: State | None, other: State | None) -> bool:
+    """Whether both are files with the same bytes, whatever their modes."""
+    if one is None or other is None or not one.kind == other.kind == "file":
+        return False
+    return (one.sha256, one.size, one.modified) == (other.sha256, other.size, other.modified)
+
+
+def action_between(before: State | None, after: State | None) -> Action:
+    if before and after:
+        return Action.EDIT
+    return Action.WRITE if after else Action.DELETE
+
+
+def describe_move(before: State | None, after: State | None) -> str:
+    if before is None or after is None:
+        return f"{'created' if after else 'deleted'} {_noun(after or before)}"
+    if before.kind != after.kind:
+        return f"replaced {_noun(before)} with {_noun(after)}"
+    parts = []
+    if before.link != after.link:
+        parts.append(f"now points to {after.link}")
+    elif before.sha256 and not after.sha256:
+        parts.append("now unreadable or too large to hash")
+    elif before.kind == "file" and not same_content(before, after):
+        parts.append(f"edited, {before.size:,} to {after.size:,} bytes")
+    if before.mode != after.mode:
+        parts.append(f"mode {before.mode:o} to {after.mode:o}")
+    return "; ".join(parts)
+
+
+def _noun(state: State | None) -> str:
+    assert state is not None
+    return {
+        "file": f"a file of {plural(state.size or 0, 'byte')}",
+        "folder": "a folder",
+        "symlink": f"a symlink to {state.link}",
+        "special": "a special or unreadable file",
+        "repository": "a version-control folder",
+    }[state.kind]
 
 
 def open_file(path: str) -> BufferedReader:

@@ -15,7 +15,7 @@ from wakeline.store import active
 
 
 def plan_rollback(history: History, *, force: bool) -> Plan:
-    plan = plan_restore(history.entries, history.family, Journal().backups, force=force)
+    plan = plan_restore(history, Journal().backups, force=force)
     plan.manual += _manual_steps(history)
     return plan
 
@@ -27,7 +27,7 @@ def carry_out(plan: Plan, history: History, execution: Execution, inside: list[s
     # What the rollback writes is its own, even if the run that it undoes is still watching.
     paused = [call.id for call in journal.calls() if history.family.intersection(call.lineage)]
     watching = Watching(
-        execution, areas, active.current(), inside=inside + paused, is_rollback=True
+        execution, areas, active.current(), inside=inside + paused, undoes=history.run_id
     )
     try:
         failures = apply_steps(list(plan.steps.values()), journal.backups)
@@ -52,9 +52,10 @@ def outcome(plan: Plan, run_id: str | None = None) -> Rollback:
 def _manual_steps(history: History) -> Iterator[RollbackItem]:
     """Only the journal is trusted to say what to write, so all else is left to a person."""
     restorable = {entry.change.id for entry in history.entries if entry.area}
+    moved_in = {entry.change.id for entry in history.entries if entry.doubt == "moved_in"}
     for change in history.changes:
         if change.id in restorable:
-            unseen = change.reversible is Reversible.PARTIAL
+            unseen = change.reversible is Reversible.PARTIAL and change.id not in moved_in
             detail = "check inside it, as it could not be read after the call" if unseen else None
         else:
             detail = _instruction(change)

@@ -1,5 +1,6 @@
 """One watched call, from the scan before it to the scan after it."""
 
+import time
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,7 +20,7 @@ from wakeline.schema.formats import plural, printable
 from wakeline.store import Store
 from wakeline.store.sqlite import SQLite
 
-JOURNAL_ERRORS = (OSError, StoreError)
+_JOURNAL_ERRORS = (OSError, StoreError)
 
 _calls: WeakKeyDictionary[Execution, str] = WeakKeyDictionary()
 _announced: dict[str, None] = {}  # the folders that the log has named, oldest first
@@ -56,7 +57,7 @@ class Watching:
         *,
         inside: Sequence[str] = (),
         limited: Sequence[Area] = (),
-        is_rollback: bool = False,
+        undoes: str | None = None,
     ) -> None:
         self._run, self._store = recording.run_of(execution), store
         self._journal = journal = Journal()
@@ -72,15 +73,16 @@ class Watching:
             areas=tuple(areas),
             store=store.location if store else "",
             lineage=recording.lineage_of(self._run),
+            started_at=time.time(),
             execution_id=recording.span_id_of(execution),
             inside=(*inside, *calls_around(execution)),
             risk=execution.risk,
             notified=execution.notified,
-            is_rollback=is_rollback,
+            undoes=undoes,
         )
         try:
             journal.open()
-            if store and not is_rollback:
+            if store and not undoes:
                 recording.start_mirroring(self._run, store, journal)
             self._lease = Lease(journal.lease_path(self._call.id))
             try:
@@ -107,7 +109,7 @@ class Watching:
             if entries and self._store and not published:
                 self._anchor(entries)
             return entries
-        except JOURNAL_ERRORS as error:
+        except _JOURNAL_ERRORS as error:
             message = "wakeline could not record a call's changes in %s, and will try later: %s"
             warn_once(("journal", type(error)), message, self._journal.folder, error)
             return []
@@ -116,12 +118,13 @@ class Watching:
 
     def _publish(self) -> bool:
         """Copy new entries to the store. If it is down, they wait in the journal."""
+        if self._store is None:
+            return False
         try:
-            waiting = [entry.change for entry in self._journal.unnumbered(self._call.store)]
-            if waiting and self._store:
+            if waiting := recording.waiting_for(self._store, self._journal, self._run.root.id):
                 self._journal.set_numbers(recording.append(self._run, self._store, waiting))
                 return True
-        except JOURNAL_ERRORS as error:
+        except _JOURNAL_ERRORS as error:
             message = "Changes wait in %s, where a rollback finds them: %s"
             warn_once("ledger waits", message, self._journal.folder, error)
         return False

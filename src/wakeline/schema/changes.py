@@ -54,7 +54,7 @@ class Change(Record):
     risk: ChangeRisk | None = None
     notified: bool = False
     description: Name | None = None
-    status: int | str | None = None
+    status: int | Name | None = None
     cost: float | None = None
     folder: Name | None = None
     is_call: bool = False  # a call of a tool that declares an `action`; the target is its name
@@ -126,7 +126,7 @@ class Watch:
 
     folders: Folder | Sequence[Folder]
     _: KW_ONLY
-    ignore: str | Sequence[str] = ()
+    ignore: str | Sequence[str | os.PathLike[str]] = ()
     max_files: int = 1_000_000
     max_bytes: int = 20 * 2**30
     max_file_bytes: int = 2**30

@@ -39,10 +39,16 @@ class Link(NamedTuple):
     hash: str = ""
 
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps(self[:-1], default=repr).encode()).hexdigest()
+        """Users' text goes in by its own hash, so a chain can be checked without that text."""
+        sealed = self._replace(target=_sha256(self.target), body=_sha256(self.body))
+        return _sha256(json.dumps(sealed[:-1], default=repr))
 
 
 _COLUMNS = ", ".join(Link._fields)
+
+
+def _sha256(text: object) -> str:
+    return hashlib.sha256(str(text).encode()).hexdigest()  # a tampered column may hold any type
 
 
 def append(tx: Tx, changes: Sequence[Change]) -> tuple[list[Change], Head]:
@@ -97,6 +103,10 @@ def links(tx: Tx) -> Iterator[Link]:
     while batch:
         yield from batch
         batch = _where(tx, f"position > ? ORDER BY position LIMIT {_BATCH}", [batch[-1].position])
+
+
+def has_id(tx: Tx, change_id: str) -> bool:
+    return bool(tx.one("SELECT 1 FROM changes WHERE id = ?", [change_id]))
 
 
 def has_entry(tx: Tx, number: int) -> bool:
