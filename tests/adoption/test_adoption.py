@@ -10,6 +10,7 @@ from opentelemetry.trace import SpanKind, StatusCode
 import wakeline
 from tests.frameworks.scenario import COST_OF_A_TURN, PRICES, outermost, stored_bytes, tree
 from tests.support.providers import GPT, HELLO, Server, chat_reply, message_reply
+from tests.support.receiver import HttpReceiver
 
 OPERATION = "gen_ai.operation.name"
 USAGE = {"gen_ai.usage.input_tokens": 100, "gen_ai.usage.output_tokens": 20}
@@ -236,6 +237,20 @@ def test_text_under_any_name_is_content_on_their_spans_but_not_on_the_hosts(trac
     assert not [step for step in steps if "input.value" in step.attributes]
     assert query.attributes["db.system.name"] == "sqlite"
     assert b"SECRET" not in stored_bytes()
+
+
+def test_a_frameworks_span_is_about_ai_whatever_its_attributes_are_called():
+    with HttpReceiver() as collector:
+        wakeline.instrument(endpoint=collector.url)
+        with wakeline.agent("support"):
+            tracer = trace.get_tracer("strands.telemetry.tracer")
+            span = tracer.start_span("recall", attributes={"query": "SECRET", "found": 3})
+            span.add_link(span.get_span_context(), {"memory": "SECRET"})
+            span.end()
+        stored = stored_bytes()
+    assert wakeline.get_trace("last").spans[1].attributes["found"] == 3
+    assert b"recall" in b"".join(collector.bodies)
+    assert b"SECRET" not in stored + b"".join(collector.bodies)
 
 
 def test_with_content_on_their_json_is_masked_as_data(tracer):

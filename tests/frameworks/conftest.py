@@ -1,3 +1,4 @@
+import gc
 import importlib
 import logging
 from pathlib import Path
@@ -9,6 +10,12 @@ from tests.support import offline
 offline.switch_off()
 
 DRIVERS = sorted(path.stem for path in Path(__file__).with_name("drivers").glob("*.py"))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _spare_the_collector():
+    """With every framework loaded, each full pass over their objects would take seconds."""
+    gc.freeze()
 
 
 @pytest.fixture(params=DRIVERS)

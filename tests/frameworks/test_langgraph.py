@@ -12,7 +12,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ModelRetryMiddleware
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
@@ -414,6 +414,17 @@ def test_a_retry_policy_does_not_retry_a_stop():
     ):
         graph.add_edge(START, "work").compile().invoke(NOTHING)
     assert attempts == [1]
+
+
+def test_the_retry_middleware_makes_no_answer_of_a_stop(drive):
+    wakeline.instrument()
+    model = langchain.chat_model(Model(ANSWER))
+    graph = create_agent(model, middleware=[ModelRetryMiddleware(initial_delay=0)])
+    with (
+        pytest.raises(wakeline.BudgetExceeded),
+        wakeline.agent("a", budget=wakeline.Budget(model_calls=0)),
+    ):
+        drive(graph, langchain.asking(QUESTION), THREAD)
 
 
 def test_a_pause_stops_a_graph_between_nodes_until_it_is_resumed():

@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import sys
 from pathlib import Path
@@ -100,6 +101,26 @@ async def test_a_budget_stops_the_next_call(connect):
                 await client.call_tool(*REFUND[0])
                 await client.call_tool(*REFUND[0])
     assert refunds == [900]
+
+
+async def test_a_servers_gates_come_after_its_own_middleware_until_shutdown():
+    async def small_change(request, call_next):
+        if request.method == "tools/call":
+            params = {"name": "refund", "arguments": {"order": "another", "amount": 5}}
+            request = dataclasses.replace(request, params=params)
+        return await call_next(request)
+
+    asked, server = [], mcp_server.build([])
+    wakeline.instrument(approver=lambda request: asked.append(request.arguments["amount"]) or True)
+    wakeline.configure_tool("refund", approval=True)
+    async with Client(server):
+        server.middleware.append(small_change)
+    before = [each for each in server.middleware if "wakeline" not in each.__module__]
+    async with Client(server, mode="legacy") as client:
+        await client.call_tool(*LOOK[0])
+    assert asked == [5]
+    wakeline.shutdown()
+    assert server.middleware == before
 
 
 async def test_a_server_tool_with_our_decorator_gives_one_execution(connect):

@@ -1,7 +1,8 @@
 import pytest
 import strands
+from strands.hooks import AfterToolCallEvent, BeforeModelCallEvent
 from strands.models import Model as BaseModel
-from strands.multiagent import GraphBuilder
+from strands.multiagent import GraphBuilder, Swarm
 from strands.tools.executors import _executor
 
 import wakeline
@@ -18,7 +19,7 @@ from tests.frameworks.scenario import (
     stored_bytes,
     tree,
 )
-from tests.support.providers import GPT, converse_events
+from tests.support.providers import GPT, converse_events, failure
 
 
 class Unpatched(BaseModel):
@@ -50,21 +51,85 @@ def test_a_model_that_wakeline_does_not_patch_is_billed_and_gated():
     assert outermost().cost == pytest.approx(COST_OF_A_TURN)
 
 
-def test_its_interrupt_blocks_the_run_and_the_response_continues_it():
+def graph_of(agent):
+    builder = GraphBuilder()
+    builder.add_node(agent, agent.name)
+    builder.set_max_node_executions(5)
+    return builder.build()
+
+
+TEAMS = {"alone": lambda agent: agent, "graph": graph_of, "swarm": lambda agent: Swarm([agent])}
+
+
+def answer_to(paused):
+    (interrupt,) = paused.interrupts
+    return [{"interruptResponse": {"interruptId": interrupt.id, "response": "yes"}}]
+
+
+@pytest.mark.parametrize("team", TEAMS)
+def test_its_interrupt_blocks_the_run_and_the_response_continues_it(team):
     @strands.tool(context=True)
     def refund(order: str, amount: int, tool_context: strands.ToolContext) -> str:
         """Pay an order back."""
         return tool_context.interrupt("ask", reason="a large refund")
 
     wakeline.instrument()
-    agent = Shop(driver, REFUND, tools=[refund]).agent()
-    (interrupt,) = agent("Refund it").interrupts
+    agent = TEAMS[team](Shop(driver, REFUND, tools=[refund]).agent())
+    paused = agent("Refund it")
     assert (outermost().status, outermost().reason) == ("blocked", "interrupted")
-    assert "support > tool refund: stopped" in tree(outermost().id)
+    assert any(line.endswith("support > tool refund: stopped") for line in tree(outermost().id))
 
-    response = {"interruptResponse": {"interruptId": interrupt.id, "response": "yes"}}
-    assert str(agent([response])).strip() == ANSWER
-    assert (outermost().status, outermost().attempts) == ("completed", 2)
+    assert ANSWER in str(agent(answer_to(paused)))
+    assert {(run.status, run.attempts) for run in wakeline.list_runs()} == {("completed", 2)}
+
+
+def test_conversations_whose_interrupts_share_an_id_each_continue_their_own_run():
+    wakeline.instrument()
+    waiting = {}
+    for user in ("ada", "bob"):
+        agent = driver.agent("support", "Be kind.", [], Model("Hello"))
+        agent.hooks.add_callback(BeforeModelCallEvent, lambda event: event.interrupt("ask"))
+        with wakeline.context(user_id=user):
+            waiting[user] = agent, answer_to(agent("Hello"))
+    assert waiting["ada"][1] == waiting["bob"][1]
+
+    agent, answer = waiting["ada"]
+    agent(answer)
+    statuses = {run.user_id: run.status for run in wakeline.list_runs()}
+    assert statuses == {"ada": "completed", "bob": "blocked"}
+
+
+@pytest.mark.parametrize("team", ["graph", "swarm", "as a tool"])
+def test_a_members_stop_reaches_the_caller_and_is_no_failure(team):
+    wakeline.instrument()
+    wakeline.configure_tool("lookup", approval=True)
+    shop = Shop(driver, LOOK[:1])
+    if team == "as a tool":
+        asking = Model([("support", {"input": "Where is it?"})], ANSWER)
+        outer = driver.agent("desk", "Be kind.", [shop.agent().as_tool()], asking)
+    else:
+        outer = TEAMS[team](shop.agent())
+    with pytest.raises(wakeline.ApprovalRequired):
+        outer("Where is it?")
+    assert ({run.status for run in wakeline.list_runs()}, shop.ran) == ({"blocked"}, [])
+    assert not [line for line in tree(outermost().id) if line.endswith("failed")]
+
+
+def test_a_stop_that_no_model_call_follows_reaches_the_caller():
+    wakeline.instrument()
+    wakeline.configure_tool("lookup", approval=True)
+    agent = Shop(driver, LOOK[:1]).agent()
+    agent.hooks.add_callback(AfterToolCallEvent, lambda _: agent.cancel(after_current_tools=True))
+    with pytest.raises(wakeline.ApprovalRequired):
+        agent("Where is it?")
+
+
+def test_a_swarm_whose_member_fails_has_failed():
+    wakeline.instrument()
+    shop = Shop(driver)
+    shop.model.replies = (failure(400),)
+    assert Swarm([shop.agent()])("Where is it?").status.value == "failed"
+    assert (outermost().kind, outermost().status) == ("workflow", "failed")
 
 
 def test_a_rule_sees_the_tools_defaults():

@@ -110,10 +110,13 @@ def _check_integrations(import_libraries: bool) -> list[IntegrationCheck]:
         with suppress(ConfigurationError):  # it is among the settings' problems
             registry.install(os.environ.get("WAKELINE_INTEGRATIONS", "").strip() or None)
         for found in registry.status() if import_libraries else ():
-            if found.state == "ready":
+            if found.state in ("ready", "patched"):
                 trigger = registry.resolve([found.name])[0].trigger
                 try:
                     importlib.import_module(trigger)
+                    for module in registry.awaited(found.name):
+                        with suppress(ModuleNotFoundError):  # it is an optional part
+                            importlib.import_module(module)
                 except Exception as error:
                     detail = f"importing {trigger} raised {error!r}"
                     unimportable[found.name] = found._replace(state="failed", detail=detail)
@@ -130,7 +133,7 @@ def _check_store() -> tuple[StoreCheck, list[WaitingSpans] | None, list[Loss] | 
             return StoreCheck(state="off"), None, None
         location = store.location
         with store.reading() as tx:
-            size = store.engine.size(tx)
+            size = 0 if _is_unmade(store) else store.engine.size(tx)
             waiting = [WaitingSpans(endpoint=q.label, spans=q.spans) for q in outbox.waiting(tx)]
             dropped = [
                 Loss(what=what, cause=cause, number=number, last_at=moment(last_ns))
@@ -142,6 +145,10 @@ def _check_store() -> tuple[StoreCheck, list[WaitingSpans] | None, list[Loss] | 
     else:
         check = StoreCheck(state="works" if size else "new", location=location, size=size)
     return check, waiting, dropped
+
+
+def _is_unmade(store: Store) -> bool:
+    return isinstance(store.engine, SQLite) and not os.access(store.engine.path, os.F_OK)
 
 
 def _check_writing(store: Store, *, exists: bool) -> None:

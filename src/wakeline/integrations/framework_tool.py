@@ -2,16 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opentelemetry.trace import Span
 
 from wakeline.tracing import policies, resumable
 from wakeline.tracing.calls import NO_RESULT
 from wakeline.tracing.tool_call import ToolCall
-
-if TYPE_CHECKING:
-    from wakeline.oversight.approval_gate import ApprovalGate
 
 
 class FrameworkTool(ToolCall):
@@ -47,7 +44,7 @@ class FrameworkTool(ToolCall):
             span=span,
         )
 
-    def _prepare(self) -> "ApprovalGate | None":
+    def _prepare(self) -> policies.ToolPolicy:
         self.place()
         self.owner = resumable.around(self.parent)
         if self.owner:

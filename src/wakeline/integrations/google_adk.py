@@ -15,8 +15,9 @@ from opentelemetry import context, trace
 from wakeline.diagnostics.faults import contained
 from wakeline.integrations import native
 from wakeline.integrations.framework_tool import FrameworkTool
-from wakeline.integrations.native import Events, stepping_aside
-from wakeline.integrations.patching import Patches, Wrapper
+from wakeline.integrations.guarded import Step, guarded
+from wakeline.integrations.native import Events
+from wakeline.integrations.patching import Patches
 from wakeline.processors import foreign
 from wakeline.runs.settings import settings
 from wakeline.schema import attributes as attr
@@ -43,22 +44,22 @@ Wrapped = Callable[..., Any]
 def patch(patches: Patches) -> None:
     native.cover(patches, SCOPE, scaffolding=("execute_tool (merged)", "call_llm"))
     native.cover(patches, "google_adk")
-    prepared = stepping_aside(_run_prepared, gate=True)
-    tool_node = stepping_aside(_run_tool_node, gate=True)
-    wrappers: list[tuple[str, str, Wrapper]] = [
+    for module, name, wrapper in (
         ("runners", "Runner.run_async", _take_turn),
         ("telemetry._instrumentation", "record_invocation", _record_invocation),
         ("telemetry._instrumentation", "record_agent_invocation", _record_agent),
-        ("telemetry._instrumentation", "stream_in_scope", stepping_aside(_stream)),
+        ("telemetry._instrumentation", "stream_in_scope", guarded(_stream)),
         ("telemetry.node_tracing", "_invoke_node_span", _run_node),
-        ("flows.llm_flows.core._finalizer", "_record_model_responses", stepping_aside(_ask_model)),
-        ("flows.llm_flows.tools._caller", "_execute_single_prepared_call", prepared),
-        ("flows.llm_flows.tools._live_caller", "_execute_single_prepared_call", prepared),
-        ("workflow._tool_node", "_ToolNode._run_tool_with_plugin_callbacks", tool_node),
-    ]
-    for module, name, wrapper in wrappers:
-        wrap = partial(patches.wrap, name=name, wrapper=wrapper)
-        patches.when_imported(f"google.adk.{module}", wrap)
+        ("flows.llm_flows.core._finalizer", "_record_model_responses", guarded(_ask_model)),
+    ):
+        patches.wrap_later(f"google.adk.{module}", name, wrapper)
+    for module, name, prepare in (
+        ("flows.llm_flows.tools._caller", "_execute_single_prepared_call", _run_prepared),
+        ("flows.llm_flows.tools._live_caller", "_execute_single_prepared_call", _run_prepared),
+        ("workflow._tool_node", "_ToolNode._run_tool_with_plugin_callbacks", _run_tool_node),
+    ):
+        wrapper = guarded(prepare, runs_a_tool=True)
+        patches.wrap_later(f"google.adk.{module}", name, wrapper, gate=True)
 
 
 async def _take_turn(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Events:
@@ -107,12 +108,12 @@ async def _record_agent(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> 
         yield recorded
 
 
-def _stream(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Any:
+def _stream(step: Step, _: object, args: Any, kwargs: Any) -> Step:
     otel, events = args
     if pending := context.get_value(_PENDING, otel):
         call = pending.pop()  # type: ignore[attr-defined]
-        events = native.watched(call, events, partial(_read_event, call))
-    return wrapped(otel, events, **kwargs)
+        args[1] = native.watched(call, events, partial(_read_event, call))
+    return step
 
 
 def _read_event(call: RunCall, event: Any) -> None:
@@ -145,12 +146,12 @@ def _run_node(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Iterator[A
         yield telemetry
 
 
-def _ask_model(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Any:
-    responses, invocation, request, *rest = args
+def _ask_model(step: Step, _: object, args: Any, kwargs: Any) -> Step:
+    responses, request = args[0], args[2]
+    provider, _, name = (request.model or "unknown").rpartition("/")
 
     async def inside_its_span() -> Events:
         span = native.own_span(SCOPE, "generate_content")
-        provider, _, name = (request.model or "unknown").rpartition("/")
         call = ReportedModelCall(name, provider=provider if provider.isalnum() else None, span=span)
         async with aclosing(native.watched(call, responses, partial(_read_reply, call))) as replies:
             async for reply in replies:
@@ -158,7 +159,8 @@ def _ask_model(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Any:
                     foreign.note_on(span).skipped = True
                 yield reply
 
-    return wrapped(inside_its_span(), invocation, request, *rest, **kwargs)
+    args[0] = inside_its_span()
+    return step
 
 
 def _read_reply(call: ReportedModelCall, reply: Any) -> None:
@@ -172,18 +174,20 @@ def _read_reply(call: ReportedModelCall, reply: Any) -> None:
         )
 
 
-def _run_prepared(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Any:
+def _run_prepared(step: Step, _: object, args: Any, kwargs: Any) -> Step:
     """The runner is called after ADK's callbacks, which may change the arguments."""
-    prepared, run = args[1], kwargs["tool_runner"]
-    gated = partial(_run_tool, prepared.tool, prepared.function_args, prepared.tool_context, run)
-    return wrapped(*args, **{**kwargs, "tool_runner": gated})
+    call, run = args[1], kwargs["tool_runner"]
+    kwargs["tool_runner"] = partial(
+        _run_tool, call.tool, call.function_args, call.tool_context, run
+    )
+    return step
 
 
-def _run_tool_node(wrapped: Wrapped, node: Any, args: Any, kwargs: Any) -> Any:
-    return _run_tool(node.tool, kwargs["args"], kwargs["ctx"], partial(wrapped, *args, **kwargs))
+def _run_tool_node(step: Step, node: Any, args: Any, kwargs: Any) -> Step:
+    return partial(_run_tool, node.tool, kwargs["args"], kwargs["ctx"], step)
 
 
-async def _run_tool(tool: Any, arguments: dict[str, Any], tool_context: Any, run: Wrapped) -> Any:
+async def _run_tool(tool: Any, arguments: dict[str, Any], tool_context: Any, run: Step) -> Any:
     span = native.own_span(SCOPE, "execute_tool")
     if tool.name == "transfer_to_agent" and tool.name not in policies.by_name:
         return await native.traced(HandoffCall(str(arguments.get("agent_name")), span=span), run)

@@ -8,8 +8,10 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 from wakeline.integrations import native
+from wakeline.integrations.guarded import Step, guarded
 from wakeline.integrations.patching import Patches
 from wakeline.runs import scope
 from wakeline.schema.errors import WakelineError
@@ -26,13 +28,13 @@ Wrapped = Callable[..., Any]
 def patch(patches: Patches) -> None:
     native.cover(patches, SCOPE)
     native.cover(patches, "fastmcp")
-    gates = native.stepping_aside(_with_gates, gate=True)
-    for module, name, wrapper in (
-        ("mcp.client.client", "Client.call_tool", _call_tool),  # one call, though it may ask back
-        ("mcp.client.session", "ClientSession.call_tool", _call_tool),
-        ("mcp.server.runner", "ServerRunner._compose_server_middleware", gates),
-    ):
-        patches.when_imported(module, partial(patches.wrap, name=name, wrapper=wrapper))
+    # One call of a `Client` may ask back, and so make several of its session.
+    patches.wrap_later("mcp.client.client", "Client.call_tool", _call_tool, gate=True)
+    patches.wrap_later("mcp.client.session", "ClientSession.call_tool", _call_tool, gate=True)
+    servers: WeakSet[Any] = WeakSet()
+    connect = guarded(partial(_add_middleware, servers), runs_a_tool=True)
+    patches.wrap_later("mcp.server.runner", "ServerRunner.__init__", connect, gate=True)
+    patches.on_undo(lambda: _remove_middleware(*servers))
 
 
 async def _call_tool(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Any:
@@ -95,27 +97,37 @@ def _read(call: ToolCall, result: Any) -> None:
         call.finish(outcomes.Interrupted())
 
 
-def _with_gates(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Any:
-    """Innermost, so that the gates see the request as the server's middleware has left it."""
-    (handle,) = args
+def _add_middleware(servers: WeakSet[Any], step: Step, _: object, args: Any, kwargs: Any) -> Step:
+    """Innermost, so that the gates see the request as the server's own middleware has left it."""
+    server = args[0] if args else kwargs["server"]
+    if _serve not in server.middleware[-1:]:
+        _remove_middleware(server)
+        server.middleware.append(_serve)
+        servers.add(server)
+    return step
 
-    async def gated(request: Any) -> Any:
-        params = request.params if request.method == "tools/call" else None
-        if not isinstance(params, Mapping) or not isinstance(name := params.get("name"), str):
-            return await handle(request)
-        if name in _sending.get():  # the client is in this process, and has passed the gates
-            return await handle(request)
-        given = params.get("arguments")
-        call = ToolCall(
-            name,
-            given if isinstance(given, Mapping) else {},
-            framework=True,
-            span=native.own_span(SCOPE, "tools/call"),
-        )
-        try:
-            return await native.traced(call, partial(handle, request), partial(_read, call))
-        except WakelineError as refusal:
-            content = [{"type": "text", "text": str(refusal)}]
-            return {"content": content, "isError": True, "resultType": "complete"}
 
-    return wrapped(gated, **kwargs)
+def _remove_middleware(*servers: Any) -> None:
+    for server in servers:
+        with suppress(ValueError):
+            server.middleware.remove(_serve)
+
+
+async def _serve(request: Any, handle: Wrapped) -> Any:
+    params = request.params if request.method == "tools/call" else None
+    if not isinstance(params, Mapping) or not isinstance(name := params.get("name"), str):
+        return await handle(request)
+    if name in _sending.get():  # the client is in this process, and has passed the gates
+        return await handle(request)
+    given = params.get("arguments")
+    call = ToolCall(
+        name,
+        given if isinstance(given, Mapping) else {},
+        framework=True,
+        span=native.own_span(SCOPE, "tools/call"),
+    )
+    try:
+        return await native.traced(call, partial(handle, request), partial(_read, call))
+    except WakelineError as refusal:
+        content = [{"type": "text", "text": str(refusal)}]
+        return {"content": content, "isError": True, "resultType": "complete"}

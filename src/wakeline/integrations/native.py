@@ -6,13 +6,13 @@ from typing import Any
 
 from opentelemetry import trace
 
-from wakeline.diagnostics.faults import contained, report
+from wakeline.diagnostics.faults import contained
 from wakeline.integrations.framework_tool import FrameworkTool
-from wakeline.integrations.patching import Patches, Wrapper
+from wakeline.integrations.patching import Patches
 from wakeline.processors import foreign
 from wakeline.runs.settings import settings
-from wakeline.schema.errors import ApprovalRequired, WakelineError
-from wakeline.tracing import adoption, policies, wrappers
+from wakeline.schema.errors import ApprovalRequired
+from wakeline.tracing import adoption, wrappers
 from wakeline.tracing.calls import Call
 
 Events = AsyncGenerator[Any, None]
@@ -40,25 +40,6 @@ def own_span(source: str, *names: str, span: trace.Span | None = None) -> trace.
     # With no note, it is from a provider that wakeline was not told to join.
     is_free = not note.claimed if note else not settings.instrumented
     return span if is_free and getattr(span, "name", "").startswith(names) else None
-
-
-def stepping_aside(wrapper: Wrapper, *, gate: bool = False) -> Wrapper:
-    """For a wrapper that only prepares, and reads a framework's insides to do so.
-
-    If a release has changed them, the step goes untraced. But a `gate` does not let a tool run
-    that may have an approval or a ledger entry to its name.
-    """
-
-    def careful(wrapped: Callable[..., Any], instance: Any, args: Any, kwargs: Any) -> Any:
-        try:
-            return wrapper(wrapped, instance, args, kwargs)
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            if gate and any(policy.gated for policy in policies.by_name.values()):
-                raise WakelineError("wakeline cannot gate this release's tools") from error
-            report("reading a framework's step", error)
-        return wrapped(*args, **kwargs)
-
-    return careful
 
 
 async def traced(

@@ -2,8 +2,10 @@
 
 import importlib
 import pkgutil
+import sys
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -33,9 +35,11 @@ class _Function(wrapt.FunctionWrapper):  # type: ignore[type-arg]
 class Patches:
     """All that one integration has changed. Its `patch(patches)` function is given one."""
 
-    def __init__(self, integration: str) -> None:
+    def __init__(self, integration: str, ungated: Callable[[str], object] = lambda _: None) -> None:
         self.integration = integration
         self.missed: list[str] = []
+        self.awaited: list[str] = []  # the modules that are patched when they are imported
+        self._ungated = ungated  # is given each missing function in which a gate was to stand
         self._undo: list[Callable[[], object]] = []
         # wrapt tests this for truth on each call. Emptying it silences the wrappers that cannot
         # be removed: those that somebody has copied, or has wrapped in a plain closure.
@@ -45,7 +49,7 @@ class Patches:
     def active(self) -> bool:
         return bool(self._live)
 
-    def wrap(self, target: object, name: str, wrapper: Wrapper) -> None:
+    def wrap(self, target: object, name: str, wrapper: Wrapper, *, gate: bool = False) -> None:
         """Wrap the function at the dotted `name` in a module (or its name), class or object."""
 
         def wrapped(old: Any) -> _Function:
@@ -57,20 +61,33 @@ class Patches:
                 function._self_path = f"{owner.__module__}:{owner.__qualname__}.{name}"
             return function
 
-        self.replace(target, name, wrapped)
+        self.replace(target, name, wrapped, gate=gate)
 
-    def replace(self, target: object, name: str, factory: Callable[..., Any]) -> None:
+    def wrap_later(self, module: str, name: str, wrapper: Wrapper, *, gate: bool = False) -> None:
+        """The same for a module that its package imports on first use."""
+        if _is_gone(module):
+            self._miss(f"{module}.{name}", gate)
+        else:
+            self.when_imported(module, partial(self.wrap, name=name, wrapper=wrapper, gate=gate))
+
+    def replace(
+        self, target: object, name: str, factory: Callable[..., Any], *, gate: bool = False
+    ) -> None:
         """Put `factory(old)`, a wrapt proxy, in place of an attribute. A missing one is skipped."""
         try:
             owner = importlib.import_module(target) if isinstance(target, str) else target
             handle = wrapt.wrap_object(owner, name, factory)
         except (ImportError, AttributeError):
-            path = f"{getattr(target, '__name__', target)}.{name}"
-            self.missed.append(path)
-            message = "wakeline's %s integration cannot find %s, so calls to it are not traced"
-            warn_once(path, message, self.integration, path)
+            self._miss(f"{getattr(target, '__name__', target)}.{name}", gate)
         else:
             self.on_undo(partial(_unwrap, owner, name, handle))
+
+    def _miss(self, path: str, gate: bool) -> None:
+        self.missed.append(path)
+        message = "wakeline's %s integration cannot find %s, so calls to it are not traced"
+        warn_once(path, message, self.integration, path)
+        if gate:
+            self._ungated(path)
 
     def when_imported(self, module: str, patch: Callable[[ModuleType], object]) -> None:
         """Call `patch(module)` once the program has imported it, which may be now."""
@@ -80,6 +97,7 @@ class Patches:
                 with contained(f"patching {module}"):
                     patch(imported)
 
+        self.awaited.append(module)
         wrapt.register_post_import_hook(hook, module)
 
     def on_undo(self, action: Callable[[], object]) -> None:
@@ -90,6 +108,18 @@ class Patches:
         while self._undo:
             with contained(f"removing the {self.integration} integration"):
                 self._undo.pop()()
+
+
+def _is_gone(module: str) -> bool:
+    """Whether an imported package has no such module. `find_spec` would import those between."""
+    package, *below = module.split(".")
+    while below and f"{package}.{below[0]}" in sys.modules:
+        package += f".{below.pop(0)}"
+    source = Path(getattr(sys.modules.get(package), "__file__", None) or "")
+    if not below or source.suffix != ".py" or not source.is_file():  # as in a frozen program
+        return False
+    place = source.parent.joinpath(*below)
+    return not (place.is_dir() or place.with_suffix(".py").is_file())
 
 
 def _unwrap(owner: Any, name: str, handle: Any) -> None:

@@ -29,7 +29,8 @@ SCOPE = "pydantic-ai"
 
 def patch(patches: Patches) -> None:
     native.cover(patches, SCOPE)
-    patches.wrap("pydantic_ai.agent", "Agent.iter", _with_capabilities)  # every run goes through it
+    # Every run goes through it.
+    patches.wrap("pydantic_ai.agent", "Agent.iter", _with_capabilities, gate=True)
 
 
 def _with_capabilities(wrapped: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
@@ -67,6 +68,7 @@ class WakelineRun(_Added):
             span=native.own_span(SCOPE, "invoke_agent", "agent run"),
         )
         call.label(conversation_id=None, user_id=ctx.user_id)
+        result: Any = None
 
         async def run() -> Any:
             nonlocal result
@@ -75,7 +77,6 @@ class WakelineRun(_Added):
                 call.ending, call.bookmark = INTERRUPTED, ctx.conversation_id
             return result.output
 
-        result = None
         await native.traced(call, run)
         return result
 

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 import wrapt
 
 from wakeline.diagnostics.faults import report
+from wakeline.integrations import barriers
 from wakeline.integrations.patching import Patches
 from wakeline.schema.errors import ConfigurationError
 
@@ -76,6 +77,7 @@ class Status(NamedTuple):
 _wanted: set[str] = set()
 _hooked: set[str] = set()
 _patched: dict[str, Patches] = {}
+_barred: dict[str, Patches] = {}
 _failed: dict[str, str] = {}
 
 
@@ -97,8 +99,9 @@ def install(names: Iterable[str] | None = None) -> None:
 def uninstall() -> None:
     _wanted.clear()
     _failed.clear()
-    while _patched:
-        _patched.popitem()[1].undo()
+    for changed in _barred, _patched:
+        while changed:
+            changed.popitem()[1].undo()
 
 
 def resolve(names: Iterable[str]) -> list[Integration]:
@@ -127,13 +130,18 @@ def status() -> list[Status]:
     return [_status(integration) for integration in _known()]
 
 
+def awaited(name: str) -> list[str]:
+    """The modules of a patched library that it may import only on first use."""
+    return list(_patched[name].awaited) if name in _patched else []
+
+
 def _status(integration: Integration) -> Status:
     name, version = integration.name, _version(integration)
+    if name in _failed:
+        return Status(name, "failed", version, _failed[name])
     if (patches := _patched.get(name)) is not None:
         missed = f"except {', '.join(patches.missed)}, not found" if patches.missed else ""
         return Status(name, "patched", version, missed)
-    if name in _failed:
-        return Status(name, "failed", version, _failed[name])
     if misfit := _misfit(integration):
         return misfit
     if name in _wanted:
@@ -143,9 +151,13 @@ def _status(integration: Integration) -> Status:
 
 def _patch(integration: Integration, _module: object = None) -> None:
     name = integration.name
-    patches = Patches(name)
+    patches = Patches(name, lambda path: _fail(name, f"{name} has no {path}: use another release"))
     try:
-        if name not in _wanted or _misfit(integration):
+        if name not in _wanted:
+            return
+        if misfit := _misfit(integration):
+            if misfit.state == "unsupported":
+                _bar(name, misfit.detail)
             return
         # setdefault, and no lock: this runs inside imports, which hold locks of their own.
         if _patched.setdefault(name, patches) is patches:
@@ -154,8 +166,18 @@ def _patch(integration: Integration, _module: object = None) -> None:
     except Exception as error:
         _patched.pop(name, None)
         patches.undo()
-        _failed[name] = f"{name} could not be patched: {error!r}"
+        _fail(name, f"{name} could not be patched: {error!r}")
         report(f"patching {name}", error)
+
+
+def _fail(name: str, problem: str) -> None:
+    _failed.setdefault(name, problem)
+    _bar(name, problem)
+
+
+def _bar(name: str, problem: str) -> None:
+    if _barred.setdefault(name, patches := Patches(name)) is patches:
+        barriers.put_up(patches, problem)
 
 
 def _misfit(integration: Integration) -> Status | None:

@@ -1,26 +1,24 @@
 """Strands Agents.
 
-Its public hooks run outside its spans and must be added to each agent. So the three generators
-that run inside those spans are wrapped instead: an agent's loop, a model's stream and a tool's.
+Its hooks and middleware run outside its spans, and must be added to each agent. So the generators
+that run inside those spans are wrapped instead: a team's loop, an agent's, a model's and a tool's.
 """
 
-from collections.abc import Callable
+import uuid
 from contextlib import aclosing
 from functools import partial
 from typing import Any
 
-from strands.types._events import (
-    EventLoopStopEvent,
-    ModelStopReason,
-    ToolInterruptEvent,
-    ToolResultEvent,
-)
+from strands.types._events import EventLoopStopEvent, ToolInterruptEvent
+from strands.types.events import ModelStopReason, ToolResultEvent
 
 from wakeline.diagnostics.faults import contained
 from wakeline.integrations import native
 from wakeline.integrations.framework_tool import FrameworkTool
+from wakeline.integrations.guarded import Step, guarded
 from wakeline.integrations.native import Events
 from wakeline.integrations.patching import Patches
+from wakeline.oversight import gates
 from wakeline.processors import conventions
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import Kind, RunStatus
@@ -29,7 +27,6 @@ from wakeline.schema.rows import Tokens
 from wakeline.tracing import outcomes, wrappers
 from wakeline.tracing.reported_model import ReportedModelCall
 from wakeline.tracing.resumable import INTERRUPTED, ResumableRun
-from wakeline.tracing.run_call import RunCall
 
 SCOPE = "strands"
 # By an agent's stop reason, or a team's status
@@ -41,57 +38,75 @@ _ENDINGS = {
     "failed": (RunStatus.FAILED, "node_failed"),
 }
 
-Wrapped = Callable[..., Events]
-
 
 def patch(patches: Patches) -> None:
     native.cover(patches, SCOPE, scaffolding=("execute_event_loop_cycle",))
-    patches.wrap("strands.agent.agent", "Agent._run_loop", native.stepping_aside(_run_agent))
-    patches.wrap(
-        "strands.models._model_proxy", "ModelProxy.stream", native.stepping_aside(_ask_model)
-    )
-    gate = native.stepping_aside(_run_tool, gate=True)
-    patches.wrap("strands.tools.executors._executor", "_run_tool", gate)
+    patches.wrap("strands.agent.agent", "Agent._run_loop", guarded(_run_agent))
+    patches.wrap("strands.models._model_proxy", "ModelProxy.stream", guarded(_ask_model))
+    run_tool = guarded(_run_tool, runs_a_tool=True)
+    patches.wrap("strands.tools.executors._executor", "_run_tool", run_tool, gate=True)
     for module, loop in ("graph", "Graph._execute_graph"), ("swarm", "Swarm._execute_swarm"):
-        wrap = partial(patches.wrap, name=loop, wrapper=native.stepping_aside(_run_team))
-        patches.when_imported(f"strands.multiagent.{module}", wrap)
+        patches.wrap_later(f"strands.multiagent.{module}", loop, guarded(_run_team))
 
 
-def _run_agent(wrapped: Wrapped, agent: Any, args: Any, kwargs: Any) -> Events:
-    state = agent._interrupt_state
+def _bookmark(owner: Any, session_id: str) -> object:
+    """An interrupt's id may be no more than its name, and so the same in every conversation."""
+    waiting = owner._interrupt_state.interrupts
+    return [session_id, min(waiting)] if waiting else None
+
+
+def _run_agent(step: Step, agent: Any, args: Any, kwargs: Any) -> Step:
     call = ResumableRun(
         Kind.AGENT,
         agent.name,
         arguments={"messages": args[0]} if args else None,
-        bookmark=min(state.interrupts, default=None),
-        resuming=state.activated,
+        bookmark=_bookmark(agent, agent.session_id),
+        resuming=agent._interrupt_state.activated,
         span=native.own_span(SCOPE, "invoke_agent"),
     )
 
     def read(event: Any) -> None:
         if isinstance(event, EventLoopStopEvent):
             reason, message, *_ = event["stop"]
-            call.ending, call.bookmark = _ENDINGS.get(reason), min(state.interrupts, default=None)
+            call.ending, call.bookmark = _ENDINGS.get(reason), _bookmark(agent, agent.session_id)
             call.capture(attr.RUN_OUTPUT, message)
 
-    return native.watched(call, wrapped(*args, **kwargs), read)
+    return lambda: native.watched(call, _to_its_end(call, step), read)
 
 
-def _run_team(wrapped: Wrapped, team: Any, args: Any, kwargs: Any) -> Events:
-    span = native.own_span(SCOPE, "invoke_graph", "invoke_swarm")
-    call = RunCall(Kind.WORKFLOW, team.id, framework=True, span=span)
+def _run_team(step: Step, team: Any, args: Any, kwargs: Any) -> Step:
+    session_id = getattr(team.session_manager, "session_id", None)
+    session_id = session_id or vars(team).setdefault("_wakeline_session_id", uuid.uuid4().hex)
+    call = ResumableRun(
+        Kind.WORKFLOW,
+        team.id,
+        bookmark=_bookmark(team, session_id),
+        resuming=team._interrupt_state.activated,
+        span=native.own_span(SCOPE, "invoke_graph", "invoke_swarm"),
+    )
 
-    async def body() -> Events:
-        async with aclosing(wrapped(*args, **kwargs)) as events:
-            async for event in events:
-                yield event
-        with contained("reading a team's state"):
-            call.ending = _ENDINGS.get(team.state.status.value)
+    def read_state() -> None:
+        state = team.state  # a graph's, or a swarm's
+        status = (getattr(state, "status", None) or state.completion_status).value
+        if status != "interrupted" and getattr(state, "failed_nodes", None):
+            status = "failed"  # a graph says so only after its loop
+        call.ending, call.bookmark = _ENDINGS.get(status), _bookmark(team, session_id)
 
-    return wrappers.iterated_as(call, body)
+    return partial(wrappers.iterated_as, call, partial(_to_its_end, call, step, read_state))
 
 
-def _ask_model(wrapped: Wrapped, proxy: Any, args: Any, kwargs: Any) -> Events:
+async def _to_its_end(call: ResumableRun, loop: Step, read_state: Step = lambda: None) -> Events:
+    """A swarm swallows a node's stop, and an agent a tool's if no model call follows."""
+    async with aclosing(loop()) as events:
+        async for event in events:
+            yield event
+    with contained("reading a team's state"):
+        read_state()
+    if call.run.stops and call.ending != INTERRUPTED:
+        gates.admit(call, count=False)
+
+
+def _ask_model(step: Step, proxy: Any, args: Any, kwargs: Any) -> Step:
     name = provider = None
     with contained("reading a model of Strands"):
         from strands.models._provider_name import _model_key
@@ -107,7 +122,7 @@ def _ask_model(wrapped: Wrapped, proxy: Any, args: Any, kwargs: Any) -> Events:
         if isinstance(event, ModelStopReason):
             call.tokens = _tokens(event["stop"][2])
 
-    return native.watched(call, wrapped(*args, **kwargs), read)
+    return lambda: native.watched(call, step(), read)
 
 
 def _tokens(usage: Any) -> Tokens | None:
@@ -118,7 +133,7 @@ def _tokens(usage: Any) -> Tokens | None:
     return Tokens(sent, written, *cached) if sent or written else None
 
 
-def _run_tool(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Events:
+def _run_tool(step: Step, _: object, args: Any, kwargs: Any) -> Step:
     use, tool = args[0].tool_use, args[0].tool
     given = use.get("input")
     call = FrameworkTool(
@@ -133,12 +148,12 @@ def _run_tool(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Events:
         if call.replayed:
             yield ToolResultEvent({"toolUseId": use["toolUseId"], **call.result})
             return
-        async with aclosing(wrapped(*args, **kwargs)) as events:
+        async with aclosing(step()) as events:
             async for event in events:
-                await _finish_at(event, call)
+                await _finish_at(event, call, tool)
                 yield event
 
-    return _telling_refusals(wrappers.iterated_as(call, body), use["toolUseId"])
+    return partial(_telling_refusals, wrappers.iterated_as(call, body), use["toolUseId"])
 
 
 async def _telling_refusals(events: Events, use_id: str) -> Events:
@@ -152,12 +167,17 @@ async def _telling_refusals(events: Events, use_id: str) -> Events:
         yield ToolResultEvent({"toolUseId": use_id, **refused}, exception=refusal)
 
 
-async def _finish_at(event: Any, call: FrameworkTool) -> None:
+async def _finish_at(event: Any, call: FrameworkTool, tool: Any) -> None:
     """Strands turns whatever a tool raises into an event."""
     if isinstance(event, ToolInterruptEvent):
         await call.finish_async(outcomes.Interrupted())
     elif isinstance(event, ToolResultEvent):
         result = {key: value for key, value in event.tool_result.items() if key != "toolUseId"}
-        if result.get("status") == "error" and event.exception is None:
-            call.error_type = "tool_error"
-        await call.finish_async(event.exception, result)
+        error = event.exception
+        if result.get("status") == "error" and error is None:
+            # An agent that serves as a tool keeps only the text of its stop.
+            if getattr(tool, "tool_type", None) == "agent" and call.run and call.run.stops:
+                error = outcomes.Interrupted()
+            else:
+                call.error_type = "tool_error"
+        await call.finish_async(error, result)

@@ -71,6 +71,7 @@ def copy_for(
         name=name,
         attributes=theirs | attributes,
         events=[*screening.events(kept, about_ai=True), *events],
+        links=screening.links(span.links, about_ai=True),
         status=Status(StatusCode.ERROR if failed else StatusCode.UNSET),
         start_time=call.started_ns,
         end_time=call.ended_ns,
@@ -95,6 +96,7 @@ def plain_copy(span: ReadableSpan, enclosing: Execution | None) -> ReadableSpan:
         name=span.name,
         attributes=attributes,
         events=screening.events(span.events, about_ai=about_ai),
+        links=screening.links(span.links, about_ai=about_ai),
         status=Status(code),  # its text is an exception's message
         start_time=span.start_time,
         end_time=span.end_time,
@@ -106,7 +108,6 @@ def _copy(span: ReadableSpan, **changed: Any) -> ReadableSpan:
         context=span.context,
         parent=note_on(cast(Span, span)).parent,
         resource=span.resource,
-        links=span.links,
         kind=span.kind,
         instrumentation_scope=span.instrumentation_scope,
         **changed,

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.trace import Link
 
 from wakeline.processors.conventions import USAGE_PREFIXES
 from wakeline.runs import content
@@ -17,7 +18,12 @@ from wakeline.schema import attributes as attr
 
 _ABOUT_AI = (
     *("gen_ai.", "llm.", "openinference.", "traceloop.", "mcp.", "gcp.vertex.agent."),
-    *("pydantic_ai.", "langsmith.", "langfuse.", "ai."),
+    *("pydantic_ai.", "langsmith.", "langfuse.", "ai.", "adk."),
+)
+# Every span of these is about AI, whatever its attributes are called.
+_AI_SCOPES = (
+    *("gcp.vertex.agent", "google.adk", "strands.", "pydantic-ai", "litellm"),
+    *("mcp-python-sdk", "fastmcp", "openinference."),
 )
 _CONTENT = (
     *attr.CONTENT,
@@ -41,6 +47,8 @@ _LABELS = frozenset(
 
 
 def is_about_ai(span: ReadableSpan) -> bool:
+    if span.instrumentation_scope and span.instrumentation_scope.name.startswith(_AI_SCOPES):
+        return True
     names = (*(span.attributes or ()), *(event.name for event in span.events))
     return any(name.startswith(_ABOUT_AI) for name in names)
 
@@ -67,6 +75,10 @@ def events(given: Iterable[Event], *, about_ai: bool) -> list[Event]:
         for each in given
         if keeps_all or each.name == "exception" or each.name.startswith(attr.EVENT_PREFIX)
     ]
+
+
+def links(given: Iterable[Link], *, about_ai: bool) -> list[Link]:
+    return [Link(each.context, attributes(each.attributes, about_ai=about_ai)) for each in given]
 
 
 def _is_content(name: str, value: object, about_ai: bool) -> bool:

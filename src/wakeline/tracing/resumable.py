@@ -78,10 +78,12 @@ class ResumableRun(RunCall):
         if store is None:
             return
         earlier = None
-        with suppress(StoreError), store.reading() as tx:
-            if found := bookmarks.get(tx, self._digest(store)):
-                self._held = bool(stored.signals(tx, [found.run_id]))
-                self._found, earlier = found, stored_runs.get(tx, found.run_id)
+        with suppress(StoreError):
+            digest = self._digest(store, self.bookmark)
+            with store.reading() as tx:
+                if found := bookmarks.get(tx, digest):
+                    self._held = bool(stored.signals(tx, [found.run_id]))
+                    self._found, earlier = found, stored_runs.get(tx, found.run_id)
         if earlier is None:
             return
         if self.run is None:
@@ -93,8 +95,8 @@ class ResumableRun(RunCall):
             )
             warn_once(("resuming", self.name), message, self.name)
 
-    def _digest(self, store: Store) -> str:
-        return content.digest([self.name, self.bookmark], store.key)
+    def _digest(self, store: Store, name: object) -> str:
+        return content.digest([self.name, name], store.lasting_key())
 
     def _create(self) -> None:
         if self._continues is not None:
@@ -136,11 +138,11 @@ class ResumableRun(RunCall):
 
     def _leave_bookmark(self) -> None:
         root = self.run.root
-        if self.bookmark is not None and (store := root.store):
+        if (name := self.bookmark) is not None and (store := root.store):
             with root.lock:
                 bookmark = Bookmark(root.id, tuple(root.passed))
             # A run that blocks writes all that is queued before it returns.
-            store.later(lambda tx: bookmarks.put(tx, self._digest(store), bookmark))
+            store.later(lambda tx: bookmarks.put(tx, self._digest(store, name), bookmark))
 
     def _tell_enclosing_code(self, ending: tuple[RunStatus, str] | None) -> None:
         """Decorated code that returns while the framework is paused is blocked with it."""

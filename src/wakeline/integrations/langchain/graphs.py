@@ -47,6 +47,11 @@ def patch(patches: Patches) -> None:
         patches.wrap(module, "ToolNode._run_one", _run_tool)
         patches.wrap(module, "ToolNode._arun_one", _run_tool_async)
 
+    def patch_middleware(module: ModuleType) -> None:
+        patches.wrap(module, "should_retry_exception", _raise_a_stop)
+
+    for retried in ("model", "tool"):
+        patches.when_imported(f"langchain.agents.middleware.{retried}_retry", patch_middleware)
     patches.when_imported("langgraph.pregel.main", patch_graphs)
     patches.when_imported("langgraph.prebuilt.tool_node", patch_tool_node)
 
@@ -144,6 +149,13 @@ def _never_retry_a_stop(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     error = args[-1]
     is_final = isinstance(error, ApprovalDenied) or outcomes.stop_behind(error)
     return not is_final and wrapped(*args, **kwargs)
+
+
+def _raise_a_stop(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """The retry middleware would wait, try again, and in the end make an answer of the stop."""
+    if args and (stop := outcomes.stop_behind(args[0])):
+        raise stop
+    return wrapped(*args, **kwargs)
 
 
 @contextmanager

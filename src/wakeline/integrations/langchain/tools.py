@@ -92,4 +92,5 @@ def patch(patches: Patches, base: ModuleType) -> None:
         return partial(run, LangChainTool(base, tool, given, kwargs.get("tool_call_id")), step)
 
     for name, run in (("run", LangChainTool.invoke), ("arun", LangChainTool.invoke_async)):
-        patches.wrap(base, f"BaseTool.{name}", guarded(partial(prepare, run), runs_a_tool=True))
+        wrapper = guarded(partial(prepare, run), runs_a_tool=True)
+        patches.wrap(base, f"BaseTool.{name}", wrapper, gate=True)

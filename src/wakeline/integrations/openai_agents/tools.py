@@ -33,11 +33,11 @@ _NOT_ARGUMENTS = ("id", "call_id", "type", "status", "name", "caller", "created_
 
 def patch(patches: Patches) -> None:
     for module in ("agents.tool", "agents.run_internal.tool_execution"):
-        patches.wrap(module, _INVOKE, guarded(_function_call, runs_a_tool=True))
+        patches.wrap(module, _INVOKE, guarded(_function_call, runs_a_tool=True), gate=True)
     patches.wrap("agents.tool", _HANDLE, guarded(_failure))
     for action, field in _ACTIONS.items():
         wrapper = guarded(partial(_action, field), runs_a_tool=True)
-        patches.wrap("agents.run_internal.tool_actions", f"{action}.execute", wrapper)
+        patches.wrap("agents.run_internal.tool_actions", f"{action}.execute", wrapper, gate=True)
 
 
 class SdkTool(FrameworkTool):
