@@ -103,10 +103,44 @@ def plain_copy(span: ReadableSpan, enclosing: Execution | None) -> ReadableSpan:
     )
 
 
+def screened(
+    span: ReadableSpan, call: Execution, own: dict[str, Any], told: Sequence[Event]
+) -> ReadableSpan:
+    """The ended span of `call`, which wrote `own` and `told` on it. Others may have added more.
+
+    Some instrumentors, such as LiteLLM's, put a prompt and its usage on whichever span is current.
+    """
+    theirs = {name: value for name, value in (span.attributes or {}).items() if name not in own}
+    added = [
+        each
+        for each in span.events
+        if not each.name.startswith(attr.EVENT_PREFIX)
+        and not any(each.attributes == ours.attributes for ours in told)
+    ]
+    if not (theirs or added or span.status.description):
+        return span
+    about_ai = screening.reports_on_ai(theirs, added)
+    code = StatusCode.UNSET if about_ai else span.status.status_code
+    events = [each for each in span.events if each not in added]
+    events += screening.events(added, about_ai=about_ai)
+    if about_ai:  # they describe another call
+        theirs = {name: value for name, value in theirs.items() if not name.startswith("gen_ai.")}
+    return _copy(
+        span,
+        name=span.name,
+        attributes=screening.attributes(theirs, about_ai=about_ai) | own,
+        events=sorted(events, key=lambda each: each.timestamp),
+        links=span.links,
+        status=Status(StatusCode.ERROR if call.status is ExecutionStatus.FAILED else code),
+        start_time=span.start_time,
+        end_time=span.end_time,
+    )
+
+
 def _copy(span: ReadableSpan, **changed: Any) -> ReadableSpan:
     return ReadableSpan(
         context=span.context,
-        parent=note_on(cast(Span, span)).parent,
+        parent=note.parent if (note := getattr(span, NOTE, None)) else span.parent,
         resource=span.resource,
         kind=span.kind,
         instrumentation_scope=span.instrumentation_scope,

@@ -53,6 +53,15 @@ def is_about_ai(span: ReadableSpan) -> bool:
     return any(name.startswith(_ABOUT_AI) for name in names)
 
 
+def reports_on_ai(given: Mapping[str, Any], events: Iterable[Event]) -> bool:
+    """Whether there is usage or text of a model call among them, beyond names and ids."""
+    return any(each.name.startswith(_ABOUT_AI) for each in events) or any(
+        name.startswith(USAGE_PREFIXES)
+        or (name.startswith(_ABOUT_AI) and _is_content(name, value, about_ai=True))
+        for name, value in given.items()
+    )
+
+
 def attributes(given: Mapping[str, Any] | None, *, about_ai: bool) -> dict[str, Any]:
     """Usage is left out too: only a billable call may put it back."""
     kept: dict[str, Any] = {}
