@@ -4,16 +4,21 @@ The global provider can be set only once. So wakeline never uses up that turn: a
 its own later gets no warning, keeps its spans, and is joined then.
 """
 
+import os
+import re
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider, sampling
+from opentelemetry.sdk.trace import SpanProcessor, Tracer, TracerProvider, sampling
 
 from wakeline.integrations.patching import Patches
 from wakeline.processors.pipeline import pipeline
+from wakeline.runs.settings import settings
+
+_TUNES_SPANS = re.compile(r"OTEL_(TRACES_SAMPLER|\w+_LIMIT|PYTHON_SDK_\w+)")
 
 _joined: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
@@ -26,6 +31,10 @@ class StandIn(trace.ProxyTracerProvider):
 
     def get_tracer(self, *args: Any, **kwargs: Any) -> trace.Tracer:
         return _FollowingTracer(lambda provider: provider.get_tracer(*args, **kwargs))
+
+    def add_span_processor(self, processor: SpanProcessor) -> None:
+        settings.light_tracer = None  # a processor expects the SDK's spans, from their start
+        self.provider.add_span_processor(processor)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.provider, name)
@@ -61,6 +70,12 @@ def build(resource: Resource, *, sampled: bool = True) -> TracerProvider:
         provider.sampler = sampling.AlwaysRecordSampler(provider.sampler)
     join(provider)
     return provider
+
+
+def light_tracer(tracer: trace.Tracer) -> Tracer | None:
+    """`tracer`, of a provider that `build` made, if no variable has changed how it makes spans."""
+    tuned = any(_TUNES_SPANS.fullmatch(name) for name in os.environ)
+    return tracer if isinstance(tracer, Tracer) and not tuned else None
 
 
 def join(provider: Any) -> None:

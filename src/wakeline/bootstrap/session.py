@@ -64,6 +64,7 @@ class Session:
         self._undo.callback(patches.undo)
         providers.stand_in(provider, patches, self._join_late)
         self._use(provider, self.options.endpoint)
+        settings.light_tracer = providers.light_tracer(settings.tracer)
         settings.unsampled_tracer = None
         pipeline.host_spans = self.options.host_spans or "all"
 
@@ -75,6 +76,7 @@ class Session:
         endpoint = self.options.endpoint
         if endpoint and endpoint.from_otel_variables and providers.exports_otlp(host):
             endpoint = replace(endpoint, traces=None)  # or each span would arrive twice
+        settings.light_tracer = None
         providers.join(host)
         self._use(host, endpoint)
         unsampled = providers.build(getattr(host, "resource", self.resource), sampled=False)

@@ -21,7 +21,8 @@ SHUTDOWN_SECONDS = 1.0
 
 
 def _is_ours(span: ReadableSpan) -> bool:
-    return span.instrumentation_scope is not None and span.instrumentation_scope.name == attr.SCOPE
+    source = span.instrumentation_scope
+    return source is not None and source.name == attr.SCOPE
 
 
 class Pipeline(SpanProcessor):

@@ -11,6 +11,8 @@ from wakeline.schema.version import __version__
 from wakeline.scoring.prices import PriceBook
 
 if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import Tracer
+
     from wakeline.schema.oversight import ApprovalRequest, Decision
 
 Approver: TypeAlias = Callable[["ApprovalRequest"], "bool | Decision | Awaitable[bool | Decision]"]
@@ -24,6 +26,8 @@ class Settings:
     tracer: trace.Tracer = field(default_factory=lambda: trace.get_tracer(SCOPE, __version__))
     # Records for the store what a host's sampler drops.
     unsampled_tracer: trace.Tracer | None = None
+    # The same as `tracer`, while light spans can stand in for its own.
+    light_tracer: "Tracer | None" = None
     content_on_spans: bool = False
     content_in_events: bool = False
     capture_content: bool = False  # either of the two

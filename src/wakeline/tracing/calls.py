@@ -15,6 +15,7 @@ from wakeline.processors import finished, foreign, intake
 from wakeline.processors.pipeline import pipeline
 from wakeline.runs import announce, content, scope
 from wakeline.runs.execution import Execution
+from wakeline.runs.light_spans import LightSpan
 from wakeline.runs.settings import settings
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import ExecutionStatus, Kind
@@ -125,11 +126,15 @@ class Call(Execution):
                 span.add_link(link.context)
 
     def _start_span(self, name: str, attributes: dict[str, Any], links: Sequence[Link]) -> Span:
-        under, current = None, trace.get_current_span()
-        if (parent := self.parent) and (self._parent_is_given or current is trace.INVALID_SPAN):
-            under = trace.set_span_in_context(parent.span)
-        elif hasattr(current, foreign.NOTE):
-            under = trace.set_span_in_context(foreign.looked_through(current))
+        above = trace.get_current_span()
+        if (parent := self.parent) and (self._parent_is_given or above is trace.INVALID_SPAN):
+            above = parent.span
+        else:
+            above = foreign.looked_through(above)
+        if (tracer := settings.light_tracer) and not links:
+            outer = above.get_span_context()
+            return LightSpan(tracer, name, outer, self.span_kind, attributes, self.started_ns)
+        under = trace.set_span_in_context(above)
         arguments = (name, under, self.span_kind, attributes, links, self.started_ns)
         span = settings.tracer.start_span(*arguments)
         if settings.unsampled_tracer is None or span.is_recording():
@@ -205,14 +210,18 @@ class Call(Execution):
             span.set_status(StatusCode.ERROR)
         for event in events:
             span.add_event(event.name, event.attributes)
-        if self.attributes:
-            span.set_attributes(self.attributes)
         try:
-            span.end(self.ended_ns)
+            if isinstance(span, LightSpan):
+                ended = span.finish(self.attributes, self.ended_ns)
+            else:
+                span.set_attributes(self.attributes)
+                span.end(self.ended_ns)
+                ended = cast(ReadableSpan, span)
         finally:
             # The two point at each other, and would wait for the garbage collector.
             vars(span).pop(scope.SPAN_TAG, None)
-        finished.collect(cast(ReadableSpan, span), self)
+        if ended:
+            finished.collect(ended, self)
 
     def _end_adopted(self, error: BaseException | None) -> None:
         """Its owner ends the span, and decides on its status. Our copy does not wait for that."""
