@@ -14,6 +14,7 @@ from wakeline.export.rows import plain, span_row
 from wakeline.runs import audience, observers
 from wakeline.runs.execution import Execution
 from wakeline.runs.run import LiveRun, live
+from wakeline.runs.settings import settings
 from wakeline.schema.rows import RunRow
 from wakeline.store import spans
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 # A longer trace keeps its newest spans. A run's totals do not depend on them.
 MAX_SPANS = 10_000
+MAX_CHARACTERS = 64_000_000  # of recorded content
 
 # Each is given every span, as `wakeline.testing` needs.
 watchers: list[Callable[[ReadableSpan], None]] = []
@@ -29,10 +31,23 @@ watchers: list[Callable[[ReadableSpan], None]] = []
 
 class _Kept:
     def __init__(self) -> None:
-        self.spans: deque[ReadableSpan] = deque(maxlen=MAX_SPANS)
+        self.spans: deque[tuple[ReadableSpan, int]] = deque()  # each with its size
         # Each finished run, with its own id and its ancestors'
         self.runs: deque[tuple[RunRow, list[str]]] = deque(maxlen=MAX_SPANS)
-        self.lost = 0
+        self.lost = self._size = 0
+
+    def add(self, span: ReadableSpan) -> None:
+        size = _characters(span) if settings.content_on_spans else 0
+        self.spans.append((span, size))
+        self._size += size
+        while len(self.spans) > MAX_SPANS or self._size > MAX_CHARACTERS:
+            _, freed = self.spans.popleft()
+            self._size -= freed
+            self.lost += 1
+
+
+def _characters(span: ReadableSpan) -> int:
+    return sum([len(value) for value in plain(span.attributes).values() if type(value) is str])
 
 
 # By the outermost execution, so that a trace goes when nothing can ask for it any more.
@@ -55,8 +70,7 @@ def collect(span: ReadableSpan, execution: Execution) -> None:
     try:
         outermost = _outermost(execution)
         kept = _kept.get(outermost) or _kept.setdefault(outermost, _Kept())
-        kept.lost += len(kept.spans) == MAX_SPANS
-        kept.spans.append(span)
+        kept.add(span)
         if run and run.call is execution and _is_own(span, execution):
             kept.runs.append((run.row(), [each.id for each in run.lineage]))
         ends_trace = wanted and execution is outermost and _is_own(span, execution)
@@ -72,7 +86,7 @@ def trace_of(run: LiveRun) -> "Trace":
 
 
 def _is_own(span: ReadableSpan, execution: Execution) -> bool:
-    return execution.span.get_span_context() == span.context
+    return bool(execution.span.get_span_context() == span.context)
 
 
 def _outermost(execution: Execution) -> Execution:
@@ -86,9 +100,10 @@ def _build(kept: _Kept, run: LiveRun | None) -> "Trace":
 
     lost, kept.lost = kept.lost, 0
     if lost:
-        count_drop("spans", f"a trace in memory keeps its newest {MAX_SPANS:,}", lost)
+        most = f"{MAX_SPANS:,}, and {MAX_CHARACTERS:,} characters of their content"
+        count_drop("spans", f"a trace in memory keeps its newest {most}", lost)
     runs = {row.id: row for row, lineage in list(kept.runs) if not run or run.id in lineage}
-    rows = [spans.decode((0, *_row(span))) for span in list(kept.spans)]
+    rows = [spans.decode((0, *_row(span))) for span, _ in list(kept.spans)]
     if run:
         family = [run, *(each for each in list(live.values()) if run in each.lineage)]
         runs |= {each.id: each.row() for each in family}
