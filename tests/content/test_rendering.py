@@ -274,3 +274,11 @@ def test_redacted_data_is_a_copy():
     data = redacted(value)
     value["parts"][0]["content"] = "after"
     assert data == {"parts": [{"content": "before"}]}
+
+
+def test_a_secret_is_masked_each_time_that_a_growing_conversation_is_sent():
+    conversation = [message("Hello")]
+    assert parsed(conversation) == conversation
+    conversation.append(message(f"Use {KEY}"))
+    for _ in range(2):
+        assert parsed(conversation) == [message("Hello"), message("Use [masked]")]

@@ -69,11 +69,7 @@ class Listed:
         # A reseller's fallback to the maker's list price does not include the maker's tiers.
         sold_here = any(model is one for one in seller.models)
         self._variants = [one.when.items() for one in model.price_variants or () if sold_here]
-        dated = [
-            *(model.prices if isinstance(model.prices, list) else ()),
-            *(model.price_variants or ()),
-        ]
-        self._constraints = [one.constraint for one in dated if one.constraint]
+        self._constraints_in = lru_cache(maxsize=_MAX_TARIFFS)(self._find_constraints)
         # By context, and by which of the constraints on the date and the hour hold
         self._tariffs: dict[tuple[object, ...], Tariff] = {}
         self._fields = {
@@ -126,14 +122,23 @@ class Listed:
     def _tariff(self, context: Mapping[str, str] | None) -> Tariff:
         key: tuple[object, ...] = tuple(context.items()) if context else ()
         now = None
-        if self._constraints:
+        if constraints := self._constraints_in(key):
             now = datetime.now(UTC)
-            key += tuple(constraint.active(now) for constraint in self._constraints)
+            key += tuple(constraint.active(now) for constraint in constraints)
         if (tariff := self._tariffs.get(key)) is None:
             tariff = Tariff(self._model.get_prices(now or datetime.now(UTC), self._known(context)))
             if len(self._tariffs) < _MAX_TARIFFS:
                 self._tariffs[key] = tariff
         return tariff
+
+    def _find_constraints(self, context: tuple[object, ...]) -> list[Any]:
+        """Those on the date or the hour that can change the price in this context."""
+        prices, variants = self._model.prices, self._model.price_variants or ()
+        dated = [
+            *(prices if isinstance(prices, list) else ()),
+            *(one for one in variants if one.when.items() <= set(context)),
+        ]
+        return [one.constraint for one in dated if one.constraint]
 
     def _known(self, context: Mapping[str, str] | None) -> Mapping[str, str] | None:
         varies = context and any(when <= context.items() for when in self._variants)

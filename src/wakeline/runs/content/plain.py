@@ -8,6 +8,10 @@ from wakeline.runs.content.credentials import masker_for, names_credential
 from wakeline.runs.content.media import may_hold_media
 
 NOT_PLAIN: Any = object()
+MAX_REMEMBERED = 20_000
+
+# A conversation is sent again with each request, and only what is new in it needs searching.
+_harmless_hashes: set[int] = set()
 
 
 def copy_if_plain(value: object, most_characters: int) -> Any:
@@ -56,7 +60,16 @@ def _are_harmless(names: set[Any], texts: list[str], most_characters: int) -> bo
         texts.append(name)
     if sum(map(len, texts)) > most_characters:
         return False
-    lines = "\n" + "\n".join(texts)
+    unseen = [text for text in texts if hash(text) not in _harmless_hashes]
+    if unseen and not _hide_nothing("\n" + "\n".join(unseen)):
+        return False
+    if len(_harmless_hashes) > MAX_REMEMBERED:
+        _harmless_hashes.clear()
+    _harmless_hashes.update(map(hash, unseen))
+    return True
+
+
+def _hide_nothing(lines: str) -> bool:
     if may_hold_media(lines):
         return False
     if not lines.isascii() and lines.encode(errors="replace").decode() != lines:  # a lone surrogate

@@ -23,7 +23,7 @@ def render(value: object) -> str:
     return _prepare(value, limit)[1]
 
 
-def render_recurring(value: object) -> str:
+def render_recurring(value: Any) -> str:
     """The same for what comes unchanged with every request, as the definitions of tools do."""
     limit = _attribute_limit()
     try:
