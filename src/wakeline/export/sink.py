@@ -22,6 +22,7 @@ from wakeline.store.outbox import Parcel
 from wakeline.store.worker import Worker
 from wakeline.store.writer import Job
 
+DELAY = 0.25  # less than the writer's, so that spans and their runs share one commit
 BATCH = 1024
 HELP_AT = 4096  # past this, each caller packs a few spans too, so that none can outrun the packer
 MAX_QUEUED = 32_768
@@ -37,7 +38,7 @@ class SpanSink(ForkAware):
     def __init__(self, store: Store | None, endpoint: Endpoint | None) -> None:
         self._store = store
         self._courier = Courier(endpoint.traces, store) if endpoint and endpoint.traces else None
-        self._worker = Worker("spans", self._step, 0.1 if store else 0.5)
+        self._worker = Worker("spans", self._step, DELAY if store else 2 * DELAY)
         self._origins: dict[tuple[int, int], Origin] = {}
         self._closed = False
         super().__init__()
@@ -115,6 +116,8 @@ class SpanSink(ForkAware):
 
     def _step(self) -> None:
         self.hand_over(math.inf)
+        if self._store:
+            self._store.writer.worker.hurry()
 
     def _pack(self, batch: list[tuple[ReadableSpan, bool]]) -> None:
         store, courier = self._store, self._courier

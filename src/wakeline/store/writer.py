@@ -19,7 +19,7 @@ from wakeline.store.engine import Busy, Misconfigured, Mode, Tx, Unavailable
 from wakeline.store.forks import ForkAware
 from wakeline.store.worker import Worker
 
-DELAY = 0.2
+DELAY = 0.3
 MAX_WAITING_RUNS = 50_000
 MAX_WAITING_JOBS = 50_000
 JOBS_PER_BATCH = 500
