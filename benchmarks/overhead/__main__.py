@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 import measure
 import report
-from rows import EVERYTHING, PEERS, ROWS, RUN_LENGTHS, TRACES
+from rows import EVERYTHING, PEERS, ROWS, RUN_LENGTHS, STARTS, TRACES
 from sink import Sink
 
 CONTENDERS = ("wakeline", *PEERS)
@@ -44,11 +44,18 @@ def calls(sink, rows, names, rounds):
 
 
 def start(sink, names, rounds):
-    samples = measure.start_up(sink, names, times=1 + 2 * rounds)
-    stages = ("ready", "import and set-up", 1), ("delivered", "and a first span delivered", None)
+    def setups(row):
+        return [(name, row.mode) for name in names if name in ("wakeline", *row.peers)]
+
+    distinct = dict.fromkeys(setup for row in STARTS for setup in setups(row))
+    samples = measure.start_up(sink, distinct, times=1 + 2 * rounds)
     lines = [
-        (title, {name: samples[stage, name] for name in names}, target)
-        for stage, title, target in stages
+        (
+            row.title,
+            {name: samples[row.stage, name, mode] for name, mode in setups(row)},
+            row.target,
+        )
+        for row in STARTS
     ]
     return report.against_peers("ms of CPU", lines, names)
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 
-from rows import EVERYTHING, RUN_LENGTHS, TOOL, TRACES
+from rows import RUN_LENGTHS, TOOL
 from turns import Block, Process, take_turns
 
 
@@ -42,12 +42,12 @@ def by_run_length(sink, mode, longest):
         return dict(zip(lengths, take_turns(dict(zip(running, blocks, strict=True))), strict=True))
 
 
-def start_up(sink, names, times):
-    """{(stage, contender): milliseconds}. wakeline has its defaults, and the peers only traces."""
+def start_up(sink, setups, times):
+    """For each (contender, mode): {(stage, contender, mode): milliseconds in each start}."""
     samples = defaultdict(list)
     for _ in range(times):
-        for name in names:
-            with Process(name, EVERYTHING if name == "wakeline" else TRACES, sink) as process:
+        for name, mode in setups:
+            with Process(name, mode, sink) as process:
                 for stage, seconds in process.wait_until_ready().items():
-                    samples[stage, name].append(seconds * 1e3)
+                    samples[stage, name, mode].append(seconds * 1e3)
     return samples

@@ -9,13 +9,10 @@ def against_peers(heading, lines, names):
     """`lines` are (title, {contender: samples}, target)."""
     table, verdicts = [[heading, *names, "ratio", "target", "holds"]], []
     for title, samples, target in lines:
-        medians = {name: median(each) for name, each in samples.items()}
-        ours = medians.pop("wakeline", None)
-        ratio = ours / min(medians.values()) if ours and medians else None
-        cells = [title, *(_spread(samples.get(name)) for name in names)]
-        cells.append("" if ratio is None else f"{ratio:.2f}")
-        if ratio is not None and target:
-            verdicts.append(ratio <= target)
+        ratios = _ratios(samples)
+        cells = [title, *(_spread(samples.get(name)) for name in names), _spread(ratios, digits=2)]
+        if ratios and target:
+            verdicts.append(median(ratios) <= target)
             cells += [f"{target:.2f}", _word(verdicts[-1])]
         table.append(cells)
     _print(table)
@@ -35,11 +32,21 @@ def flatness(costs_by_title):
     return all(verdicts)
 
 
-def _spread(samples):
+def _ratios(samples):
+    """Each of wakeline's blocks against the block that the cheapest peer did next to it."""
+    peers = [each for name, each in samples.items() if name != "wakeline"]
+    if "wakeline" not in samples or not peers:
+        return []
+    pairs = zip(samples["wakeline"], min(peers, key=median), strict=True)
+    # Noise can make a peer seem free, which must not count in wakeline's favour.
+    return [ours / max(theirs, 1) for ours, theirs in pairs]
+
+
+def _spread(samples, digits=0):
     if not samples:
         return ""
-    low, middle, high = quantiles(samples, method="inclusive")
-    return f"{middle:,.0f} ({low:,.0f} to {high:,.0f})"
+    low, middle, high = (f"{each:,.{digits}f}" for each in quantiles(samples, method="inclusive"))
+    return f"{middle} ({low} to {high})"
 
 
 def _word(holds):

@@ -37,5 +37,21 @@ ROWS = {
     "run-all": Row("the same, everything on", EVERYTHING, SHORT_RUN, None, ("official",)),
 }
 
+
+class Start(NamedTuple):
+    title: str
+    stage: str
+    mode: Mode
+    target: float | None = None
+    peers: tuple[str, ...] = PEERS
+
+
+# wakeline imports its span exporter and its prices on first use, which the last row shows.
+STARTS = (
+    Start("import and set-up", "ready", TRACES, 1),
+    Start("the same, everything on", "ready", EVERYTHING, 1, ("official",)),
+    Start("until a first span is delivered", "delivered", TRACES),
+)
+
 RUN_LENGTHS = (100, 1_000, 10_000, 100_000)
 FLAT = 1.15  # the most that a call in a longer run may cost, as a share of one in the shortest

@@ -40,6 +40,16 @@ def in_turns(calls, turn):
         yield next(_numbers)
 
 
+def on_a_roomy_stack(function):
+    """CPython keeps frames in 16 KiB chunks, and maps a new one for each call that crosses an edge.
+
+    A loop that happens to sit there is up to eight times slower, and a wrapper's frame more or less
+    decides whose does. A huge frame gets a chunk with room for all that it calls.
+    """
+    function.__code__ = function.__code__.replace(co_stacksize=70_000)
+    return function
+
+
 def time_block(contender, call, calls, turn, run_length):
     """Seconds of CPU on all threads, until the last span is delivered."""
     numbers = in_turns(calls, turn)
@@ -57,6 +67,7 @@ def time_block(contender, call, calls, turn, run_length):
     return time.process_time() - started
 
 
+@on_a_roomy_stack
 def main(name, sink, content, everything):
     sys.stdout = open(os.devnull, "w")  # noqa: SIM115, PTH123  (some greet the user)
     stay_on_loopback()

@@ -54,7 +54,7 @@ _USAGE = {
 
 
 def _reply():
-    message = {"role": "assistant", "content": _ANSWER}
+    message = {"role": "assistant", "content": f"NUMBER: {_ANSWER}"}
     choice = {"index": 0, "message": message, "finish_reason": "stop"}
     body = {**_HEADER, "object": "chat.completion", "choices": [choice], "usage": _USAGE}
     return json.dumps(body).encode()
@@ -83,8 +83,11 @@ def _model_call(body, content_type, **options):
     def call(number):
         nonlocal numbered
         numbered = body.replace(b"NUMBER", b"%d" % number)
+        # As in a conversation, the last two messages are new, and so is the reply.
+        latest = [{**each, "content": f"{number}. {each['content']}"} for each in MESSAGES[-2:]]
+        messages = [*MESSAGES[:-2], *latest]
         return client.chat.completions.create(
-            model=MODEL, messages=MESSAGES, tools=TOOLS, temperature=0.2, max_tokens=300, **options
+            model=MODEL, messages=messages, tools=TOOLS, temperature=0.2, max_tokens=300, **options
         )
 
     return call
