@@ -18,7 +18,7 @@ from wakeline.integrations.framework_tool import FrameworkTool
 from wakeline.integrations.guarded import Step, guarded
 from wakeline.integrations.native import Events
 from wakeline.integrations.patching import Patches
-from wakeline.processors import foreign
+from wakeline.processors import conventions, foreign
 from wakeline.runs.settings import settings
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import Kind
@@ -148,11 +148,13 @@ def _run_node(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Iterator[A
 
 def _ask_model(step: Step, _: object, args: Any, kwargs: Any) -> Step:
     responses, request = args[0], args[2]
-    provider, _, name = (request.model or "unknown").rpartition("/")
+    # Before the name there is LiteLLM's word for a provider, or the path of a Google resource.
+    prefix, _, name = (request.model or "unknown").rpartition("/")
+    provider = None if "/" in prefix or prefix == "models" else conventions.provider_named(prefix)
 
     async def inside_its_span() -> Events:
         span = native.own_span(SCOPE, "generate_content")
-        call = ReportedModelCall(name, provider=provider if provider.isalnum() else None, span=span)
+        call = ReportedModelCall(name, provider=provider or None, span=span)
         async with aclosing(native.watched(call, responses, partial(_read_reply, call))) as replies:
             async for reply in replies:
                 if span:  # it stays current while the tools run, which are no part of it

@@ -21,6 +21,7 @@ from wakeline.integrations.openai.chat import Chat, Completion
 from wakeline.integrations.openai.embeddings import Embeddings
 from wakeline.integrations.openai.responses import Responses
 from wakeline.integrations.patching import Patches, Wrapper
+from wakeline.processors import conventions
 from wakeline.tracing.outcomes import stop_behind
 
 # Each function, the shape of its call, and its first two parameters. Each has an async twin.
@@ -29,22 +30,6 @@ _FUNCTIONS: dict[str, tuple[type[Exchange], tuple[str, str]]] = {
     "text_completion": (Completion, ("prompt", "model")),
     "embedding": (Embeddings, ("model", "input")),
     "responses": (Responses, ("input", "model")),
-}
-# LiteLLM's names for the providers that the conventions name otherwise
-_PROVIDERS = {
-    "azure": "azure.ai.openai",
-    "azure_ai": "azure.ai.inference",
-    "bedrock": "aws.bedrock",
-    "bedrock_converse": "aws.bedrock",
-    "cohere_chat": "cohere",
-    "fireworks_ai": "fireworks",
-    "gemini": "gcp.gemini",
-    "mistral": "mistral_ai",
-    "text-completion-openai": "openai",
-    "together_ai": "together",
-    "vertex_ai": "gcp.vertex_ai",
-    "vertex_ai_beta": "gcp.vertex_ai",
-    "xai": "x_ai",
 }
 
 
@@ -160,7 +145,7 @@ def _open(function: str, args: Any, kwargs: Any) -> Exchange | None:
         request = dict(zip(parameters, args, strict=False), **kwargs)
         provider, model = _route(word(request.get("model")) or "", request)
         url = word(request.get("api_base") or request.get("base_url"))
-        service = service_at(url, _PROVIDERS.get(provider, provider))
+        service = service_at(url, conventions.provider_named(provider) or provider)
         exchange = shape(service, request, model=model, streamed=request.get("stream") is True)
         # LiteLLM has reshaped the usage, so the provider's own table does not fit it.
         exchange.api = exchange.api if provider in ("openai", "azure") else None

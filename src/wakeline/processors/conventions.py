@@ -35,19 +35,22 @@ _NAMES = {
     Kind.WORKFLOW: (attr.WORKFLOW_NAME, attr.AGENT_NAME),
     Kind.GUARDRAIL: (),
 }
-_PROVIDERS = {
-    "aws": "aws.bedrock",
-    "bedrock": "aws.bedrock",
-    "azure": "azure.ai.openai",
-    "az.ai.openai": "azure.ai.openai",
-    "az.ai.inference": "azure.ai.inference",
-    "google": "gcp.gen_ai",
-    "gemini": "gcp.gemini",
-    "vertex_ai": "gcp.vertex_ai",
-    "vertexai": "gcp.vertex_ai",
-    "mistralai": "mistral_ai",
-    "xai": "x_ai",
+# What earlier editions, instrumentors, LangChain and LiteLLM call a provider
+_ALIASES = {
+    "aws.bedrock": ("aws", "bedrock", "amazon_bedrock", "bedrock_converse"),
+    "azure.ai.inference": ("az.ai.inference", "azure_ai"),
+    "azure.ai.openai": ("az.ai.openai", "azure"),
+    "cohere": ("cohere_chat",),
+    "fireworks": ("fireworks_ai",),
+    "gcp.gemini": ("gemini", "google_genai"),
+    "gcp.gen_ai": ("google",),
+    "gcp.vertex_ai": ("vertex_ai", "vertexai", "vertex_ai_beta", "google_vertexai"),
+    "mistral_ai": ("mistral", "mistralai"),
+    "openai": ("text-completion-openai",),
+    "together": ("together_ai",),
+    "x_ai": ("xai",),
 }
+_PROVIDERS = {alias: name for name, aliases in _ALIASES.items() for alias in aliases}
 # For each field of `Tokens`: today's name, then its aliases. They are never added together.
 _COUNTS = (
     (attr.INPUT_TOKENS, "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),

@@ -11,19 +11,11 @@ from wakeline.integrations.langchain import messages
 from wakeline.integrations.models import estimates
 from wakeline.integrations.models.fields import NOTHING, count, fields, word
 from wakeline.integrations.patching import Patches
+from wakeline.processors import conventions
 from wakeline.runs import scope
 from wakeline.runs.settings import settings
 from wakeline.schema import attributes as attr
 from wakeline.schema.rows import Tokens
-
-_PROVIDERS = {
-    "amazon_bedrock": "aws.bedrock",
-    "azure": "azure.ai.openai",
-    "google_genai": "gcp.gemini",
-    "google_vertexai": "gcp.vertex_ai",
-    "mistral": "mistral_ai",
-    "xai": "x_ai",
-}
 
 
 class LangChainModel(FrameworkModel):
@@ -34,11 +26,10 @@ class LangChainModel(FrameworkModel):
         params = NOTHING
         with contained("reading a LangChain model's settings"):
             params = model._get_ls_params(**{k: v for k, v in kwargs.items() if k == "model"})
-        provider = word(params.get("ls_provider"))
         described = {attr.MAX_TOKENS: most} if (most := count(params.get("ls_max_tokens"))) else {}
         super().__init__(
             word(params.get("ls_model_name")) or type(model).__name__,
-            provider=provider and _PROVIDERS.get(provider, provider),
+            provider=conventions.provider_named(word(params.get("ls_provider"))),
             operation=operation,
             attributes=described,
         )
