@@ -46,17 +46,22 @@ def test_an_empty_store_says_what_to_try_and_is_not_created(store):
     [
         (["show", "nothing"], 1, "no run 'nothing'"),
         (["show"], 1, "no runs yet"),
+        (["approve", "123"], 1, "no approval request"),
+        (["outcome", "last", "pass"], 1, "no runs yet"),
+        (["commit", "x", "done"], 1, "no run 'x'"),
+        (["abort", "x"], 1, "no run 'x'"),
         (["runs", "--status", "done"], 2, "use one of running"),
         (["runs", "--since", "1/2/2026"], 2, "ambiguous"),
         (["runs", "--store", "mysql://db"], 2, "postgresql://"),
         (["run", "missing.py"], 2, "cannot open missing.py"),
     ],
 )
-def test_an_error_is_one_line_with_its_exit_code(arguments, code, why):
+def test_an_error_is_one_line_with_its_exit_code(arguments, code, why, store):
     result = cli(*arguments)
     assert (result.exit_code, result.stdout) == (code, "")
     [line] = result.stderr.splitlines()
     assert why in line
+    assert not store.exists()
 
 
 def test_the_store_option_works_before_and_after_the_command():

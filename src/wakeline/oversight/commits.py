@@ -21,7 +21,7 @@ def commit(run_id: str, summary: str) -> "Commit":
     """Complete a workflow that waits in `pending_commit`."""
     if not isinstance(summary, str) or not 0 < len(summary.strip()) <= MAX_SUMMARY_LENGTH:
         raise ConfigurationError(f"a commit's summary is 1 to {MAX_SUMMARY_LENGTH:,} characters")
-    with active.require().transaction() as tx:
+    with active.require().transaction(create=False) as tx:
         row = stored_runs.claim(tx, run_id)
         if row.status != RunStatus.PENDING_COMMIT:
             raise InvalidTransition(f"run {row.id} is {row.status}, not waiting for a commit")

@@ -35,7 +35,7 @@ def deny(approval_id: str, *, by: str | None = None, note: str | None = None) ->
 def _decide(
     approval_id: str, approved: bool, by: str | None, note: str | None
 ) -> "ApprovalRequest":
-    with active.require().transaction() as tx:
+    with active.require().transaction(create=False) as tx:
         row = record(tx, approval_id, approved, by, note, counted=bool(observers.occurrences))
         run = live.get(row.caller_id)
         _told.append(row.id)

@@ -22,7 +22,7 @@ def record_outcome(run_id: str, passed: bool, *, note: str | None = None) -> Non
         raise ConfigurationError(f"note must be text of at most {MAX_NOTE_LENGTH:,} characters")
     note = content.redacted(note) if note else None
     store = active.require()
-    with store.transaction() as tx:
+    with store.transaction(create=False) as tx:
         row = runs.resolve(tx, run_id)
         evidence = scores.set_outcome(tx, row, bool(passed), note)
     if run := live.get(row.id):

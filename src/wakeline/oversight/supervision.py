@@ -42,7 +42,7 @@ def _send(run_id: str, wanted: Signal | None, request: Request) -> None:
     store = here.store if here and here.store else active.require()
     with watcher.applying:
         try:
-            with store.transaction() as tx:
+            with store.transaction(create=here is not None) as tx:
                 touched, changed = request(tx, stored_runs.claim(tx, run_id), wanted)
         except StoreError:
             if here is None or wanted is None:
