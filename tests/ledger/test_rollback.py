@@ -204,7 +204,7 @@ def test_a_folder_moved_in_from_an_unwatched_place_stays(work, tmp_path):
     run_id = watched(
         work,
         lambda: (work / ".git").rename(work / "old"),
-        lambda: (work / "src").rename(work / "lib"),
+        lambda: shutil.copytree((work / "src").rename(work / "lib"), work / "src"),
         lambda: shutil.copytree(tmp_path / "template", work / "copy"),
     )
     result = wakeline.rollback(run_id)

@@ -9,7 +9,7 @@ from wakeline.ledger.areas import Area
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.journal import Call, Entry
 from wakeline.ledger.leases import HEARTBEAT
-from wakeline.ledger.scan import Difference, has_settled
+from wakeline.ledger.scan import Difference, Survey, has_settled
 from wakeline.ledger.states import action_between, describe_move, is_folder, same_content
 from wakeline.schema.changes import Change
 from wakeline.schema.enums import ChangeRisk, Reversible
@@ -19,7 +19,7 @@ _GRACE = 5 * HEARTBEAT
 
 
 def attribute(
-    differences: Sequence[Difference],
+    survey: Survey,
     running: Sequence[Call],
     ending: Call | None,
     deaths: Mapping[Call, float],
@@ -28,14 +28,15 @@ def attribute(
     """Yields one entry for each difference and each outermost run that may have made it."""
     if not running:
         return
-    now = datetime.now(UTC)
-    renames, arrivals = _renames(differences), _Arrivals(differences)
+    now, differences = datetime.now(UTC), list(survey.differences.values())
+    renames, arrivals = _renames(differences), _Arrivals(survey)
     for difference in _in_order(differences):
         path, before, after, changed_at = difference
         watchers = {call: area for call in running if (area := _area_of(call, difference))}
         enclosing = {call_id for call in watchers for call_id in call.inside}
         suspects = [call for call in watchers if call.id not in enclosing]
-        written_at = 0 if is_folder(after) else changed_at  # a folder's moves with its entries
+        # A folder's time also moves when someone puts a file into it.
+        written_at = 0 if is_folder(after) else changed_at
         late = {c for c in suspects if c in deaths and written_at > deaths[c] + _GRACE}
         suspects = [call for call in suspects if call not in late] or suspects
         owners: dict[str, Call] = {}
@@ -46,11 +47,6 @@ def attribute(
             moved_in = arrivals.moved_in(path, call)
             reversible, caveat = _reversibility(difference, backups, moved_in)
             undoable = reversible is not Reversible.NO
-            if other := renames.get(path):
-                name = other.removeprefix(area.root + os.sep)
-                description = f"renamed {'from' if after else 'to'} {name}"
-            else:
-                description = describe_move(before, after)
             if call.undoes:
                 caveat += f"; rolling back run {call.undoes}"
             change = Change(
@@ -66,7 +62,7 @@ def attribute(
                 rollback=f"wakeline rollback {call.lineage[-1]}" if undoable else None,
                 risk=_risk(call, undoable),
                 notified=call.notified,
-                description=description + caveat,
+                description=_describe(difference, renames.get(path), area.root) + caveat,
                 folder=area.root,
                 concurrent=len(suspects) > 1,
                 recovered=call in deaths,
@@ -89,16 +85,15 @@ class _Arrivals:
     A move renews the ctime of the folder alone, so the files in it are older than the call.
     """
 
-    def __init__(self, differences: Sequence[Difference]) -> None:
-        known = {d.before.sha256 for d in differences if d.before}
+    def __init__(self, survey: Survey) -> None:
         self._outermost: dict[str, Difference] = {}  # the new folder that a new path is, or is in
         self._oldest: dict[str, float] = {}  # by that folder, among files of unknown content
-        for difference in sorted(differences, key=lambda d: d.path):
+        for _, difference in sorted(survey.differences.items()):
             path, before, after, changed_at = difference
             top = self._outermost.get(os.path.dirname(path))
             if top or (is_folder(after) and not is_folder(before)):
                 self._outermost[path] = top or difference
-            if top and after and after.sha256 and after.sha256 not in known:
+            if top and after and after.sha256 and after.sha256 not in survey.displaced:
                 self._oldest[top.path] = min(changed_at, self._oldest.get(top.path, changed_at))
 
     def moved_in(self, path: str, call: Call) -> bool:
@@ -150,6 +145,12 @@ def _renames(differences: Sequence[Difference]) -> dict[str, str]:
             source = sources.pop()
             pairs[path], pairs[source] = source, path
     return pairs
+
+
+def _describe(difference: Difference, renamed: str | None, root: str) -> str:
+    if renamed is None:
+        return describe_move(difference.before, difference.after)
+    return f"renamed {'from' if difference.after else 'to'} {renamed.removeprefix(root + os.sep)}"
 
 
 def _risk(call: Call, undoable: bool) -> ChangeRisk:

@@ -99,7 +99,8 @@ def annotate(execution: Execution, entries: Sequence[Change], **fields: Any) -> 
 
 def waiting_for(store: Store, journal: Journal, run_id: str) -> list[Change]:
     """What the store has yet to take in. That is all of the run's, if the run deleted the store."""
-    if first := journal.first_numbered(store.location, run_id):
+    is_file = isinstance(store.engine, SQLite)
+    if is_file and (first := journal.first_numbered(store.location, run_id)):
         with store.reading(fresh=False) as tx:
             is_new_store = not changes.has_id(tx, first)
         if is_new_store:

@@ -41,6 +41,7 @@ class Survey:
     differences: dict[str, Difference] = field(default_factory=dict)
     files: dict[tuple[str, str], FileRow | None] = field(default_factory=dict)
     folders: dict[str, FolderRow | None] = field(default_factory=dict)
+    displaced: set[str | None] = field(default_factory=set)  # old hashes of the files looked at
     backed_up: list[str] = field(default_factory=list)
     failures: list[OSError] = field(default_factory=list)
     file_count: int = 0
@@ -177,6 +178,7 @@ class Scan:
         path = os.path.join(suspect.folder, suspect.name)
         known = self._index.file(suspect.folder, suspect.name)
         before = known.state if known else _UNKNOWN if suspect.unseen else None
+        self._survey.displaced.add(before.sha256 if before else None)
         after, row, changed_at = None, None, 0.0
         if suspect.signature is not None:
             changed_at = _changed_at(suspect.signature)

@@ -42,10 +42,7 @@ def settle(
     with journal.database.transaction():
         if journal.index.version(roots) != version:
             survey = survey_all()
-        differences = list(survey.differences.values())
-        journal.add_entries(
-            attribute(differences, journal.calls(), ending, deaths, journal.backups)
-        )
+        journal.add_entries(attribute(survey, journal.calls(), ending, deaths, journal.backups))
         journal.index.update(survey.folders, survey.files)
         journal.index.advance(roots)
         journal.remove_calls([*deaths, ending] if ending else deaths)
