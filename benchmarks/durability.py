@@ -1,8 +1,10 @@
 """The store and the outbox under load and under faults. Exits 1 if a target is missed.
 
-python -m benchmarks.durability [span_cost] [burst] [exit_delay] [kill] [scale] [soak]
+python -m benchmarks.durability [span_cost] [burst] [exit_delay] [kill] [scale] [scale_postgres]
+[soak]
 """
 
+import itertools
 import os
 import random
 import sqlite3
@@ -10,6 +12,7 @@ import statistics
 import sys
 import tempfile
 import time
+import timeit
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -19,12 +22,16 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 import wakeline
+from tests.stack.rig.postgres import Postgres
 from tests.stack.store import workloads
 from tests.store.support import start_python
 from tests.support.receiver import HANG, HttpReceiver
 from wakeline.export.endpoint import resolve
 from wakeline.export.sink import SpanSink
 from wakeline.store import active
+from wakeline.store.tables import MIGRATIONS
+
+RUNS = (10_000, 100_000)  # of ten spans each
 
 start = partial(start_python, Path(workloads.__file__))
 missed = []
@@ -152,31 +159,37 @@ def kill(folder):
 
 
 def fill(store, runs):
-    """One real run of ten spans, copied under new ids, times and agents."""
+    """One real run of ten spans, copied under new ids, times and agents. Returns a copy's id."""
     wakeline.instrument(store=store)
     workloads.one_run(steps=8)
     wakeline.shutdown()
-    with closing(sqlite3.connect(store)) as connection, connection:
-        connection.execute("PRAGMA cache_size = -500000")
-        connection.execute("CREATE TEMP TABLE copies (n, new_id)")
-        copies = [(n, os.urandom(16).hex()) for n in range(1, runs)]
-        connection.executemany("INSERT INTO copies VALUES (?, ?)", copies)
-        changed = dict.fromkeys(("id", "root_id", "run_id", "trace_id"), "new_id")
-        changed |= {name: f"{name} - n * 1000000000" for name in ("started_ns", "ended_ns")}
-        changed |= {"seq": "NULL", "agent": "'agent-' || (n % 20)"}
-        for table in ("runs", "spans", "evidence"):
-            columns = [row[1] for row in connection.execute(f"PRAGMA table_info({table})")]
-            values = ", ".join(changed.get(column, column) for column in columns)
-            connection.execute(f"CREATE TEMP TABLE one AS SELECT * FROM {table}")
-            connection.execute(f"INSERT INTO {table} SELECT {values} FROM copies CROSS JOIN one")
-            connection.execute("DROP TABLE one")
-    assert count_spans(store) == runs * 10
+    copies = [(n, os.urandom(16).hex()) for n in range(1, runs)]
+    changed = dict.fromkeys(("id", "root_id", "run_id", "trace_id"), "new_id")
+    changed |= {name: f"{name} - n * 1000000000" for name in ("started_ns", "ended_ns")}
+    changed |= {"agent": "'agent-' || (n % 20)"}
+    with closing(sqlite3.connect(":memory:")) as schema:
+        schema.executescript(";".join(itertools.chain(*MIGRATIONS)))
+        columns = {
+            table: [row[1] for row in schema.execute(f"PRAGMA table_info({table})")]
+            for table in ("runs", "spans", "evidence")
+        }
+    columns["spans"].remove("seq")
+    with active.configure(store).transaction() as tx:
+        tx.execute("CREATE TEMP TABLE copies (n BIGINT, new_id TEXT)")
+        tx.insert("copies", copies)
+        for table, names in columns.items():
+            values = ", ".join(changed.get(name, name) for name in names)
+            tx.execute(f"CREATE TEMP TABLE one AS SELECT * FROM {table}")
+            into = f"{table} ({', '.join(names)})"
+            tx.execute(f"INSERT INTO {into} SELECT {values} FROM copies CROSS JOIN one")
+            tx.execute("DROP TABLE one")
+        assert tx.one("SELECT COUNT(*) FROM spans") == (runs * 10,)
+    wakeline.cleanup()  # PostgreSQL gathers its statistics, as autovacuum would have
     return copies[len(copies) // 2][1]
 
 
-def scale(folder):
-    stores = {folder / f"{runs}.db": runs for runs in (10_000, 100_000)}
-    samples = {store: fill(store, runs) for store, runs in stores.items()}
+def compare_sizes(engine, stores):
+    samples = {store: fill(store, runs) for store, runs in zip(stores, RUNS, strict=True)}
     queries = {
         "inspect": (wakeline.inspect, 1.5),
         "list_runs": (lambda _: wakeline.list_runs(), 1.5),
@@ -186,16 +199,23 @@ def scale(folder):
     }
     for name, (query, most) in queries.items():
         times = {store: [] for store in stores}
-        for _ in range(15):
+        for _ in range(5):
             for store, run_id in samples.items():
                 active.configure(store)
-                query(run_id)
-                started = time.process_time()
-                query(run_id)
-                times[store].append((time.process_time() - started) * 1000)
-        small, large = map(statistics.median, times.values())
-        what = f"{name}: {large:.1f} ms at 1,000,000 spans over {small:.1f} ms at a tenth"
+                times[store] += timeit.repeat(partial(query, run_id), number=1, repeat=3)
+        small, large = (min(each) * 1000 for each in times.values())
+        what = f"{engine}, {name}: {large:.1f} ms over {small:.1f} ms at a tenth"
         report(what, large / small, most)
+
+
+def scale(folder):
+    compare_sizes("SQLite", [folder / f"{runs}.db" for runs in RUNS])
+
+
+def scale_postgres(folder):
+    with Postgres(folder) as server:
+        compare_sizes("PostgreSQL", [server.new_database() for _ in RUNS])
+        wakeline.shutdown()
 
 
 def soak(folder):
@@ -211,7 +231,8 @@ def soak(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (span_cost, burst, exit_delay, kill, scale, soak)}
+    every = span_cost, burst, exit_delay, kill, scale, scale_postgres, soak
+    parts = {part.__name__: part for part in every}
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder:
             parts[name](Path(folder))

@@ -136,7 +136,9 @@ class Postgres(Engine):
             self._presence.release()
 
     def _begin(self, tx: _Tx, mode: Mode, wait: float) -> None:
-        settings = f"{_OUR_TABLES}; SET LOCAL lock_timeout = {max(wait * 1000, 50):.0f}"
+        # The planner overrates recursive queries, and would spend a second compiling each.
+        settings = f"{_OUR_TABLES}; SET LOCAL jit = off"
+        settings += f"; SET LOCAL lock_timeout = {max(wait * 1000, 50):.0f}"
         if not self.key_is_stored:
             self._prepare(tx)
         if mode is Mode.READ:

@@ -15,11 +15,18 @@ def without_fsync(postgres):
         connection.execute("SELECT pg_reload_conf()")
 
 
+@pytest.fixture(scope="package")
+def database(postgres):
+    """One for all tests, as a database's thousand files are slow to make and to remove."""
+    return postgres.new_database()
+
+
 @pytest.fixture
-def target(request, tmp_path, monkeypatch):
+def target(request, database, tmp_path, monkeypatch):
     """The store of this test and of its workloads: PostgreSQL, unless it asks for SQLite."""
-    sqlite = getattr(request, "param", None) == "sqlite"
-    target = str(tmp_path / "store.db") if sqlite else request.getfixturevalue("postgres_url")
+    target = str(tmp_path / "store.db") if getattr(request, "param", None) == "sqlite" else database
+    with psycopg.connect(database, autocommit=True) as connection:
+        connection.execute("DROP SCHEMA IF EXISTS wakeline CASCADE")
     monkeypatch.setenv("WAKELINE_STORE", target)
     return target
 

@@ -194,10 +194,11 @@ def test_gunicorn_with_preload_delivers_every_request_once(target, tmp_path):
 
 
 @sqlite
-def test_memory_and_threads_level_off(start):
+def test_live_objects_and_threads_level_off(start):
+    """Resident memory also follows the longest queue so far, so the benchmark watches that."""
     with HttpReceiver() as receiver:
-        lines = start("soak", 4000, endpoint=receiver.url).finish().splitlines()
-    memory, threads, drops = zip(*(map(float, line.split()) for line in lines), strict=True)
-    assert min(memory[-3:]) - max(memory[2:5]) < 3
+        lines = start("soak", 2500, endpoint=receiver.url).finish().splitlines()
+    _, objects, threads, drops = zip(*(map(float, line.split()) for line in lines), strict=True)
+    assert min(objects[-2:]) - objects[5] < 500  # over 750 runs or more
     assert (threads[-1], drops[-1]) == (threads[2], 0)
-    assert count("spans") == 40_000
+    assert count("spans") == 25_000

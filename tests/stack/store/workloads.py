@@ -3,6 +3,7 @@
 The stack tests check what they leave behind, and benchmarks/durability.py measures them.
 """
 
+import gc
 import itertools
 import os
 import random
@@ -148,18 +149,20 @@ def steady():
 
 
 def soak(runs):
-    """Prints the memory after each tenth. Every run has new ids, and some fail."""
+    """Prints the memory and live objects after each tenth. Every run has new ids, and some fail."""
     for number in range(1, runs + 1):
         labels = wakeline.context(user_id=f"u{number}", conversation_id=f"c{number}")
-        with suppress(ValueError), labels, wakeline.agent(f"agent-{number % 10}"):
+        with suppress(ValueError), labels, wakeline.agent(f"agent-{number % 2}"):
             ask_model()
             for each in range(8):
                 step(each)
-            if number % 7 == 0:
+            if number % 3 == 0:
                 raise ValueError
         if number % (runs // 10) == 0:
             wakeline.flush(60)
-            say(memory("VmRSS"), threading.active_count(), sum(faults.drops.values()))
+            gc.collect()
+            objects, threads = sys.getallocatedblocks(), threading.active_count()
+            say(memory("VmRSS"), objects, threads, sum(faults.drops.values()))
 
 
 def application(environ, start_response):
