@@ -7,6 +7,7 @@ import sys
 from collections import defaultdict
 from importlib.metadata import version
 
+import breakdown
 import measure
 import report
 from rows import EVERYTHING, PEERS, ROWS, RUN_LENGTHS, STARTS, TRACES
@@ -27,6 +28,7 @@ def parse_arguments():
     parser.add_argument(
         "--quick", action="store_true", help="a third of the blocks, and runs of up to 10,000"
     )
+    parser.add_argument("--profile", choices=ROWS, help="show where wakeline's time goes instead")
     return parser.parse_args()
 
 
@@ -69,6 +71,9 @@ def flat(sink, longest):
 
 def main():
     options, sink = parse_arguments(), Sink()
+    if row := ROWS.get(options.profile):
+        report.shares(row.title, breakdown.microseconds(sink, row), apart=breakdown.CLIENT)
+        return 0
     names, rounds = list(dict.fromkeys(options.contenders)), 1 if options.quick else 3
     print(
         f"Python {platform.python_version()}, openai {version('openai')}, "

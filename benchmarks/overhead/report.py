@@ -1,4 +1,4 @@
-"""Print the figures as Markdown tables. Each function returns whether its targets hold."""
+"""Print the figures as Markdown tables. A table with targets returns whether they hold."""
 
 from statistics import median, quantiles
 
@@ -30,6 +30,14 @@ def flatness(costs_by_title):
         table.append([title, *figures, f"{ratio:.2f}", f"{FLAT:.2f}", _word(verdicts[-1])])
     _print(table)
     return all(verdicts)
+
+
+def shares(title, costs, apart):
+    ours = sum(costs.values()) - costs.get(apart, 0)
+    table = [[title, "µs a call", "share"]]
+    for part, cost in costs.items():
+        table.append([part, f"{cost:,.0f}", "" if part == apart else f"{cost / ours:.0%}"])
+    _print(table)
 
 
 def _ratios(samples):
