@@ -135,7 +135,6 @@ def test_multiprocessing_workers_deliver_without_a_flush(method, start, receiver
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_delivers_and_then_has_its_usual_effect(how, start, receiver):
     code = """
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` ignores it
         wakeline.instrument()
         work("a")
         ready()
