@@ -5,6 +5,7 @@ import time
 
 import pytest
 from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.trace import SpanKind, StatusCode
 
 import wakeline
@@ -250,6 +251,33 @@ def test_a_frameworks_span_is_about_ai_whatever_its_attributes_are_called():
         stored = stored_bytes()
     assert wakeline.get_trace("last").spans[1].attributes["found"] == 3
     assert b"recall" in b"".join(collector.bodies)
+    assert b"SECRET" not in stored + b"".join(collector.bodies)
+
+
+@pytest.mark.parametrize("they_end_it", [False, True])
+@pytest.mark.parametrize("hosts_provider", [False, True])
+def test_what_they_write_on_our_span_is_no_second_bill_and_no_content(hosts_provider, they_end_it):
+    """As LiteLLM's own OpenTelemetry callback does, with whichever span is current."""
+    provider = TracerProvider(shutdown_on_exit=False) if hosts_provider else None
+    with HttpReceiver() as collector:
+        wakeline.instrument(prices=PRICES, endpoint=collector.url, tracer_provider=provider)
+        with pytest.raises(KeyError), wakeline.agent("support"):
+            with wakeline.phase("plan"):
+                trace.get_current_span().set_attribute("order.id", "1234")
+                trace.get_current_span().record_exception(ValueError("SECRET"))
+            ask()
+            ours = trace.get_current_span()
+            ours.set_attributes({**CHAT, "gen_ai.input.messages": "SECRET", "metadata": "SECRET"})
+            ours.add_event("gen_ai.content.prompt", {"text": "SECRET"})
+            ours.set_status(StatusCode.OK)
+            if they_end_it:
+                ours.end()
+            raise KeyError
+        stored = stored_bytes()
+    run, phase, _ = wakeline.get_trace("last").spans
+    assert (run.attributes[OPERATION], run.status) == ("invoke_agent", "failed")
+    assert run.attributes.keys().isdisjoint([*USAGE, "gen_ai.request.model"])
+    assert phase.attributes["order.id"] == "1234"
     assert b"SECRET" not in stored + b"".join(collector.bodies)
 
 

@@ -71,7 +71,7 @@ def test_it_ends_as_the_sdks_span_does(wakeline_capture, parent):
     light = spans(False)
     trace.get_tracer_provider().add_span_processor(SimpleSpanProcessor(InMemorySpanExporter()))
     assert light == spans(True)
-    assert len(light) == 4
+    assert len(light) == 5
 
 
 def test_a_processor_that_is_added_during_a_run_gets_the_runs_span(wakeline_capture):

@@ -9,15 +9,13 @@ import threading
 from collections.abc import Callable
 from types import FrameType
 
-from opentelemetry.trace import StatusCode
-
 from wakeline.diagnostics.faults import contained
 from wakeline.export.courier import PATIENCE
 from wakeline.export.sink import open_sinks
 from wakeline.runs.run import live
-from wakeline.schema import attributes as names
 from wakeline.store import active, exits
 from wakeline.tracing import finalisers
+from wakeline.tracing.calls import Call
 
 MAX_POSTPONEMENTS = 4
 
@@ -87,11 +85,8 @@ def _end_spans_of_open_runs() -> None:
     """Or their traces would have no root. The runs stay open, and so read as crashed."""
     for run in live.copy().values():
         with contained("handling SIGTERM"):
-            span = run.call.span
-            if span.is_recording() and not getattr(run.call, "adopted", False):
-                span.set_attribute(names.ERROR_TYPE, "SIGTERM")
-                span.set_status(StatusCode.ERROR)
-                span.end()
+            if isinstance(run.call, Call):
+                run.call.cut_short("SIGTERM")
 
 
 def _holds_up_the_store() -> bool:

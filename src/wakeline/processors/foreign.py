@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from opentelemetry import trace
+from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.trace import Span, SpanContext, Status, StatusCode
 
+from wakeline.export.rows import plain
 from wakeline.processors import conventions, screening
 from wakeline.runs.execution import Execution
+from wakeline.runs.settings import settings
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import ExecutionStatus
 
@@ -104,36 +107,40 @@ def plain_copy(span: ReadableSpan, enclosing: Execution | None) -> ReadableSpan:
 
 
 def screened(
-    span: ReadableSpan, call: Execution, own: dict[str, Any], told: Sequence[Event]
+    span: ReadableSpan, own: dict[str, Any], told: Sequence[Event], failed: bool, ended_ns: int
 ) -> ReadableSpan:
-    """The ended span of `call`, which wrote `own` and `told` on it. Others may have added more.
+    """An ended span of wakeline's, which wrote `own` and `told` on it. Others may have added more.
 
     Some instrumentors, such as LiteLLM's, put a prompt and its usage on whichever span is current.
     """
-    theirs = {name: value for name, value in (span.attributes or {}).items() if name not in own}
-    added = [
-        each
-        for each in span.events
-        if not each.name.startswith(attr.EVENT_PREFIX)
-        and not any(each.attributes == ours.attributes for ours in told)
-    ]
-    if not (theirs or added or span.status.description):
+    written, status = plain(span.attributes), span.status
+    theirs = {name: value for name, value in written.items() if name not in own}
+    events, added = list(told), []
+    for each in span.events:
+        if each.name.startswith(attr.EVENT_PREFIX):
+            events.append(each)
+        elif not any(each.attributes == ours.attributes for ours in told):
+            added.append(each)
+    ended_as_told = span.end_time == ended_ns and not (failed and status.is_ok)
+    if ended_as_told and not (theirs or added or status.description):
         return span
     about_ai = screening.reports_on_ai(theirs, added)
-    code = StatusCode.UNSET if about_ai else span.status.status_code
-    events = [each for each in span.events if each not in added]
+    code = StatusCode.UNSET if about_ai else status.status_code
     events += screening.events(added, about_ai=about_ai)
     if about_ai:  # they describe another call
         theirs = {name: value for name, value in theirs.items() if not name.startswith("gen_ai.")}
+    kept = screening.attributes(theirs, about_ai=about_ai) | own
+    attributes = BoundedAttributes(None, kept, max_value_len=settings.max_attribute_length)
+    attributes.dropped = span.dropped_attributes
     return _copy(
         span,
         name=span.name,
-        attributes=screening.attributes(theirs, about_ai=about_ai) | own,
+        attributes=attributes,
         events=sorted(events, key=lambda each: each.timestamp),
         links=span.links,
-        status=Status(StatusCode.ERROR if call.status is ExecutionStatus.FAILED else code),
+        status=Status(StatusCode.ERROR if failed else code),
         start_time=span.start_time,
-        end_time=span.end_time,
+        end_time=ended_ns,
     )
 
 

@@ -66,18 +66,11 @@ class Pipeline(SpanProcessor):
         except Exception as error:
             report("passing on someone else's span", error)
 
-    def on_end(self, span: ReadableSpan) -> None:
-        if (sink := self.sink) is not None and _is_ours(span):
-            try:
-                sink.add(span)
-            except Exception as error:
-                report("passing on a span", error)
-
-    def take_copy(self, copy: ReadableSpan, call: Execution) -> None:
-        """Take wakeline's copy of a span that `call` adopted."""
+    def take(self, span: ReadableSpan, call: Execution) -> None:
+        """Take the span of a finished call, which alone knows what others have written on it."""
         if (sink := self.sink) is not None:
-            sink.add(copy)
-        finished.collect(copy, call)
+            sink.add(span)
+        finished.collect(span, call)
 
     def _pass_on(self, span: Span, enclosing: Execution | None) -> None:
         keep = enclosing is not None and enclosing.run is not None and self.host_spans != "none"

@@ -6,7 +6,6 @@ holds both kinds of span to the same result.
 """
 
 import threading
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -48,53 +47,50 @@ class LightSpan(trace.Span):
         return self._identity
 
     def is_recording(self) -> bool:
-        return self._ended_ns is None
+        return self._ended_ns is None if self._full is None else self._full.is_recording()
 
-    def finish(self, attributes: dict[str, Any], ended_ns: int) -> sdk.ReadableSpan | None:
-        """End it with these further attributes. Returns None if it had ended already."""
+    def end_if_untouched(
+        self, attributes: dict[str, Any], ended_ns: int
+    ) -> sdk.ReadableSpan | None:
+        """End it with these further attributes, unless it has become the SDK's span."""
         with self._changing:
-            if self._ended_ns is not None:
+            if self._full is not None:
                 return None
             self._ended_ns = ended_ns
-            ended: sdk.ReadableSpan
-            if self._full is None:
-                self._fields["attributes"].update(attributes)
-                ended = sdk.ReadableSpan(
-                    **self._fields, start_time=self._started_ns, end_time=ended_ns
-                )
-            else:
-                self._full.set_attributes(attributes)
-                self._full.end(ended_ns)
-                ended = self._full
-        self._tracer.span_processor.on_end(ended)
+            self._fields["attributes"].update(attributes)
+        ended = sdk.ReadableSpan(**self._fields, start_time=self._started_ns, end_time=ended_ns)
+        self._tracer.span_processor.on_end(ended)  # the host may have added one since the start
         return ended
 
-    def end(self, end_time: int | None = None) -> None:
-        self.finish({}, end_time or time.time_ns())
-
-    def _in_full(self) -> sdk.Span:
+    def in_full(self) -> sdk.Span:
         with self._changing:
             if self._full is None:
-                self._full = _FullSpan(**self._fields, limits=self._tracer._span_limits)
+                is_open = self._ended_ns is None
+                self._full = _FullSpan(
+                    **self._fields,
+                    limits=self._tracer._span_limits,
+                    span_processor=self._tracer.span_processor if is_open else sdk.SpanProcessor(),
+                )
                 self._full.start(self._started_ns)
-                if self._ended_ns is not None:
+                if not is_open:
                     self._full.end(self._ended_ns)
             return self._full
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith(("__", "_wakeline")):
             raise AttributeError(name)
-        return getattr(self._in_full(), name)
+        return getattr(self.in_full(), name)
 
     @staticmethod
     def _forwarded(method: str) -> Callable[..., None]:
         def forward(self: "LightSpan", *args: Any, **kwargs: Any) -> None:
-            getattr(self._in_full(), method)(*args, **kwargs)
+            getattr(self.in_full(), method)(*args, **kwargs)
 
         return forward
 
     add_event = _forwarded("add_event")
     add_link = _forwarded("add_link")
+    end = _forwarded("end")
     record_exception = _forwarded("record_exception")
     set_attribute = _forwarded("set_attribute")
     set_attributes = _forwarded("set_attributes")

@@ -11,7 +11,7 @@ from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 
 from wakeline.diagnostics.faults import contained, report
 from wakeline.oversight import gates
-from wakeline.processors import finished, foreign, intake
+from wakeline.processors import foreign, intake
 from wakeline.processors.pipeline import pipeline
 from wakeline.runs import announce, content, scope
 from wakeline.runs.execution import Execution
@@ -40,6 +40,7 @@ class Call(Execution):
     observed = False  # known only from someone else's span, so it passed no gate
     ends_at_ns = 0  # if not when `finish` is called
     _placed = False
+    _opening: dict[str, Any] | None = None  # the attributes that our own, recorded span began with
     _parent_is_given = False
     _outer: tuple[Execution | None, context.Context] | None = None
 
@@ -52,6 +53,11 @@ class Call(Execution):
         if span is not None:
             foreign.claim(span)
             self.span, self.adopted = span, True
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether a span of it has yet to reach the store and the exporters."""
+        return self.adopted or self._opening is not None
 
     def describe(self) -> tuple[str, dict[str, Any]]:
         """The span's name, and the attributes that a sampler may want to see."""
@@ -92,6 +98,7 @@ class Call(Execution):
             else:
                 self.span = self._start_span(name, attributes, links)
                 if self.span.is_recording():
+                    self._opening = attributes
                     setattr(self.span, scope.SPAN_TAG, self)
         except Exception as error:
             report("starting a span", error)
@@ -178,6 +185,12 @@ class Call(Execution):
     ) -> None:
         self.finish(error, result)
 
+    def cut_short(self, error_type: str) -> None:
+        """The process is about to die. End the span as failed, and leave the run as it is."""
+        if not self.adopted and self.is_recorded:
+            self.status, self.error_type = ExecutionStatus.FAILED, error_type
+            self._end_span(None, time.time_ns())
+
     def surface(self, error: BaseException) -> None:
         """Raise what the caller should get in place of `error`, if anything."""
 
@@ -199,29 +212,36 @@ class Call(Execution):
         try:
             if self.adopted:
                 self._end_adopted(error)
-            elif self.span.is_recording():
-                self._end_span(error)
+            else:
+                self._end_span(error, self.ended_ns)
         except Exception as fault:
             report("ending a span", fault)
 
-    def _end_span(self, error: BaseException | None) -> None:
+    def _end_span(self, error: BaseException | None, ended_ns: int) -> None:
+        opening, self._opening = self._opening, None
+        if opening is None:
+            return
         span, events = self.span, self._note_outcome(error)
-        if self.status is ExecutionStatus.FAILED:
-            span.set_status(StatusCode.ERROR)
-        for event in events:
-            span.add_event(event.name, event.attributes)
+        # The two point at each other, and would wait for the garbage collector.
+        vars(span).pop(scope.SPAN_TAG, None)
+        failed = self.status is ExecutionStatus.FAILED
+        if isinstance(span, LightSpan):
+            if not failed and (ended := span.end_if_untouched(self.attributes, ended_ns)):
+                pipeline.take(ended, self)
+                return
+            span = span.in_full()
         try:
-            if isinstance(span, LightSpan):
-                ended = span.finish(self.attributes, self.ended_ns)
-            else:
+            if span.is_recording():  # or somebody else has ended it
+                if failed:
+                    span.set_status(StatusCode.ERROR)
+                for event in events:
+                    span.add_event(event.name, event.attributes)
                 span.set_attributes(self.attributes)
-                span.end(self.ended_ns)
-                ended = cast(ReadableSpan, span)
+                span.end(ended_ns)
         finally:
-            # The two point at each other, and would wait for the garbage collector.
-            vars(span).pop(scope.SPAN_TAG, None)
-        if ended:
-            finished.collect(ended, self)
+            if hasattr(span, "instrumentation_scope"):  # a vendor's provider may not be the SDK's
+                own, ended = opening | self.attributes, cast(ReadableSpan, span)
+                pipeline.take(foreign.screened(ended, own, events, failed, ended_ns), self)
 
     def _end_adopted(self, error: BaseException | None) -> None:
         """Its owner ends the span, and decides on its status. Our copy does not wait for that."""
@@ -230,7 +250,7 @@ class Call(Execution):
         if getattr(self.span, scope.SPAN_TAG, None) is self:
             setattr(self.span, scope.SPAN_TAG, self.parent)
         name, header = self._header()
-        pipeline.take_copy(foreign.copy_for(self, name, header | self.attributes, events), self)
+        pipeline.take(foreign.copy_for(self, name, header | self.attributes, events), self)
 
     def _note_outcome(self, error: BaseException | None) -> Sequence[Event]:
         if self.status is ExecutionStatus.COMPLETED:

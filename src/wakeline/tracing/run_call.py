@@ -184,7 +184,7 @@ class RunCall(LedgeredCall):
             self.status = _SPAN_STATUS.get(run.status, ExecutionStatus.STOPPED)
         if self.status is ExecutionStatus.FAILED and not self.error_type:
             self.error_type = "BudgetExceeded" if run.reason == "budget_exceeded" else run.reason
-        if self.adopted or self.span.is_recording():
+        if self.is_recorded:
             self._write_totals(run)
             if result is not NO_RESULT and settings.content_on_spans:
                 self.capture(attr.RUN_OUTPUT, result)
