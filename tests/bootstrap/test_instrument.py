@@ -7,7 +7,7 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, Decision, Sampler, SamplingResult
 from opentelemetry.util._once import Once
 
 import wakeline
@@ -81,6 +81,19 @@ def test_a_host_that_exports_to_the_standard_endpoint_gets_no_doubles(host, rece
     work()
     assert wakeline.flush()
     assert len(receiver.spans()) == 2
+
+
+def test_a_sampler_that_forgets_the_attributes_costs_the_store_nothing():
+    class Forgetful(Sampler):
+        def should_sample(self, *_, **__):
+            return SamplingResult(Decision.RECORD_AND_SAMPLE)
+
+        def get_description(self):
+            return "forgetful"
+
+    wakeline.instrument(tracer_provider=TracerProvider(sampler=Forgetful()))
+    work()
+    assert stored_names() == ["a", "t"]
 
 
 @pytest.mark.parametrize("whose", ["ours", "the host's"])

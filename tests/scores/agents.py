@@ -62,6 +62,7 @@ def trust(agent="a"):
 
 def elsewhere(store, code):
     """Run code in another process on the same store."""
+    assert wakeline.flush()
     program = f"import os, wakeline\nwakeline.instrument()\n{code}"
     environment = os.environ | {"WAKELINE_STORE": str(store)}
     return subprocess.run([sys.executable, "-c", program], env=environment).returncode

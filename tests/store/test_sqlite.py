@@ -228,11 +228,11 @@ def test_a_full_disk_is_reported_once_and_outlived(target):
         from tests.store.support import Saved, run_row
         from wakeline.store import active, runs
         store = active.configure()
-        resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, -1))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, resource.RLIM_INFINITY))
         for number in range(3):
             store.save_run(Saved(run_row(str(number), state="x" * 500_000)))
             print(store.flush())
-        resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
         with store.reading() as tx:
             print(len(runs.select(tx)))
         """,

@@ -11,8 +11,10 @@ from collections.abc import Callable
 from typing import Any
 
 from opentelemetry import trace
+from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import SpanProcessor, Tracer, TracerProvider, sampling
+from opentelemetry.util.types import Attributes
 
 from wakeline.integrations.patching import Patches
 from wakeline.processors.pipeline import pipeline
@@ -56,6 +58,26 @@ class _FollowingTracer(trace.ProxyTracer):
         return self._known[1]
 
 
+class _AlwaysRecord(sampling.AlwaysRecordSampler):
+    """Before SDK 1.46, a span that is recorded but not sampled loses its first attributes."""
+
+    def should_sample(
+        self,
+        parent_context: Context | None,
+        trace_id: int,
+        name: str,
+        kind: trace.SpanKind | None = None,
+        attributes: Attributes = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> sampling.SamplingResult:
+        given = (parent_context, trace_id, name, kind, attributes, *args)
+        result = super().should_sample(*given, **kwargs)
+        if result.decision.is_sampled():
+            return result
+        return sampling.SamplingResult(result.decision, attributes, result.trace_state)
+
+
 def host_provider() -> trace.TracerProvider | None:
     provider = trace.get_tracer_provider()
     return None if isinstance(provider, trace.ProxyTracerProvider) else provider
@@ -67,7 +89,7 @@ def build(resource: Resource, *, sampled: bool = True) -> TracerProvider:
         sampler=None if sampled else sampling.ALWAYS_OFF, resource=resource, shutdown_on_exit=False
     )
     if provider.sampler is not sampling.ALWAYS_ON:
-        provider.sampler = sampling.AlwaysRecordSampler(provider.sampler)
+        provider.sampler = _AlwaysRecord(provider.sampler)
     join(provider)
     return provider
 

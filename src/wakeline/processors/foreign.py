@@ -121,8 +121,9 @@ def screened(
             events.append(each)
         elif not any(each.attributes == ours.attributes for ours in told):
             added.append(each)
-    ended_as_told = span.end_time == ended_ns and not (failed and status.is_ok)
-    if ended_as_told and not (theirs or added or status.description):
+    # They may also have ended it or called it a success, and a sampler can leave attributes out.
+    overruled = span.end_time != ended_ns or (failed and status.is_ok) or len(written) < len(own)
+    if not (theirs or added or overruled or status.description):
         return span
     about_ai = screening.reports_on_ai(theirs, added)
     code = StatusCode.UNSET if about_ai else status.status_code
