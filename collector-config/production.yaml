@@ -20,10 +20,17 @@ processors:
           # The conventions' older names, and OpenInference's
           - delete_matching_keys(span.attributes, "^gen_ai\\.(prompt|completion)($$|\\.\\d)")
           - delete_matching_keys(span.attributes, "^((in|out)put\\.value|llm\\.((in|out)put_messages|prompts))")
+          # Whatever else wakeline took for content on another instrumentor's span, which it lists
+          - >-
+            delete_matching_keys(span.attributes, Concat(
+            ["^(\\Q", Concat(span.attributes["wakeline.content.attributes"], "\\E|\\Q"), "\\E)$$"], ""))
+            where span.attributes["wakeline.content.attributes"] != nil
+          - delete_key(span.attributes, "wakeline.content.attributes")
       # An event keeps its name, its error's type and wakeline's labels.
       - context: spanevent
         statements:
           - keep_matching_keys(spanevent.attributes, "^(wakeline\\.|(exception|error)\\.type$$)")
+          - delete_key(spanevent.attributes, "wakeline.content.attributes")
     log_statements:
       - delete_matching_keys(log.attributes, "^gen_ai\\.((in|out)put\\.messages|system_instructions|tool\\.definitions|evaluation\\.explanation)")
       - delete_matching_keys(log.attributes, "^exception\\.(message|stacktrace)")

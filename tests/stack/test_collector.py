@@ -82,6 +82,7 @@ def test_metrics_wait_for_prometheus(collector, prometheus, service):
 def failing(question=SECRET):
     """Leaves the secret wherever wakeline or another instrumentation keeps content."""
     others = ["input.value", "gen_ai.prompt", "gen_ai.completion.0.content", "llm.input_messages.0"]
+    others += ["gcp.vertex.agent.llm_request", "a name (of [their own"]
     planted = dict.fromkeys([*attributes.CONTENT, *others], question)
     with trace.get_tracer("other").start_as_current_span("other", attributes=planted) as span:
         span.add_event("gen_ai.user.message", {"content": question})
