@@ -293,3 +293,18 @@ def test_queued_writes_arrive_unasked_and_closing_ends_the_thread(store, target)
         until(lambda: other.execute("SELECT id FROM runs").fetchall() == [("a",)])
     active.reset()
     until(lambda: set(threading.enumerate()) <= before)
+
+
+def test_upkeep_does_not_go_on_after_closing(store, monkeypatch):
+    steps = []
+
+    def stay_alive():
+        steps.append("started")
+        time.sleep(0.1)
+        steps.append("ended")
+
+    monkeypatch.setattr(store.engine, "stay_alive", stay_alive)
+    store.save_run(Saved(run_row("a")))
+    until(lambda: steps)
+    active.reset()
+    assert steps == ["started", "ended"]

@@ -120,7 +120,7 @@ class Postgres(Engine):
     def size(self, tx: Tx) -> int:
         sql = "SELECT SUM(pg_total_relation_size(oid)) FROM pg_class WHERE relkind = 'r' AND "
         [(size,)] = tx.query(f"{sql} relnamespace = '{SCHEMA}'::regnamespace")
-        return int(size)
+        return int(size or 0)
 
     def compact(self) -> None:
         with self.begin(Mode.BATCH, 10) as tx:

@@ -116,10 +116,11 @@ class Store(ForkAware):
     def close(self) -> None:
         """Flush, then let go of the thread and the connections. Later use opens them again."""
         if self.flush_to_leave():
+            self.writer.worker.stop(wait=1)  # or its upkeep would open a connection again
             self._record_drops()
         else:
             self.writer.abandon()
-        self.writer.worker.stop()
+            self.writer.worker.stop()
         self.engine.close()
 
     def _gather(self, timeout: float) -> None:

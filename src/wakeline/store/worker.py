@@ -31,6 +31,7 @@ class Worker(ForkAware):
         self._bell: queue.SimpleQueue[str | threading.Event] = queue.SimpleQueue()
         self._started = threading.Lock()
         self._nudged = self._hurried = False
+        self._thread: threading.Thread | None = None
 
     def nudge(self) -> None:
         """Run a step within the delay, so that work can gather."""
@@ -51,11 +52,13 @@ class Worker(ForkAware):
             return True
         return done.wait(min(max(timeout, 0), threading.TIMEOUT_MAX))
 
-    def stop(self) -> None:
+    def stop(self, wait: float = 0) -> None:
         """End the thread after its present step. Later work starts another."""
-        bell = self._bell
+        bell, thread = self._bell, self._thread
         self.start_afresh()
         bell.put(_STOP)
+        if wait and thread and thread is not threading.current_thread():
+            thread.join(wait)
 
     def _ring(self, message: str | threading.Event) -> bool:
         if not isinstance(self._bell, queue.SimpleQueue):  # gevent has patched it since
@@ -76,6 +79,7 @@ class Worker(ForkAware):
             except RuntimeError:  # the interpreter is exiting, or is out of threads
                 started.release()
                 return False
+            self._thread = thread
         return True
 
     def _serve(self, bell: "queue.SimpleQueue[str | threading.Event]", starter: int) -> None:

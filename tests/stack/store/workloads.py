@@ -18,6 +18,7 @@ from pathlib import Path
 
 import wakeline
 from wakeline.diagnostics import faults
+from wakeline.export import encoding
 
 PRICES = {"model": {"input": 1.0, "output": 2.0}}
 
@@ -160,6 +161,7 @@ def soak(runs):
                 raise ValueError
         if number % (runs // 10) == 0:
             wakeline.flush(60)
+            encoding._span_attributes.clear()  # it fills and empties in turn, which hides a leak
             gc.collect()
             objects, threads = sys.getallocatedblocks(), threading.active_count()
             say(memory("VmRSS"), objects, threads, sum(faults.drops.values()))
