@@ -71,9 +71,10 @@ class _AlwaysRecord(sampling.AlwaysRecordSampler):
         *args: Any,
         **kwargs: Any,
     ) -> sampling.SamplingResult:
-        given = (parent_context, trace_id, name, kind, attributes, *args)
-        result = super().should_sample(*given, **kwargs)
-        if result.decision.is_sampled():
+        result = super().should_sample(
+            parent_context, trace_id, name, kind, attributes, *args, **kwargs
+        )
+        if result.decision is sampling.Decision.RECORD_AND_SAMPLE:
             return result
         return sampling.SamplingResult(result.decision, attributes, result.trace_state)
 
