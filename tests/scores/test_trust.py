@@ -12,6 +12,7 @@ from tests.scores.agents import (
     trust,
 )
 from wakeline.runs import history
+from wakeline.store import active, scores
 
 
 def earn(runs=15, agent="a", **options):
@@ -103,6 +104,25 @@ with wakeline.agent("a"):
     assert elsewhere(store, code) == 9
     assert (trust().score, trust().evidence) == (0, pytest.approx(1.98))
     assert wakeline.inspect(run()).run.trust == trust()
+
+
+def test_runs_that_end_during_a_batch_share_one_write(store, monkeypatch):
+    sizes, put = [], scores.put
+
+    def counted(tx, runs):
+        if runs:
+            sizes.append(len(runs))
+        put(tx, runs)
+
+    monkeypatch.setattr(scores, "put", counted)
+    opened = active.configure(store)
+    with opened.transaction():  # holds the batch back
+        for _ in range(20):
+            run()
+            opened.later(lambda tx: run())  # a busy host ends another between two jobs
+    assert wakeline.flush()
+    assert wakeline.agent_stats("a").runs == sum(sizes) == 40
+    assert len(sizes) <= 4
 
 
 def test_trust_survives_cleanup():

@@ -76,7 +76,7 @@ class History(ForkAware):
     def start_afresh(self) -> None:
         self._changed = threading.Condition()
         self._wanted: deque[Window] = deque()
-        self._unwritten: deque[PastRun] = deque(maxlen=MAX_UNWRITTEN)
+        self._unwritten: dict[str, PastRun] = {}
         self._is_prompt = True
         for window in self._windows.values():
             window.is_awaited, window.asked_at = False, -FRESH_FOR
@@ -121,16 +121,18 @@ class History(ForkAware):
         """Take in a run that has just finished here, and queue it for the store."""
         self.amend(run, is_new=is_new)
         if store := self._store():
+            if len(self._unwritten) >= MAX_UNWRITTEN:
+                self._unwritten = {}  # the old ones last as long as the store keeps their jobs
             unwritten, taken = self._unwritten, list[PastRun]()
 
             def write(tx: Tx) -> None:
-                # The first job of a batch writes for all, in one statement.
-                with suppress(IndexError):
-                    for _ in range(len(unwritten)):
-                        taken.append(unwritten.popleft())
+                # One job writes for all that wait. Their own jobs must then do nothing: a statement
+                # for each few newcomers would have the store fall behind a busy host.
+                if run.id in unwritten:
+                    taken.extend(map(unwritten.pop, list(unwritten)))
                 stored.put(tx, taken)
 
-            unwritten.append(run)
+            unwritten[run.id] = run
             store.later(write)
 
     def amend(self, run: PastRun, *, is_new: bool = False) -> None:

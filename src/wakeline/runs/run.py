@@ -1,11 +1,13 @@
 """The live state of one run."""
 
+import itertools
 import json
 import os
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from wakeline.runs.execution import Execution
@@ -30,6 +32,19 @@ class Signal(NamedTuple):
 live: dict[str, "LiveRun"] = {}
 # Called when a run's row is written, since another process can pause or abort it from then on.
 on_persist: list[Callable[[], None]] = []
+
+_ID_KEY = os.urandom(16)
+_numbers = itertools.count()
+
+
+def _new_id() -> str:
+    """Unique across forks and restored snapshots, whatever seeds `random`.
+
+    `os.urandom` lets go of the GIL for an instant, which restarts the wait of each thread that
+    wants it. Runs in quick succession would starve the store's writer.
+    """
+    unique = b"%d %d %d" % (os.getpid(), time.time_ns(), next(_numbers))
+    return blake2b(unique, key=_ID_KEY, digest_size=16).hexdigest()
 
 
 class LiveRun:
@@ -67,7 +82,7 @@ class LiveRun:
         budget: Budget | None,
         expect: Expect | None,
     ) -> None:
-        self.id = os.urandom(16).hex()
+        self.id = _new_id()
         self.pid = os.getpid()
         self.call = call
         self.kind = call.kind
