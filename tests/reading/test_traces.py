@@ -171,8 +171,12 @@ def test_a_continued_run_shows_each_attempt_and_what_was_replayed():
         [pending] = wakeline.inspect("job").pending_approvals
         assert pending.arguments == {"amount": amount}
         wakeline.approve(pending.id, by="ann")
+    finished = []
+    unsubscribe = wakeline.on_finish(finished.append)
     with wakeline.context(run_id="job"):
         support()
+    unsubscribe()
+    assert finished[0].pretty().endswith("The totals include 2 earlier attempts, not drawn here.")
 
     trace, state = wakeline.get_trace("job"), wakeline.inspect("job")
     assert len(trace.trace_ids) == trace.run.attempts == 3

@@ -158,6 +158,11 @@ def footnotes(spans: list[SpanRecord], run: RunRecord | None) -> Iterator[str]:
     unpriced = (s.name for s in spans if s.cost is None and s.usage.total is not None)
     if models := ", ".join(dict.fromkeys(unpriced)):
         yield f"No price is known for {models}. Give one with instrument(prices=...)."
+    if run:
+        drawn = sum(span.kind in RUN_KINDS and span.run_id == run.id for span in spans)
+        if 0 < drawn < run.attempts:
+            earlier = plural(run.attempts - drawn, "earlier attempt")
+            yield f"The totals include {earlier}, not drawn here."
     if run and run.status is RunStatus.RUNNING:
         yield "Still running: a call appears here once it has ended."
 

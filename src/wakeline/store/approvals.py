@@ -112,7 +112,7 @@ def resolve(tx: Tx, ref: str) -> ApprovalRow:
             if rows
             else "no approval request has the id"
         )
-        raise ApprovalNotFound(f"{problem} {ref!r}")
+        raise ApprovalNotFound(f"{problem} {ref!r}; `wakeline approvals` lists those that wait")
     return rows[0]
 
 
