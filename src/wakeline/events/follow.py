@@ -10,12 +10,11 @@ from wakeline.events.event import Event
 from wakeline.schema.enums import RUN_KINDS, RunStatus
 from wakeline.schema.rows import RunRow
 from wakeline.store import Store, Tx, approvals, runs, spans
-from wakeline.store.engine import marks
+from wakeline.store.engine import in_parts, marks
 
 # A run's last row may be stored before its last spans. Its end waits this long for them.
 SPAN_GRACE_SECONDS = 2.0
 MAX_REMEMBERED = 10_000
-_IDS_PER_QUERY = 500
 _WAITING = (RunStatus.BLOCKED, RunStatus.PAUSED, RunStatus.PENDING_COMMIT)
 
 
@@ -86,9 +85,7 @@ class Follower:
         rows = runs.where(tx, "ended_ns IS NULL AND status IN ('running', 'blocked')")
         wanted = {span.run_id for span in new if span.run_id}
         wanted |= {id_ for id_, t in self._told.items() if not t.ended or t.status in _WAITING}
-        ids = list(wanted - {row.id for row in rows})
-        for start in range(0, len(ids), _IDS_PER_QUERY):
-            some = ids[start : start + _IDS_PER_QUERY]
+        for some in in_parts(list(wanted - {row.id for row in rows})):
             rows += runs.where(tx, f"id IN ({marks(len(some))})", some)
         return {row.id: row for row in rows}
 

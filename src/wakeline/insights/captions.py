@@ -163,8 +163,8 @@ def footnotes(spans: list[SpanRecord], run: RunRecord | None) -> Iterator[str]:
         if 0 < drawn < run.attempts:
             earlier = plural(run.attempts - drawn, "earlier attempt")
             yield f"The totals include {earlier}, not drawn here."
-    if run and run.status is RunStatus.RUNNING:
-        yield "Still running: a call appears here once it has ended."
+        if run.status is RunStatus.RUNNING:
+            yield "Still running: a call appears here once it has ended."
 
 
 def content_of(span: SpanRecord) -> Iterator[tuple[str, str]]:

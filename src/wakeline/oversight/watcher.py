@@ -1,6 +1,5 @@
 """Carries pauses and aborts from the store to this process's runs, so that gates need not read."""
 
-import os
 import threading
 from collections import defaultdict
 from contextlib import suppress
@@ -10,18 +9,14 @@ from wakeline.runs import announce
 from wakeline.runs.run import LiveRun, Signal, live, on_persist
 from wakeline.schema.errors import StoreError
 from wakeline.store import oversight as stored
+from wakeline.store.forks import ForkAware
 
 POLL_SECONDS = 0.3
 IDLE_POLLS_BEFORE_EXIT = 20
 
 
-class Watcher:
-    def __init__(self) -> None:
-        self._start_afresh()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._start_afresh)
-
-    def _start_afresh(self) -> None:
+class Watcher(ForkAware):
+    def start_afresh(self) -> None:
         # Held from reading signals to applying them, so that a stale read undoes no newer one.
         self.applying = threading.RLock()
         self._starting = threading.Lock()

@@ -42,7 +42,7 @@ class Run:
         """Say how much of the job is done, from 0 to 1, so that risk can judge the pace."""
         run = self._run
         with run.lock:
-            run.progress = amount("progress()", fraction, most=1)
+            amount("progress()", fraction, most=1)
             run.scores.progressed(fraction)
         run.save()
 

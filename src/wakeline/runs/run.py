@@ -57,7 +57,6 @@ class LiveRun:
     signal: Signal | None = None
     watched: tuple[Any, ...] = ()  # the ledger's areas, which its tools and children watch too
     checkpoint: CheckpointRow | None = None
-    progress: float | None = None
     ordinal = 0
     attempt = 1
     revision = 0

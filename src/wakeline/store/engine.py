@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from enum import Enum, auto
 from typing import Any
@@ -15,6 +15,7 @@ Params = Sequence[Any]
 
 MAX_PARAMS = 32_000  # SQLite takes 32,766 in one statement
 MAX_ROWS_PER_INSERT = 1024
+IDS_PER_QUERY = 500
 
 
 class Unavailable(StoreError):
@@ -127,6 +128,11 @@ class Engine(ForkAware, ABC):
 
 def marks(count: int) -> str:
     return ",".join("?" * count)
+
+
+def in_parts(ids: list[str], size: int = IDS_PER_QUERY) -> Iterator[list[str]]:
+    """Few enough at a time for one `IN (...)`."""
+    return (ids[start : start + size] for start in range(0, len(ids), size))
 
 
 def storable(params: Params) -> list[Any]:

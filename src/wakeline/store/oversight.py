@@ -9,19 +9,15 @@ from typing import TYPE_CHECKING, Any
 from wakeline.schema.enums import ApprovalStatus
 from wakeline.schema.rows import CheckpointRow
 from wakeline.store import approvals as stored_approvals
-from wakeline.store.engine import Tx
+from wakeline.store.engine import Tx, in_parts, marks
 
 if TYPE_CHECKING:
     from wakeline.schema.oversight import ApprovalRequest, Checkpoint, Commit, Escalation
 
-IDS_PER_QUERY = 500
-
 
 def _of_runs(tx: Tx, select: str, run_ids: Collection[str]) -> Iterator[Sequence[Any]]:
-    ids = list(run_ids)
-    for start in range(0, len(ids), IDS_PER_QUERY):
-        some = ids[start : start + IDS_PER_QUERY]
-        yield from tx.query(f"{select} WHERE run_id IN ({', '.join('?' * len(some))})", some)
+    for some in in_parts(list(run_ids)):
+        yield from tx.query(f"{select} WHERE run_id IN ({marks(len(some))})", some)
 
 
 def put_checkpoint(tx: Tx, row: CheckpointRow) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from wakeline.schema.attributes import CONTENT, OTHER_CONTENT
 from wakeline.store import runs, scores, spans
-from wakeline.store.engine import Row, Tx, marks
+from wakeline.store.engine import Row, Tx, in_parts, marks
 from wakeline.store.store import Store
 from wakeline.store.tables import RUN_TABLES
 
@@ -41,7 +41,7 @@ class Pruner:
             last = roots[-1]
             with self._step() as tx:
                 ids = _expired_families(tx, roots, before_ns, lock=not self._dry_run)
-                for some in _in_parts(ids):
+                for some in in_parts(ids, IDS_PER_STATEMENT):
                     self._remove(tx, some)
             self.runs.update(ids)
         runless = "ended_ns < ? AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = spans.run_id)"
@@ -51,7 +51,7 @@ class Pruner:
         if not self._dry_run:
             with self._store.reading(fresh=False) as tx:
                 unread = scores.unread(tx)
-            for some in _in_parts(unread):
+            for some in in_parts(unread, IDS_PER_STATEMENT):
                 with self._step() as tx:
                     scores.forget(tx, some)
             with self._step() as tx:
@@ -142,10 +142,6 @@ class Pruner:
             tx.lock("cleanup")
             yield tx
         time.sleep(0.005)  # SQLite's lock has no queue
-
-
-def _in_parts(ids: list[str]) -> Iterator[list[str]]:
-    return (ids[at : at + IDS_PER_STATEMENT] for at in range(0, len(ids), IDS_PER_STATEMENT))
 
 
 def _expired_families(tx: Tx, roots: list[str], before_ns: int, *, lock: bool) -> list[str]:

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from wakeline.schema.rows import Tokens
-from wakeline.store.engine import Params, Row, Tx, marks
+from wakeline.store.engine import Params, Row, Tx, in_parts, marks
 
-_IDS_PER_QUERY = 500
 _GAP_SETTLES_NS = 5 * 10**9
 
 
@@ -71,10 +70,8 @@ def insert(tx: Tx, rows: Sequence[Row]) -> None:
 
 def of_runs(tx: Tx, run_ids: Iterable[str]) -> list[SpanRow]:
     """In the order in which they started."""
-    ids = list(dict.fromkeys(run_ids))
     rows = []
-    for start in range(0, len(ids), _IDS_PER_QUERY):
-        some = ids[start : start + _IDS_PER_QUERY]
+    for some in in_parts(list(dict.fromkeys(run_ids))):
         rows += where(tx, f"run_id IN ({marks(len(some))})", some)
     return sorted(rows, key=lambda row: (row.started_ns, row.seq))
 

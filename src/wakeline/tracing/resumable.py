@@ -1,7 +1,7 @@
 """The run of a framework that saves its own state, and can pause and resume by itself."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -65,7 +65,7 @@ class ResumableRun(RunCall):
 
     async def let_tools_finish(self, waiter: Execution) -> None:
         """A framework cancels its other tools when one raises, and would lose an approved one."""
-        if not any(each in self.tools_at_work for each in _outwards(waiter)):
+        if not any(each in self.tools_at_work for each in waiter.outwards()):
             while self.tools_at_work:
                 await asyncio.sleep(POLL_SECONDS)
 
@@ -146,7 +146,7 @@ class ResumableRun(RunCall):
 
     def _tell_enclosing_code(self, ending: tuple[RunStatus, str] | None) -> None:
         """Decorated code that returns while the framework is paused is blocked with it."""
-        for each in _outwards(self.parent):
+        for each in self.parent.outwards() if self.parent else ():
             if isinstance(each, ResumableRun):
                 break
             if isinstance(each, RunCall):
@@ -155,10 +155,5 @@ class ResumableRun(RunCall):
 
 def around(execution: Execution | None) -> ResumableRun | None:
     """The innermost framework run that `execution` is, or is part of."""
-    return next((each for each in _outwards(execution) if isinstance(each, ResumableRun)), None)
-
-
-def _outwards(execution: Execution | None) -> Iterator[Execution]:
-    while execution is not None:
-        yield execution
-        execution = execution.parent
+    enclosing = execution.outwards() if execution else ()
+    return next((each for each in enclosing if isinstance(each, ResumableRun)), None)

@@ -89,14 +89,7 @@ class Responses(Exchange):
         return True
 
     def tokens(self, usage: Fields) -> Tokens:
-        cache = fields(usage.get("input_tokens_details"))
-        return Tokens(
-            count(usage.get("input_tokens")),
-            count(usage.get("output_tokens")),
-            count(cache.get("cached_tokens")),
-            count(cache.get("cache_write_tokens")),
-            count(fields(usage.get("output_tokens_details")).get("reasoning_tokens")),
-        )
+        return tokens_of(usage)
 
     def _reason(self, reply: Fields, output: list[Fields]) -> str | None:
         """This API has no finish reason, so its status is put in the words of chat."""
@@ -106,6 +99,17 @@ class Responses(Exchange):
             reason = word(fields(reply.get("incomplete_details")).get("reason"))
             return "length" if reason == "max_output_tokens" else reason
         return "error" if self.status == "failed" else self.status
+
+
+def tokens_of(usage: Fields) -> Tokens:
+    cache = fields(usage.get("input_tokens_details"))
+    return Tokens(
+        count(usage.get("input_tokens")),
+        count(usage.get("output_tokens")),
+        count(cache.get("cached_tokens")),
+        count(cache.get("cache_write_tokens")),
+        count(fields(usage.get("output_tokens_details")).get("reasoning_tokens")),
+    )
 
 
 def _message(item: Fields) -> Message:

@@ -5,10 +5,10 @@ from typing import Any
 
 from wakeline.integrations.framework_model import FrameworkModel
 from wakeline.integrations.guarded import Step, guarded
-from wakeline.integrations.models.fields import count, fields, word
+from wakeline.integrations.models.fields import fields, word
+from wakeline.integrations.openai.responses import tokens_of
 from wakeline.integrations.patching import Patches
 from wakeline.schema import attributes as attr
-from wakeline.schema.rows import Tokens
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
@@ -35,15 +35,7 @@ class SdkModel(FrameworkModel):
             self._read_usage(result)
 
     def _read_usage(self, response: Any) -> None:
-        usage = fields(response.usage)
-        cache = fields(usage.get("input_tokens_details"))
-        tokens = Tokens(
-            count(usage.get("input_tokens")),
-            count(usage.get("output_tokens")),
-            count(cache.get("cached_tokens")),
-            count(cache.get("cache_write_tokens")),
-            count(fields(usage.get("output_tokens_details")).get("reasoning_tokens")),
-        )
+        tokens = tokens_of(fields(response.usage))
         # The SDK writes zeros where a model reported nothing.
         if tokens.input or tokens.output:
             self.tokens = tokens
