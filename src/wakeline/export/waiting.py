@@ -15,6 +15,7 @@ from functools import partial
 from wakeline.diagnostics.faults import count_drop
 from wakeline.schema.errors import StoreError
 from wakeline.store import Store, Tx, outbox
+from wakeline.store.engine import in_parts
 from wakeline.store.forks import ForkAware
 from wakeline.store.outbox import Parcel
 from wakeline.store.writer import Job
@@ -171,9 +172,8 @@ class WaitingParcels(ForkAware):
 
     def _update(self, parcels: Sequence[Parcel], change: Callable[..., None]) -> None:
         if self._store:
-            ids, most = [parcel.id for parcel in parcels], outbox.MAX_PER_CLAIM
-            for start in range(0, len(ids), most):
-                work = partial(change, ids=ids[start : start + most])
+            for ids in in_parts([parcel.id for parcel in parcels], outbox.MAX_PER_CLAIM):
+                work = partial(change, ids=ids)
                 # No loss is counted if this fails: the spans are then only sent twice.
                 self._store.writer.add(Job(work, lambda stored: None))
 

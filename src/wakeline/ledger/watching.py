@@ -35,12 +35,8 @@ def store_files(store: Store | None) -> list[str]:
 
 def calls_around(execution: Execution | None) -> list[str]:
     """The ids of the watched calls that an execution is, or is inside."""
-    found = []
-    while execution is not None:
-        if execution in _calls:
-            found.append(_calls[execution])
-        execution = execution.parent
-    return found
+    enclosing = execution.outwards() if execution else ()
+    return [_calls[each] for each in enclosing if each in _calls]
 
 
 class Watching:

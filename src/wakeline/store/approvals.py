@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wakeline.schema.enums import ApprovalStatus
 from wakeline.schema.errors import ApprovalNotFound
-from wakeline.store.engine import Tx
+from wakeline.store.engine import Tx, marks
 
 if TYPE_CHECKING:
     from wakeline.schema.oversight import ApprovalRequest
@@ -135,9 +135,9 @@ def pending(tx: Tx) -> list[ApprovalRow]:
 
 
 def add(tx: Tx, row: ApprovalRow) -> None:
-    marks = ", ".join("?" * len(_REQUEST))
     tx.execute(
-        f"INSERT INTO approvals ({', '.join(_REQUEST)}) VALUES ({marks})", row[: len(_REQUEST)]
+        f"INSERT INTO approvals ({', '.join(_REQUEST)}) VALUES ({marks(len(_REQUEST))})",
+        row[: len(_REQUEST)],
     )
 
 

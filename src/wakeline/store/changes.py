@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from wakeline.schema.changes import Change
 from wakeline.schema.errors import StoreError
 from wakeline.schema.formats import printable
-from wakeline.store.engine import Params, Tx, marks
+from wakeline.store.engine import Params, Tx, in_parts, marks
 
 _BATCH = 1000
 _TARGET_LENGTH = 400  # of the column that is searched; PostgreSQL cannot index much more
@@ -160,7 +160,7 @@ def _fold(found: Sequence[Link]) -> list[Change]:
 
 
 def _where_in(tx: Tx, column: str, values: Sequence[str]) -> list[Link]:
-    batches = (values[start : start + _BATCH] for start in range(0, len(values), _BATCH))
+    batches = in_parts(values, _BATCH)
     return [link for b in batches for link in _where(tx, f"{column} IN ({marks(len(b))})", b)]
 
 

@@ -61,10 +61,6 @@ class Tx(ABC):
         rows = self.query(sql, params)
         return rows[0] if rows else None
 
-    def many(self, sql: str, rows: Iterable[Params]) -> None:
-        for row in rows:
-            self.execute(sql, row)
-
     def insert(self, into: str, rows: Sequence[Params], then: str = "") -> int:
         """Run `INSERT INTO {into} VALUES ... {then}` in few statements.
 
@@ -130,7 +126,7 @@ def marks(count: int) -> str:
     return ",".join("?" * count)
 
 
-def in_parts(ids: list[str], size: int = IDS_PER_QUERY) -> Iterator[list[str]]:
+def in_parts(ids: Sequence[str], size: int = IDS_PER_QUERY) -> Iterator[Sequence[str]]:
     """Few enough at a time for one `IN (...)`."""
     return (ids[start : start + size] for start in range(0, len(ids), size))
 

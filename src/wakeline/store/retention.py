@@ -3,7 +3,7 @@
 import json
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -102,7 +102,7 @@ class Pruner:
             self.cache_entries += self._delete(tx, "processes", "seen < ?", long_ago)
             self.cache_entries += self._delete(tx, "batches", "written_ns < ?", long_ago * 10**9)
 
-    def _remove(self, tx: Tx, ids: list[str]) -> None:
+    def _remove(self, tx: Tx, ids: Sequence[str]) -> None:
         among = f"IN ({marks(len(ids))})"
         deleted = {table: self._delete(tx, table, f"run_id {among}", *ids) for table in RUN_TABLES}
         self.spans += deleted["spans"]
