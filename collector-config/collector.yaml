@@ -17,6 +17,17 @@ processors:
     check_interval: 1s
     limit_mib: 1024
     spike_limit_mib: 256
+  # Jaeger refuses a span with a value that it cannot index. wakeline cuts its own to this many
+  # bytes, and keeps their JSON valid; this is for the spans that other exporters send.
+  transform/truncate:
+    error_mode: ignore
+    trace_statements:
+      - context: resource
+        statements: ["truncate_all(resource.attributes, 60000)"]
+      - context: span
+        statements: ["truncate_all(span.attributes, 60000)"]
+      - context: spanevent
+        statements: ["truncate_all(spanevent.attributes, 60000)"]
 
 # Batches are made from the queue on disk, and not by the batch processor, which would hold
 # acknowledged spans in memory. Each back end has its own queue, so one can be down alone.
@@ -68,7 +79,7 @@ service:
   pipelines:
     traces:
       receivers: [otlp]
-      processors: [memory_limiter]
+      processors: [memory_limiter, transform/truncate]
       exporters: [otlp_grpc/jaeger, otlp_grpc/tempo]
     metrics:
       receivers: [otlp]

@@ -74,6 +74,6 @@ processors:
 service:
   pipelines:
     traces:
-      processors: [memory_limiter, transform/strip_content, tail_sampling]
+      processors: [memory_limiter, transform/strip_content, transform/truncate, tail_sampling]
     logs:
       processors: [memory_limiter, transform/strip_content]

@@ -200,7 +200,7 @@ def test_a_partial_success_is_counted_and_not_retried(store, open_sink, receiver
 def test_a_batch_that_is_too_large_is_split_and_only_a_giant_is_lost(kind, store, open_sink):
     with kind(max_bytes=100_000) as receiver:
         sink = open_sink(receiver.url)
-        add(sink, "giant", text="x" * 150_000)
+        add(sink, "giant", **dict.fromkeys("abc", "x" * 50_000))
         add(sink, *numbered(60), text="x" * 10_000)
         assert not sink.flush(20)
     assert receiver.names() == numbered(60)

@@ -62,12 +62,6 @@ def test_an_unusable_endpoint_is_refused_without_quoting_it(url):
     assert "hunter2" not in str(caught.value)
 
 
-def test_an_unknown_protocol_is_refused(monkeypatch):
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json")
-    with pytest.raises(ConfigurationError, match="OTEL_EXPORTER_OTLP_PROTOCOL"):
-        resolve("http://host")
-
-
 def test_a_label_holds_no_credential_and_a_key_outlives_a_new_password():
     old = resolve(f"https://u:old@host/{'t' * 32}?key=k").traces
     new = resolve(f"https://u:new@host/{'t' * 32}?key=k").traces

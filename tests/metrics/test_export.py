@@ -100,10 +100,10 @@ def test_exports_repeat_at_the_standard_interval(receiver, monkeypatch):
 
 
 @pytest.mark.parametrize("interval", ["soon", "0", "-5", "nan"])
-def test_a_bad_interval_is_refused(receiver, monkeypatch, interval):
+def test_a_bad_interval_is_ignored_with_a_warning(receiver, monkeypatch, caplog, interval):
     monkeypatch.setenv("OTEL_METRIC_EXPORT_INTERVAL", interval)
-    with pytest.raises(wakeline.ConfigurationError, match="OTEL_METRIC_EXPORT_INTERVAL"):
-        start()
+    start()
+    assert f"ignores OTEL_METRIC_EXPORT_INTERVAL={interval!r}" in caplog.text
 
 
 def test_delta_temporality_is_honoured(receiver, monkeypatch):

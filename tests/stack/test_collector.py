@@ -1,13 +1,19 @@
 """The shipped Collector configurations, under faults and in production."""
 
 import contextlib
+import json
 import re
 import signal
 import subprocess
 
 import openai
 import pytest
+import yaml
 from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 import wakeline
 from tests.stack.rig.backends import Collector
@@ -106,6 +112,55 @@ def test_the_default_pipeline_keeps_content(collector, jaeger, service):
     healthy(SECRET)
     assert wakeline.flush()
     assert SECRET in repr(jaeger.wait_for(service, spans=2))
+
+
+def test_jaeger_stores_spans_with_very_long_values(collector, jaeger, service):
+    wakeline.instrument(service, endpoint=collector.http_url, capture_content=True)
+    healthy("語" * 70_000)
+    assert wakeline.flush()
+    other = TracerProvider(resource=Resource({"service.name": service}), shutdown_on_exit=False)
+    exporter = OTLPSpanExporter(f"{collector.http_url}/v1/traces")
+    other.add_span_processor(SimpleSpanProcessor(exporter))
+    with other.get_tracer("other").start_span("other", attributes={"page": "語" * 70_000}) as span:
+        span.add_event("read", {"page": "x" * 70_000})
+
+    spans = {span.name: span for span in jaeger.wait_for(service, spans=3)}
+    output = json.loads(spans["invoke_agent healthy"].attributes["wakeline.run.output"])
+    assert output.endswith("語[shortened]")
+    assert spans["other"].attributes["page"] == "語" * 20_000
+
+
+def settings(name):
+    return yaml.safe_load((CONFIG / f"{name}.yaml").read_text())
+
+
+def test_each_batch_and_trace_fits_every_limit_on_its_way():
+    exporters, tempo = settings("collector")["exporters"], settings("tempo")
+    for name, receivers in (
+        ("jaeger", settings("jaeger")["receivers"]),
+        ("tempo", tempo["distributor"]["receivers"]),
+    ):
+        batch = exporters[f"otlp_grpc/{name}"]["sending_queue"]["batch"]
+        assert batch["sizer"] == "bytes"
+        assert (
+            batch["max_size"]
+            < receivers["otlp"]["protocols"]["grpc"]["max_recv_msg_size_mib"] << 20
+        )
+
+    overrides = tempo["overrides"]["defaults"]
+    assert batch["max_size"] < overrides["ingestion"]["burst_size_bytes"]
+    assert max(batch["max_size"], overrides["global"]["max_bytes_per_trace"]) < min(
+        tempo["server"]["grpc_server_max_recv_msg_size"],
+        tempo["server"]["grpc_server_max_send_msg_size"],
+        tempo["querier"]["frontend_worker"]["grpc_client_config"]["max_send_msg_size"],
+    )
+
+
+def test_tempo_indexes_spans_that_are_as_late_as_traces_are_kept():
+    tempo = settings("tempo")
+    kept = settings("jaeger")["extensions"]["jaeger_storage"]["backends"]["disk"]["badger"]["ttl"]
+    for wal in tempo["live_store"]["wal"], tempo["storage"]["trace"]["wal"]:
+        assert wal["ingestion_time_range_slack"] == kept["spans"]
 
 
 def test_production_strips_content_samples_traces_and_counts_everything(

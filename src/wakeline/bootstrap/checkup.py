@@ -163,7 +163,9 @@ def _check_writing(store: Store, *, exists: bool) -> None:
 def _check_endpoint(url: str | None) -> EndpointCheck:
     """Send an empty batch of spans, with the headers and the timeout that real ones get."""
     try:
-        destination = configured.traces if (configured := endpoint.resolve(url)) else None
+        destination = (
+            configured.traces if (configured := endpoint.resolve(url, strict=True)) else None
+        )
     except ConfigurationError as error:
         return EndpointCheck(state="broken", problem=str(error))
     if destination is None:

@@ -13,9 +13,11 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import SpanProcessor, Tracer, TracerProvider, sampling
+from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, Tracer, TracerProvider, sampling
 from opentelemetry.util.types import Attributes
 
+from wakeline.diagnostics.faults import warn_once
+from wakeline.export import otel_variables
 from wakeline.integrations.patching import Patches
 from wakeline.processors.pipeline import pipeline
 from wakeline.runs.settings import settings
@@ -87,7 +89,10 @@ def host_provider() -> trace.TracerProvider | None:
 def build(resource: Resource, *, sampled: bool = True) -> TracerProvider:
     """The sampler decides what is exported. The store gets every span."""
     provider = TracerProvider(
-        sampler=None if sampled else sampling.ALWAYS_OFF, resource=resource, shutdown_on_exit=False
+        sampler=None if sampled else sampling.ALWAYS_OFF,
+        resource=resource,
+        shutdown_on_exit=False,
+        span_limits=SpanLimits(**otel_variables.span_limits()),
     )
     if provider.sampler is not sampling.ALWAYS_ON:
         provider.sampler = _AlwaysRecord(provider.sampler)
@@ -120,18 +125,11 @@ def stand_in(
         if isinstance(trace._TRACER_PROVIDER, StandIn):
             trace._TRACER_PROVIDER = None
 
+    if otel_variables.text("OTEL_CONFIG_FILE"):
+        warn_once("OTEL_CONFIG_FILE", "wakeline does not read OTEL_CONFIG_FILE.")
     trace._TRACER_PROVIDER = StandIn(provider)
     patches.wrap(trace, "_set_tracer_provider", set_by_host)
     patches.on_undo(step_aside)
-
-
-def exports_otlp(provider: object) -> bool:
-    """Whether the host already sends its spans, and so ours, to an OTLP endpoint."""
-    processors = getattr(getattr(provider, "_active_span_processor", None), "_span_processors", ())
-    exporters = (getattr(processor, "span_exporter", None) for processor in processors)
-    return any(
-        type(each).__module__.startswith("opentelemetry.exporter.otlp") for each in exporters
-    )
 
 
 def resource_for(service_name: str | None, default_name: str) -> Resource:

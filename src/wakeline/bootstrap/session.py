@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 from opentelemetry import trace
@@ -14,7 +13,6 @@ from wakeline.bootstrap.metrics import Metrics
 from wakeline.bootstrap.options import Options
 from wakeline.diagnostics.faults import contained
 from wakeline.events.subscribe import on_any
-from wakeline.export.endpoint import Endpoint
 from wakeline.export.sink import SpanSink
 from wakeline.integrations.patching import Patches
 from wakeline.processors.pipeline import pipeline
@@ -47,7 +45,7 @@ class Session:
         settings.capture_content = options.content_on_spans or options.content_in_events
         settings.redact, settings.approver = options.redact, options.approver
         settings.prices, settings.stream_usage = self._prices, options.stream_usage
-        self._sink_endpoint: Endpoint | None = None
+        pipeline.sink = SpanSink(self.store, options.endpoint)
         pipeline.adopt = adoption.read
         if host := options.tracer_provider or providers.host_provider():
             self._join(host)
@@ -63,7 +61,7 @@ class Session:
         provider, patches = providers.build(self.resource), Patches("opentelemetry")
         self._undo.callback(patches.undo)
         providers.stand_in(provider, patches, self._join_late)
-        self._use(provider, self.options.endpoint)
+        self._use(provider)
         settings.light_tracer = providers.light_tracer(settings.tracer)
         settings.unsampled_tracer = None
         pipeline.host_spans = self.options.host_spans or "all"
@@ -73,24 +71,16 @@ class Session:
             self._join(host)
 
     def _join(self, host: trace.TracerProvider) -> None:
-        endpoint = self.options.endpoint
-        if endpoint and endpoint.from_otel_variables and providers.exports_otlp(host):
-            endpoint = replace(endpoint, traces=None)  # or each span would arrive twice
         settings.light_tracer = None
         providers.join(host)
-        self._use(host, endpoint)
+        self._use(host)
         unsampled = providers.build(getattr(host, "resource", self.resource), sampled=False)
         settings.unsampled_tracer = unsampled.get_tracer(SCOPE, __version__) if self.store else None
         pipeline.host_spans = self.options.host_spans or "runs"
 
-    def _use(self, provider: trace.TracerProvider, endpoint: Endpoint | None) -> None:
+    def _use(self, provider: trace.TracerProvider) -> None:
         settings.tracer = provider.get_tracer(SCOPE, __version__)
         settings.max_attribute_length = providers.max_attribute_length(provider)
-        if pipeline.sink is None or endpoint != self._sink_endpoint:
-            earlier, pipeline.sink = pipeline.sink, SpanSink(self.store, endpoint)
-            self._sink_endpoint = endpoint
-            if earlier:
-                earlier.close(1)
 
     def flush(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout

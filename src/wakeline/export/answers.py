@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from typing import NamedTuple, Protocol
 
 from wakeline.export.endpoint import Destination
+from wakeline.export.otel_variables import exporter_options
 from wakeline.store import forks
 
 
@@ -39,10 +40,11 @@ def import_before_exit() -> None:
 
 def connect(destination: Destination) -> Transport:
     with forks.postponed():
+        options = exporter_options("traces", destination.protocol)
         if destination.protocol == "grpc":
             from wakeline.export.over_grpc import GrpcTransport
 
-            return GrpcTransport(endpoint=destination.url)
+            return GrpcTransport(endpoint=destination.url, **options)
         from wakeline.export.over_http import HttpTransport
 
-        return HttpTransport(endpoint=destination.url)
+        return HttpTransport(endpoint=destination.url, **options)

@@ -2,8 +2,10 @@
 
 Building protobuf messages is most of what an exported span costs. These are the same bytes,
 written directly, with repeated attributes encoded once. A test holds them to the official encoder.
+They differ only in that a value is cut to `MAX_VALUE_BYTES`.
 """
 
+import json
 import struct
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -14,7 +16,12 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext
 
-from wakeline.export.rows import plain
+from wakeline.export.rows import jsonable, plain
+from wakeline.runs.content import shortening
+
+# Jaeger's Badger store refuses a span if the service, a name and its value pass 65,000 bytes.
+MAX_VALUE_BYTES = 60_000
+_MAX_JSON_GROWTH = 6  # from protobuf's bytes to the JSON that Jaeger makes of a list or a mapping
 
 _MAX_CACHED = 4096
 _MAX_CACHED_BYTES = 200
@@ -124,7 +131,47 @@ def _pairs(tag: bytes, attributes: object) -> bytes:
 
 
 def _pair(tag: bytes, key: str, value: object) -> bytes:
-    return _field(tag, _text(_F1, key) + _field(_F2, _value(value)))
+    encoded = _value(value)
+    if len(encoded) * (1 if isinstance(value, str) else _MAX_JSON_GROWTH) > MAX_VALUE_BYTES:
+        encoded = _value(_fit(value))
+    return _field(tag, _text(_F1, key) + _field(_F2, encoded))
+
+
+def _fit(value: object) -> object:
+    """`value` within `MAX_VALUE_BYTES`, with each cut marked. Text that is JSON stays JSON."""
+    import pydantic_core
+
+    if isinstance(value, bytes):
+        return value[: MAX_VALUE_BYTES // 2]  # Jaeger spells them in hex
+    if not isinstance(value, str):
+        text = json.dumps(value, default=jsonable, ensure_ascii=False, separators=(",", ":"))
+        if len(_utf8(text)) <= MAX_VALUE_BYTES:
+            return value
+        try:
+            return _fit_data(pydantic_core.from_json(_utf8(text)))
+        except ValueError:
+            return _fit(text)
+    if len(encoded := _utf8(value)) <= MAX_VALUE_BYTES:
+        return value
+    try:
+        return shortening.encode(_fit_data(pydantic_core.from_json(encoded)))
+    except ValueError:
+        kept = encoded[: MAX_VALUE_BYTES - len(shortening.SHORTENED)]
+        return kept.decode(errors="ignore") + shortening.SHORTENED
+
+
+def _fit_data(data: object) -> object:
+    room = MAX_VALUE_BYTES  # in characters, which may take several bytes each
+    while True:
+        short = shortening.shorten(data, room)
+        text = shortening.encode(short)
+        if (size := len(text.encode())) <= MAX_VALUE_BYTES:
+            return short
+        room = len(text) * MAX_VALUE_BYTES // size * 99 // 100
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")
 
 
 def _value(value: object) -> bytes:
@@ -146,7 +193,10 @@ def _value(value: object) -> bytes:
 
 
 def _text(tag: bytes, text: str | None) -> bytes:
-    return _field(tag, str(text).encode("utf-8", "backslashreplace")) if text else b""
+    if not text:
+        return b""
+    encoded = _utf8(str(text))
+    return _field(tag, encoded if len(encoded) <= MAX_VALUE_BYTES else _utf8(str(_fit(str(text)))))
 
 
 def _count(tag: bytes, number: int) -> bytes:

@@ -1,12 +1,14 @@
 """Where telemetry goes: an option or the standard variables, as one URL for each signal."""
 
-import os
 import re
 from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Literal
 from urllib.parse import urlsplit
 
+from wakeline.diagnostics.faults import warn_once
+from wakeline.export import otel_variables
+from wakeline.export.otel_variables import OTLP
 from wakeline.schema.errors import ConfigurationError
 
 Signal = Literal["traces", "metrics", "logs"]
@@ -14,7 +16,8 @@ Protocol = Literal["http", "grpc"]
 
 SIGNALS: tuple[Signal, ...] = ("traces", "metrics", "logs")
 GRPC_PORT = 4317
-_OTLP = "OTEL_EXPORTER_OTLP"
+# The last two are the names that the Python SDK gives to its own exporters.
+_OTLP_EXPORTERS = {"otlp", "otlp_proto_http", "otlp_proto_grpc"}
 _SIGNAL_PATH = re.compile(r"/*(/v1/(traces|metrics|logs)/*)*$")
 
 
@@ -49,36 +52,61 @@ class Endpoint:
     logs: Destination | None
     from_otel_variables: bool
 
+    def is_served_by(self, exporter: object) -> bool:
+        """Whether the host's span exporter sends to this collector too."""
+        if not (
+            self.traces and type(exporter).__module__.startswith("opentelemetry.exporter.otlp")
+        ):
+            return False
+        # The standard variables are the host's settings, whichever port its exporter has taken.
+        theirs = getattr(exporter, "_endpoint", "")
+        return self.from_otel_variables or _address(theirs) == _address(self.traces.url)
 
-def resolve(endpoint: str | None = None) -> Endpoint | None:
-    """The argument, else WAKELINE_ENDPOINT, else the OTEL_EXPORTER_OTLP_* variables."""
+
+def resolve(endpoint: str | None = None, *, strict: bool = False) -> Endpoint | None:
+    """The argument, else WAKELINE_ENDPOINT, else the OTEL_EXPORTER_OTLP_* variables.
+
+    Those may be meant for another program, so an unusable one raises an error only if `strict`.
+    """
     if endpoint is not None and not isinstance(endpoint, str):
         raise ConfigurationError(f"endpoint must be a URL, not {type(endpoint).__name__}")
     source, named = "endpoint", (endpoint or "").strip()
     if not named:
-        source, named = "WAKELINE_ENDPOINT", _variable("WAKELINE_ENDPOINT")
-    found = {signal: _destination(signal, source, named) for signal in SIGNALS}
+        source, named = "WAKELINE_ENDPOINT", otel_variables.text("WAKELINE_ENDPOINT")
+    found = {signal: _choose(signal, source, named, strict) for signal in SIGNALS}
     if not any(found.values()):
         return None
     return Endpoint(found["traces"], found["metrics"], found["logs"], not named)
 
 
-def _variable(name: str) -> str:
-    return os.environ.get(name, "").strip()
+def _address(url: str) -> str:
+    return url.split("://", 1)[-1].rstrip("/")
 
 
-def _destination(signal: Signal, source: str, url: str) -> Destination | None:
-    exporters = _variable(f"OTEL_{signal.upper()}_EXPORTER").lower()
-    if exporters == "none" or (exporters and "otlp" not in exporters and not url):
+def _choose(signal: Signal, source: str, url: str, strict: bool) -> Destination | None:
+    variable = f"OTEL_{signal.upper()}_EXPORTER"
+    exporters = set(otel_variables.text(variable).lower().replace(",", " ").split())
+    if exporters == {"none"}:
         return None
-    exact = False
-    if not url:
-        source = f"{_OTLP}_{signal.upper()}_ENDPOINT"
-        if not (exact := bool(_variable(source))):
-            source = f"{_OTLP}_ENDPOINT"
-        if not (url := _variable(source)):
-            return None
+    if url:
+        return _destination(signal, source, url, exact=False)
+    if others := exporters - _OTLP_EXPORTERS - {"none"}:
+        message = "wakeline itself exports only OTLP, and leaves %s in %s to the application."
+        warn_once((variable, *sorted(others)), message, ", ".join(sorted(others)), variable)
+    own, shared = otel_variables.for_signal(signal, "ENDPOINT")
+    source = own if otel_variables.text(own) else shared
+    if not (url := otel_variables.text(source)) or (exporters and not exporters & _OTLP_EXPORTERS):
+        return None
+    try:
+        return _destination(signal, source, url, exact=source == own)
+    except ConfigurationError as error:
+        if strict:
+            raise
+        warn_once(str(error), "wakeline sends nothing to that endpoint: %s", error)
+        return None
 
+
+def _destination(signal: Signal, source: str, url: str, *, exact: bool) -> Destination:
     scheme, port = _check(source, url)
     parts = urlsplit(url if scheme else f"//{url}")
     protocol = _protocol(signal) or ("grpc" if port == GRPC_PORT else "http")
@@ -86,7 +114,7 @@ def _destination(signal: Signal, source: str, url: str) -> Destination | None:
         protocol, scheme = "grpc", "https" if scheme == "grpcs" else "http"
     if protocol == "grpc":
         if "@" in parts.netloc:
-            raise ConfigurationError(f"{source}: gRPC takes credentials from {_OTLP}_HEADERS only")
+            raise ConfigurationError(f"{source}: gRPC takes credentials from {OTLP}_HEADERS only")
         return Destination(f"{scheme}://{parts.netloc}" if scheme else parts.netloc, protocol)
     if not scheme:
         raise ConfigurationError(f"{source} must start with http:// or https://")
@@ -110,14 +138,8 @@ def _check(source: str, url: str) -> tuple[str, int | None]:
 
 
 def _protocol(signal: Signal) -> Protocol | None:
-    for name in (f"{_OTLP}_{signal.upper()}_PROTOCOL", f"{_OTLP}_PROTOCOL"):
-        match _variable(name).lower():
-            case "":
-                continue
-            case "grpc":
-                return "grpc"
-            case "http/protobuf" | "http":
-                return "http"
-            case other:
-                raise ConfigurationError(f"{name} must be grpc or http/protobuf, not {other!r}")
-    return None
+    names = otel_variables.for_signal(signal, "PROTOCOL")
+    chosen = otel_variables.choice(names, ("grpc", "http/protobuf", "http/json", "http"))
+    if chosen == "http/json":
+        warn_once(chosen, "wakeline cannot send http/json, and sends http/protobuf in its place.")
+    return None if chosen is None else "grpc" if chosen == "grpc" else "http"

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from inspect import signature
 from typing import Any, NamedTuple
 
 from opentelemetry import context, trace
@@ -15,7 +16,7 @@ from opentelemetry.sdk.resources import Resource
 from wakeline.diagnostics.backlog import Backlog, Undelivered
 from wakeline.diagnostics.faults import contained
 from wakeline.diagnostics.modules import COMMS
-from wakeline.export import quiet
+from wakeline.export import otel_variables, quiet
 from wakeline.export.answers import import_before_exit
 from wakeline.export.endpoint import Destination
 from wakeline.schema.attributes import SCOPE
@@ -96,14 +97,17 @@ class _Sender(threading.local):
         # Tracing these requests would make spans without end.
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
         export = _module("opentelemetry.sdk.{}logs.export")
-        provider = _module("opentelemetry.sdk.{}logs").LoggerProvider(
-            self.resource, shutdown_on_exit=False
-        )
+        sdk, limits = _module("opentelemetry.sdk.{}logs"), {}
+        if "log_record_limits" in signature(sdk.LoggerProvider).parameters:
+            limits["log_record_limits"] = sdk.LogRecordLimits(**otel_variables.log_record_limits())
+        provider = sdk.LoggerProvider(self.resource, shutdown_on_exit=False, **limits)
         self.built = export.InMemoryLogRecordExporter()
         provider.add_log_record_processor(export.SimpleLogRecordProcessor(self.built))
         self.logger = provider.get_logger(SCOPE, __version__)
         package = f"opentelemetry.exporter.otlp.proto.{self.destination.protocol}"
-        self.exporter = _module(package + ".{}log_exporter").OTLPLogExporter(self.destination.url)
+        options = otel_variables.exporter_options("logs", self.destination.protocol)
+        exporter = _module(package + ".{}log_exporter").OTLPLogExporter
+        self.exporter = exporter(self.destination.url, **options)
         self.pid = os.getpid()
 
 

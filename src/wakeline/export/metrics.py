@@ -4,16 +4,22 @@ The SDK's periodic reader is not used: it keeps no deadline at exit, and a forke
 its parent's totals again as its own.
 """
 
-import math
 import os
 import time
 import uuid
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 
 from opentelemetry.exporter.otlp.common._aggregation import _get_aggregation, _get_temporality
 from opentelemetry.metrics import Meter
-from opentelemetry.sdk.metrics import Histogram, MeterProvider
+from opentelemetry.sdk.metrics import (
+    AlwaysOffExemplarFilter,
+    AlwaysOnExemplarFilter,
+    Histogram,
+    MeterProvider,
+    TraceBasedExemplarFilter,
+)
 from opentelemetry.sdk.metrics.export import (
     AggregationTemporality,
     InMemoryMetricReader,
@@ -22,15 +28,18 @@ from opentelemetry.sdk.metrics.export import (
 from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
 
 from wakeline.diagnostics.faults import contained, count_drop, warn_once
-from wakeline.export import quiet
+from wakeline.export import otel_variables, quiet
 from wakeline.export.endpoint import Destination
 from wakeline.schema.attributes import SCOPE
-from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.version import __version__
 from wakeline.store import forks
 from wakeline.store.worker import Worker
 
-INTERVAL_VARIABLE = "OTEL_METRIC_EXPORT_INTERVAL"
+_EXEMPLAR_FILTERS = {
+    "trace_based": TraceBasedExemplarFilter,
+    "always_on": AlwaysOnExemplarFilter,
+    "always_off": AlwaysOffExemplarFilter,
+}
 
 
 class MetricsExport(forks.ForkAware):
@@ -40,10 +49,15 @@ class MetricsExport(forks.ForkAware):
         self, destination: Destination, resource: Resource, attach: Callable[[Meter], None]
     ) -> None:
         self._destination, self._resource, self._attach = destination, resource, attach
-        self._interval = _interval()
+        interval = otel_variables.positive(["OTEL_METRIC_EXPORT_INTERVAL"], "milliseconds")
+        self._interval = (interval or 60_000) / 1000
+        exemplars = otel_variables.choice(["OTEL_METRICS_EXEMPLAR_FILTER"], _EXEMPLAR_FILTERS)
+        self._exemplars = _EXEMPLAR_FILTERS[exemplars or "trace_based"]()
         # Now rather than at the first export, which for a short script is in its last second.
         package = f"opentelemetry.exporter.otlp.proto.{destination.protocol}"
-        self._connect = import_module(f"{package}.metric_exporter").OTLPMetricExporter
+        exporter = import_module(f"{package}.metric_exporter").OTLPMetricExporter
+        options = otel_variables.exporter_options("metrics", destination.protocol)
+        self._connect = partial(exporter, destination.url, **options)
         if destination.protocol == "http":
             import_module("requests")  # the exporter leaves this until it is built
         self._worker = Worker("metrics", self._step, delay=self._interval)
@@ -54,7 +68,9 @@ class MetricsExport(forks.ForkAware):
         self._cumulative = temporality[Histogram] is AggregationTemporality.CUMULATIVE
         self._reader = InMemoryMetricReader(temporality, _get_aggregation(None))
         resource = self._resource.merge(Resource({SERVICE_INSTANCE_ID: self._instance_id()}))
-        self._provider = MeterProvider([self._reader], resource, shutdown_on_exit=False)
+        self._provider = MeterProvider(
+            [self._reader], resource, self._exemplars, shutdown_on_exit=False
+        )
         self._exporter: MetricExporter | None = None
         self._awake = self._changed = self._delivered = False
         self._due = 0.0
@@ -105,7 +121,7 @@ class MetricsExport(forks.ForkAware):
 
     def _export(self) -> None:
         self._changed = self._delivered = False
-        exporter = self._exporter = self._exporter or self._connect(self._destination.url)
+        exporter = self._exporter = self._exporter or self._connect()
         with forks.postponed():
             data = self._reader.get_metrics_data()
         refusal = None if data is None else quiet.export(exporter, data)
@@ -118,14 +134,3 @@ class MetricsExport(forks.ForkAware):
                 warn_once(cause, "wakeline's metrics %s", cause)
             else:
                 count_drop("metrics", f"they {cause}")
-
-
-def _interval() -> float:
-    text = os.environ.get(INTERVAL_VARIABLE, "").strip() or "60000"
-    try:
-        milliseconds = float(text)
-    except ValueError:
-        milliseconds = math.nan
-    if not milliseconds > 0:
-        raise ConfigurationError(f"{INTERVAL_VARIABLE} must be milliseconds above 0, not {text!r}")
-    return milliseconds / 1000

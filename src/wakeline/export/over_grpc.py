@@ -1,6 +1,6 @@
 """The official OTLP/gRPC exporter, made to send ready bytes once and to show the response."""
 
-import math
+from typing import Any
 
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
@@ -14,17 +14,16 @@ _METHOD = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 
 
 class GrpcTransport(OTLPSpanExporter):
-    def __init__(self, endpoint: str) -> None:
+    def __init__(self, **options: Any) -> None:
         # A shared connection would keep its own back-off, up to 2 minutes, after we reconnect.
-        options = (("grpc.use_local_subchannel_pool", 1),)
-        super().__init__(endpoint=endpoint, channel_options=options)  # type: ignore[arg-type]
+        channel = (("grpc.use_local_subchannel_pool", 1),)
+        super().__init__(**options, channel_options=channel)  # type: ignore[arg-type]
 
     def send(self, request: bytes) -> Answer:
         assert self._channel
-        timeout = None if math.isinf(self._timeout) else self._timeout
         try:
             export = self._channel.unary_unary(_METHOD)
-            return accepted(export(request, metadata=self._headers, timeout=timeout))
+            return accepted(export(request, metadata=self._headers, timeout=self._timeout))
         except RpcError as error:
             code, details, retry_after = error.code(), error.details() or "", _retry_after(error)
         cause = f"gRPC {code.name}"

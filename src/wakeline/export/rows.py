@@ -21,13 +21,13 @@ _TOKENS = (
 _NO_TOKENS = (None,) * len(_TOKENS)
 
 
-def _jsonable(value: object) -> object:
+def jsonable(value: object) -> object:
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     return dict(value) if isinstance(value, Mapping) else str(value)
 
 
-_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=_jsonable).encode
+_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=jsonable).encode
 
 
 def plain(attributes: Any) -> dict[str, Any]:

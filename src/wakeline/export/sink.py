@@ -36,7 +36,7 @@ open_sinks: "weakref.WeakSet[SpanSink]" = weakref.WeakSet()
 
 class SpanSink(ForkAware):
     def __init__(self, store: Store | None, endpoint: Endpoint | None) -> None:
-        self._store = store
+        self._store, self.endpoint = store, endpoint
         self._courier = Courier(endpoint.traces, store) if endpoint and endpoint.traces else None
         self._worker = Worker("spans", self._step, DELAY if store else 2 * DELAY)
         self._origins: dict[tuple[int, int], Origin] = {}
@@ -50,22 +50,22 @@ class SpanSink(ForkAware):
             self._courier.worker.nudge()
 
     def start_afresh(self) -> None:
-        self._queue: deque[tuple[ReadableSpan, bool]] = deque()
+        self._queue: deque[tuple[ReadableSpan, bool, bool]] = deque()
         self._packing = threading.Lock()
         # Each total has one writer at a time: the packer, or the store.
         self._bytes_queued = self._bytes_settled = 0
         self._failed = self._failed_at_last_flush = 0
 
-    def add(self, span: ReadableSpan, *, keep: bool = True) -> None:
-        """Never waits. With `keep=False` the span is exported, but not kept in the store."""
+    def add(self, span: ReadableSpan, *, keep: bool = True, export: bool = True) -> None:
+        """Never waits. `keep` stores the span, and `export` sends it if it is sampled."""
         queue = self._queue
         if self._closed:
             self._count_loss(1, "they ended after wakeline was shut down")
         elif len(queue) < HELP_AT:
-            queue.append((span, keep))
+            queue.append((span, keep, export))
             self._worker.nudge()
         elif len(queue) < MAX_QUEUED:
-            queue.append((span, keep))
+            queue.append((span, keep, export))
             self._worker.hurry()
             self.hand_over(0, most=BATCH // 4)
         else:
@@ -119,17 +119,17 @@ class SpanSink(ForkAware):
         if self._store:
             self._store.writer.worker.hurry()
 
-    def _pack(self, batch: list[tuple[ReadableSpan, bool]]) -> None:
+    def _pack(self, batch: list[tuple[ReadableSpan, bool, bool]]) -> None:
         store, courier = self._store, self._courier
         rows: list[Row] = []
         encoded: dict[Origin, list[bytes]] = defaultdict(list)
-        for span, keep in batch:
+        for span, keep, export in batch:
             try:
                 origin = self._origin(span)
                 attributes = plain(span.attributes)
                 if store and keep:
                     rows.append(span_row(span, attributes, origin.service))
-                if courier and span.context.trace_flags.sampled:
+                if courier and export and span.context.trace_flags.sampled:
                     encoded[origin].append(encode_span(span, attributes))
             except Exception as error:
                 report("encoding a span", error)

@@ -8,10 +8,12 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from wakeline.diagnostics.faults import report
+from wakeline.export.endpoint import Endpoint
 from wakeline.export.sink import SpanSink
 from wakeline.processors import finished, foreign
 from wakeline.runs import scope
 from wakeline.runs.execution import Execution
+from wakeline.runs.light_spans import LightSpan
 from wakeline.schema import attributes as attr
 
 HostSpans = Literal["all", "runs", "none"]
@@ -23,6 +25,20 @@ SHUTDOWN_SECONDS = 1.0
 def _is_ours(span: ReadableSpan) -> bool:
     source = span.instrumentation_scope
     return source is not None and source.name == attr.SCOPE
+
+
+def _host_exports(span: object, endpoint: Endpoint | None) -> bool:
+    """Whether the span's own provider sends it there. The host may add an exporter at any time."""
+    if endpoint is None:
+        return False
+    if isinstance(span, LightSpan):
+        processor: object = span._tracer.span_processor
+    else:
+        processor = getattr(span, "_span_processor", None)
+    for each in getattr(processor, "_span_processors", ()):
+        if (exporter := getattr(each, "span_exporter", None)) and endpoint.is_served_by(exporter):
+            return True
+    return False
 
 
 class Pipeline(SpanProcessor):
@@ -69,14 +85,14 @@ class Pipeline(SpanProcessor):
     def take(self, span: ReadableSpan, call: Execution) -> None:
         """Take the span of a finished call, which alone knows what others have written on it."""
         if (sink := self.sink) is not None:
-            sink.add(span)
+            sink.add(span, export=not _host_exports(call.span, sink.endpoint))
         finished.collect(span, call)
 
     def _pass_on(self, span: Span, enclosing: Execution | None) -> None:
         keep = enclosing is not None and enclosing.run is not None and self.host_spans != "none"
         if (sink := self.sink) is not None and (keep or self.host_spans == "all"):
             copy = foreign.plain_copy(span, enclosing)
-            sink.add(copy, keep=keep)
+            sink.add(copy, keep=keep, export=not _host_exports(span, sink.endpoint))
             if keep and enclosing:
                 finished.collect(copy, enclosing)
 
