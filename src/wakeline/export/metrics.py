@@ -36,9 +36,9 @@ from wakeline.store import forks
 from wakeline.store.worker import Worker
 
 _EXEMPLAR_FILTERS = {
-    "trace_based": TraceBasedExemplarFilter,
-    "always_on": AlwaysOnExemplarFilter,
-    "always_off": AlwaysOffExemplarFilter,
+    "trace_based": TraceBasedExemplarFilter(),
+    "always_on": AlwaysOnExemplarFilter(),
+    "always_off": AlwaysOffExemplarFilter(),
 }
 
 
@@ -52,7 +52,7 @@ class MetricsExport(forks.ForkAware):
         interval = otel_variables.positive(["OTEL_METRIC_EXPORT_INTERVAL"], "milliseconds")
         self._interval = (interval or 60_000) / 1000
         exemplars = otel_variables.choice(["OTEL_METRICS_EXEMPLAR_FILTER"], _EXEMPLAR_FILTERS)
-        self._exemplars = _EXEMPLAR_FILTERS[exemplars or "trace_based"]()
+        self._exemplars = _EXEMPLAR_FILTERS[exemplars or "trace_based"]
         # Now rather than at the first export, which for a short script is in its last second.
         package = f"opentelemetry.exporter.otlp.proto.{destination.protocol}"
         exporter = import_module(f"{package}.metric_exporter").OTLPMetricExporter
