@@ -22,6 +22,8 @@ from wakeline.tracing.resumable import ResumableRun
 
 SAMPLES = Path(__file__).with_name("samples")
 VERSIONS = range(1, len(MIGRATIONS) + 1)
+# The commit that released each format.
+RELEASES = {1: "3f9af9272fe0347863a0795f0f874ec07fee0b84"}
 PRICES = {"model": {"input": 1.0, "output": 2.0}}
 
 refunded = []
