@@ -1,7 +1,7 @@
 """The store and the outbox under load and under faults. Exits 1 if a target is missed.
 
 python -m benchmarks.durability [span_cost] [burst] [exit_delay] [kill] [scale] [scale_postgres]
-[soak]
+[soak] [contention]
 """
 
 import itertools
@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 import timeit
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -158,6 +158,33 @@ def kill(folder):
     report("100 kills: age of the oldest span lost, seconds", worst, 1)
 
 
+def contention(folder):
+    """Sixteen processes make a store, write 50 runs each and exit, while every core is busy."""
+    whole = """SELECT COUNT(*) FROM runs JOIN evidence ON evidence.run_id = runs.id
+        WHERE status = 'completed' AND (SELECT COUNT(*) FROM spans WHERE run_id = runs.id) = 5"""
+    with ExitStack() as running:
+        for _ in range(os.cpu_count()):
+            running.enter_context(start_python("while True: pass", store="off"))
+        for number in range(1, 11):
+            path = folder / f"contention-{number}.db"
+            writers = [
+                running.enter_context(start("runs_and_exit", "50", store=path)) for _ in range(16)
+            ]
+            for writer in writers:
+                writer.stdout.readline()
+            for writer in writers:
+                print(file=writer.stdin, flush=True)
+            for writer in writers:
+                writer.finish(quiet=False)
+            with active.configure(path).reading() as tx:
+                [(kept,)] = tx.query(whole)
+            spooled = sum("for the next process" in writer.errors for writer in writers)
+            faults = sum("Traceback" in w.errors or "dropping" in w.errors for w in writers)
+            what = f"16 processes, round {number}, of which {spooled} spooled"
+            report(f"{what}: runs lost of 800", 800 - kept, 0)
+            report(f"{what}: processes with errors", faults, 0)
+
+
 def fill(store, runs):
     """One real run of ten spans, copied under new ids, times and agents. Returns a copy's id."""
     wakeline.instrument(store=store)
@@ -231,7 +258,7 @@ def soak(folder):
 
 
 if __name__ == "__main__":
-    every = span_cost, burst, exit_delay, kill, scale, scale_postgres, soak
+    every = span_cost, burst, exit_delay, kill, scale, scale_postgres, soak, contention
     parts = {part.__name__: part for part in every}
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder:

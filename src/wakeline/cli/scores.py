@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from wakeline.cli.destinations import refuse_if_stored_data
 from wakeline.cli.options import Json, Limit, RunId
 from wakeline.cli.output import (
     BAD_USAGE,
@@ -183,6 +184,7 @@ def report(
 
     page = render_report(limit)
     try:
+        refuse_if_stored_data(output)
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(page, encoding="utf-8")
     except OSError as error:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from wakeline.ledger.database import Database
 from wakeline.ledger.states import State
-from wakeline.store.engine import marks
+from wakeline.store.engine import in_parts, marks
 
 
 class FolderRow(NamedTuple):
@@ -116,8 +116,9 @@ class Index:
         for root in roots:
             condition, *bounds = under("path", root)
             above = [b"", *map(os.fsencode, PurePath(root).parents)]
-            sql = f"SELECT * FROM roots WHERE {condition} OR path IN ({marks(len(above))})"
-            rows += self._db.query(sql, *bounds, *above)
+            for some in in_parts(above):
+                sql = f"SELECT * FROM roots WHERE {condition} OR path IN ({marks(len(some))})"
+                rows += self._db.query(sql, *bounds, *some)
         return set(rows)
 
     def advance(self, roots: Iterable[str]) -> None:

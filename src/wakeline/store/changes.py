@@ -160,7 +160,7 @@ def _fold(found: Sequence[Link]) -> list[Change]:
 
 
 def _where_in(tx: Tx, column: str, values: Sequence[str]) -> list[Link]:
-    batches = in_parts(values, _BATCH)
+    batches = in_parts(values)
     return [link for b in batches for link in _where(tx, f"{column} IN ({marks(len(b))})", b)]
 
 

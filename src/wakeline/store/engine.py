@@ -2,20 +2,22 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from enum import Enum, auto
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
+from wakeline.diagnostics.faults import report
 from wakeline.schema.errors import StoreError
 from wakeline.store.forks import ForkAware
 
 Row = tuple[Any, ...]
 Params = Sequence[Any]
+Id = TypeVar("Id")
 
-MAX_PARAMS = 32_000  # SQLite takes 32,766 in one statement
 MAX_ROWS_PER_INSERT = 1024
-IDS_PER_QUERY = 500
+IDS_PER_QUERY = 500  # leaves room for a statement's other parameters
 
 
 class Unavailable(StoreError):
@@ -38,6 +40,8 @@ class Mode(Enum):
 
 class Tx(ABC):
     """One transaction. Its SQL has `?` placeholders, and runs on both engines."""
+
+    max_params = 999  # in one statement. SQLite before 3.32 takes no more
 
     def __init__(self, engine: "Engine") -> None:
         self.engine = engine
@@ -69,7 +73,7 @@ class Tx(ABC):
         changed = start = 0
         while start < len(rows):
             width = len(rows[start])
-            most = min(len(rows) - start, MAX_ROWS_PER_INSERT, MAX_PARAMS // width)
+            most = min(len(rows) - start, MAX_ROWS_PER_INSERT, self.max_params // width)
             count = 1 << most.bit_length() - 1  # few shapes, so that they stay prepared
             values = ",".join([f"({marks(width)})"] * count)
             params = [value for row in rows[start : start + count] for value in row]
@@ -77,10 +81,26 @@ class Tx(ABC):
             start += count
         return changed
 
+    def try_alone(self, work: "Callable[[Tx], object]") -> str | None:
+        """If the work is refused, undo it alone and return why. An outage raises."""
+        cause = None
+        self.execute("SAVEPOINT alone")
+        try:
+            work(self)
+        except Exception as error:
+            if is_outage(error):
+                raise
+            self.execute("ROLLBACK TO alone")
+            report("writing to the store", error)
+            cause = str(error) if isinstance(error, StoreError) else type(error).__name__
+        self.execute("RELEASE alone")
+        return cause
+
 
 class Engine(ForkAware, ABC):
     address: str  # may hold a password
     location: str  # for messages
+    spool: Path  # the folder for writes that a process could not make before it ended
     commits_in_order: bool  # whether generated numbers become visible in rising order
 
     def __init__(self) -> None:
@@ -122,11 +142,15 @@ class Engine(ForkAware, ABC):
         """Let go of connections. Later use opens new ones."""
 
 
+def is_outage(error: Exception) -> bool:
+    return isinstance(error, Unavailable) and not isinstance(error, Misconfigured)
+
+
 def marks(count: int) -> str:
     return ",".join("?" * count)
 
 
-def in_parts(ids: Sequence[str], size: int = IDS_PER_QUERY) -> Iterator[Sequence[str]]:
+def in_parts(ids: Sequence[Id], size: int = IDS_PER_QUERY) -> Iterator[Sequence[Id]]:
     """Few enough at a time for one `IN (...)`."""
     return (ids[start : start + size] for start in range(0, len(ids), size))
 

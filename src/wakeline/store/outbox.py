@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from wakeline.store.engine import Tx, marks
+from wakeline.store.engine import Tx, in_parts, marks
 
 FREE, SET_ASIDE = "", "-"
 MAX_BYTES = 2**30
@@ -42,7 +42,8 @@ def put(tx: Tx, endpoint: str, label: str, parcel: Parcel) -> None:
 
 
 def remove(tx: Tx, ids: Sequence[str]) -> None:
-    tx.execute(f"DELETE FROM outbox WHERE id IN ({marks(len(ids))})", ids)
+    for some in in_parts(ids):
+        tx.execute(f"DELETE FROM outbox WHERE id IN ({marks(len(some))})", some)
 
 
 def hand_to(tx: Tx, owner: str, ids: Sequence[str]) -> None:

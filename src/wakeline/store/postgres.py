@@ -1,12 +1,14 @@
 """The store in PostgreSQL, in a schema of its own, for a fleet."""
 
 import itertools
+import os
 import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from hashlib import blake2b
+from pathlib import Path
 from typing import Any
 
 import platformdirs
@@ -37,6 +39,7 @@ _TYPES = {
 
 class _Tx(Tx):
     engine: "Postgres"
+    max_params = 65_535
 
     def __init__(self, engine: "Postgres", connection: Connection) -> None:
         super().__init__(engine)
@@ -79,6 +82,10 @@ class Postgres(Engine):
         self.pool = Pool(url, lambda: f"wakeline:{self.owner}")
         self.address, self.location = url, self.pool.location
         self._presence = Presence(platformdirs.user_cache_path("wakeline") / "processes")
+        data = os.environ.get("WAKELINE_DATA_DIR") or platformdirs.user_data_path("wakeline", False)
+        # The location names the role, so no role executes what another has left.
+        digest = blake2b(self.location.encode("utf-8", "replace"), digest_size=8).hexdigest()
+        self.spool = Path(data).expanduser().resolve() / "spool" / digest
         super().__init__()
 
     def start_afresh(self) -> None:

@@ -14,7 +14,6 @@ from wakeline.store.store import Store
 from wakeline.store.tables import RUN_TABLES
 
 FAMILIES_PER_STEP = 200
-IDS_PER_STATEMENT = 1000
 SPANS_PER_STEP = 2000
 FORGET_PROCESS_AFTER = 7 * 86_400
 
@@ -41,7 +40,7 @@ class Pruner:
             last = roots[-1]
             with self._step() as tx:
                 ids = _expired_families(tx, roots, before_ns, lock=not self._dry_run)
-                for some in in_parts(ids, IDS_PER_STATEMENT):
+                for some in in_parts(ids):
                     self._remove(tx, some)
             self.runs.update(ids)
         runless = "ended_ns < ? AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = spans.run_id)"
@@ -51,7 +50,7 @@ class Pruner:
         if not self._dry_run:
             with self._store.reading(fresh=False) as tx:
                 unread = scores.unread(tx)
-            for some in in_parts(unread, IDS_PER_STATEMENT):
+            for some in in_parts(unread):
                 with self._step() as tx:
                     scores.forget(tx, some)
             with self._step() as tx:
@@ -67,8 +66,8 @@ class Pruner:
             self.stripped_spans += len(rows)
             if not self._dry_run:
                 with self._step() as tx:  # an UPDATE would leave SQLite's pages half empty
-                    seqs = [row[0] for row in rows]
-                    tx.execute(f"DELETE FROM spans WHERE seq IN ({marks(len(seqs))})", seqs)
+                    for seqs in in_parts([row[0] for row in rows]):
+                        tx.execute(f"DELETE FROM spans WHERE seq IN ({marks(len(seqs))})", seqs)
                     tx.insert(f"spans ({spans.COLUMNS}, written_ns)", rows)
         if self._dry_run:
             return

@@ -7,7 +7,7 @@ from typing import Any
 from wakeline.schema.errors import RunNotFound
 from wakeline.schema.rows import RunRow
 from wakeline.store import scores
-from wakeline.store.engine import Params, Tx, marks
+from wakeline.store.engine import Params, Tx, in_parts, marks
 
 CRASHED = "crashed"
 COLUMNS = ", ".join(RunRow._fields)
@@ -111,10 +111,13 @@ def select(
         return matching("1 = 1")
     if status not in ("running", "failed") or not (dead := dead_owners(tx)):
         return matching("status = ?", status)
-    crashed = f"{_AT_WORK} AND owner IN ({marks(len(dead))})"
     if status == "running":
-        return matching(f"status = 'running' AND NOT ({crashed})", *dead)
-    rows = matching("status = 'failed'") + matching(crashed, *dead)
+        rows = matching("status = 'running' AND ended_ns IS NOT NULL")
+        owners = list(_owners_at_work(tx).difference(dead))
+    else:
+        rows, owners = matching("status = 'failed'"), dead
+    for some in in_parts(owners):
+        rows += matching(f"{_AT_WORK} AND owner IN ({marks(len(some))})", *some)
     return sorted(rows, key=lambda row: (row.started_ns, row.id), reverse=True)[:limit]
 
 
@@ -138,9 +141,12 @@ def is_alive(tx: Tx, run_id: str) -> bool:
 
 def dead_owners(tx: Tx) -> list[str]:
     """The processes that died with a run still marked as running."""
-    found = tx.query(f"SELECT DISTINCT owner FROM runs WHERE {_AT_WORK}")
-    owners = {owner for (owner,) in found}
+    owners = _owners_at_work(tx)
     return sorted(owners - tx.engine.living(tx, owners)) if owners else []
+
+
+def _owners_at_work(tx: Tx) -> set[str]:
+    return {owner for (owner,) in tx.query(f"SELECT DISTINCT owner FROM runs WHERE {_AT_WORK}")}
 
 
 def record_crashes(tx: Tx) -> None:

@@ -26,6 +26,7 @@ from wakeline.store.engine import (
 from wakeline.store.presence import Presence
 
 FOLDER = ".wakeline"
+SIDE_FILES = ("-wal", "-shm", "-journal", "-processes")  # what follows the store's name
 MAX_IDLE = 4
 _SPIN = 0.02  # how long SQLite waits for a lock before we look at our deadline and at forks
 
@@ -57,6 +58,7 @@ class _Tx(Tx):
     def __init__(self, engine: "SQLite", connection: _Connection) -> None:
         super().__init__(engine)
         self.connection = connection
+        self.max_params = connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
 
     def execute(self, sql: str, params: Params = ()) -> int:
         return self._run(sql, params)[0]
@@ -85,7 +87,8 @@ class SQLite(Engine):
     def __init__(self, path: Path) -> None:
         self.path = path
         self.address = self.location = str(path)
-        self._presence = Presence(path.with_name(f"{path.name}-processes"))
+        processes = path.with_name(f"{path.name}-processes")
+        self._presence, self.spool = Presence(processes), processes / "spool"
         self._in_use: set[_Connection] = set()
         self._idle: list[_Connection] = []
         self._seen: FileId = None

@@ -12,6 +12,7 @@ from wakeline.schema.errors import StoreError
 from wakeline.store import drops, exits, runs
 from wakeline.store.engine import Engine, Mode, Tx
 from wakeline.store.forks import ForkAware
+from wakeline.store.spool import Spool
 from wakeline.store.writer import Job, SavedRun, Writer
 
 WAIT = 10.0
@@ -31,7 +32,8 @@ class Store(ForkAware):
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.location = engine.location
-        self.writer = Writer(self._begin, self._upkeep)
+        self._spool = Spool(engine, self._begin)
+        self.writer = Writer(self._begin, self._upkeep, self._spool)
         self.feeders: weakref.WeakSet[Feeder] = weakref.WeakSet()
         self._was_tried = False
         super().__init__()
@@ -73,6 +75,7 @@ class Store(ForkAware):
             return joined
         deadline = time.monotonic() + wait
         self.writer.drain(wait)
+        self._spool.take_in(max(deadline - time.monotonic(), 0.05))
         if not (create or self.engine.exists()):
             return self.engine.begin(Mode.READ, wait)
         return self._begin(Mode.DURABLE, max(deadline - time.monotonic(), 1))
@@ -85,6 +88,7 @@ class Store(ForkAware):
             self._gather(WAIT)
             with suppress(StoreError):  # a store that cannot be written may still be read
                 self.writer.drain(WAIT)
+                self._spool.take_in(1)
         return self.engine.begin(Mode.READ, WAIT)
 
     def save_run(self, run: SavedRun) -> None:
@@ -97,6 +101,8 @@ class Store(ForkAware):
     def record_crashes(self) -> None:
         """Mark the runs of dead processes, for queries that do not go through `store.runs`."""
         with suppress(StoreError):
+            if not self._joined():
+                self._spool.take_in(1)  # it may hold the end of a run
             with self.reading(fresh=False) as tx:
                 crashes = runs.dead_owners(tx)
             if crashes:
@@ -109,18 +115,20 @@ class Store(ForkAware):
         return self.writer.flush(deadline - time.monotonic())
 
     def flush_to_leave(self) -> bool:
-        """Outwait other writers, but not a store that has already been stuck for long."""
-        self._gather(1)
-        return self.writer.flush(LEAVE_WAIT - self.writer.stuck_for())
+        """Outwait other writers for a while, then spool what is left. True if all was written."""
+        self._gather(WAIT)
+        written = self.writer.flush(LEAVE_WAIT - self.writer.stuck_for())
+        if not written:
+            self.writer.set_aside()
+        return written
 
     def close(self) -> None:
         """Flush, then let go of the thread and the connections. Later use opens them again."""
         if self.flush_to_leave():
-            self.writer.worker.stop(wait=1)  # or its upkeep would open a connection again
+            self.writer.stop(wait=1)  # or its upkeep would open a connection again
             self._record_drops()
         else:
-            self.writer.abandon()
-            self.writer.worker.stop()
+            self.writer.stop(wait=0)
         self.engine.close()
 
     def _gather(self, timeout: float) -> None:

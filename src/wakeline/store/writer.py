@@ -5,18 +5,19 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from itertools import islice
 from typing import NamedTuple, Protocol
 
-from wakeline.diagnostics.faults import contained, count_drop, report, warn_once
+from wakeline.diagnostics.faults import contained, count_drop, warn_once
 from wakeline.diagnostics.modules import MEMORY
 from wakeline.schema.errors import StoreError
 from wakeline.schema.rows import RunRow
 from wakeline.store import exits, forks, runs
-from wakeline.store.engine import Busy, Misconfigured, Mode, Tx, Unavailable
+from wakeline.store.engine import Busy, Misconfigured, Mode, Tx, is_outage
 from wakeline.store.forks import ForkAware
+from wakeline.store.spool import Spool
 from wakeline.store.worker import Worker
 
 DELAY = 0.3
@@ -36,7 +37,9 @@ class SavedRun(Protocol):
 
 class Job(NamedTuple):
     work: Callable[[Tx], object]  # may run again after a rollback
-    then: Callable[[bool], None] | None = None  # told once whether the work was committed
+    then: Callable[[bool], None] | None = (
+        None  # told once whether the work was committed or spooled
+    )
 
 
 class Writer(ForkAware):
@@ -44,8 +47,9 @@ class Writer(ForkAware):
         self,
         begin: Callable[[Mode, float], AbstractContextManager[Tx]],
         upkeep: Callable[[], float],
+        spool: Spool,
     ) -> None:
-        self._begin, self._upkeep = begin, upkeep
+        self._begin, self._upkeep, self._spool = begin, upkeep, spool
         self.worker = Worker("store", self._step, DELAY)
         super().__init__()
 
@@ -91,23 +95,51 @@ class Writer(ForkAware):
         """Seconds since the first attempt that has not been followed by a commit."""
         return time.monotonic() - (self._stuck_since or time.monotonic())
 
-    def abandon(self) -> None:
-        """Count what could not be written, as the process will not try again."""
-        cause, self._stuck_since = self.cause_of_backlog(), None
-        if lost := len({*self._changed, *self._rows}):
-            count_drop("runs", cause, lost)
-        jobs = [*self._batch, *self._jobs]
-        self._changed, self._rows, self._batch, self._jobs = {}, {}, [], deque()
-        for job in jobs:
-            _give_up(job, cause)
+    def set_aside(self) -> None:
+        """Move all that is queued to the spool. What cannot be kept there is counted as lost."""
+        cause = self.cause_of_backlog()
+        with exits.uninterrupted():
+            # A thread that does not let go is stuck in the store. It finds its batch gone.
+            held = self._draining.acquire(timeout=RETRY_AFTER)
+            try:
+                rest = _take(self._jobs, len(self._jobs))
+                self._take_rows()
+                rows, tried, token = list(self._rows.values()), self._batch, self._token
+                self._rows, self._batch = {}, []
+            finally:
+                if held:
+                    self._draining.release()
+            if not (rows or tried or rest):
+                return
+            if not isinstance(self.failure, Misconfigured):  # or nobody would ever take them in
+                try:
+                    puts = [partial(runs.put, row=row) for row in rows]
+                    self._spool.keep(puts, [j.work for j in tried], token, [j.work for j in rest])
+                except OSError as error:
+                    cause += f", and {self._spool.folder} cannot keep them ({error})"
+                else:
+                    message = "wakeline left its last writes in %s for the next process, as %s."
+                    warn_once("spooled", message, self._spool.folder, cause)
+                    _settle(tried + rest, {})
+                    return
+            if rows:
+                count_drop("runs", cause, len(rows))
+            for job in tried + rest:
+                _give_up(job, cause)
+
+    def stop(self, wait: float) -> None:
+        self.worker.stop(wait)
+        self._stuck_since = None
 
     def drain(self, wait: float) -> None:
         """Write, on this thread, all that was queued before the call."""
         if self._is_idle():
             return
         deadline = time.monotonic() + wait
+        self._stuck_since = self._stuck_since or time.monotonic()
+        self._spool.take_in(wait)  # those writes are older
         with exits.uninterrupted():
-            if not self._draining.acquire(timeout=wait):
+            if not self._draining.acquire(timeout=max(deadline - time.monotonic(), 0)):
                 raise Busy(self.cause_of_backlog())
             try:
                 # Counted before the runs are taken, so that a job always follows its run's row.
@@ -116,9 +148,10 @@ class Writer(ForkAware):
                 while self._rows or self._batch or left:
                     if not self._batch:  # else it is being tried again, under the same token
                         count = min(left, JOBS_PER_BATCH)
-                        self._batch = [self._jobs.popleft() for _ in range(count)]
                         self._token, left = os.urandom(8).hex(), left - count
+                        self._batch = _take(self._jobs, count)
                     self._write(max(deadline - time.monotonic(), 0.05))
+                self._stuck_since = None
             finally:
                 self._draining.release()
 
@@ -135,7 +168,8 @@ class Writer(ForkAware):
         with forks.postponed():  # `row` takes its run's lock, which a child may need
             for run_id in list(changed):
                 with contained("describing a run"):
-                    rows[run_id] = changed.pop(run_id).row()
+                    if run := changed.pop(run_id, None):
+                        rows[run_id] = run.row()
         if (excess := len(rows) - MAX_WAITING_RUNS) > 0:
             for run_id in list(islice(rows, excess)):
                 del rows[run_id]
@@ -150,26 +184,30 @@ class Writer(ForkAware):
                 runs.put_many(tx, rows)
                 for job in self._jobs_to_run(tx):
                     job.work(tx)
+                self._check_still_ours(jobs)
         except Exception as error:
-            if _is_outage(error):
+            if is_outage(error):
                 raise
             # One item may be at fault, and must not take the rest with it.
             with self._begin(Mode.BATCH, wait) as tx:
                 for row in rows:
-                    if cause := _try_alone(tx, partial(runs.put, row=row)):
+                    if cause := tx.try_alone(partial(runs.put, row=row)):
                         count_drop("runs", cause)
                 for place, job in enumerate(self._jobs_to_run(tx)):
-                    if cause := _try_alone(tx, job.work):
+                    if cause := tx.try_alone(job.work):
                         refused[place] = cause
+                self._check_still_ours(jobs)
         if MEMORY.on:
             seconds = time.monotonic() - started
             MEMORY.write("store.batch", runs=len(rows), writes=len(jobs), seconds=seconds)
+        ours = self._batch is jobs
         self._rows, self._batch, self._stuck_since, self.failure = {}, [], None, None
-        for place, job in enumerate(jobs):
-            if place in refused:
-                _give_up(job, refused[place])
-            elif job.then:
-                job.then(True)
+        if ours:
+            _settle(jobs, refused)
+
+    def _check_still_ours(self, jobs: list[Job]) -> None:
+        if self._batch is not jobs:
+            raise Busy("the store took so long that the writes were moved to its spool")
 
     def _jobs_to_run(self, tx: Tx) -> list[Job]:
         return self._batch if self._batch and tx.first_time(self._token) else []
@@ -191,24 +229,21 @@ def report_outage(error: StoreError) -> None:
     warn_once(("outage", str(error).partition(" (")[0]), message, error)
 
 
-def _is_outage(error: Exception) -> bool:
-    return isinstance(error, Unavailable) and not isinstance(error, Misconfigured)
+def _take(jobs: deque[Job], count: int) -> list[Job]:
+    """Fewer, if a finaliser or the process's exit has taken some since they were counted."""
+    taken: list[Job] = []
+    with suppress(IndexError):
+        while len(taken) < count:
+            taken.append(jobs.popleft())
+    return taken
 
 
-def _try_alone(tx: Tx, work: Callable[[Tx], object]) -> str | None:
-    """Return why the work was refused, if it was."""
-    cause = None
-    tx.execute("SAVEPOINT alone")
-    try:
-        work(tx)
-    except Exception as error:
-        if _is_outage(error):
-            raise
-        tx.execute("ROLLBACK TO alone")
-        report("writing to the store", error)
-        cause = str(error) if isinstance(error, StoreError) else type(error).__name__
-    tx.execute("RELEASE alone")
-    return cause
+def _settle(jobs: list[Job], refused: dict[int, str]) -> None:
+    for place, job in enumerate(jobs):
+        if place in refused:
+            _give_up(job, refused[place])
+        elif job.then:
+            job.then(True)
 
 
 def _give_up(job: Job, cause: str) -> None:

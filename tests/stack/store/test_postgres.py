@@ -291,3 +291,22 @@ def test_a_wrong_database_or_role_is_refused_at_once(target):
         with pytest.raises(wakeline.ConfigurationError, match=cause) as caught:
             wakeline.instrument(store=url)
         assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("committed", [True, False])
+def test_a_batch_in_doubt_at_the_exit_is_written_once(committed, target, monkeypatch):
+    store, execute, lost = active.configure(target), postgres._Tx.execute, []
+
+    def go_down_at_the_commit(tx, statement, params=()):
+        if statement == "COMMIT" and not lost:
+            lost.append(committed and execute(tx, statement, params))
+        if lost:
+            raise store.engine.pool.failure(psycopg.OperationalError("connection lost"))
+        return execute(tx, statement, params)
+
+    with monkeypatch.context() as outage:
+        outage.setattr(postgres._Tx, "execute", go_down_at_the_commit)
+        store.later(count)
+        active.reset()
+    assert len(list(store.engine.spool.iterdir())) == 1
+    assert counter(active.configure(target)) == 1

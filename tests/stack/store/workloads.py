@@ -167,6 +167,14 @@ def soak(runs):
             say(memory("VmRSS"), objects, threads, sum(faults.drops.values()))
 
 
+def runs_and_exit(count):
+    """Waits for a line first, so that many can start together. It does not flush."""
+    say("ready")
+    input()
+    for _ in range(count):
+        one_run()
+
+
 def application(environ, start_response):
     """For gunicorn."""
     with wakeline.agent(f"request {environ['PATH_INFO'][1:]}"):
