@@ -29,8 +29,17 @@ STATEMENT_WITHIN = 300.0
 REST_AFTER_TIMEOUT = 5.0
 
 _DEFAULTS = {"connect_timeout": 3, "keepalives_idle": 30, "tcp_user_timeout": 30_000}
-_SET_UP_FAULTS = re.compile(r"authentication|password|pg_hba|does not exist|denied|not permitted")
+_SET_UP_FAULTS = re.compile(
+    r"authentication|password|pg_hba|does not exist|no such|denied|not permitted"
+)
 _BAD_PARAMETER = re.compile(r"invalid \w+ value|bad value for")
+# A session's name shows that its process lives, and the keepalives end that of a machine that has
+# vanished. A pooler's sessions outlive their clients, so they get neither. It gives itself away
+# by the process id that it makes up for each client.
+_OWN_SESSION = """SELECT set_config('application_name', $1, false),
+    set_config('tcp_keepalives_idle', '30', false),
+    set_config('tcp_keepalives_interval', '5', false)
+    WHERE pg_backend_pid() = $2"""
 
 
 class Connection(psycopg.Connection[Row]):
@@ -145,16 +154,15 @@ class Pool(ForkAware):
                 return connection
 
     def _connect(self) -> Connection:
-        options = {**self._options, "application_name": self._name(), "client_encoding": "utf8"}
+        options = {**self._options, "application_name": "wakeline", "client_encoding": "utf8"}
         try:
             connection = Connection.connect(
                 autocommit=True, cursor_factory=psycopg.RawCursor, prepare_threshold=None, **options
             )
             self._all.add(connection)
             connection.adapters.register_loader("numeric", _Number)
-            # The server then drops the session of a machine that has vanished.
             connection.patience = ANSWER_WITHIN
-            connection.execute("SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 5")
+            connection.execute(_OWN_SESSION, [self._name(), connection.info.backend_pid])
         except psycopg.Error as error:
             raise self.failure(error) from None
         return connection

@@ -3,8 +3,8 @@
 #
 #   install.sh [PART...]     with no part named, installs them all
 #
-# Needs go, npm, micromamba and python3; PostgreSQL and Chromium come from apt when they are
-# missing, which takes root. A part is installed again only when its recipe or files change.
+# Needs go, npm, micromamba and python3; PostgreSQL, PgBouncer and Chromium come from apt when they
+# are missing, which takes root. A part is installed again only when its recipe or files change.
 set -euo pipefail
 
 HERE=$(cd "$(dirname "$0")" && pwd)
@@ -16,6 +16,7 @@ export GOFLAGS="${GOFLAGS:-} -trimpath -buildvcs=false"
 install_debian() {
     local missing=()
     compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || missing+=(postgresql)
+    [[ -x /usr/sbin/pgbouncer ]] || missing+=(pgbouncer)
     command -v chromium >/dev/null || missing+=(chromium)
     if ((${#missing[@]})); then
         apt-get update -qq

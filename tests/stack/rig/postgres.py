@@ -1,8 +1,9 @@
-"""A PostgreSQL server with a new cluster."""
+"""A PostgreSQL server with a new cluster, and a pooler for it."""
 
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import uuid
 from pathlib import Path
@@ -39,3 +40,23 @@ class Postgres(Server):
 
     def is_ready(self):
         return subprocess.run([self._bin / "pg_isready", "-qd", self.url()]).returncode == 0
+
+
+class PgBouncer(Server):
+    """Pools by transaction, in front of every database of a `Postgres`."""
+
+    def __init__(self, folder, postgres):
+        self.address = free_address()
+        user = "postgres" if os.geteuid() == 0 else None
+        if user:
+            shutil.chown(folder, user)
+        (folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={port_of(postgres.address)} user=postgres\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port_of(self.address)}\n"
+            "unix_socket_dir =\nauth_type = any\npool_mode = transaction\n"
+        )
+        super().__init__(folder, ["/usr/sbin/pgbouncer", "pgbouncer.ini"], user=user)
+
+    def is_ready(self):
+        socket.create_connection(("127.0.0.1", port_of(self.address))).close()
+        return True
