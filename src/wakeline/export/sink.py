@@ -30,6 +30,7 @@ MAX_PARCEL = 1 << 20
 MAX_UNSTORED = 64 << 20
 ROW_OVERHEAD = 700
 MAX_ORIGINS = 256
+MAX_PACKING = 10.0  # seconds that a full queue may take on a busy machine
 
 open_sinks: "weakref.WeakSet[SpanSink]" = weakref.WeakSet()
 
@@ -108,7 +109,7 @@ class SpanSink(ForkAware):
         self._closed = True
         open_sinks.discard(self)
         self._worker.stop()
-        self.hand_over(1)
+        self.hand_over(MAX_PACKING)
         if self._courier:
             self._courier.close()
         if self._store:

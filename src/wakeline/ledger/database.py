@@ -13,9 +13,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
 from wakeline.schema.errors import StoreError
+from wakeline.store.spool import user_data
 
 _VERSION = 1
 _PATIENCE = 300.0  # another process may be in the middle of a scan of a large tree
@@ -44,9 +43,7 @@ _connections: dict[Path, sqlite3.Connection] = {}
 
 
 def data_folder() -> Path:
-    given = os.environ.get("WAKELINE_DATA_DIR")
-    folder = Path(given).expanduser() if given else platformdirs.user_data_path("wakeline", False)
-    return folder.resolve() / "ledger"
+    return user_data() / "ledger"
 
 
 class Database:

@@ -1,14 +1,12 @@
 """The store in PostgreSQL, in a schema of its own, for a fleet."""
 
 import itertools
-import os
 import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from hashlib import blake2b
-from pathlib import Path
 from typing import Any
 
 import platformdirs
@@ -19,6 +17,7 @@ from wakeline.store import migrations
 from wakeline.store.engine import Engine, Misconfigured, Mode, Params, Row, Tx, storable
 from wakeline.store.pool import Connection, Pool
 from wakeline.store.presence import Presence
+from wakeline.store.spool import user_data
 
 SCHEMA = "wakeline"
 HEARTBEAT = 10.0
@@ -82,10 +81,9 @@ class Postgres(Engine):
         self.pool = Pool(url, lambda: f"wakeline:{self.owner}")
         self.address, self.location = url, self.pool.location
         self._presence = Presence(platformdirs.user_cache_path("wakeline") / "processes")
-        data = os.environ.get("WAKELINE_DATA_DIR") or platformdirs.user_data_path("wakeline", False)
         # The location names the role, so no role executes what another has left.
         digest = blake2b(self.location.encode("utf-8", "replace"), digest_size=8).hexdigest()
-        self.spool = Path(data).expanduser().resolve() / "spool" / digest
+        self.spool = user_data() / "spool" / digest
         super().__init__()
 
     def start_afresh(self) -> None:

@@ -6,7 +6,6 @@ migration has to leave them working.
 """
 
 import base64
-import gzip
 import json
 import os
 import time
@@ -24,6 +23,7 @@ from wakeline.store.tables import MIGRATIONS
 
 MAX_BYTES = 2**30
 _SUFFIX = ".json.gz"
+_GZIP = 16 + zlib.MAX_WBITS
 
 Work = Callable[[Tx], object]
 Statements = list[tuple[str, Params]]
@@ -92,7 +92,7 @@ class Spool:
         scratch = self.folder / f"{time.time_ns()}-{self._engine.owner}"
         try:
             with scratch.open("xb") as file:
-                file.write(gzip.compress(text.encode(), compresslevel=1))
+                file.write(zlib.compress(text.encode(), level=1, wbits=_GZIP))
                 file.flush()
                 os.fsync(file.fileno())
             scratch.rename(f"{scratch}{_SUFFIX}")
@@ -115,15 +115,24 @@ class Spool:
             return []
 
 
+def user_data() -> Path:
+    """The folder for what belongs to this machine and lies in no store."""
+    import platformdirs
+
+    given = os.environ.get("WAKELINE_DATA_DIR")
+    folder = Path(given).expanduser() if given else platformdirs.user_data_path("wakeline", False)
+    return folder.resolve()
+
+
 def _read(path: Path) -> dict[str, Any] | None:
     try:
         content: dict[str, Any] = json.loads(
-            gzip.decompress(path.read_bytes()), object_hook=_to_bytes
+            zlib.decompress(path.read_bytes(), _GZIP), object_hook=_to_bytes
         )
         return content if content["format"] <= len(MIGRATIONS) else None
     except FileNotFoundError:  # another process has taken it
         return None
-    except (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError) as error:
+    except (OSError, zlib.error, ValueError, LookupError, TypeError) as error:
         warn_once(("spool", str(path)), "wakeline cannot read the writes in %s: %s", path, error)
         return None
 
