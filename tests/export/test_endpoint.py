@@ -1,7 +1,9 @@
+"""These addresses are not reachable, so the tests read them where they are resolved."""
+
 import pytest
 
+import wakeline
 from wakeline.export.endpoint import Destination, resolve
-from wakeline.schema.errors import ConfigurationError
 
 
 @pytest.mark.parametrize("end", ["", "/", "/v1/traces", "/v1/traces/", "/v1/traces/v1/traces", " "])
@@ -57,8 +59,8 @@ def test_the_protocol(monkeypatch, url, protocol, expected):
     "url", ["localhost:4318", "ftp://u:hunter2@h", "http://u:hunter2@h:port", "http://", "a b", 7]
 )
 def test_an_unusable_endpoint_is_refused_without_quoting_it(url):
-    with pytest.raises(ConfigurationError, match="endpoint") as caught:
-        resolve(url)
+    with pytest.raises(wakeline.ConfigurationError, match="endpoint") as caught:
+        wakeline.instrument(endpoint=url)
     assert "hunter2" not in str(caught.value)
 
 
