@@ -5,9 +5,11 @@ Ctrl-C needs no handler, since `KeyboardInterrupt` ends in a normal exit.
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from wakeline.diagnostics.faults import contained
 from wakeline.export.courier import PATIENCE
@@ -16,11 +18,16 @@ from wakeline.runs.run import live
 from wakeline.store import active, exits
 from wakeline.tracing import finalisers
 from wakeline.tracing.calls import Call
+from wakeline.tracing.recovery import recover
+
+if TYPE_CHECKING:
+    from wakeline.bootstrap.sigterm import Watchdog
 
 MAX_POSTPONEMENTS = 4
 
 _finish: Callable[[float], object] | None = None
 _postponements = 0
+_watchdog: "Watchdog | None" = None
 
 
 def install(finish: Callable[[float], object]) -> None:
@@ -29,29 +36,55 @@ def install(finish: Callable[[float], object]) -> None:
     _finish = finish
     if _at_exit not in exits.hooks:
         exits.hooks.append(_at_exit)
-    exits.watch_worker_exit()
-    _replace_handler(signal.SIG_DFL, _on_sigterm)
+    exits.watch_worker_exit(at_work=False)
+    if _replace_handler(signal.SIG_DFL, _on_sigterm) and sys.platform == "linux":
+        with contained("handling SIGTERM"):
+            _stand_by()
+
+
+def _stand_by() -> None:
+    global _watchdog
+    from wakeline.bootstrap.sigterm import Watchdog
+
+    if os.getpid() != 1:
+        _watchdog = _watchdog or Watchdog(_on_sigterm, _flush_and_die)
+        _watchdog.stand_by()
+        if exits.has_worked():
+            exits.work_begins()
 
 
 def uninstall() -> None:
     global _finish
     _finish = None
     _replace_handler(_on_sigterm, signal.SIG_DFL)
+    if _watchdog:
+        _watchdog.stand_by()
 
 
-def _replace_handler(old: object, new: "signal._HANDLER") -> None:
+def _replace_handler(old: object, new: "signal._HANDLER") -> bool:
     on_main_thread = threading.current_thread() is threading.main_thread()
     if on_main_thread and signal.getsignal(signal.SIGTERM) is old:
         with contained("handling SIGTERM"):
             signal.signal(signal.SIGTERM, new)
+            return True
+    return False
 
 
 def _at_exit() -> None:
     if _finish:
         finalisers.end_open_calls()
+        _end_interrupted_runs()
         _finish(PATIENCE)
     for sink in list(open_sinks):
         sink.close(0)
+
+
+def _end_interrupted_runs() -> None:
+    """Ctrl-C does not unwind every run: a framework may never report the end of its own."""
+    if isinstance(error := getattr(sys, "last_value", None), KeyboardInterrupt):
+        for run in reversed(live.copy().values()):
+            if isinstance(run.call, Call):
+                recover(run.call, error)
 
 
 def _on_sigterm(number: int, frame: FrameType | None) -> None:
@@ -70,6 +103,10 @@ def _finish_and_die() -> None:
         signal.signal(signal.SIGTERM, _on_sigterm)
         threading.Timer(0.001, os.kill, (os.getpid(), signal.SIGTERM)).start()
         return
+    _flush_and_die()
+
+
+def _flush_and_die() -> None:
     try:
         # On a thread, as the interrupted code may hold the lock of a span or of its processor.
         ending = threading.Thread(target=_end_spans_of_open_runs, daemon=True)
@@ -78,7 +115,9 @@ def _finish_and_die() -> None:
             ending.join(0.2)
         exits.finish()
     finally:
-        signal.raise_signal(signal.SIGTERM)
+        if threading.current_thread() is threading.main_thread():
+            signal.raise_signal(signal.SIGTERM)
+        os.kill(os.getpid(), signal.SIGTERM)  # the watchdog's thread blocks it
 
 
 def _end_spans_of_open_runs() -> None:

@@ -5,6 +5,8 @@ import traceback
 from collections import Counter, deque
 from types import TracebackType
 
+from wakeline.diagnostics.interrupts import is_interrupt
+
 logger = logging.getLogger("wakeline")
 
 MAX_DISTINCT_WARNINGS = 1000
@@ -25,7 +27,12 @@ def warn_once(key: object, message: str, *args: object) -> None:
 
 
 def report(doing: str, error: BaseException) -> None:
-    """Log an error of our own, once. Its message is left out, since it may quote content."""
+    """Log an error of our own, once. Its message is left out, since it may quote content.
+
+    What a signal handler raised is the program's, and is raised again.
+    """
+    if is_interrupt(error):
+        raise error
     contained_errors.append((doing, error))
     key = (doing, type(error))
     if key not in _warned:

@@ -105,24 +105,28 @@ def _first_overrun(
 def reserve(call: Execution, guessed: Guess) -> None:
     if call.run:
         root = call.run.root
-        call.reserved = (
-            max(guessed.cost, root.largest_cost),
-            max(guessed.tokens, root.largest_call_tokens),
-        )
-        _hold(call.run, call.reserved, 1)
+        cost = max(guessed.cost, root.largest_cost)
+        _hold(call, call.run, (cost, max(guessed.tokens, root.largest_call_tokens)), 1)
 
 
 def release(call: Execution) -> None:
     if call.run and call.reserved:
-        _hold(call.run, call.reserved, -1)
-        call.reserved = None
+        _hold(call, call.run, call.reserved, -1)
 
 
-def _hold(run: LiveRun, reserved: tuple[float, int], sign: int) -> None:
-    for each in run.lineage:
-        each.reserved_calls += sign
-        each.reserved_cost += sign * reserved[0]
-        each.reserved_tokens += sign * reserved[1]
+def _hold(call: Execution, run: LiveRun, reserved: tuple[float, int], sign: int) -> None:
+    """All or nothing, also if a signal handler raises on the way."""
+    before = [(r, r.reserved_calls, r.reserved_cost, r.reserved_tokens) for r in run.lineage]
+    try:
+        for each in run.lineage:
+            each.reserved_calls += sign
+            each.reserved_cost += sign * reserved[0]
+            each.reserved_tokens += sign * reserved[1]
+        call.reserved = reserved if sign > 0 else None
+    except BaseException:
+        for each, calls, cost, tokens in before:
+            each.reserved_calls, each.reserved_cost, each.reserved_tokens = calls, cost, tokens
+        raise
 
 
 def stand_in(call: Execution) -> tuple[float, int] | None:

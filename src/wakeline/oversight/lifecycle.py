@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import suppress
 
+from wakeline.diagnostics.interrupts import is_interrupt
 from wakeline.oversight import commits, escalations, gates
 from wakeline.oversight.watcher import watcher
 from wakeline.runs import announce, observers
@@ -46,7 +47,10 @@ def create(call: Execution, budget: Budget | None, expect: Expect | None) -> Liv
     elif named is not None:
         try:
             _name(run, named)
-        except BaseException:
+            call.run = run
+        except BaseException as error:
+            if run.revision and is_interrupt(error):  # its row may say by now that it is running
+                call.run = run
             # Or a retry would start a new run, past the pause or the process that holds this one.
             call.labels.next_run_id.append(named)  # type: ignore[union-attr]
             raise

@@ -52,6 +52,7 @@ def _add_to_runs(execution: Execution, run: LiveRun) -> str | None:
         if not execution.counted and not execution.replayed:
             gates.tally(execution, 1)
         if used:
+            execution.in_totals = True
             budgets.settle(run, execution, assumed)
             for each in run.lineage:
                 each.totals.add(execution.tokens, execution.cost, whole=execution.usage_is_whole)

@@ -28,6 +28,7 @@ class Execution:
     status = ExecutionStatus.RUNNING
     error_type: str | None = None
     error_expected = False
+    in_totals = False  # its usage has been added to its runs
     counted = False  # already in its runs' call counts
 
     # Model calls

@@ -12,7 +12,10 @@ from wakeline.diagnostics.faults import contained
 hooks: list[Callable[[], object]] = []
 """Called at the end, last first."""
 
-_watching_pid = 0
+before_work: list[Callable[[], object]] = []
+"""Each is called once, when the process first has something to lose."""
+
+_watching_pid = _working_pid = 0
 _thread = threading.local()
 
 
@@ -22,8 +25,23 @@ def finish() -> None:
             hook()
 
 
-def watch_worker_exit() -> None:
+def work_begins() -> None:
+    global _working_pid
+    _working_pid = os.getpid()
+    with contained("preparing for SIGTERM"):
+        for prepare in before_work.copy():
+            before_work.clear()
+            prepare()
+
+
+def has_worked() -> bool:
+    return _working_pid == os.getpid()
+
+
+def watch_worker_exit(*, at_work: bool = True) -> None:
     global _watching_pid
+    if at_work:
+        work_begins()
     util = sys.modules.get("multiprocessing.util")
     if util and hasattr(util, "Finalize") and _watching_pid != os.getpid():
         _watching_pid = os.getpid()

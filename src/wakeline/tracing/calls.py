@@ -1,8 +1,11 @@
 """The life of every traced call: gate, span, context, outcome."""
 
+import logging
+import sys
 import time
 from collections.abc import Sequence
 from functools import partial
+from traceback import walk_stack
 from typing import Any, cast
 
 from opentelemetry import context, trace
@@ -10,6 +13,7 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 
 from wakeline.diagnostics.faults import contained, report
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.oversight import gates
 from wakeline.processors import foreign, intake
 from wakeline.processors.pipeline import pipeline
@@ -19,7 +23,9 @@ from wakeline.runs.light_spans import LightSpan
 from wakeline.runs.settings import settings
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import ExecutionStatus, Kind
+from wakeline.store import exits
 from wakeline.tracing import finalisers, outcomes
+from wakeline.tracing.recovery import recover
 
 MAX_NAME_LENGTH = 256
 NO_RESULT: Any = object()
@@ -29,7 +35,8 @@ class Call(Execution):
     """Drive it with `begin`, then `enter` and `leave` around the work, then `finish`.
 
     Only `begin` raises, and only when a gate refuses. Give `parent` where the ambient context
-    cannot be trusted, and `span` to adopt one that someone else starts and ends.
+    cannot be trusted, and `span` to adopt one that someone else starts and ends. Give `recover`
+    whatever comes out of these steps, since a signal handler can raise in any of them.
     """
 
     span_kind = SpanKind.INTERNAL
@@ -39,6 +46,7 @@ class Call(Execution):
     adopted = False
     observed = False  # known only from someone else's span, so it passed no gate
     ends_at_ns = 0  # if not when `finish` is called
+    block_exit: object = None  # keeps the watch on the `with` statement that it is the block of
     _placed = False
     _opening: dict[str, Any] | None = None  # the attributes that our own, recorded span began with
     _parent_is_given = False
@@ -92,6 +100,8 @@ class Call(Execution):
         """Start the span. The gates have let the call through."""
         self.started_ns = self.started_ns or time.time_ns()
         try:
+            if exits.before_work:
+                exits.work_begins()
             name, attributes = self._header()
             if self.adopted:
                 self._open_adopted(attributes, links)
@@ -156,14 +166,15 @@ class Call(Execution):
         context.attach(trace.set_span_in_context(self.span, outer))
 
     def leave(self) -> None:
-        outer, self._outer = self._outer, None
+        outer = self._outer
         # A block can be left from another task, whose context is none of its business.
         inner = scope.open_execution.get()
         while inner is not None and inner is not self:
             inner = inner.parent
         if outer and inner:
-            scope.open_execution.set(outer[0])
             context.attach(outer[1])
+            scope.open_execution.set(outer[0])
+        self._outer = None  # last, so that an interrupted `leave` can be repeated
 
     def capture(self, attribute: str, value: object) -> None:
         """Record content, if the user asked for it."""
@@ -175,10 +186,14 @@ class Call(Execution):
         if self.ended_ns or not self.started_ns:
             return
         self.ended_ns = self.ends_at_ns or time.time_ns()
-        if finalisers.collecting():
-            finalisers.postponed.append(partial(self._conclude, error, result))
-        else:
-            self._conclude(error, result)
+        try:
+            if finalisers.collecting():
+                finalisers.postponed.append(partial(self._conclude, error, result))
+            else:
+                self._conclude(error, result)
+        except BaseException as interrupt:
+            recover(self, interrupt)
+            raise
 
     async def finish_async(
         self, error: BaseException | None = None, result: Any = NO_RESULT
@@ -190,6 +205,14 @@ class Call(Execution):
         if not self.adopted and self.is_recorded:
             self.status, self.error_type = ExecutionStatus.FAILED, error_type
             self._end_span(None, time.time_ns())
+
+    def end_interrupted(self, error: BaseException) -> None:
+        """Do what an interrupted `finish` has left undone. A reply that came is still paid for."""
+        if self.tokens and self.run and self.ended_ns and not self.in_totals:
+            self._conclude(None, NO_RESULT)
+        elif self._opening is not None:
+            self.status, self.error_type = outcomes.status_of(error), outcomes.type_name(error)
+            self._end_span(error, self.ended_ns)
 
     def surface(self, error: BaseException) -> None:
         """Raise what the caller should get in place of `error`, if anything."""
@@ -271,8 +294,21 @@ class Call(Execution):
         return ()
 
 
+def _pass_on_from_the_sdk(record: logging.LogRecord) -> bool:
+    """The SDK logs and drops what is raised in a span processor, also during a span of ours."""
+    ours = (Call._start_span.__code__, Call._end_span.__code__)
+    if record.exc_info and any(frame.f_code in ours for frame, _ in walk_stack(sys._getframe())):
+        pass_on()
+    return True
+
+
+logging.getLogger("opentelemetry.sdk.trace").addFilter(_pass_on_from_the_sdk)
+logging.getLogger("opentelemetry.sdk.trace.export").addFilter(_pass_on_from_the_sdk)
+
+
 def _message_of(error: BaseException) -> str:
     try:
         return str(error)
     except Exception:
+        pass_on()
         return "<unprintable>"

@@ -5,20 +5,32 @@ ending a span needs. Such work waits here for the next call, the end of a run, o
 """
 
 import gc
+import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from threading import get_ident
+from functools import partial
+from operator import methodcaller
 
 postponed: deque[Callable[[], None]] = deque()
 # Each ends calls that nothing else will, such as those of streams that were left half read.
 at_the_end: list[Callable[[], None]] = []
-_collecting_in: int | None = None
 
 
-def _note(phase: str, _: object) -> None:
-    global _collecting_in
-    _collecting_in = get_ident() if phase == "start" else None
+class _Collector(threading.local):
+    """Reading `start` or `stop` notes that phase, without running any Python code.
+
+    A signal that arrives during a collection would be handled in such code, and the collector
+    would discard what its handler raises.
+    """
+
+    at_work = False
+    start = property(methodcaller("__setattr__", "at_work", True))
+    stop = property(methodcaller("__setattr__", "at_work", False))
+
+
+_collector = _Collector()
+_note = partial(getattr, _collector)
 
 
 def watch() -> None:
@@ -32,13 +44,16 @@ def unwatch() -> None:
 
 
 def collecting() -> bool:
-    return _collecting_in is not None and _collecting_in == get_ident()
+    return _collector.at_work
 
 
 def catch_up() -> None:
     while postponed and not collecting():
-        with suppress(IndexError):  # another thread took the last one
-            postponed.popleft()()
+        try:
+            conclude = postponed.popleft()
+        except IndexError:  # another thread took the last one
+            return
+        conclude()
 
 
 def end_open_calls() -> None:

@@ -1,13 +1,17 @@
 """The object that serves as a decorator, a `with` block and an `async with` block."""
 
+import threading
+import weakref
 from collections.abc import Callable
+from functools import partial
 from types import TracebackType
-from typing import Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from wakeline.runs import scope
 from wakeline.schema.errors import ConfigurationError
-from wakeline.tracing import wrappers
+from wakeline.tracing import finalisers, wrappers
 from wakeline.tracing.calls import Call
+from wakeline.tracing.recovery import recover
 from wakeline.tracing.signatures import Signature
 
 Handle = TypeVar("Handle")
@@ -15,6 +19,30 @@ Decorated = TypeVar("Decorated")
 
 # Given a name and the function, or None for a block, returns what makes each call.
 Prepare = Callable[[str, "Callable[..., Any] | None", Signature | None], wrappers.MakeCall]
+
+
+class _Statement(threading.local):
+    exit: "weakref.ref[partial[None]] | None" = None
+
+
+_statement = _Statement()
+
+
+class _WatchedExit:
+    """An `__exit__` whose block can tell when the `with` statement lets go of it.
+
+    A signal handler can raise at a function's first instruction, where no `try` reaches.
+    """
+
+    def __init__(self, method: Callable[..., None]) -> None:
+        self._method = method
+
+    def __get__(self, block: object, kind: type | None = None) -> Callable[..., None]:
+        if block is None:
+            return self._method
+        bound = partial(self._method, block)
+        _statement.exit = weakref.ref(bound)
+        return bound
 
 
 class Scope(Generic[Handle]):
@@ -40,13 +68,25 @@ class Scope(Generic[Handle]):
 
     def __enter__(self) -> Handle:
         call = self._new_call()
-        call.begin()
-        return self._entered(call)
+        try:
+            if (held := _statement.exit and _statement.exit()) and held.args[0] is self:
+                finalisers.watch()
+                call.block_exit = weakref.ref(held, partial(self._never_left, call))
+            del held  # or a traceback would keep it
+            call.begin()
+            return self._entered(call)
+        except BaseException as error:
+            self._recover(call, error)
+            raise
 
     async def __aenter__(self) -> Handle:
         call = self._new_call()
-        await call.begin_async()
-        return self._entered(call)
+        try:
+            await call.begin_async()
+            return self._entered(call)
+        except BaseException as error:
+            self._recover(call, error)
+            raise
 
     def __exit__(
         self,
@@ -54,10 +94,20 @@ class Scope(Generic[Handle]):
         error: BaseException | None,
         trace: TracebackType | None,
     ) -> None:
-        call = self._left()
-        call.finish(error)
+        call = None
+        try:
+            call = self._innermost()
+            self._leave(call)
+            call.finish(error)
+            call.block_exit = None
+        except BaseException as interrupt:
+            self._recover(call or self._innermost(), interrupt)
+            raise
         if error is not None:
             call.surface(error)
+
+    if not TYPE_CHECKING:
+        __exit__ = _WatchedExit(__exit__)
 
     async def __aexit__(
         self,
@@ -65,8 +115,14 @@ class Scope(Generic[Handle]):
         error: BaseException | None,
         trace: TracebackType | None,
     ) -> None:
-        call = self._left()
-        await call.finish_async(error)
+        call = None
+        try:
+            call = self._innermost()
+            self._leave(call)
+            await call.finish_async(error)
+        except BaseException as interrupt:
+            self._recover(call or self._innermost(), interrupt)
+            raise
         if error is not None:
             call.surface(error)
 
@@ -80,14 +136,26 @@ class Scope(Generic[Handle]):
         call.enter()
         return self._handle(call)
 
-    def _left(self) -> Call:
+    def _innermost(self) -> Call:
         ours = scope.open_execution.get()
         while ours is not None and ours not in self._open:
             ours = ours.parent
-        call = ours or self._open[-1]
+        return ours or self._open[-1]
+
+    def _leave(self, call: Call) -> None:
         self._open.remove(call)
         call.leave()
-        return call
+
+    def _recover(self, call: Call, error: BaseException) -> None:
+        call.block_exit = None
+        if call in self._open:
+            self._open.remove(call)
+        recover(call, error)
+
+    def _never_left(self, call: Call, _: object) -> None:
+        # The collector lets go of a dropped generator's blocks first, and then leaves them.
+        if not finalisers.collecting():
+            self._recover(call, KeyboardInterrupt())
 
 
 def _name_of(target: object) -> str:

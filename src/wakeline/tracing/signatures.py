@@ -6,6 +6,8 @@ from collections.abc import Callable
 from inspect import Parameter
 from typing import Any, get_type_hints
 
+from wakeline.diagnostics.interrupts import pass_on
+
 # What a framework passes for its own use. It is no part of what the model asked for.
 _INJECTED = re.compile(
     r"\b(RunContext(Wrapper)?|ToolContext|ToolRuntime|RunnableConfig|\w*CallbackManagerForToolRun"
@@ -55,6 +57,7 @@ class Signature:
             )
             return get_type_hints(holder, function.__globals__, include_extras=True)["it"]
         except Exception:
+            pass_on()
             return Any
 
 

@@ -18,6 +18,7 @@ from wakeline.tracing import policies
 from wakeline.tracing.calls import NO_RESULT
 from wakeline.tracing.changes import LedgeredCall
 from wakeline.tracing.policies import NO_POLICY, ToolPolicy
+from wakeline.tracing.recovery import recover
 from wakeline.tracing.run_call import RunCall
 
 if TYPE_CHECKING:
@@ -71,6 +72,7 @@ class ToolCall(LedgeredCall):
         try:
             policy = self._prepare()
             if own := self._run_of_its_own(policy):
+                self._own_run = own
                 own.begin()
                 self._move_into(own)
             if gate := self._gate_for(policy):
@@ -79,7 +81,7 @@ class ToolCall(LedgeredCall):
             self.start_recording()
         except BaseException as error:
             self._refused(error)
-            if self._own_run:
+            if self._own_run and self._own_run is self.parent:
                 self._own_run.finish(error)
             raise
 
@@ -87,6 +89,7 @@ class ToolCall(LedgeredCall):
         try:
             policy = self._prepare()
             if own := self._run_of_its_own(policy):
+                self._own_run = own
                 await own.begin_async()
                 self._move_into(own)
             if gate := self._gate_for(policy):
@@ -95,7 +98,7 @@ class ToolCall(LedgeredCall):
             await self.start_recording_async()
         except BaseException as error:
             self._refused(error)
-            if self._own_run:
+            if self._own_run and self._own_run is self.parent:
                 await self._own_run.finish_async(error)
             raise
 
@@ -144,7 +147,7 @@ class ToolCall(LedgeredCall):
         return None
 
     def _move_into(self, own: RunCall) -> None:
-        self._own_run = self.parent = own
+        self.parent = own
         self._parent_is_given, self.run, self.labels = True, own.run, own.labels
 
     def _admit(self, gate: "ApprovalGate | None") -> None:
@@ -198,8 +201,13 @@ class ToolCall(LedgeredCall):
             self._inner_error = None
             if gate:
                 gate.close()
-            if self._own_run:
+            if self._own_run and self._own_run is self.parent:
                 self._own_run.finish(error, result)
+
+    def end_interrupted(self, error: BaseException) -> None:
+        super().end_interrupted(error)
+        if self._own_run:
+            recover(self._own_run, error)
 
     def _conclude(self, error: BaseException | None, result: Any) -> None:
         if self._host:
