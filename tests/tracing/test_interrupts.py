@@ -153,3 +153,9 @@ def test_a_collection_runs_no_python_code_of_ours_that_a_signal_could_land_in():
     gc.collect()
     sys.setprofile(None)
     assert finalisers.__file__ not in called
+
+
+def test_an_interrupt_gets_through_a_subscriber():
+    wakeline.instrument(observer=lambda event: signal.raise_signal(signal.SIGUSR1))
+    with handled_by(unnamed), pytest.raises(TooLong):
+        step(1)

@@ -9,6 +9,7 @@ from types import CoroutineType
 from typing import Any
 
 from wakeline.diagnostics.faults import count_drop
+from wakeline.diagnostics.interrupts import pass_on
 
 FINISHED_TRACE = "trace"  # the topic of `on_finish`; every other topic is a kind of event
 MAX_CAUSED = 1000
@@ -42,6 +43,7 @@ class Subscription:
         try:
             result = copy_context().run(self.function, message)
         except Exception as error:
+            pass_on()
             # The message is left out, as it may quote content.
             frames = "".join(traceback.format_tb(error.__traceback__)[1:]).rstrip()
             self._missed(f"raised {type(error).__name__}\n{frames}")

@@ -1,11 +1,11 @@
 """The call of a tool for frameworks whose tools are wrapped where the framework runs them."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from opentelemetry.trace import Span
 
+from wakeline.diagnostics.interrupts import suppress
 from wakeline.tracing import policies, resumable
 from wakeline.tracing.calls import NO_RESULT
 from wakeline.tracing.tool_call import ToolCall

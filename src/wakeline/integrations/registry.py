@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 import wrapt
 
 from wakeline.diagnostics.faults import report
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.integrations import barriers
 from wakeline.integrations.patching import Patches
 from wakeline.schema.errors import ConfigurationError
@@ -166,6 +167,7 @@ def _patch(integration: Integration, _module: object = None) -> None:
     except Exception as error:
         _patched.pop(name, None)
         patches.undo()
+        pass_on()
         _fail(name, f"{name} could not be patched: {error!r}")
         report(f"patching {name}", error)
 

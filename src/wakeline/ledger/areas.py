@@ -10,6 +10,7 @@ from typing import Any
 
 from pathspec import GitIgnoreSpec
 
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.schema.changes import Folder, Watch
 from wakeline.schema.errors import ConfigurationError
 
@@ -98,6 +99,7 @@ def _root(folder: object) -> str:
     except (FileNotFoundError, NotADirectoryError):
         raise ConfigurationError(f"The watched folder {name!r} does not exist") from None
     except (OSError, RuntimeError, ValueError) as error:
+        pass_on()
         raise ConfigurationError(f"The folder {name!r} cannot be watched: {error}") from None
     if not path.is_dir():
         raise ConfigurationError(f"watch= takes folders, and {str(path)!r} is not one")

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.ledger.states import State, open_file
 
 _CHUNK = 2**18
@@ -29,6 +30,7 @@ class Backups:
         try:
             return state.sha256 is not None and self.path(state.sha256).stat().st_size == state.size
         except OSError:
+            pass_on()
             return False
 
     def add(self, source: str) -> tuple[str, int]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import Any
 
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.forms import describe, name_of, net_changes
 from wakeline.ledger.masking import mask_line
@@ -74,6 +75,7 @@ def _lines(change: Change, fields: Any, backups: Backups) -> list[str]:
     try:
         backups.copy_out(state.sha256 or "unknown", content)
     except OSError:
+        pass_on()
         raise _NotShown("no backup of the content is on this machine") from None
     if b"\0" in content.getvalue():
         raise _NotShown("binary")

@@ -3,8 +3,9 @@
 import os
 import sys
 import threading
-from contextlib import suppress
 from pathlib import Path
+
+from wakeline.diagnostics.interrupts import pass_on, suppress
 
 HEARTBEAT = 1.0
 
@@ -52,4 +53,5 @@ def time_of_death(path: Path) -> float | None:
     except FileNotFoundError:
         return 0.0
     except OSError:
+        pass_on()
         return None

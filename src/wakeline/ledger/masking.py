@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.runs.content import redacted
 from wakeline.runs.content.copying import MAX_DEPTH, MAX_ITEMS
 from wakeline.runs.content.credentials import MASK, masker_for, names_credential
@@ -78,6 +79,7 @@ def _same(one: object, other: object) -> bool:
             isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
         )
     except Exception:  # an array has no single answer, and a cycle none at all
+        pass_on()
         return False
 
 

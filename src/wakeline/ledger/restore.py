@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.ledger.areas import SCRATCH_PREFIX, is_real_folder, is_within
 from wakeline.ledger.backups import Backups, syncs_all_at_once
 from wakeline.ledger.plan import Step, look_at
@@ -23,6 +24,7 @@ def apply_steps(steps: Sequence[Step], backups: Backups) -> dict[str, str]:
                 if step.path not in failures:
                     action(step)
             except OSError as error:
+                pass_on()
                 failures[step.path] = f"could not be restored: {error.strerror or error}"
 
     inwards = sorted(steps, key=lambda step: step.path)

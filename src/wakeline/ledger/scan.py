@@ -10,10 +10,10 @@ import stat
 import struct
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from wakeline.diagnostics.interrupts import pass_on, suppress
 from wakeline.ledger.areas import REPOSITORIES, Area, is_real_folder
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.index import FileRow, FolderRow, Index
@@ -94,6 +94,7 @@ class Scan:
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError:
+                pass_on()
                 unvisited.pop(folder, None)
                 self._survey.folders[folder] = FolderRow(readable=False)
                 continue
@@ -186,11 +187,13 @@ class Scan:
             try:
                 after = read_state(path, max_bytes=self._area.max_hashed_bytes)
             except OSError:  # listed, yet out of reach, as when its path is too long
+                pass_on()
                 after = _UNKNOWN
             if after is not None:
                 try:
                     after = self._back_up(path, after)
                 except OSError as error:
+                    pass_on()
                     self._survey.failures.append(error)
                     trusted = False
                 signature = suspect.signature if trusted else None
@@ -283,5 +286,6 @@ def _is_gone(folder: str) -> bool:
     except PermissionError:
         return False
     except OSError:
+        pass_on()
         return True
     return not is_real_folder(folder)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.journal import Journal
 from wakeline.ledger.restore import write_state
@@ -54,6 +55,7 @@ def _files(target: str) -> Iterator[str]:
         try:
             pending += sorted((os.path.join(path, name) for name in os.listdir(path)), reverse=True)
         except OSError:
+            pass_on()
             yield path
 
 
@@ -74,6 +76,7 @@ def _restores(state: State, backups: Backups, copy: Path) -> bool:
         write_state(copy, state, backups)
         return read_state(str(copy)) == state
     except OSError:
+        pass_on()
         return False
     finally:
         copy.unlink(missing_ok=True)
@@ -94,6 +97,7 @@ class _Git:
         try:
             listing = subprocess.run(command, cwd=self._folder, capture_output=True).stdout
         except OSError:
+            pass_on()
             listing = b""
         self._blobs = {}
         for line in listing.split(b"\0")[:-1]:
@@ -111,6 +115,7 @@ class _Git:
             restored = read_state(str(copy))
             return restored is not None and restored.sha256 == state.sha256
         except OSError:
+            pass_on()
             return False
         finally:
             copy.unlink(missing_ok=True)

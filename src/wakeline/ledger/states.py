@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from io import BufferedReader
 from typing import Any, Literal
 
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.schema.enums import Action
 from wakeline.schema.formats import plural
 
@@ -111,5 +112,5 @@ def read_state(path: str, *, max_bytes: float = float("inf")) -> State | None:
         except FileNotFoundError:
             return None
         except OSError:
-            pass
+            pass_on()
     return State("file", mode, status.st_size, modified=status.st_mtime, owner=owner)

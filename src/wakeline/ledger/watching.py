@@ -7,6 +7,7 @@ from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 from wakeline.diagnostics.faults import logger, warn_once
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.ledger import recording
 from wakeline.ledger.areas import Area, is_within
 from wakeline.ledger.journal import Call, Journal
@@ -87,6 +88,7 @@ class Watching:
                 self._lease.release(settled=True)
                 raise
         except OSError as error:
+            pass_on()
             raise StoreError(f"watching needs the folder {journal.folder}: {error}") from error
         _calls[execution] = self._call.id
         if limited:

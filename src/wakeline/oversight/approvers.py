@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from wakeline.diagnostics.faults import logger
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.runs.settings import Approver
 from wakeline.schema.oversight import ApprovalRequest, Decision
 
@@ -24,6 +25,7 @@ def ask(approver: Approver, request: ApprovalRequest) -> Decision:
             awaiting = _in_time(answer, request)
             return pool.submit(contextvars.copy_context().run, asyncio.run, awaiting).result()
     except Exception as error:
+        pass_on()
         return _failed(error)
 
 
@@ -36,6 +38,7 @@ async def ask_async(approver: Approver, request: ApprovalRequest) -> Decision:
     try:
         return await _in_time(answer(), request)
     except Exception as error:
+        pass_on()
         return _failed(error)
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.oversight import results
 from wakeline.runs import content
 from wakeline.runs.run import LiveRun
@@ -116,6 +117,7 @@ def why_ask(rule: Approval, arguments: Mapping[str, Any]) -> str | None:
                 return None
             reason = "its arguments match the approval rule"
         except Exception as error:
+            pass_on()
             reason = f"the approval rule raised {type(error).__name__}"
     if rule.until_trust is None:
         return reason

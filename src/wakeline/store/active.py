@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from wakeline.diagnostics.faults import warn_once
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.schema.errors import ConfigurationError, StoreError
 from wakeline.store import exits
 from wakeline.store.engine import Busy, Engine, Misconfigured
@@ -131,6 +132,7 @@ def _engine(named: str | bool) -> Engine:
     try:
         return SQLite(_file(named) if isinstance(named, str) else _nearest())
     except (OSError, ValueError, RuntimeError) as error:
+        pass_on()
         raise ConfigurationError(f"store: its path cannot be used: {error}") from None
 
 

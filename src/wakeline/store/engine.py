@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from wakeline.diagnostics.faults import report
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.schema.errors import StoreError
 from wakeline.store.forks import ForkAware
 
@@ -88,6 +89,7 @@ class Tx(ABC):
         try:
             work(self)
         except Exception as error:
+            pass_on()
             if is_outage(error):
                 raise
             self.execute("ROLLBACK TO alone")

@@ -7,9 +7,9 @@ Unlike a process id, it is never reused, and it works between containers that sh
 import os
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
+from wakeline.diagnostics.interrupts import pass_on, suppress
 from wakeline.store.forks import ForkAware
 
 if sys.platform != "win32":
@@ -61,6 +61,7 @@ class Presence(ForkAware):
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError:  # locked, or we may not look: neither shows a death
+            pass_on()
             return True
         return False
 

@@ -11,12 +11,13 @@ import os
 import time
 import zlib
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from wakeline.diagnostics.faults import count_drop, warn_once
+from wakeline.diagnostics.interrupts import pass_on, suppress
 from wakeline.schema.errors import StoreError
 from wakeline.store.engine import Engine, Mode, Params, Row, Tx, Unavailable
 from wakeline.store.tables import MIGRATIONS
@@ -59,6 +60,7 @@ class _Recorder(Tx):
         try:
             work(self)
         except Exception as error:
+            pass_on()
             count_drop(
                 "writes", str(error) if isinstance(error, StoreError) else type(error).__name__
             )
@@ -112,6 +114,7 @@ class Spool:
         try:
             return sorted(path for path in self.folder.iterdir() if path.name.endswith(_SUFFIX))
         except OSError:
+            pass_on()
             return []
 
 
@@ -133,6 +136,7 @@ def _read(path: Path) -> dict[str, Any] | None:
     except FileNotFoundError:  # another process has taken it
         return None
     except (OSError, zlib.error, ValueError, LookupError, TypeError) as error:
+        pass_on()
         warn_once(("spool", str(path)), "wakeline cannot read the writes in %s: %s", path, error)
         return None
 

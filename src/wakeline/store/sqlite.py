@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from wakeline.diagnostics.faults import warn_once
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.schema.errors import StoreError
 from wakeline.store import forks, migrations
 from wakeline.store.engine import (
@@ -128,12 +129,14 @@ class SQLite(Engine):
         try:
             return _file_id(self.path) is not None
         except OSError as error:
+            pass_on()
             raise self.failure(error) from error
 
     def announce(self, tx: Tx) -> str:
         try:
             self._presence.hold(self.owner)
         except OSError as error:
+            pass_on()
             raise self.failure(error) from error
         return self.owner
 
@@ -178,6 +181,7 @@ class SQLite(Engine):
         try:
             tx = _Tx(self, self._acquire(mode))
         except (OSError, sqlite3.Error) as error:
+            pass_on()
             raise self.failure(error) from error
         connection = tx.connection
         self._in_use.add(connection)

@@ -13,6 +13,7 @@ from wakeline.bootstrap.logs import options
 from wakeline.bootstrap.logs.handler import DrainHandler
 from wakeline.diagnostics import modules, narration
 from wakeline.diagnostics.faults import logger
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.export import logs as otel_logs
 from wakeline.export.answers import import_before_exit
 from wakeline.export.endpoint import Endpoint
@@ -129,5 +130,6 @@ def _own_folder() -> Path:
             folder.mkdir(mode=0o700, exist_ok=True)
             (folder / ".gitignore").write_text("*\n")
     except OSError as error:
+        pass_on()
         raise ConfigurationError(f"the log cannot be written to {folder}: {error}") from error
     return folder
