@@ -1,7 +1,9 @@
 """Change another library in a way that can be undone."""
 
+import copy
 import importlib
 import pkgutil
+import re
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -12,24 +14,47 @@ from typing import Any
 import wrapt
 
 from wakeline.diagnostics.faults import contained, warn_once
+from wakeline.tracing.stand_ins import asked_by_cloudpickle
 
 Wrapper = Callable[[Callable[..., Any], Any, tuple[Any, ...], dict[str, Any]], Any]
 """wrapt's signature: `wrapper(wrapped, instance, args, kwargs)`."""
 
 
-class _Function(wrapt.FunctionWrapper):  # type: ignore[type-arg]
-    """Can be copied and pickled, as the function that it stands for can."""
+class _Copyable:
+    """Can be copied and pickled, as the function or method that it stands for can."""
 
+    __wrapped__: Any
     _self_path: str
 
-    def __copy__(self) -> "_Function":
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        # cloudpickle would take it for a function that has no name, and copy its module's globals.
+        return type(self) if asked_by_cloudpickle() else self.__wrapped__.__class__
+
+    def __copy__(self) -> Any:
         return self
 
-    def __deepcopy__(self, memo: object) -> "_Function":
-        return self
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        holder = getattr(self.__wrapped__, "__self__", None)
+        copied = holder if isinstance(holder, ModuleType) else copy.deepcopy(holder, memo)
+        return self if copied is holder else getattr(copied, self._attribute())
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return pkgutil.resolve_name, (self._self_path,)
+        holder = getattr(self.__wrapped__, "__self__", None)
+        if holder is None or isinstance(holder, ModuleType):
+            return pkgutil.resolve_name, (self._self_path,)
+        return getattr, (holder, self._attribute())
+
+    def _attribute(self) -> str:
+        return re.split("[:.]", self._self_path)[-1]
+
+
+class _Method(_Copyable, wrapt.BoundFunctionWrapper):  # type: ignore[type-arg,misc]
+    pass
+
+
+class _Function(_Copyable, wrapt.FunctionWrapper):  # type: ignore[type-arg,misc]
+    __bound_function_wrapper__ = _Method
 
 
 class Patches:
@@ -40,6 +65,7 @@ class Patches:
         self.missed: list[str] = []
         self.awaited: list[str] = []  # the modules that are patched when they are imported
         self._ungated = ungated  # is given each missing function in which a gate was to stand
+        self._homes: dict[object, str] = {}  # where each function was first patched
         self._undo: list[Callable[[], object]] = []
         # wrapt tests this for truth on each call. Emptying it silences the wrappers that cannot
         # be removed: those that somebody has copied, or has wrapped in a plain closure.
@@ -55,7 +81,9 @@ class Patches:
         def wrapped(old: Any) -> _Function:
             function = _Function(old, wrapper, self._live)
             if isinstance(target, str | ModuleType):
-                function._self_path = f"{getattr(target, '__name__', target)}:{name}"
+                path = f"{getattr(target, '__name__', target)}:{name}"
+                # A script that has imported it is not there for another process to look in.
+                function._self_path = path if "." in name else self._homes.setdefault(old, path)
             else:
                 owner = target if isinstance(target, type) else type(target)
                 function._self_path = f"{owner.__module__}:{owner.__qualname__}.{name}"

@@ -1,10 +1,8 @@
 """Keep an approved call's result as JSON, so that a continued run need not make the call again."""
 
-from collections import deque
-from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from wakeline.runs.content.objects import fields_of
+from wakeline.runs.content.objects import is_loaded
 
 MAX_RESULT_BYTES = 32 * 1024 * 1024
 DEFERRED = ",deferred"
@@ -19,8 +17,8 @@ def dump(result: object, annotation: Any, *, deferred: bool = False) -> str | No
     """The result as JSON, or None if it would not come back equal."""
     from pydantic import TypeAdapter
 
-    if _holds_an_iterator(result):
-        return None  # pydantic would use it up
+    if not is_loaded(result):
+        return None  # pydantic would load it or use it up
     # The annotation may not describe what was really returned, so plain JSON gets a try too.
     for described, label in ((annotation, "typed"), (Any, "plain")):
         try:
@@ -31,23 +29,6 @@ def dump(result: object, annotation: Any, *, deferred: bool = False) -> str | No
         except Exception:  # the result's own code runs here, and may raise anything
             continue
     return None
-
-
-def _holds_an_iterator(result: object) -> bool:
-    waiting: list[Any] = [result]
-    seen: dict[int, object] = {}  # it keeps each alive, so that no id comes round again
-    while waiting:
-        value = waiting.pop()
-        if isinstance(value, str | int | float | None) or id(value) in seen:
-            continue
-        if isinstance(value, Iterator):
-            return True
-        seen[id(value)] = value
-        if isinstance(value, list | tuple | set | frozenset | deque):
-            waiting += value
-        elif fields := value if isinstance(value, Mapping) else fields_of(value, hidden=True):
-            waiting += fields.values()
-    return False
 
 
 def load(kept: str | None, annotation: Any) -> Replay | None:

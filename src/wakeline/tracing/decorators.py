@@ -4,6 +4,7 @@ Each is a decorator, bare or called, and a `with` or `async with` block.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, TypeVar, cast, overload
 
 from wakeline.runs import observers
@@ -13,6 +14,7 @@ from wakeline.schema.enums import Action, ChangeRisk, Kind
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.limits import Approval, Budget, Expect
 from wakeline.tracing import policies
+from wakeline.tracing.calls import Call
 from wakeline.tracing.model_call import Model, ModelCall
 from wakeline.tracing.policies import ExpectedErrors, ToolPolicy
 from wakeline.tracing.run_call import RunCall
@@ -38,6 +40,31 @@ def _nothing(_: object) -> None:
     return None
 
 
+# What makes each call is a partial of one of the next three, so that it can be pickled.
+
+
+def _plain_call(build: Callable[[], Call], args: Any, kwargs: Any) -> Call:
+    return build()
+
+
+def _run_call(
+    build: Callable[..., Call], signature: Signature | None, args: Any, kwargs: Any
+) -> Call:
+    shown = signature.bind(args, kwargs) if signature and settings.content_on_spans else None
+    return build(arguments=shown)
+
+
+def _tool_call(
+    name: str, policy: ToolPolicy, signature: Signature, aliases: tuple[str], args: Any, kwargs: Any
+) -> Call:
+    arguments = signature.bind(args, kwargs)
+    return ToolCall(name, arguments, policy, returns=signature.returns, aliases=aliases)
+
+
+def _named(kind: Callable[..., Call], **options: Any) -> Prepare:
+    return lambda name, *_: partial(_plain_call, partial(kind, name, **options))
+
+
 def _run_scope(
     kind: Kind, name: Any, budget: Budget | None, expect: Expect | None, watch: Any, commit: str
 ) -> Any:
@@ -52,21 +79,16 @@ def _run_scope(
     plan = policies.ledger_plan(watch)
 
     def prepare(name: str, _: object, signature: Signature | None) -> MakeCall:
-        def make(args: tuple[Any, ...], kwargs: dict[str, Any]) -> RunCall:
-            shown = (
-                signature.bind(args, kwargs) if signature and settings.content_on_spans else None
-            )
-            return RunCall(
-                kind,
-                name,
-                budget=budget,
-                expect=expect,
-                manual_commit=mode == "manual",
-                plan=plan,
-                arguments=shown,
-            )
-
-        return make
+        build = partial(
+            RunCall,
+            kind,
+            name,
+            budget=budget,
+            expect=expect,
+            manual_commit=mode == "manual",
+            plan=plan,
+        )
+        return partial(_run_call, build, signature)
 
     return _scope(kind.value, name, prepare, lambda call: Run(call.run))
 
@@ -121,7 +143,7 @@ def phase(name: F, /) -> F: ...
 def phase(name: str | None = None) -> Scope[None]: ...
 def phase(name: Any = None) -> Any:
     """A named stretch of a run."""
-    return _scope("phase", name, lambda name, *_: lambda *_: PhaseCall(name), _nothing)
+    return _scope("phase", name, _named(PhaseCall), _nothing)
 
 
 @overload
@@ -130,7 +152,7 @@ def guardrail(name: F, /) -> F: ...
 def guardrail(name: str | None = None) -> Scope[Check]: ...
 def guardrail(name: Any = None) -> Any:
     """Record a check. It is triggered when it returns False, raises, or calls `.trigger()`."""
-    return _scope("guardrail", name, lambda name, *_: lambda *_: GuardrailCall(name), Check)
+    return _scope("guardrail", name, _named(GuardrailCall), Check)
 
 
 @overload
@@ -139,7 +161,7 @@ def handoff(to: F, /) -> F: ...
 def handoff(to: str | None = None, *, reason: str | None = None) -> Scope[None]: ...
 def handoff(to: Any = None, *, reason: str | None = None) -> Any:
     """Record that the work inside was passed to another agent."""
-    return _scope("handoff", to, lambda to, *_: lambda *_: HandoffCall(to, reason), _nothing)
+    return _scope("handoff", to, _named(HandoffCall, reason=reason), _nothing)
 
 
 @overload
@@ -148,9 +170,7 @@ def model(name: F, /) -> F: ...
 def model(name: str | None = None, *, provider: str | None = None) -> Scope[Model]: ...
 def model(name: Any = None, *, provider: str | None = None) -> Any:
     """A model call through a client that wakeline does not patch. Report tokens with `.usage()`."""
-    return _scope(
-        "model", name, lambda name, *_: lambda *_: ModelCall(name, provider=provider), Model
-    )
+    return _scope("model", name, _named(ModelCall, provider=provider), Model)
 
 
 class ToolScope(Scope[None]):
@@ -170,10 +190,7 @@ class ToolScope(Scope[None]):
         policy, aliases = self._policy, (getattr(function, "__name__", name),)
         if signature is None:
             return lambda *_: ToolCall(name, {}, policy)
-        bind, returns = signature.bind, signature.returns
-        return lambda args, kwargs: ToolCall(
-            name, bind(args, kwargs), policy, returns=returns, aliases=aliases
-        )
+        return partial(_tool_call, name, policy, signature, aliases)
 
 
 def _framework_name(target: object) -> str | None:

@@ -25,6 +25,9 @@ class ToolPolicy:
     def gated(self) -> bool:
         return self.approval is not None or self.plan is not None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self.approval, self.risk, self.plan, self.expected_errors)
+
     def over(self, other: "ToolPolicy | None") -> "ToolPolicy":
         """This policy, with `other` filling its gaps."""
         if other is None:
@@ -39,6 +42,14 @@ class ToolPolicy:
 
 NO_POLICY = ToolPolicy()
 by_name: dict[str, ToolPolicy] = {}
+
+
+def _unpickled(*fields: Any) -> ToolPolicy:
+    """The process that receives a tool may not have run its decorator."""
+    policy = ToolPolicy(*fields)
+    if policy.gated:
+        observers.need_patches()
+    return NO_POLICY if policy == NO_POLICY else policy
 
 
 def declare(

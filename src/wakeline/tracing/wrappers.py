@@ -5,30 +5,34 @@ import sys
 import weakref
 from asyncio import CancelledError
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
-from functools import wraps
+from functools import partial, wraps
 from types import BuiltinFunctionType, CoroutineType, FunctionType, MethodType
-from typing import Any, TypeAlias
-
-import wrapt
+from typing import Any, TypeAlias, cast
 
 from wakeline.runs import scope
 from wakeline.tracing.calls import Call
+from wakeline.tracing.stand_ins import DecoratedFunction, DecoratedObject, at_its_name
 
 Function: TypeAlias = Callable[..., Any]
 MakeCall: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Call]
 
 
 def wrap(target: Function, make: MakeCall) -> Function:
+    """`make` must be picklable, since it travels with what this returns."""
+    redo = partial(wrap, make=make)
     if isinstance(target, FunctionType | MethodType | BuiltinFunctionType):
-        return wraps(target)(_traced(target, target, make))
-    # A partial, a class or a callable object keeps its type and its attributes.
+        traced = wraps(target)(_traced(target, target, make))
+        # Under `@`, it takes its target's name, and `pickle` finds it there.
+        if type(target) is FunctionType and at_its_name(target) is not target:
+            return traced
+        return cast(Function, DecoratedFunction(traced, target, redo))
     shape = target if inspect.isclass(target) or hasattr(target, "func") else type(target).__call__
 
     def call(bound: Function, instance: object, args: Any, kwargs: Any) -> Any:
         first = () if instance is None else (instance,)
         return _traced(bound, shape, lambda a, k: make((*first, *a), k))(*args, **kwargs)
 
-    return wrapt.FunctionWrapper(target, call)
+    return DecoratedObject(target, call, redo)
 
 
 async def awaited_as(call: Call, body: Callable[[], Coroutine[Any, Any, Any]]) -> Any:

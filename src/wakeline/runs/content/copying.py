@@ -1,8 +1,7 @@
 """Copy any value into JSON data, within bounds, leaving the value as it was."""
 
 import math
-from collections import deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from enum import Enum
 from itertools import islice
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from wakeline.diagnostics.faults import warn_once
 from wakeline.runs.content.credentials import MASK, names_credential
 from wakeline.runs.content.media import placeholder, without_media
-from wakeline.runs.content.objects import SPELLED, fields_of, spell
+from wakeline.runs.content.objects import attributes_of, fields_of, items_of, pairs_of, text_of
 from wakeline.runs.content.shortening import SHORTENED, gap
 
 MAX_DEPTH = 32
@@ -68,7 +67,7 @@ class Copier:
         inside.append(id(value))
         try:
             if kind is dict:
-                return self._mapping(value, name)
+                return self._mapping(value.items(), name)
             return self._items(value) if kind is list else self._other(value)
         except Exception:  # the object's own code failed, or another thread changed it
             return f"<{kind.__name__}>"
@@ -101,13 +100,11 @@ class Copier:
             warn_once(("redact", type(error)), message, type(error).__name__)
             return WITHHELD
 
-    def _mapping(self, mapping: Mapping[Any, Any], name: str = "") -> dict[str, Any]:
-        size = len(mapping)
+    def _mapping(self, pairs: Collection[tuple[Any, Any]], name: str = "") -> dict[str, Any]:
+        size = len(pairs)
         self._values -= min(size, MAX_ITEMS)
         copied: dict[str, Any] = {}
-        for key, value in (
-            mapping.items() if size <= MAX_ITEMS else islice(mapping.items(), MAX_ITEMS)
-        ):
+        for key, value in pairs if size <= MAX_ITEMS else islice(pairs, MAX_ITEMS):
             if type(key) is str and key in VOCABULARY:
                 copied[key] = self.text(value) if type(value) is str else self.copy(value)
                 continue
@@ -143,32 +140,32 @@ class Copier:
     def _other(self, value: Any) -> Any:
         kind = type(value)  # isinstance would make a lazy proxy load its target
         if issubclass(kind, Enum):
-            return self.copy(value.value)
+            return self.copy(attributes_of(value)["_value_"])
         for base, exact in (str, str.__str__), (int, int.__int__), (float, float.__float__):
             if issubclass(kind, base):
                 return self.copy(exact(value))
         if issubclass(kind, bytes | bytearray | memoryview):
             return placeholder("binary", memoryview(value).nbytes)
-        if issubclass(kind, SPELLED):
-            return self.text(spell(value))
+        if (text := text_of(value)) is not None:
+            return self.text(text)
         if (fields := fields_of(value, hidden=False)) is not None:
-            return self._mapping(fields)
-        if issubclass(kind, Mapping):
-            return self._mapping(value)
+            return self._mapping(fields.items())
+        if (pairs := pairs_of(value)) is not None:
+            return self._mapping(pairs)
         if kind is tuple and len(value) == 2 and _is_credential(*value):  # a header, as a pair
             return [self.copy(value[0]), MASK]
-        if issubclass(kind, list | tuple | set | frozenset | deque):
-            return self._items(value)
+        if (items := items_of(value)) is not None:
+            return self._items(items)
         # It may be a client, a file or an iterator, and its `repr` may be slow or hold a key.
         return f"<{kind.__name__}>"
 
 
-def _is_credential(key: object, value: object) -> bool:
+def _is_credential(key: Any, value: object) -> bool:
     if type(key) is bytes:
         key = key.decode("latin-1")
     return (
-        isinstance(key, str)
-        and names_credential(key)
+        issubclass(type(key), str)
+        and names_credential(str.__str__(key))
         and value is not None
         and type(value) is not bool
     )

@@ -1,9 +1,7 @@
 """Keyed digests, which tell whether two values are equal without keeping either."""
 
 import sys
-from collections import deque
-from collections.abc import Mapping, Set
-from contextlib import suppress
+from collections.abc import Collection, Set
 from enum import Enum
 from hashlib import blake2b
 from io import IOBase
@@ -11,14 +9,15 @@ from itertools import islice
 from types import AsyncGeneratorType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
-from wakeline.runs.content.objects import SPELLED, fields_of, spell
+from wakeline.runs.content import objects, reducing
 
 QUICK_VALUES = 1_000
 QUICK_LENGTH = 4_096  # of one string
 EXACT_VALUES = 1_000_000
 MAX_DEPTH = 100
 
-_MEANS = ("Client", "Session", "Connection", "Engine", "Pool", "Logger")
+# Types whose state is in C, and is no part of any value
+_WITHOUT_A_VALUE = ("_thread", "weakref")
 
 
 class Unreadable(ValueError):
@@ -58,12 +57,13 @@ def _spell_flat(value: object) -> str | None:
 class _Speller:
     """Spells a value so that no two different values read alike."""
 
-    __slots__ = ("_exact", "_open", "_values")
+    __slots__ = ("_exact", "_open", "_strict", "_values")
 
     def __init__(self, exact: bool) -> None:
         self._exact = exact
         self._values = EXACT_VALUES if exact else QUICK_VALUES
         self._open: list[int] = []
+        self._strict = False  # inside an object whose own account of its state was not to be had
 
     def spell(self, value: Any) -> str:
         kind = type(value)
@@ -78,6 +78,9 @@ class _Speller:
         if value is None or kind is bool:
             return repr(value)
 
+        if kind is reducing.Sealed:
+            return self.spell(value.sealed)
+
         inside = self._open
         if id(value) in inside:
             return f"^{inside.index(id(value))}"
@@ -85,7 +88,7 @@ class _Speller:
             return self._skip("deep")
         inside.append(id(value))
         try:
-            return self._mapping(value) if kind is dict else self._other(value)
+            return self._mapping(value.items()) if kind is dict else self._other(value)
         except Exception as error:  # the object's own code failed, or another thread changed it
             if isinstance(error, Unreadable):
                 raise
@@ -105,14 +108,14 @@ class _Speller:
             return data
         return data[:1024] + data[:: len(data) // 1024] + data[-1024:]
 
-    def _mapping(self, mapping: Mapping[Any, Any]) -> str:
-        if len(mapping) > self._values:
-            return self._skip(len(mapping))
-        self._values -= len(mapping)
+    def _mapping(self, pairs: Collection[tuple[Any, Any]]) -> str:
+        if len(pairs) > self._values:
+            return self._skip(len(pairs))
+        self._values -= len(pairs)
         spell = self.spell
         # Sorted before the values are read, so that the order cannot decide which are skipped.
-        keys = sorted([(spell(key), index, key) for index, key in enumerate(mapping)])
-        return "{" + ",".join([f"{name}={spell(mapping[key])}" for name, _, key in keys]) + "}"
+        named = sorted([(spell(key), index, item) for index, (key, item) in enumerate(pairs)])
+        return "{" + ",".join([f"{name}={spell(item)}" for name, _, item in named]) + "}"
 
     def _sequence(self, items: Any) -> str:
         count = min(len(items), self._values)
@@ -125,23 +128,29 @@ class _Speller:
         if kind is list or kind is tuple:
             return self._sequence(value)
         if issubclass(kind, Enum):
-            return self.spell(value.value)
+            return self.spell(objects.attributes_of(value)["_value_"])
         for base, exact in (str, str.__str__), (int, int.__int__), (float, float.__float__):
             if issubclass(kind, base):
                 return self.spell(exact(value))
         if issubclass(kind, bytes | bytearray):
-            return f"b{len(value)}:{_hash(self._sample(value))}"
-        if issubclass(kind, SPELLED):
-            return "t" + self.spell(spell(value))
-        if (fields := fields_of(value, hidden=True)) is not None:
-            return kind.__name__ + self._mapping(fields)
-        if issubclass(kind, Mapping):
-            return self._mapping(value)
-        if issubclass(kind, Set):
-            return "set" + self._mapping(dict.fromkeys(islice(value, self._values + 1)))
-        if issubclass(kind, list | tuple | deque):
-            return self._sequence(value)
-        if issubclass(kind, type | FunctionType | MethodType | ModuleType):
+            data = value if kind is bytes or kind is bytearray else bytes(memoryview(value))
+            return f"b{len(data)}:{_hash(self._sample(data))}"
+        if (text := objects.text_of(value)) is not None:
+            return "t" + self.spell(text)
+        if (fields := objects.fields_of(value, hidden=True)) is not None:
+            if any(field is objects.NOT_LOADED for field in fields.values()):
+                fields |= objects.attributes_of(value)  # which say what would be loaded
+            return kind.__name__ + self._mapping(fields.items())
+        if (pairs := objects.pairs_of(value)) is not None:
+            return self._mapping(pairs)
+        if (items := objects.items_of(value)) is not None:
+            if issubclass(kind, Set):
+                kept = islice(items, self._values + 1)
+                return "set" + self._mapping([(item, None) for item in kept])
+            return self._sequence(items)
+        if issubclass(kind, ModuleType):  # a lazy one is imported when it is asked anything
+            return f"<{objects.attributes_of(value)['__name__']}>"
+        if issubclass(kind, type | FunctionType | MethodType):
             return f"<{getattr(value, '__qualname__', value.__name__)}>"
         return f"<{kind.__name__}>{self._state(value)}"
 
@@ -152,32 +161,47 @@ class _Speller:
             return self.spell((value if whole else value.flat[:QUICK_VALUES]).tolist())
         if type(value) is memoryview:
             return self.spell(bytes(value if self._exact else value[:QUICK_LENGTH]))
-        if _is_means(type(value)):
+        if reducing.is_means(type(value)):
             return ""
-        if self._exact:
-            if isinstance(value, IOBase) and hasattr(value, "name"):
-                return self.spell(value.name)
-            if isinstance(value, GeneratorType | AsyncGeneratorType):
-                raise Unreadable("a generator cannot be read without using it up; pass a list")
-            if _keeps_state_its_own_way(type(value)):
-                with suppress(TypeError):  # a lock, say, which has no value to speak of
-                    return self.spell(value.__reduce_ex__(4)[:3])
-        state: Any = object.__getstate__(value)
-        own, slots = state if type(state) is tuple else (state, None)
-        return self._mapping({**(own or {}), **(slots or {})})
+        held = objects.attributes_of(value)
+        return self._exact_state(value, held) if self._exact else self._mapping(held.items())
+
+    def _exact_state(self, value: Any, held: dict[str, Any]) -> str:
+        kind = type(value)
+        if issubclass(kind, GeneratorType | AsyncGeneratorType):
+            raise Unreadable("a generator cannot be read without using it up; pass a list")
+        if objects.is_proxy(kind):
+            if all(
+                each is None or type(each) is object or callable(each) for each in held.values()
+            ):
+                raise _not_loaded(kind)
+            return self._mapping(held.items())
+        is_file = issubclass(kind, IOBase) and not objects.runs_own_code(
+            kind, "name", "__getattr__"
+        )
+        if is_file and hasattr(value, "name"):
+            return self.spell(value.name)
+        strict = self._strict
+        try:
+            if reducing.has_hooks(kind):
+                try:
+                    state = reducing.reduced(value)
+                except TypeError:  # a socket, say, which has no value to speak of
+                    pass
+                except LookupError:
+                    self._strict = True
+                else:
+                    return self.spell(state)
+            # Two such values would read alike, and one's approval would let the other through.
+            if self._strict and objects.is_opaque(kind) and kind.__module__ not in _WITHOUT_A_VALUE:
+                raise _not_loaded(kind)
+            return self._mapping(held.items())
+        finally:
+            self._strict = strict
 
 
-def _is_means(kind: type) -> bool:
-    """A client is how a call is made, not what it asks for, and differs in each process."""
-    return any(base.__name__.endswith(_MEANS) for base in kind.__mro__) and any(
-        hasattr(kind, method) for method in ("close", "aclose", "dispose", "log")
-    )
-
-
-def _keeps_state_its_own_way(kind: type) -> bool:
-    """As tables and other extension types do. Their attributes do not show their contents."""
-    hooks = ("__reduce_ex__", "__reduce__", "__getstate__")
-    return any(getattr(kind, hook) is not getattr(object, hook) for hook in hooks)
+def _not_loaded(kind: type) -> Unreadable:
+    return Unreadable(f"a {kind.__name__} cannot be read without running its code; pass its data")
 
 
 def _hash(data: bytes) -> str:
