@@ -27,7 +27,7 @@ from tests.stack.store import workloads
 from tests.store.support import start_python
 from tests.support.receiver import HANG, HttpReceiver
 from wakeline.export.endpoint import resolve
-from wakeline.export.sink import SpanSink
+from wakeline.export.span_queue import SpanQueue
 from wakeline.store import active
 from wakeline.store.tables import MIGRATIONS
 
@@ -83,8 +83,8 @@ def span_cost(folder):
     with start_python(code, store="off") as receiver:
         url = receiver.stdout.readline().strip()
         sdk = BatchSpanProcessor(OTLPSpanExporter(f"{url}/v1/traces"))
-        alone = SpanSink(None, resolve(url))
-        stored = SpanSink(active.configure(folder / "cost.db"), resolve(url))
+        alone = SpanQueue(None, resolve(url))
+        stored = SpanQueue(active.configure(folder / "cost.db"), resolve(url))
         contenders = {
             "the SDK": (sdk.on_end, sdk.force_flush),
             "export": (alone.add, partial(alone.flush, 30)),

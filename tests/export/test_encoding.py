@@ -9,8 +9,8 @@ from opentelemetry.sdk.trace import Event, ReadableSpan, SpanLimits, TracerProvi
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceState
 
-from wakeline.export.encoding import Origin, encode_span
-from wakeline.export.rows import plain
+from wakeline.export.encoding import ResourceScope, encode_span
+from wakeline.export.span_rows import as_dict
 
 texts = st.text(max_size=5) | st.just("é" * 9000)
 scalars = (
@@ -53,8 +53,8 @@ spans = st.builds(
 
 
 def ours(span):
-    origin = Origin(span.resource, span.instrumentation_scope)
-    payload = origin.request([encode_span(span, plain(span.attributes))])
+    scope = ResourceScope(span.resource, span.instrumentation_scope)
+    payload = scope.request([encode_span(span, as_dict(span.attributes))])
     return ExportTraceServiceRequest.FromString(payload)
 
 

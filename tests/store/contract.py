@@ -9,7 +9,7 @@ from opentelemetry.trace import Link, StatusCode
 
 from tests.store.support import Saved, run_row, start_python
 from wakeline.diagnostics import faults
-from wakeline.export.sink import SpanSink
+from wakeline.export.span_queue import SpanQueue
 from wakeline.schema.errors import ConfigurationError, RunNotFound, StoreError
 from wakeline.store import active, drops, migrations, outbox, runs, spans
 
@@ -24,12 +24,12 @@ def put(store, *rows):
 
 
 def record(store, *attribute_sets):
-    sink, tracer = SpanSink(store, None), TracerProvider(shutdown_on_exit=False).get_tracer("t")
+    queue, tracer = SpanQueue(store, None), TracerProvider(shutdown_on_exit=False).get_tracer("t")
     made = [tracer.start_span("span", attributes=attributes) for attributes in attribute_sets]
     for span in made:
         span.end()
-        sink.add(span)
-    sink.close(10)
+        queue.add(span)
+    queue.close(10)
     return [f"{span.context.trace_id:032x}" for span in made]
 
 
@@ -155,7 +155,10 @@ class Contract:
             assert runs.descendants(tx, "loop") == []
 
     def test_a_span_comes_back_with_its_columns(self, store):
-        sink, tracer = SpanSink(store, None), TracerProvider(shutdown_on_exit=False).get_tracer("t")
+        queue, tracer = (
+            SpanQueue(store, None),
+            TracerProvider(shutdown_on_exit=False).get_tracer("t"),
+        )
         attributes = {
             "wakeline.kind": "model",
             "wakeline.run.id": "a",
@@ -170,11 +173,11 @@ class Contract:
         span.add_event("retry", {"n": 1}, timestamp=7)
         span.set_status(StatusCode.ERROR)
         span.end()
-        sink.add(span)
+        queue.add(span)
         with store.reading() as tx:
             [row] = spans.of_runs(tx, ["a"])
             assert spans.of_trace(tx, row.trace_id) == [row]
-        sink.close(10)
+        queue.close(10)
         assert (row.kind, row.name, row.status, row.cost) == ("model", "m", "failed", 0.5)
         assert row.tokens == (3, None, None, None, None)
         assert (row.attributes, row.events) == (attributes, (("retry", 7, {"n": 1}),))
@@ -200,7 +203,7 @@ class Contract:
             with active.require().transaction() as tx:
                 runs.put(tx, run_row("busy", status="running", ended_ns=None, tool_calls=3))
                 runs.put(tx, run_row("waits", status="blocked", ended_ns=None))
-                outbox.put(tx, "endpoint", "label", outbox.Parcel(b"spans", 1))
+                outbox.put(tx, "endpoint", "label", outbox.Batch(b"spans", 1))
             print(flush=True)
             input()
             """,
@@ -226,7 +229,7 @@ class Contract:
             store.record_crashes()
         with store.transaction() as tx:
             assert tx.one("SELECT status FROM runs WHERE id = 'busy'") == ("failed",)
-            assert [parcel.payload for parcel in outbox.claim(tx, "endpoint", 100)] == [b"spans"]
+            assert [batch.payload for batch in outbox.claim(tx, "endpoint", 100)] == [b"spans"]
 
     def test_a_run_stays_alive_when_its_store_is_closed_under_it(self, store, target):
         put(store, run_row("a", status="running", ended_ns=None))

@@ -50,6 +50,6 @@ def test_an_outbox_of_many_small_rows_is_trimmed(store, monkeypatch):
     monkeypatch.setattr(outbox, "MAX_BYTES", 10)
     with store.transaction() as tx:
         for _ in range(MANY):
-            outbox.put(tx, "endpoint", "label", outbox.Parcel(b"x", spans=1))
+            outbox.put(tx, "endpoint", "label", outbox.Batch(b"x", spans=1))
         assert outbox.trim(tx) == MANY - 10
         assert tx.one("SELECT COUNT(*) FROM outbox") == (10,)

@@ -12,7 +12,8 @@ from typing import Literal
 from pydantic import computed_field
 
 from wakeline.bootstrap import options
-from wakeline.export import answers, endpoint
+from wakeline.export import endpoint, exporter
+from wakeline.export.transport import Outcome
 from wakeline.integrations import registry
 from wakeline.schema.errors import ConfigurationError, StoreError
 from wakeline.schema.record import Record, moment
@@ -171,15 +172,15 @@ def _check_endpoint(url: str | None) -> EndpointCheck:
     if destination is None:
         return EndpointCheck(state="none")
     try:
-        transport = answers.connect(destination)
+        transport = exporter.connect(destination)
     except Exception as error:  # its message may quote a header
         problem: str | None = f"its exporter cannot be set up ({type(error).__name__})"
     else:
         try:
-            answer = transport.send(b"")
+            response = transport.send(b"")
         finally:
             transport.shutdown()
-        problem = None if answer.verdict is answers.Verdict.ACCEPTED else answer.cause
+        problem = None if response.outcome is Outcome.ACCEPTED else response.cause
     return EndpointCheck(
         state="answers" if problem is None else "broken",
         url=destination.label,

@@ -16,7 +16,7 @@ from wakeline.schema.attributes import SCOPE
 from wakeline.schema.version import __version__
 
 if TYPE_CHECKING:
-    from wakeline.export.metrics import MetricsExport
+    from wakeline.export.metric_export import MetricExport
 
 # A meter keeps an instrument's first callback for ever, so a later session reuses its recorder.
 _recorders: "weakref.WeakKeyDictionary[Meter, Recorder]" = weakref.WeakKeyDictionary()
@@ -29,16 +29,16 @@ class Metrics:
         self._enabled = options.metrics
         self._patches = Patches("opentelemetry")
         self._recorder: Recorder | None = None
-        self._export: MetricsExport | None = None
+        self._export: MetricExport | None = None
         self._host = options.meter_provider
         endpoint = options.endpoint
         # The standard variables are the host's settings too, and its provider follows them.
         ours = endpoint and not (endpoint.from_otel_variables and api._METER_PROVIDER)
         if self._enabled and self._host is None and endpoint and endpoint.metrics and ours:
-            from wakeline.export import metrics
+            from wakeline.export import metric_export
 
             self._recorder = recorder = Recorder()
-            self._export = metrics.MetricsExport(
+            self._export = metric_export.MetricExport(
                 endpoint.metrics, resource, recorder.instruments.attach
             )
             recorder.recorded = self._export.wake

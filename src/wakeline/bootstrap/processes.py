@@ -12,8 +12,8 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from wakeline.diagnostics.faults import contained
-from wakeline.export.courier import PATIENCE
-from wakeline.export.sink import open_sinks
+from wakeline.export.exporter import IDLE_TIMEOUT
+from wakeline.export.span_queue import open_queues
 from wakeline.runs.run import live
 from wakeline.store import active, exits
 from wakeline.tracing import finalisers
@@ -74,9 +74,9 @@ def _at_exit() -> None:
     if _finish:
         finalisers.end_open_calls()
         _end_interrupted_runs()
-        _finish(PATIENCE)
-    for sink in list(open_sinks):
-        sink.close(0)
+        _finish(IDLE_TIMEOUT)
+    for queue in list(open_queues):
+        queue.close(0)
 
 
 def _end_interrupted_runs() -> None:

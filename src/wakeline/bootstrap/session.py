@@ -13,7 +13,7 @@ from wakeline.bootstrap.metrics import Metrics
 from wakeline.bootstrap.options import Options
 from wakeline.diagnostics.faults import contained
 from wakeline.events.subscribe import on_any
-from wakeline.export.sink import SpanSink
+from wakeline.export.span_queue import SpanQueue
 from wakeline.integrations.patching import Patches
 from wakeline.processors.pipeline import pipeline
 from wakeline.runs.settings import settings
@@ -45,7 +45,7 @@ class Session:
         settings.capture_content = options.content_on_spans or options.content_in_events
         settings.redact, settings.approver = options.redact, options.approver
         settings.prices, settings.stream_usage = self._prices, options.stream_usage
-        pipeline.sink = SpanSink(self.store, options.endpoint)
+        pipeline.queue = SpanQueue(self.store, options.endpoint)
         pipeline.adopt = adoption.read
         if host := options.tracer_provider or providers.host_provider():
             self._join(host)
@@ -86,16 +86,16 @@ class Session:
         deadline = time.monotonic() + timeout
         finalisers.catch_up()
         self._metrics.hurry()
-        flushers = [pipeline.sink.flush] if pipeline.sink else []
+        flushers = [pipeline.queue.flush] if pipeline.queue else []
         done = [flush(max(0, deadline - time.monotonic())) for flush in flushers + self._flushers]
         return all(done)
 
     def close(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
         self.flush(timeout * 0.8)
-        sink, pipeline.sink = pipeline.sink, None
-        if sink:
-            sink.close(max(0, deadline - time.monotonic()))
+        queue, pipeline.queue = pipeline.queue, None
+        if queue:
+            queue.close(max(0, deadline - time.monotonic()))
         self._metrics.close(max(0, deadline - time.monotonic()))
         self._undo.close()
 

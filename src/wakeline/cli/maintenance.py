@@ -19,7 +19,7 @@ from wakeline.cli.output import (
     print_table,
 )
 from wakeline.diagnostics.faults import logger
-from wakeline.export import backlog
+from wakeline.export import exporter
 from wakeline.export.endpoint import resolve
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.times import parse_duration
@@ -106,14 +106,16 @@ def export(
     wanted = (meant_for or "").strip().lower()
     results: list[dict[str, Any]] = []
     for queue in (queue for queue in queues if wanted in queue.label.lower()):
-        destination = configured if endpoint else backlog.own_destination(queue, configured)
+        destination = configured if endpoint else exporter.original_destination(queue, configured)
         if destination is None:
-            sent = backlog.Sent(0, "set WAKELINE_ENDPOINT to its whole URL, with its own headers")
+            sent = exporter.Resent(
+                0, "set WAKELINE_ENDPOINT to its whole URL, with its own headers"
+            )
         elif dry_run:
-            sent = backlog.Sent(0, None)
+            sent = exporter.Resent(0, None)
         else:
             with _without_warnings(), console(stderr=True).status(f"Sending {queue.spans:,} spans"):
-                sent = backlog.send(store, queue, destination, patience)
+                sent = exporter.resend(store, queue, destination, patience)
         results.append(
             {"endpoint": queue.label, "waiting": queue.spans, "sent": sent[0], "problem": sent[1]}
         )

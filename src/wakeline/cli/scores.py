@@ -152,16 +152,16 @@ def outcome(
     """Record whether a run really succeeded. The last outcome stands."""
     from opentelemetry.sdk.resources import Resource
 
-    from wakeline.export import endpoint, logs
+    from wakeline.export import endpoint, log_export
 
     if (passed := _OUTCOMES.get(result.strip().lower())) is None:
         fail(f"an outcome is pass or fail, not {result!r}", BAD_USAGE)
     with snapshot() as tx:
         row = runs.resolve(tx, run)
     if (collector := endpoint.resolve(None)) and collector.logs:
-        logs.configure(collector.logs, Resource.create())
+        log_export.configure(collector.logs, Resource.create())
     record_outcome(row.id, passed, note=why)
-    if not logs.flush(timeout=2):
+    if not log_export.flush(timeout=2):
         note("The outcome is stored, but the collector has not taken its event.")
     if as_json:
         print_json({"run_id": row.id, "agent": row.agent, "passed": passed})

@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext
 
-from wakeline.export.rows import jsonable, plain
+from wakeline.export.span_rows import as_dict, jsonable
 from wakeline.runs.content import shortening
 
 # Jaeger's Badger store refuses a span if the service, a name and its value pass 65,000 bytes.
@@ -71,7 +71,7 @@ def encode_span(span: ReadableSpan, attributes: Mapping[str, Any]) -> bytes:
     return _field(_F2, b"".join(parts))
 
 
-class Origin:
+class ResourceScope:
     """A resource and a scope. Requests that are joined end to end make one valid request."""
 
     def __init__(self, resource: Resource, scope: InstrumentationScope | None) -> None:
@@ -127,7 +127,7 @@ def _remember(item: tuple[str, Any]) -> bytes:
 
 
 def _pairs(tag: bytes, attributes: object) -> bytes:
-    return b"".join([_pair(tag, str(key), value) for key, value in plain(attributes).items()])
+    return b"".join([_pair(tag, str(key), value) for key, value in as_dict(attributes).items()])
 
 
 def _pair(tag: bytes, key: str, value: object) -> bytes:

@@ -1,6 +1,6 @@
 """Outcomes: what a test or a person found out about a run."""
 
-from wakeline.export import logs
+from wakeline.export import log_export
 from wakeline.runs import content
 from wakeline.runs.history import history_of
 from wakeline.runs.run import live
@@ -37,4 +37,4 @@ def record_outcome(run_id: str, passed: bool, *, note: str | None = None) -> Non
         names.AGENT_NAME: row.agent,
         names.RUN_ID: row.id,
     }
-    logs.emit(names.EVALUATION_EVENT, result, trace_id=row.trace_id, span_id=row.span_id)
+    log_export.emit(names.EVALUATION_EVENT, result, trace_id=row.trace_id, span_id=row.span_id)

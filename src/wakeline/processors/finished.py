@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from wakeline.diagnostics.faults import count_drop, report
 from wakeline.events import bus
 from wakeline.events.subscribe import Unsubscribe, subscribe
-from wakeline.export.rows import plain, span_row
+from wakeline.export.span_rows import as_dict, span_row
 from wakeline.runs import audience, observers
 from wakeline.runs.execution import Execution
 from wakeline.runs.run import LiveRun, live
@@ -47,7 +47,7 @@ class _Kept:
 
 
 def _characters(span: ReadableSpan) -> int:
-    return sum([len(value) for value in plain(span.attributes).values() if type(value) is str])
+    return sum([len(value) for value in as_dict(span.attributes).values() if type(value) is str])
 
 
 # By the outermost execution, so that a trace goes when nothing can ask for it any more.
@@ -113,7 +113,7 @@ def _build(kept: _Kept, run: LiveRun | None) -> "Trace":
 
 def _row(span: ReadableSpan) -> tuple[object, ...]:
     service = span.resource.attributes.get("service.name")
-    return span_row(span, plain(span.attributes), str(service))
+    return span_row(span, as_dict(span.attributes), str(service))
 
 
 observers.trace_in_memory = trace_of

@@ -12,7 +12,7 @@ from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.trace import Span, SpanContext, Status, StatusCode
 
-from wakeline.export.rows import plain
+from wakeline.export.span_rows import as_dict
 from wakeline.processors import conventions, screening
 from wakeline.runs.execution import Execution
 from wakeline.runs.settings import settings
@@ -113,7 +113,7 @@ def screened(
 
     Some instrumentors, such as LiteLLM's, put a prompt and its usage on whichever span is current.
     """
-    written, status = plain(span.attributes), span.status
+    written, status = as_dict(span.attributes), span.status
     theirs = {name: value for name, value in written.items() if name not in own}
     events, added = list(told), []
     for each in span.events:

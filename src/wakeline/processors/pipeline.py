@@ -1,4 +1,4 @@
-"""The span processor that wakeline adds to a provider. It passes spans on to the sink."""
+"""The span processor that wakeline adds to a provider. It passes spans on to the queue."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from wakeline.diagnostics.faults import report
 from wakeline.export.endpoint import Endpoint
-from wakeline.export.sink import SpanSink
+from wakeline.export.span_queue import SpanQueue
 from wakeline.processors import finished, foreign
 from wakeline.runs import scope
 from wakeline.runs.execution import Execution
@@ -42,16 +42,16 @@ def _host_exports(span: object, endpoint: Endpoint | None) -> bool:
 
 
 class Pipeline(SpanProcessor):
-    """A processor cannot be taken off a provider again, so with no `sink` this one idles."""
+    """A processor cannot be taken off a provider again, so with no `queue` this one idles."""
 
     def __init__(self) -> None:
-        self.sink: SpanSink | None = None
+        self.queue: SpanQueue | None = None
         self.host_spans: HostSpans = "runs"
         # Makes a call of someone else's span, if the span says that it is one.
         self.adopt: Callable[[trace.Span], None] | None = None
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        if self.sink is None or _is_ours(span):
+        if self.queue is None or _is_ours(span):
             return
         try:
             parent = trace.get_current_span(parent_context)
@@ -72,7 +72,7 @@ class Pipeline(SpanProcessor):
         if (note := getattr(span, foreign.NOTE, None)) is None:
             return
         try:
-            if note.read and self.sink:
+            if note.read and self.queue:
                 note.read(span)
             on_end, note.on_end, note.read = note.on_end, None, None
             if on_end:
@@ -84,24 +84,24 @@ class Pipeline(SpanProcessor):
 
     def take(self, span: ReadableSpan, call: Execution) -> None:
         """Take the span of a finished call, which alone knows what others have written on it."""
-        if (sink := self.sink) is not None:
-            sink.add(span, export=not _host_exports(call.span, sink.endpoint))
+        if (queue := self.queue) is not None:
+            queue.add(span, export=not _host_exports(call.span, queue.endpoint))
         finished.collect(span, call)
 
     def _pass_on(self, span: Span, enclosing: Execution | None) -> None:
         keep = enclosing is not None and enclosing.run is not None and self.host_spans != "none"
-        if (sink := self.sink) is not None and (keep or self.host_spans == "all"):
+        if (queue := self.queue) is not None and (keep or self.host_spans == "all"):
             copy = foreign.plain_copy(span, enclosing)
-            sink.add(copy, keep=keep, export=not _host_exports(span, sink.endpoint))
+            queue.add(copy, keep=keep, export=not _host_exports(span, queue.endpoint))
             if keep and enclosing:
                 finished.collect(copy, enclosing)
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
-        return self.sink is None or self.sink.flush(timeout_millis / 1000)
+        return self.queue is None or self.queue.flush(timeout_millis / 1000)
 
     def shutdown(self) -> None:
-        if self.sink is not None:
-            self.sink.flush(SHUTDOWN_SECONDS)
+        if self.queue is not None:
+            self.queue.flush(SHUTDOWN_SECONDS)
 
 
 pipeline = Pipeline()

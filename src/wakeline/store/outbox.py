@@ -18,12 +18,12 @@ MAX_PER_CLAIM = 256
 
 
 @dataclass(slots=True, eq=False)
-class Parcel:
+class Batch:
     payload: bytes
     spans: int
     id: str = field(default_factory=lambda: os.urandom(12).hex())
     created_ns: int = field(default_factory=time.time_ns)
-    posted: float = 0.0  # on the monotonic clock
+    added: float = 0.0  # on the monotonic clock
     stored: bool = False
     settled: bool = False  # delivered or given up, so not worth storing
 
@@ -34,9 +34,9 @@ class Waiting(NamedTuple):
     spans: int
 
 
-def put(tx: Tx, endpoint: str, label: str, parcel: Parcel) -> None:
-    owner, payload = tx.engine.announce(tx), parcel.payload
-    row = parcel.id, endpoint, label, owner, parcel.created_ns, parcel.spans, len(payload), payload
+def put(tx: Tx, endpoint: str, label: str, batch: Batch) -> None:
+    owner, payload = tx.engine.announce(tx), batch.payload
+    row = batch.id, endpoint, label, owner, batch.created_ns, batch.spans, len(payload), payload
     into = "outbox (id, endpoint, label, owner, created_ns, spans, bytes, payload)"
     tx.insert(into, [row], "ON CONFLICT DO NOTHING")
 
@@ -57,7 +57,7 @@ def unattended(tx: Tx, endpoint: str) -> list[str]:
     return sorted(owners - tx.engine.living(tx, owners - {FREE}))
 
 
-def claim(tx: Tx, endpoint: str, max_bytes: int) -> list[Parcel]:
+def claim(tx: Tx, endpoint: str, max_bytes: int) -> list[Batch]:
     """Take over the next unattended rows: at least one, if there are any."""
     tx.lock("outbox")
     ids: list[str] = []
@@ -65,9 +65,9 @@ def claim(tx: Tx, endpoint: str, max_bytes: int) -> list[Parcel]:
         "SELECT id, bytes FROM outbox WHERE endpoint = ? AND owner = ? ORDER BY created_ns LIMIT ?"
     )
     for owner in unattended(tx, endpoint):
-        for parcel_id, size in tx.query(sql, [endpoint, owner, MAX_PER_CLAIM - len(ids)]):
+        for batch_id, size in tx.query(sql, [endpoint, owner, MAX_PER_CLAIM - len(ids)]):
             if max_bytes > 0:
-                ids.append(parcel_id)
+                ids.append(batch_id)
                 max_bytes -= size
         if max_bytes <= 0:
             break
@@ -75,7 +75,7 @@ def claim(tx: Tx, endpoint: str, max_bytes: int) -> list[Parcel]:
         return []
     hand_to(tx, tx.engine.announce(tx), ids)
     sql = f"SELECT payload, spans, id, created_ns FROM outbox WHERE id IN ({marks(len(ids))})"
-    return [Parcel(*row, stored=True) for row in tx.query(f"{sql} ORDER BY created_ns", ids)]  # type: ignore[misc]
+    return [Batch(*row, stored=True) for row in tx.query(f"{sql} ORDER BY created_ns", ids)]  # type: ignore[misc]
 
 
 def free(tx: Tx, endpoint: str, before_ns: int) -> None:
@@ -102,9 +102,9 @@ def trim(tx: Tx) -> int:
     oldest = "SELECT id, bytes, spans FROM outbox ORDER BY created_ns LIMIT 5000"
     while over > 0 and (rows := tx.query(oldest)):
         ids = []
-        for parcel_id, size, spans in rows:
+        for batch_id, size, spans in rows:
             if over > 0:
-                ids.append(parcel_id)
+                ids.append(batch_id)
                 over, lost = over - size, lost + spans
         remove(tx, ids)
     return lost

@@ -82,12 +82,12 @@ class Pruner:
             # A judge's note tends to quote the answer that it judges.
             sql = "UPDATE outcomes SET note = NULL WHERE note IS NOT NULL AND ended_ns < ?"
             tx.execute(sql, [before_ns])
-        for (parcel_id,) in self._read("SELECT id FROM outbox WHERE created_ns < ?", before_ns):
-            for (old,) in self._read("SELECT payload FROM outbox WHERE id = ?", parcel_id):
+        for (batch_id,) in self._read("SELECT id FROM outbox WHERE created_ns < ?", before_ns):
+            for (old,) in self._read("SELECT payload FROM outbox WHERE id = ?", batch_id):
                 if len(new := strip_request(old)) < len(old):
                     with self._step() as tx:
                         sql = "UPDATE outbox SET payload = ?, bytes = ? WHERE id = ?"
-                        tx.execute(sql, [new, len(new), parcel_id])
+                        tx.execute(sql, [new, len(new), batch_id])
 
     def evict(self) -> None:
         """Results that no run can replay any more, and notes on processes that are long gone."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from wakeline.export import logs
+from wakeline.export import log_export
 from wakeline.runs import describe
 from wakeline.runs.execution import Execution
 from wakeline.schema import attributes as attr
@@ -21,4 +21,6 @@ def emit(call: Execution, fields: Mapping[str, Any]) -> None:
         attr.AGENT_NAME: whose["agent"],
         attr.RUN_ID: whose["run_id"],
     }
-    logs.emit(attr.DETAILS_EVENT, attributes, trace_id=whose["trace_id"], span_id=whose["span_id"])
+    log_export.emit(
+        attr.DETAILS_EVENT, attributes, trace_id=whose["trace_id"], span_id=whose["span_id"]
+    )

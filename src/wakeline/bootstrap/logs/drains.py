@@ -10,7 +10,7 @@ from pathlib import Path
 
 from wakeline.bootstrap.logs.entries import Entry
 from wakeline.diagnostics.backlog import Undelivered
-from wakeline.export import logs as otel_logs
+from wakeline.export import log_export
 from wakeline.schema import attributes
 from wakeline.schema.errors import ConfigurationError
 
@@ -97,10 +97,10 @@ class SqliteTable:
 
 
 def otlp(entries: list[Entry]) -> None:
-    otel_logs.send([_otel_record(entry) for entry in entries])
+    log_export.send([_otel_record(entry) for entry in entries])
 
 
-def _otel_record(entry: Entry) -> otel_logs.LogRecord:
+def _otel_record(entry: Entry) -> log_export.LogRecord:
     fields = {
         **{attributes.EVENT_PREFIX + name: value for name, value in entry["data"].items()},
         attributes.CODE_FUNCTION: f"{entry['module']}.{entry['function']}",
@@ -112,6 +112,6 @@ def _otel_record(entry: Entry) -> otel_logs.LogRecord:
         fields[attributes.EXCEPTION_TYPE] = entry["error"][0]["type"]
         fields[attributes.ERROR_CAUSES] = json.dumps(entry["error"])
     time_ns = round(datetime.fromisoformat(entry["time"]).timestamp() * 1e6) * 1000
-    return otel_logs.LogRecord(
+    return log_export.LogRecord(
         None, fields, entry["trace_id"], entry["span_id"], time_ns, entry["level"], entry["message"]
     )

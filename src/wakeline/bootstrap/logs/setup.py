@@ -14,9 +14,9 @@ from wakeline.bootstrap.logs.handler import DrainHandler
 from wakeline.diagnostics import modules, narration
 from wakeline.diagnostics.faults import logger
 from wakeline.diagnostics.interrupts import pass_on
-from wakeline.export import logs as otel_logs
-from wakeline.export.answers import import_before_exit
+from wakeline.export import log_export
 from wakeline.export.endpoint import Endpoint
+from wakeline.export.transport import import_before_exit
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.logs import Log
 from wakeline.store.sqlite import FOLDER
@@ -47,7 +47,7 @@ def configure(
     chosen = options.parse(log)
     names = modules.parse(diagnostics or os.environ.get("WAKELINE_DIAGNOSTICS", ""))
     destination = endpoint.logs if endpoint else None
-    if chosen.drain == "otlp" and destination is None and not otel_logs.host_has_provider():
+    if chosen.drain == "otlp" and destination is None and not log_export.host_has_provider():
         raise ConfigurationError(
             "the otlp log drain has nowhere to send: set an endpoint, or a logger provider"
         )
@@ -55,7 +55,7 @@ def configure(
 
     flush(_RECONFIGURE_SECONDS)
     reset()
-    otel_logs.configure(destination, resource)
+    log_export.configure(destination, resource)
     modules.switch(names)
     if handler is not None:
         _attach(logger, handler)
@@ -69,7 +69,7 @@ def configure(
 
 def flush(timeout: float) -> bool:
     deadline = time.monotonic() + timeout
-    steps = [*(handler.backlog.flush for handler in _handlers), otel_logs.flush]
+    steps = [*(handler.backlog.flush for handler in _handlers), log_export.flush]
     return all([step(max(0.0, deadline - time.monotonic())) for step in steps])  # noqa: C419
 
 
@@ -79,7 +79,7 @@ def reset() -> None:
     _undo.close()
     while _handlers:
         _handlers.pop().backlog.close()
-    otel_logs.configure(None, None)
+    log_export.configure(None, None)
 
 
 def _attach(target: logging.Logger, handler: DrainHandler) -> None:

@@ -8,8 +8,8 @@ from email.utils import parsedate_to_datetime
 import requests  # noqa: F401  (the exporter would import it later, where a fork may interrupt)
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
-from wakeline.export.answers import Answer, Verdict
-from wakeline.export.payloads import accepted
+from wakeline.export.protobuf_messages import parse_response
+from wakeline.export.transport import Outcome, Response
 
 _RETRYABLE = frozenset({429, 502, 503, 504})
 _HINTS = {
@@ -20,26 +20,26 @@ _HINTS = {
 
 
 class HttpTransport(OTLPSpanExporter):
-    def send(self, request: bytes) -> Answer:
+    def send(self, request: bytes) -> Response:
         client = self._client
         result = client._submit(client._compress(request), client._timeout)
         status = result.status_code
         if status is None:
-            return Answer(Verdict.RETRY, _root_cause(result.error))
+            return Response(Outcome.RETRY, _root_cause(result.error))
         headers, body = result.headers(), result.content()
         cause = f"HTTP {status} ({_HINTS[status]})" if status in _HINTS else f"HTTP {status}"
         if 200 <= status < 300:
             if body and "html" in headers.get("content-type", ""):
-                return Answer(Verdict.REFUSED, "a web page, so it is not an OTLP receiver")
-            return accepted(body)
+                return Response(Outcome.REFUSED, "a web page, so it is not an OTLP receiver")
+            return parse_response(body)
         if status in _RETRYABLE:
-            return Answer(Verdict.RETRY, cause, _seconds(headers.get("retry-after", "")))
+            return Response(Outcome.RETRY, cause, _seconds(headers.get("retry-after", "")))
         # The Collector answers 400 to a body past its limit.
         if status == 413 or (status == 400 and b"too large" in body):
-            return Answer(Verdict.TOO_LARGE, cause)
+            return Response(Outcome.TOO_LARGE, cause)
         if status == 400 and b"to an HTTPS server" in body:
-            return Answer(Verdict.REFUSED, f"{cause} (the endpoint needs https://)")
-        return Answer(Verdict.INVALID if status in (400, 422) else Verdict.REFUSED, cause)
+            return Response(Outcome.REFUSED, f"{cause} (the endpoint needs https://)")
+        return Response(Outcome.INVALID if status in (400, 422) else Outcome.REFUSED, cause)
 
 
 def _root_cause(error: BaseException | None) -> str:

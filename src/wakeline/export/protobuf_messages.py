@@ -1,4 +1,4 @@
-"""The rare work that needs protobuf's own messages."""
+"""Read responses and edit encoded requests. This is imported late, as protobuf is slow to load."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,19 +9,19 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceResponse,
 )
 
-from wakeline.export.answers import Answer, Verdict
+from wakeline.export.transport import Outcome, Response
 from wakeline.schema.attributes import CONTENT, OTHER_CONTENT
 
 
-def accepted(response: bytes) -> Answer:
+def parse_response(response: bytes) -> Response:
     try:
         partial = ExportTraceServiceResponse.FromString(response).partial_success
     except DecodeError:  # some receivers answer in JSON
-        return Answer(Verdict.ACCEPTED)
-    return Answer(Verdict.ACCEPTED, partial.error_message[:200], rejected=partial.rejected_spans)
+        return Response(Outcome.ACCEPTED)
+    return Response(Outcome.ACCEPTED, partial.error_message[:200], rejected=partial.rejected_spans)
 
 
-def part(payload: bytes, start: int, stop: int) -> bytes:
+def slice_spans(payload: bytes, start: int, stop: int) -> bytes:
     """The same request with only the spans from `start` to `stop`."""
     request = ExportTraceServiceRequest.FromString(payload)
     for spans in _span_lists(request):

@@ -30,7 +30,7 @@ def jsonable(value: object) -> object:
 _json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=jsonable).encode
 
 
-def plain(attributes: Any) -> dict[str, Any]:
+def as_dict(attributes: Any) -> dict[str, Any]:
     """The SDK's mappings copy themselves ten times faster than `dict()` can read them."""
     try:
         return attributes.copy()  # type: ignore[no-any-return]
@@ -63,10 +63,10 @@ def span_row(span: ReadableSpan, attributes: dict[str, Any], service: str | None
         service,
         status.description,
         _json(attributes),
-        _json([(e.name, e.timestamp, plain(e.attributes)) for e in events]) if events else None,
+        _json([(e.name, e.timestamp, as_dict(e.attributes)) for e in events]) if events else None,
         _json(list(map(_link, links))) if links else None,
     )
 
 
 def _link(link: Link) -> Row:
-    return f"{link.context.trace_id:032x}", f"{link.context.span_id:016x}", plain(link.attributes)
+    return f"{link.context.trace_id:032x}", f"{link.context.span_id:016x}", as_dict(link.attributes)

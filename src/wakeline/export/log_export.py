@@ -16,9 +16,9 @@ from opentelemetry.sdk.resources import Resource
 from wakeline.diagnostics.backlog import Backlog, Undelivered
 from wakeline.diagnostics.faults import contained
 from wakeline.diagnostics.modules import COMMS
-from wakeline.export import otel_variables, quiet
-from wakeline.export.answers import import_before_exit
+from wakeline.export import otel_variables
 from wakeline.export.endpoint import Destination
+from wakeline.export.transport import export_silently, import_before_exit
 from wakeline.schema.attributes import SCOPE
 from wakeline.schema.version import __version__
 from wakeline.store import forks
@@ -86,7 +86,7 @@ class _Sender(threading.local):
         for record in records:
             _write(self.logger, record)
         built = self.built.get_finished_logs()
-        refusal = quiet.export(self.exporter, built) if built else None
+        refusal = export_silently(self.exporter, built) if built else None
         if COMMS.on and records[0].event_name:  # a line about sent log lines would feed itself
             seconds = time.perf_counter() - started
             COMMS.write("export.events", events=len(records), sent=not refusal, seconds=seconds)

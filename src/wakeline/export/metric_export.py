@@ -28,8 +28,9 @@ from opentelemetry.sdk.metrics.export import (
 from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
 
 from wakeline.diagnostics.faults import contained, count_drop, warn_once
-from wakeline.export import otel_variables, quiet
+from wakeline.export import otel_variables
 from wakeline.export.endpoint import Destination
+from wakeline.export.transport import export_silently
 from wakeline.schema.attributes import SCOPE
 from wakeline.schema.version import __version__
 from wakeline.store import forks
@@ -42,7 +43,7 @@ _EXEMPLAR_FILTERS = {
 }
 
 
-class MetricsExport(forks.ForkAware):
+class MetricExport(forks.ForkAware):
     """Hands `attach` a meter, and a new one in each forked child. Sends nothing until `wake`."""
 
     def __init__(
@@ -124,7 +125,7 @@ class MetricsExport(forks.ForkAware):
         exporter = self._exporter = self._exporter or self._connect()
         with forks.postponed():
             data = self._reader.get_metrics_data()
-        refusal = None if data is None else quiet.export(exporter, data)
+        refusal = None if data is None else export_silently(exporter, data)
         self._delivered = refusal is None
         if refusal:
             if refusal in ("HTTP 404", "UNIMPLEMENTED"):

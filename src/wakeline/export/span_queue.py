@@ -11,49 +11,50 @@ from functools import partial
 from opentelemetry.sdk.trace import ReadableSpan
 
 from wakeline.diagnostics.faults import count_drop, report
-from wakeline.export.courier import Courier
-from wakeline.export.encoding import Origin, encode_span
+from wakeline.export.encoding import ResourceScope, encode_span
 from wakeline.export.endpoint import Endpoint
-from wakeline.export.rows import plain, span_row
+from wakeline.export.exporter import Exporter
+from wakeline.export.span_rows import as_dict, span_row
 from wakeline.store import Store, exits, spans
 from wakeline.store.engine import Row
 from wakeline.store.forks import ForkAware
-from wakeline.store.outbox import Parcel
+from wakeline.store.outbox import Batch
 from wakeline.store.worker import Worker
 from wakeline.store.writer import Job
 
 DELAY = 0.25  # less than the writer's, so that spans and their runs share one commit
-BATCH = 1024
-HELP_AT = 4096  # past this, each caller packs a few spans too, so that none can outrun the packer
+SPANS_PER_STEP = 1024
+# Past this, each caller encodes a few spans too, so that none can outrun the encoder.
+ENCODE_INLINE_AT = 4096
 MAX_QUEUED = 32_768
-MAX_PARCEL = 1 << 20
+MAX_BATCH_BYTES = 1 << 20
 MAX_UNSTORED = 64 << 20
 ROW_OVERHEAD = 700
-MAX_ORIGINS = 256
-MAX_PACKING = 10.0  # seconds that a full queue may take on a busy machine
+MAX_SCOPES = 256
+MAX_ENCODING = 10.0  # seconds that a full queue may take on a busy machine
 
-open_sinks: "weakref.WeakSet[SpanSink]" = weakref.WeakSet()
+open_queues: "weakref.WeakSet[SpanQueue]" = weakref.WeakSet()
 
 
-class SpanSink(ForkAware):
+class SpanQueue(ForkAware):
     def __init__(self, store: Store | None, endpoint: Endpoint | None) -> None:
         self._store, self.endpoint = store, endpoint
-        self._courier = Courier(endpoint.traces, store) if endpoint and endpoint.traces else None
+        self._exporter = Exporter(endpoint.traces, store) if endpoint and endpoint.traces else None
         self._worker = Worker("spans", self._step, DELAY if store else 2 * DELAY)
-        self._origins: dict[tuple[int, int], Origin] = {}
+        self._scopes: dict[tuple[int, int], ResourceScope] = {}
         self._closed = False
         super().__init__()
-        open_sinks.add(self)
+        open_queues.add(self)
         if store:
             store.feeders.add(self)
-        if self._courier:
+        if self._exporter:
             # For what earlier processes left, and as Python 3.12 starts no thread at exit.
-            self._courier.worker.nudge()
+            self._exporter.worker.nudge()
 
     def start_afresh(self) -> None:
         self._queue: deque[tuple[ReadableSpan, bool, bool]] = deque()
-        self._packing = threading.Lock()
-        # Each total has one writer at a time: the packer, or the store.
+        self._encoding = threading.Lock()
+        # Each total has one writer at a time: the encoder, or the store.
         self._bytes_queued = self._bytes_settled = 0
         self._failed = self._failed_at_last_flush = 0
 
@@ -62,41 +63,41 @@ class SpanSink(ForkAware):
         queue = self._queue
         if self._closed:
             self._count_loss(1, "they ended after wakeline was shut down")
-        elif len(queue) < HELP_AT:
+        elif len(queue) < ENCODE_INLINE_AT:
             queue.append((span, keep, export))
             self._worker.nudge()
         elif len(queue) < MAX_QUEUED:
             queue.append((span, keep, export))
             self._worker.hurry()
-            self.hand_over(0, most=BATCH // 4)
+            self.hand_over(0, most=SPANS_PER_STEP // 4)
         else:
             self._count_loss(1, "they end faster than they can be encoded")
 
     def hand_over(self, timeout: float, most: int = MAX_QUEUED) -> bool:
-        """Pack the queued spans for the store and the courier, on this thread."""
+        """Encode the queued spans for the store and the exporter, on this thread."""
         with exits.uninterrupted():
-            if not self._packing.acquire(timeout=min(max(timeout, 0), threading.TIMEOUT_MAX)):
+            if not self._encoding.acquire(timeout=min(max(timeout, 0), threading.TIMEOUT_MAX)):
                 return False
             try:
                 queue = self._queue
-                for left in range(min(len(queue), most), 0, -BATCH):
-                    self._pack([queue.popleft() for _ in range(min(left, BATCH))])
+                for left in range(min(len(queue), most), 0, -SPANS_PER_STEP):
+                    self._encode([queue.popleft() for _ in range(min(left, SPANS_PER_STEP))])
             finally:
-                self._packing.release()
+                self._encoding.release()
         return True
 
     def flush(self, timeout: float) -> bool:
         """True if every span since the last flush is stored and delivered."""
         deadline = time.monotonic() + timeout
-        store, courier = self._store, self._courier
+        store, exporter = self._store, self._exporter
         done = self.hand_over(timeout)
         if store:
             store.writer.worker.hurry()  # while we wait for the collector
-        if courier:
-            done &= courier.flush(timeout * 0.85 if store else timeout)
+        if exporter:
+            done &= exporter.flush(timeout * 0.85 if store else timeout)
         if store:
             done &= store.writer.flush(deadline - time.monotonic())
-        failed = self._failed + (courier.waiting.failed if courier else 0)
+        failed = self._failed + (exporter.pending.failed if exporter else 0)
         done &= failed == self._failed_at_last_flush
         self._failed_at_last_flush = failed
         return done
@@ -107,11 +108,11 @@ class SpanSink(ForkAware):
             return
         self.flush(timeout)
         self._closed = True
-        open_sinks.discard(self)
+        open_queues.discard(self)
         self._worker.stop()
-        self.hand_over(MAX_PACKING)
-        if self._courier:
-            self._courier.close()
+        self.hand_over(MAX_ENCODING)
+        if self._exporter:
+            self._exporter.close()
         if self._store:
             self._store.feeders.discard(self)
 
@@ -120,38 +121,38 @@ class SpanSink(ForkAware):
         if self._store:
             self._store.writer.worker.hurry()
 
-    def _pack(self, batch: list[tuple[ReadableSpan, bool, bool]]) -> None:
-        store, courier = self._store, self._courier
+    def _encode(self, queued: list[tuple[ReadableSpan, bool, bool]]) -> None:
+        store, exporter = self._store, self._exporter
         rows: list[Row] = []
-        encoded: dict[Origin, list[bytes]] = defaultdict(list)
-        for span, keep, export in batch:
+        encoded: dict[ResourceScope, list[bytes]] = defaultdict(list)
+        for span, keep, export in queued:
             try:
-                origin = self._origin(span)
-                attributes = plain(span.attributes)
+                scope = self._scope_of(span)
+                attributes = as_dict(span.attributes)
                 if store and keep:
-                    rows.append(span_row(span, attributes, origin.service))
-                if courier and export and span.context.trace_flags.sampled:
-                    encoded[origin].append(encode_span(span, attributes))
+                    rows.append(span_row(span, attributes, scope.service))
+                if exporter and export and span.context.trace_flags.sampled:
+                    encoded[scope].append(encode_span(span, attributes))
             except Exception as error:
                 report("encoding a span", error)
                 self._count_loss(1, "they could not be encoded")
         if store and rows:
-            self._keep(store, rows)
-        if courier:
-            for origin, some in encoded.items():
-                for parcel in _parcels(origin, some):
-                    courier.post(parcel)
+            self._write(store, rows)
+        if exporter:
+            for scope, entries in encoded.items():
+                for batch in _batches(scope, entries):
+                    exporter.add(batch)
 
-    def _origin(self, span: ReadableSpan) -> Origin:
-        resource, scope = span.resource, span.instrumentation_scope
-        key = id(resource), id(scope)  # hashing a resource serialises it
-        if not (origin := self._origins.get(key)):
-            if len(self._origins) >= MAX_ORIGINS:
-                self._origins.clear()
-            origin = self._origins[key] = Origin(resource, scope)
-        return origin
+    def _scope_of(self, span: ReadableSpan) -> ResourceScope:
+        source = span.resource, span.instrumentation_scope
+        key = id(source[0]), id(source[1])  # hashing a resource serialises it
+        if not (scope := self._scopes.get(key)):
+            if len(self._scopes) >= MAX_SCOPES:
+                self._scopes.clear()
+            scope = self._scopes[key] = ResourceScope(*source)
+        return scope
 
-    def _keep(self, store: Store, rows: list[Row]) -> None:
+    def _write(self, store: Store, rows: list[Row]) -> None:
         size = sum(len(row[-3]) + len(row[-2] or "") + ROW_OVERHEAD for row in rows)
         count = len(rows)
 
@@ -165,7 +166,7 @@ class SpanSink(ForkAware):
         else:
             self._bytes_queued += size
             store.writer.add(Job(partial(spans.insert, rows=rows), settled))
-            if count == BATCH:
+            if count == SPANS_PER_STEP:
                 store.writer.worker.hurry()
 
     def _count_loss(self, count: int, cause: str) -> None:
@@ -173,11 +174,11 @@ class SpanSink(ForkAware):
         count_drop("spans", cause, count)
 
 
-def _parcels(origin: Origin, encoded: list[bytes]) -> Iterator[Parcel]:
+def _batches(scope: ResourceScope, encoded: list[bytes]) -> Iterator[Batch]:
     start = size = 0
     for stop, span in enumerate(encoded):
-        if size and size + len(span) > MAX_PARCEL:
-            yield Parcel(origin.request(encoded[start:stop]), stop - start)
+        if size and size + len(span) > MAX_BATCH_BYTES:
+            yield Batch(scope.request(encoded[start:stop]), stop - start)
             start, size = stop, 0
         size += len(span)
-    yield Parcel(origin.request(encoded[start:]), len(encoded) - start)
+    yield Batch(scope.request(encoded[start:]), len(encoded) - start)

@@ -7,8 +7,8 @@ from google.rpc.status_pb2 import Status
 from grpc import RpcError, StatusCode
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
 
-from wakeline.export.answers import Answer, Verdict
-from wakeline.export.payloads import accepted
+from wakeline.export.protobuf_messages import parse_response
+from wakeline.export.transport import Outcome, Response
 
 _METHOD = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 
@@ -19,24 +19,24 @@ class GrpcTransport(OTLPSpanExporter):
         channel = (("grpc.use_local_subchannel_pool", 1),)
         super().__init__(**options, channel_options=channel)  # type: ignore[arg-type]
 
-    def send(self, request: bytes) -> Answer:
+    def send(self, request: bytes) -> Response:
         assert self._channel
         try:
             export = self._channel.unary_unary(_METHOD)
-            return accepted(export(request, metadata=self._headers, timeout=self._timeout))
+            return parse_response(export(request, metadata=self._headers, timeout=self._timeout))
         except RpcError as error:
             code, details, retry_after = error.code(), error.details() or "", _retry_after(error)
         cause = f"gRPC {code.name}"
         if code is StatusCode.RESOURCE_EXHAUSTED and retry_after is None:
             too_large = "larger than max" in details or "too large" in details
-            return Answer(Verdict.TOO_LARGE if too_large else Verdict.REFUSED, cause)
+            return Response(Outcome.TOO_LARGE if too_large else Outcome.REFUSED, cause)
         if code is StatusCode.UNAVAILABLE:
             self._channel.close()
             self._initialize_channel_and_stub()
         if code in self._retryable_error_codes:
-            return Answer(Verdict.RETRY, cause, retry_after)
-        return Answer(
-            Verdict.INVALID if code is StatusCode.INVALID_ARGUMENT else Verdict.REFUSED, cause
+            return Response(Outcome.RETRY, cause, retry_after)
+        return Response(
+            Outcome.INVALID if code is StatusCode.INVALID_ARGUMENT else Outcome.REFUSED, cause
         )
 
 
