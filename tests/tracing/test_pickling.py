@@ -26,7 +26,7 @@ COPIERS = {
 each_copier = pytest.mark.parametrize("copied", COPIERS.values(), ids=COPIERS)
 
 
-def double(number):
+def double(number, lock=threading.Lock()):  # noqa: B008  (a default that cannot be pickled)
     return 2 * number
 
 

@@ -20,7 +20,10 @@ from wakeline.diagnostics.faults import warn_once
 from wakeline.export import otel_variables
 from wakeline.integrations.patching import Patches
 from wakeline.processors.pipeline import pipeline
+from wakeline.runs import randomness
 from wakeline.runs.settings import settings
+from wakeline.schema.attributes import SCOPE
+from wakeline.schema.version import __version__
 
 _TUNES_SPANS = re.compile(r"OTEL_(TRACES_SAMPLER|\w+_LIMIT|PYTHON_SDK_\w+)")
 
@@ -92,6 +95,7 @@ def build(resource: Resource, *, sampled: bool = True) -> TracerProvider:
         sampler=None if sampled else sampling.ALWAYS_OFF,
         resource=resource,
         shutdown_on_exit=False,
+        id_generator=randomness.Ids(),
         span_limits=SpanLimits(**otel_variables.span_limits()),
     )
     if provider.sampler is not sampling.ALWAYS_ON:
@@ -109,6 +113,7 @@ def light_tracer(tracer: trace.Tracer) -> Tracer | None:
 def join(provider: Any) -> None:
     if provider not in _joined and hasattr(provider, "add_span_processor"):
         _joined.add(provider)
+        randomness.private_tracer(provider.get_tracer(SCOPE, __version__))  # the SDK keeps it
         provider.add_span_processor(pipeline)
 
 

@@ -15,6 +15,7 @@ from opentelemetry.metrics import CallbackOptions, Histogram, Meter, Observation
 from opentelemetry.trace import INVALID_SPAN, NonRecordingSpan, SpanContext, set_span_in_context
 
 from wakeline.diagnostics.faults import contained, warn_once
+from wakeline.runs import randomness
 from wakeline.schema import metrics
 from wakeline.schema.metrics import METRICS, Metric
 from wakeline.store import forks
@@ -47,6 +48,7 @@ class Instruments(forks.ForkAware):
         self._waiting: deque[tuple[Metric, float, Values, SpanContext | None]] = deque()
 
     def attach(self, meter: Meter) -> None:
+        randomness.divert("opentelemetry.sdk.metrics._internal.exemplar.exemplar_reservoir")
         observed = [metric for metric in METRICS if metric.kind != "histogram"]
         for metric in observed:
             create = getattr(meter, f"create_observable_{metric.kind}")
@@ -102,7 +104,8 @@ class Instruments(forks.ForkAware):
             context = (
                 set_span_in_context(NonRecordingSpan(exemplar), _NO_SPAN) if exemplar else None
             )
-            self._histograms[metric.name].record(max(amount, 0), labels, context or _NO_SPAN)
+            record = self._histograms[metric.name].record
+            randomness.privately(record, max(amount, 0), labels, context or _NO_SPAN)
 
     def _observe(self, metric: Metric, first: bool, _: CallbackOptions) -> list[Observation]:
         if first:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from opentelemetry import trace
 
+from wakeline.runs.randomness import GlobalTracer
 from wakeline.schema.attributes import SCOPE
 from wakeline.schema.version import __version__
 from wakeline.scoring.prices import PriceBook
@@ -23,7 +24,7 @@ class Settings:
     """The defaults are what decorated code gets before `instrument()`, and after `shutdown()`."""
 
     instrumented: bool = False
-    tracer: trace.Tracer = field(default_factory=lambda: trace.get_tracer(SCOPE, __version__))
+    tracer: trace.Tracer = field(default_factory=lambda: GlobalTracer(SCOPE, __version__))
     # Records for the store what a host's sampler drops.
     unsampled_tracer: trace.Tracer | None = None
     # The same as `tracer`, while light spans can stand in for its own.

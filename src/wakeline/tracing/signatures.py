@@ -33,6 +33,17 @@ class Signature:
             if each.name == "tool_context" or _INJECTED.search(str(each.annotation))
         ]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A default that its function was pickled without, by name, may not be picklable."""
+        return {"_function": self._function}
+
+    def __getattr__(self, name: str) -> Any:
+        # After unpickling, on first use: a function that refers to itself is not whole before.
+        if name not in ("_positional", "_rest", "_defaults", "_hidden"):
+            raise AttributeError(name)
+        vars(self).update(vars(Signature(self._function)))
+        return vars(self)[name]
+
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The arguments that the function will get, defaults included."""
         bound = dict(zip(self._positional, args, strict=False))
