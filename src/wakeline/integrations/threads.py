@@ -1,11 +1,14 @@
-"""Carry the open run into thread pools and threads, which start with an empty context."""
+"""Carry the open run into pools and threads, which start with an empty context."""
 
+import os
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from threading import Thread
 from types import ModuleType
 from typing import Any
 
+from wakeline.integrations import process_pools
 from wakeline.integrations.patching import Patches
 from wakeline.runs import scope
 
@@ -18,15 +21,21 @@ Function = Callable[..., Any]
 
 def patch(patches: Patches) -> None:
     def patch_pool(module: ModuleType) -> None:
-        patches.wrap(module, "ThreadPool.__init__", _without_lending)
+        def submit(wrapped: Function, pool: object, args: Any, kwargs: Any) -> Any:
+            carrying = _carrying if isinstance(pool, module.ThreadPool) else process_pools.carrying
+            return _submit(carrying, wrapped, pool, args, kwargs)
+
+        patches.wrap(module, "Pool.__init__", _without_lending)
         for method in _POOL_METHODS:
-            patches.wrap(module, f"ThreadPool.{method}", _submit)
+            patches.wrap(module, f"Pool.{method}", submit)
+
+    def patch_executor(module: str, name: str, carrying: Function) -> None:
+        wrap = partial(patches.wrap, name=f"{name}.submit", wrapper=partial(_submit, carrying))
+        patches.when_imported(f"concurrent.futures.{module}", wrap)
 
     patches.wrap("threading", "Thread.start", _start)
-    patches.when_imported(
-        "concurrent.futures.thread",
-        lambda module: patches.wrap(module, "ThreadPoolExecutor.submit", _submit),
-    )
+    patch_executor("thread", "ThreadPoolExecutor", _carrying)
+    patch_executor("process", "ProcessPoolExecutor", process_pools.carrying)
     patches.when_imported("multiprocessing.pool", patch_pool)
 
 
@@ -46,14 +55,14 @@ def _without_lending(wrapped: Function, _: object, args: Any, kwargs: Any) -> An
         _starting_workers.reset(token)
 
 
-def _submit(wrapped: Function, pool: object, args: Any, kwargs: Any) -> Any:
+def _submit(carrying: Function, wrapped: Function, pool: object, args: Any, kwargs: Any) -> Any:
     # An interpreter pool pickles its work.
     if (here := _here()) is None or type(pool).__name__ == "InterpreterPoolExecutor":
         return wrapped(*args, **kwargs)
     if args:
-        args = (_carrying(here, args[0]), *args[1:])
+        args = (carrying(here, args[0]), *args[1:])
     elif "func" in kwargs:
-        kwargs = {**kwargs, "func": _carrying(here, kwargs["func"])}
+        kwargs = {**kwargs, "func": carrying(here, kwargs["func"])}
     return _without_lending(wrapped, pool, args, kwargs)
 
 
@@ -83,3 +92,7 @@ def _start(wrapped: Function, thread: Thread, args: Any, kwargs: Any) -> Any:
 
         vars(thread)["run"] = run_with_loan
     return wrapped(*args, **kwargs)
+
+
+if hasattr(os, "register_at_fork"):  # a worker's own threads borrow from its tasks
+    os.register_at_fork(after_in_child=partial(_starting_workers.set, False))

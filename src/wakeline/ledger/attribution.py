@@ -2,12 +2,12 @@
 
 import os
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 from wakeline.ledger.areas import Area
 from wakeline.ledger.backups import Backups
-from wakeline.ledger.journal import Call, Entry
+from wakeline.ledger.journal import Call, Doubt, Entry
 from wakeline.ledger.leases import HEARTBEAT
 from wakeline.ledger.scan import Difference, Survey, has_settled
 from wakeline.ledger.states import action_between, describe_move, is_folder, same_content
@@ -23,6 +23,7 @@ def attribute(
     running: Sequence[Call],
     ending: Call | None,
     deaths: Mapping[Call, float],
+    waiting: Container[str],
     backups: Backups,
 ) -> Iterator[Entry]:
     """Yields one entry for each difference and each outermost run that may have made it."""
@@ -38,7 +39,9 @@ def attribute(
         # A folder's time also moves when someone puts a file into it.
         written_at = 0 if is_folder(after) else changed_at
         late = {c for c in suspects if c in deaths and written_at > deaths[c] + _GRACE}
-        suspects = [call for call in suspects if call not in late] or suspects
+        absent: dict[Call, Doubt] = {c: "while_waiting" for c in suspects if c.id in waiting}
+        absent |= dict.fromkeys(late, "after_death")
+        suspects = [call for call in suspects if call not in absent] or suspects
         owners: dict[str, Call] = {}
         for call in sorted(suspects, key=lambda call: call != ending):
             owners.setdefault(call.lineage[0], call)
@@ -74,7 +77,7 @@ def attribute(
                 call_id=call.id,
                 area=area,
                 suspects=tuple(dict.fromkeys(suspect.lineage for suspect in suspects)),
-                doubt="after_death" if call in late else "moved_in" if moved_in else None,
+                doubt=absent.get(call, "moved_in" if moved_in else None),
                 undoes=call.undoes,
             )
 

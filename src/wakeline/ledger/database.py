@@ -37,6 +37,9 @@ _TABLES = (
         PRIMARY KEY (run_id, sequence)) WITHOUT ROWID""",
 )
 
+# A journal may lack this table, and a version that does not know it can share the journal.
+_WAITING = "CREATE TABLE IF NOT EXISTS waiting (call TEXT PRIMARY KEY) WITHOUT ROWID"
+
 # One connection serves the process. It is closed before a fork, as SQLite requires.
 _lock = threading.RLock()
 _connections: dict[Path, sqlite3.Connection] = {}
@@ -106,6 +109,7 @@ def _connect(path: Path) -> sqlite3.Connection:
             if version == 0:
                 for statement in (*_TABLES, f"PRAGMA user_version = {_VERSION}"):
                     connection.execute(statement)
+            connection.execute(_WAITING)
     except BaseException:
         connection.close()
         raise

@@ -15,7 +15,8 @@ from wakeline.ledger.index import Index, under
 from wakeline.schema.changes import Change
 
 Lineage = tuple[str, ...]  # run ids, from the outermost run inwards
-Doubt = Literal["after_death", "moved_in"]  # why undoing a change may undo more than the run's work
+# Why undoing a change may undo more than the run's work.
+Doubt = Literal["after_death", "while_waiting", "moved_in"]
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,15 @@ class Journal:
 
     def remove_calls(self, calls: Iterable[Call]) -> None:
         self.database.execute_many("DELETE FROM calls WHERE id = ?", ((c.id,) for c in calls))
+        self.database.query("DELETE FROM waiting WHERE call NOT IN (SELECT id FROM calls)")
+
+    def waiting(self) -> set[str]:
+        """The ids of the calls that stand still for a person."""
+        return {call_id for (call_id,) in self.database.query("SELECT call FROM waiting")}
+
+    def set_waiting(self, call: Call, waiting: bool) -> None:
+        add, remove = "REPLACE INTO waiting VALUES (?)", "DELETE FROM waiting WHERE call = ?"
+        self.database.query(add if waiting else remove, call.id)
 
     def add_entries(self, entries: Iterable[Entry]) -> None:
         area_id = cache(self._area_id)

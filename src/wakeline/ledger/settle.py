@@ -1,8 +1,8 @@
 """Brings the index up to date, and charges each difference to the calls that were running.
 
-This happens whenever a watched call starts or ends. The index, the new entries and the list of
-running calls change in one transaction, so a process that is killed leaves the old state of
-every file behind, and the next scan of that folder finishes its work.
+This happens whenever a watched call, or its wait for a person, starts or ends. The index, the new
+entries and the list of running calls change in one transaction, so a process that is killed leaves
+the old state of every file behind, and the next scan of that folder finishes its work.
 """
 
 from collections.abc import Sequence
@@ -42,7 +42,11 @@ def settle(
     with journal.database.transaction():
         if journal.index.version(roots) != version:
             survey = survey_all()
-        journal.add_entries(attribute(survey, journal.calls(), ending, deaths, journal.backups))
+        if survey.differences:
+            running, waiting = journal.calls(), journal.waiting()
+            journal.add_entries(
+                attribute(survey, running, ending, deaths, waiting, journal.backups)
+            )
         journal.index.update(survey.folders, survey.files)
         journal.index.advance(roots)
         journal.remove_calls([*deaths, ending] if ending else deaths)

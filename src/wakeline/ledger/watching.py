@@ -1,5 +1,6 @@
 """One watched call, from the scan before it to the scan after it."""
 
+import os
 import time
 import uuid
 from collections.abc import Sequence
@@ -14,7 +15,9 @@ from wakeline.ledger.journal import Call, Journal
 from wakeline.ledger.leases import Lease
 from wakeline.ledger.scan import Survey
 from wakeline.ledger.settle import settle
+from wakeline.runs import observers
 from wakeline.runs.execution import Execution
+from wakeline.runs.run import LiveRun
 from wakeline.schema.changes import Change
 from wakeline.schema.errors import ConfigurationError, StoreError
 from wakeline.schema.formats import plural, printable
@@ -24,6 +27,7 @@ from wakeline.store.sqlite import SQLite
 _JOURNAL_ERRORS = (OSError, StoreError)
 
 _calls: WeakKeyDictionary[Execution, str] = WeakKeyDictionary()
+_open: dict[str, "Watching"] = {}  # by call id
 _announced: dict[str, None] = {}  # the folders that the log has named, oldest first
 _MAX_ANNOUNCED = 1000
 
@@ -58,6 +62,7 @@ class Watching:
     ) -> None:
         self._run, self._store = recording.run_of(execution), store
         self._journal = journal = Journal()
+        self._pid, self._waiting = os.getpid(), False
         for area in areas:
             if is_within(str(journal.folder), area.root):
                 raise ConfigurationError(
@@ -91,6 +96,7 @@ class Watching:
             pass_on()
             raise StoreError(f"watching needs the folder {journal.folder}: {error}") from error
         _calls[execution] = self._call.id
+        _open[self._call.id] = self
         if limited:
             self._log_start(survey)
         self._warn_of_failures(survey)
@@ -98,6 +104,9 @@ class Watching:
 
     def finish(self) -> list[Change]:
         """The call's entries. It has run by now, so a failure here is no reason to fail it."""
+        if self._pid != os.getpid():
+            return []  # a forked child is leaving the block, and its parent may still be in it
+        del _open[self._call.id]
         settled = False
         try:
             self._warn_of_failures(settle(self._journal, self._call.areas, ending=self._call))
@@ -113,6 +122,28 @@ class Watching:
             return []
         finally:
             self._lease.release(settled=settled)
+
+    @staticmethod
+    def follow_standstill(root: LiveRun) -> None:
+        """Scan where a wait for a person starts or ends, to tell their changes from the run's."""
+
+        def turning() -> list[Watching]:
+            held_up = {id_ for each in root.asking | root.stopped_in for id_ in calls_around(each)}
+            watchings = (each for each in _open.copy().values() if each._run.root is root)
+            return [each for each in watchings if each._waiting != (each._call.id in held_up)]
+
+        if not (watchings := turning()):
+            return
+        journal = watchings[0]._journal
+        try:
+            settle(journal, [area for each in watchings for area in each._call.areas])
+            with journal.database.transaction():
+                for each in turning():  # again, as another thread may have got here first
+                    journal.set_waiting(each._call, not each._waiting)
+                    each._waiting = not each._waiting
+        except _JOURNAL_ERRORS as error:
+            message = "wakeline could not note a wait for a person in %s: %s"
+            warn_once("ledger wait", message, journal.folder, error)
 
     def _publish(self) -> bool:
         """Copy new entries to the store. If it is down, they wait in the journal."""
@@ -147,3 +178,6 @@ class Watching:
             if not isinstance(error, FileNotFoundError):
                 message = "wakeline could not back up some files, so changes to them are final: %s"
                 warn_once(("backup", error.errno), message, error.strerror)
+
+
+observers.standstills.append(Watching.follow_standstill)

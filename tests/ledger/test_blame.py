@@ -1,0 +1,150 @@
+"""Only a run's own work is put down to it."""
+
+import asyncio
+import contextlib
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
+
+import wakeline
+from tests.ledger.trees import changes_of, names, posix_only
+
+forks = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+
+
+def rolled_back(run_id):
+    result = wakeline.rollback(run_id)
+    return sorted(names(result.restored)), sorted(names(result.conflicts))
+
+
+@pytest.mark.parametrize("approved", [True, False])
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_what_an_approver_edits_is_a_conflict(work, approved, asynchronous):
+    def review(request):
+        (work / "notes.txt").write_text("the reviewer's")
+        (work / ".env").unlink()
+        return approved
+
+    async def deploy():
+        async with wakeline.tool("deploy", approval=True):
+            pass
+
+    wakeline.instrument(approver=review)
+    with wakeline.workflow("release", watch=work) as run, wakeline.agent("child"):
+        (work / "before").touch()
+        with contextlib.suppress(wakeline.ApprovalDenied):
+            if asynchronous:
+                asyncio.run(deploy())
+            else:
+                wakeline.tool("deploy", approval=True)(lambda: None)()
+        (work / "after").touch()
+    assert rolled_back(run.id) == (["after", "before"], [".env", "notes.txt"])
+    assert (work / "notes.txt").read_text() == "the reviewer's"
+    assert "waited for a person" in wakeline.rollback(run.id).conflicts[0].detail
+
+
+@pytest.mark.parametrize("stop", [wakeline.RunPaused, wakeline.ApprovalRequired])
+def test_a_run_that_catches_its_stop_and_waits_is_not_at_work(work, stop):
+    wakeline.instrument()
+    paused = stop is wakeline.RunPaused
+    step = wakeline.tool("step", approval=not paused)(lambda: (work / "step").touch())
+    with wakeline.agent("a", watch=work) as run:
+        (work / "before").touch()
+        if paused:
+            wakeline.pause(run.id)
+        with pytest.raises(stop) as caught:
+            step()
+        (work / "theirs").touch()
+        wakeline.resume(run.id) if paused else wakeline.approve(caught.value.approval_id)
+        step()
+        (work / "after").touch()
+    assert rolled_back(run.id) == (["after", "before", "step"], ["theirs"])
+
+
+async def test_a_tool_at_work_beside_a_waiting_one_owns_its_changes(work):
+    asked, written = asyncio.Event(), asyncio.Event()
+
+    async def review(request):
+        asked.set()
+        return await written.wait()
+
+    @wakeline.tool(approval=True)
+    async def deploy(): ...
+
+    @wakeline.tool
+    async def write():
+        (work / "mine").touch()
+
+    wakeline.instrument(approver=review)
+    async with wakeline.agent("a", watch=work) as run:
+        deploying = asyncio.create_task(deploy())
+        await asked.wait()
+        await write()
+        written.set()
+        await deploying
+    assert rolled_back(run.id) == (["mine"], [])
+
+
+def write(path, calls=1):
+    for _ in range(calls):
+        with wakeline.tool("write", watch=path.parent):
+            path.touch()
+
+
+@contextlib.contextmanager
+def pool_of(kind):
+    """A function that runs a task in a pool of one forked worker."""
+    forking = multiprocessing.get_context("fork")
+    if kind == "executor":
+        with ProcessPoolExecutor(1, mp_context=forking) as pool:
+            yield lambda *task: pool.submit(*task).result()
+    else:
+        with forking.Pool(1, maxtasksperchild=1 if kind == "renewed" else None) as pool:
+            yield lambda function, *arguments: pool.apply(function, arguments)
+
+
+@posix_only
+@forks
+@pytest.mark.parametrize("kind", ["executor", "pool", "renewed"])
+def test_a_pools_worker_serves_the_run_that_submits(work, kind):
+    wakeline.instrument()
+    with contextlib.ExitStack() as stack:
+        with wakeline.agent("first", budget=wakeline.Budget(tool_calls=1)) as first:
+            submit = stack.enter_context(pool_of(kind))
+            submit(write, work / "first")
+        with wakeline.agent("second", watch=work) as second:
+            submit(write, work / "second", 3)
+        submit(write, work / "nobody's", 3)
+    assert names(changes_of(first.id)) == ["first"]
+    assert rolled_back(first.id) == (["first"], [])
+    assert rolled_back(second.id) == (["second"], [])
+    assert (work / "nobody's").exists()
+
+
+@posix_only
+@forks
+def test_a_pool_that_forks_before_anything_is_patched_leaves_the_run_too(work):
+    with contextlib.ExitStack() as stack:
+        with wakeline.agent("first") as first:
+            submit = stack.enter_context(pool_of("pool"))
+        submit(write, work / "later")
+    assert rolled_back(first.id) == ([], [])
+
+
+@posix_only
+@forks
+def test_a_runs_own_tasks_and_processes_are_held_to_it(work):
+    wakeline.instrument()
+    with wakeline.agent("a", budget=wakeline.Budget(tool_calls=1)) as run:
+        with pool_of("executor") as submit, pytest.raises(wakeline.BudgetExceeded):
+            submit(write, work / "task", 2)
+        child = multiprocessing.get_context("fork").Process(target=write, args=(work / "child", 2))
+        child.start()
+        child.join()
+    assert child.exitcode == 1
+    assert [(c.run_id, os.path.basename(c.target)) for c in changes_of(run.id)] == [
+        (run.id, "task"),
+        (run.id, "child"),
+    ]
