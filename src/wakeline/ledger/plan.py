@@ -14,6 +14,7 @@ from wakeline.schema.changes import RollbackItem
 
 _DOUBTS: dict[Doubt, str] = {
     "after_death": "changed after the run's process had died",
+    "while_waiting": "changed while the run waited for a person",
     "moved_in": "moved here from a place that is not watched, so this may be the only copy",
 }
 

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from wakeline.diagnostics.faults import warn_once
-from wakeline.oversight import approvers, decisions, gates, results, waiting
+from wakeline.oversight import approvers, decisions, gates, results, standstill, waiting
 from wakeline.oversight.requests import Question, Taken
 from wakeline.runs import announce
 from wakeline.runs.execution import Execution
@@ -111,6 +111,7 @@ class ApprovalGate:
 
     def _advance(self) -> ApprovalRow | None:
         self._check_stops()
+        standstill.begin(self.run, self.call)  # before anyone can see the request
         from_memory = self.request if self.store is None else None
         request, is_new, self.replay = Taken(from_memory) if from_memory else self._take()
         self.request = request
@@ -168,6 +169,7 @@ class ApprovalGate:
     def _act_on(self, request: ApprovalRow) -> None:
         self._block_on(None)
         waiting.unblock(self.run, request.id)
+        standstill.end(self.run, self.call)
         waiting.tell(self.run)
         if request.used_ns is None:
             decisions.announce_at_gate(self.run.call, request)
@@ -227,6 +229,7 @@ class ApprovalGate:
             request, self.request = self.request, None
             if request and not isinstance(error, ApprovalRequired | ApprovalDenied):
                 self._hand_back(request, cancelled=not isinstance(error, WakelineError))
+            standstill.end(self.run, self.call, error)
             self.close()
         finally:
             self._stepping.release()

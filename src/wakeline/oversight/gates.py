@@ -6,7 +6,7 @@ Nothing here is contained, and nothing here reads the store.
 from copy import copy
 
 from wakeline.diagnostics.modules import GOVERNANCE
-from wakeline.oversight import budgets, escalations
+from wakeline.oversight import budgets, escalations, standstill
 from wakeline.runs import announce, diagnose
 from wakeline.runs.execution import Execution
 from wakeline.runs.run import LiveRun, Signal
@@ -57,7 +57,10 @@ def admit(
     if GOVERNANCE.on:
         diagnose.gate(execution, run, stop)
     if stop is None:
+        if run.root.stopped_in:
+            standstill.go_on(run)
         return
+    standstill.turned_back(run, execution, stop)
     if overrun:
         announce.occurred(overrun.run.call, "budget.exceeded", overrun.data)
         escalations.note(overrun.run, "budget", str(stop))

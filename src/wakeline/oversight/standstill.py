@@ -37,10 +37,10 @@ def turned_back(run: LiveRun, call: Execution, stop: BaseException | None) -> No
 
 
 def go_on(run: LiveRun) -> None:
-    """Forget the stops that have been lifted."""
-    root = run.root
+    """The run is at work again, if its stops have been lifted."""
     with run.lock:
-        root.stopped_in = frozenset(each for each in root.stopped_in if each.run and each.run.stops)
+        if not run.root.stops:
+            run.root.stopped_in = frozenset()
     _tell(run)
 
 

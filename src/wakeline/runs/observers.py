@@ -15,6 +15,8 @@ executions: list[Callable[[Execution], None]] = []
 runs: list[Callable[[LiveRun], None]] = []
 # Retries, approvals, changes and the like, with their kind and data.
 occurrences: list[Callable[[Execution | None, str, dict[str, Any]], None]] = []
+# Each outermost run, when a wait for a person may have begun or ended in it.
+standstills: list[Callable[[LiveRun], None]] = []
 # Called when a gate needs the clients patched, as it may without `instrument()`.
 patchers: list[Callable[[], None]] = []
 # Builds a run's trace from the spans that were kept in memory, for a run that has no store.

@@ -66,6 +66,10 @@ class LiveRun:
     waiting = 0  # calls that wait for a person
     waiting_since_ns = 0
     waited_ns = 0
+    # On an outermost run: the calls at an approval gate, and those in which a stop was raised
+    # that a person has yet to lift.
+    asking: frozenset[Execution] = frozenset()
+    stopped_in: frozenset[Execution] = frozenset()
     announced: RunStatus | None = None  # the last status that subscribers were told
     # What budgets count beside the totals: calls in flight, and calls of unknown cost or usage.
     reserved_calls = reserved_tokens = assumed_tokens = 0
