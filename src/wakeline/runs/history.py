@@ -3,6 +3,7 @@
 What this process does is here at once. What others did is read on a background thread.
 """
 
+import queue
 import threading
 import time
 from collections import deque
@@ -74,7 +75,9 @@ class History(ForkAware):
         super().__init__()
 
     def start_afresh(self) -> None:
-        self._changed = threading.Condition()
+        # No `Condition`: it is written in Python, and an interrupt can leave its lock held.
+        self._lock = threading.RLock()
+        self._waiting: set[queue.SimpleQueue[None]] = set()
         self._wanted: deque[Window] = deque()
         self._unwritten: dict[str, PastRun] = {}
         self._is_prompt = True
@@ -84,7 +87,7 @@ class History(ForkAware):
     def window(self, selection: Selection) -> Window:
         """Return at once, and have the window read if it is stale."""
         now = time.monotonic()
-        with self._changed:
+        with self._lock:
             window = self._windows.pop(selection, None) or Window(selection)
             self._windows[selection] = window
             if len(self._windows) > MAX_WINDOWS:
@@ -99,7 +102,7 @@ class History(ForkAware):
     def evict_expired(self) -> int:
         """With no store, the windows are all that is known, so they stay."""
         evicted, oldest = 0, time.monotonic() - EXPIRES_AFTER
-        with self._changed:
+        with self._lock:
             while self._windows and self._store():
                 window = next(iter(self._windows.values()))
                 if window.is_awaited or window.asked_at > oldest:
@@ -110,12 +113,15 @@ class History(ForkAware):
 
     def wait_for(self, windows: list[Window]) -> None:
         """Patience runs from the oldest unanswered request, so an outage spends it only once."""
-        with self._changed:
-            while self._is_prompt and any(window.is_awaited for window in windows):
+        bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        while True:
+            with self._lock:
                 left = self._wanted[0].asked_at + PATIENCE - time.monotonic() if self._wanted else 0
-                if left <= 0:
+                if left <= 0 or not (self._is_prompt and any(each.is_awaited for each in windows)):
                     return
-                self._changed.wait(left)
+                self._waiting.add(bell)
+            with suppress(queue.Empty):
+                bell.get(timeout=left)
 
     def add(self, run: PastRun, *, is_new: bool) -> None:
         """Take in a run that has just finished here, and queue it for the store."""
@@ -144,7 +150,7 @@ class History(ForkAware):
         if run.case is not None:
             belongs[stored.of_case(run.case)] = tells and not run.nested
             belongs[stored.of_agent_and_case(run.agent, run.case)] = tells
-        with self._changed:
+        with self._lock:
             for selection, inside in belongs.items():
                 window = self._windows.get(selection)
                 if window is None or (is_new and not inside):
@@ -166,14 +172,15 @@ class History(ForkAware):
                 self._deliver(windows, found)
 
     def _deliver(self, windows: list[Window], found: list[list[PastRun]]) -> None:
-        with self._changed:
+        with self._lock:
             self._is_prompt = bool(found) and time.monotonic() - windows[0].asked_at < PATIENCE
             for window, runs in zip(windows, found, strict=False):
                 window.merge({run.id: run for run in runs} | window.edits)
             for window in windows:
                 window.is_awaited, window.edits = False, {}
                 self._wanted.popleft()
-            self._changed.notify_all()
+            while self._waiting:
+                self._waiting.pop().put(None)
 
 
 _histories: WeakKeyDictionary[Store, History] = WeakKeyDictionary()
