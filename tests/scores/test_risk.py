@@ -1,7 +1,9 @@
+import queue
 import sqlite3
 import threading
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -238,8 +240,13 @@ def test_runs_go_on_under_a_lock_and_still_learn_from_each_other(store):
 def test_a_store_that_never_answers_is_waited_for_once(monkeypatch):
     answer, waits = threading.Event(), []
     monkeypatch.setattr(stored, "latest", lambda *_: answer.wait(60) and [])
-    changed = history.history_of(wakeline.store.active.require())._changed
-    monkeypatch.setattr(changed, "wait", lambda left: waits.append(left) or time.sleep(left))
+
+    class Bell(queue.SimpleQueue):
+        def get(self, timeout):
+            waits.append(timeout)
+            return super().get(timeout=timeout)
+
+    monkeypatch.setattr(history, "queue", SimpleNamespace(SimpleQueue=Bell, Empty=queue.Empty))
     try:
         for case in "abcde":
             run(search, case=case)

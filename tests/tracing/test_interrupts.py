@@ -92,7 +92,7 @@ def read_generator():
 
 
 @pytest.mark.parametrize("kind", [TooLong, KeyboardInterrupt])
-@pytest.mark.parametrize("work", [block])
+@pytest.mark.parametrize("work", [block, function, read_generator])
 def test_an_interrupt_arrives_and_leaves_no_run_running(work, kind):
     wakeline.instrument()
     for place in everywhere(work, kind):

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.runs.content.objects import is_loaded
 
 MAX_RESULT_BYTES = 32 * 1024 * 1024
@@ -27,6 +28,7 @@ def dump(result: object, annotation: Any, *, deferred: bool = False) -> str | No
             if len(text) <= MAX_RESULT_BYTES and adapter.validate_json(text) == result:
                 return f"{label}{DEFERRED if deferred else ''}:{text.decode()}"
         except Exception:  # the result's own code runs here, and may raise anything
+            pass_on()
             continue
     return None
 

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, cast
 
 from wakeline.runs import scope
 from wakeline.tracing.calls import Call
+from wakeline.tracing.recovery import recover
 from wakeline.tracing.stand_ins import DecoratedFunction, DecoratedObject, at_its_name
 
 Function: TypeAlias = Callable[..., Any]
@@ -37,8 +38,12 @@ def wrap(target: Function, make: MakeCall) -> Function:
 
 async def awaited_as(call: Call, body: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
     """For an integration, which makes its call first."""
-    await call.begin_async()
-    return await _awaited(call, body)
+    try:
+        await call.begin_async()
+        return await _awaited(call, body)
+    except BaseException as error:
+        recover(call, error)
+        raise
 
 
 def iterated_as(
@@ -62,20 +67,24 @@ def _traced(function: Function, shape: Function, make: MakeCall) -> Function:
 def traced_function(function: Function, make: MakeCall) -> Function:
     def traced(*args: Any, **kwargs: Any) -> Any:
         call = make(args, kwargs)
-        call.begin()
-        call.enter()
         try:
-            result = call.result if call.replayed else function(*args, **kwargs)
-        except BaseException as error:
+            call.begin()
+            call.enter()
+            try:
+                result = call.result if call.replayed else function(*args, **kwargs)
+            except BaseException as error:
+                call.leave()
+                call.finish(error)
+                call.surface(error)
+                raise
             call.leave()
-            call.finish(error)
-            call.surface(error)
+            # An async function under someone's plain decorator has not done its work yet.
+            if type(result) is CoroutineType or call.deferred:
+                return _deferred(call, result)
+            call.finish(None, result)
+        except BaseException as error:
+            recover(call, error)
             raise
-        call.leave()
-        # An async function under someone's plain decorator has not done its work yet.
-        if type(result) is CoroutineType or call.deferred:
-            return _deferred(call, result)
-        call.finish(None, result)
         return result
 
     return traced
@@ -101,8 +110,12 @@ def _deferred(call: Call, work: Any) -> Coroutine[Any, Any, Any]:
 def traced_coroutine(function: Function, make: MakeCall) -> Function:
     async def traced(*args: Any, **kwargs: Any) -> Any:
         call = make(args, kwargs)
-        await call.begin_async()
-        return await _awaited(call, lambda: function(*args, **kwargs))
+        try:
+            await call.begin_async()
+            return await _awaited(call, lambda: function(*args, **kwargs))
+        except BaseException as error:
+            recover(call, error)
+            raise
 
     return traced
 
@@ -126,41 +139,50 @@ class _Inside:
 
     def __init__(self, call: Call) -> None:
         call.enter()
-        self._other = scope.snapshot()
+        self._own = scope.snapshot()
+        self._outer: scope.Snapshot | None = None
         call.leave()
 
     def __enter__(self) -> None:
-        self._other = scope.swap(self._other)
+        self._outer = scope.snapshot()
+        scope.swap(self._own)
 
     def __exit__(self, *_: object) -> None:
-        self._other = scope.swap(self._other)
+        if self._outer:
+            self._own = scope.swap(self._outer)
+            self._outer = None
 
 
 def traced_generator(function: Function, make: MakeCall) -> Function:
     def traced(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         call = make(args, kwargs)
-        call.begin()
-        inside = _Inside(call)
         try:
-            body: Generator[Any, Any, Any] = function(*args, **kwargs)
-            step: Callable[[Any], Any] = body.send
-            given: Any = None
-            while True:
-                try:
-                    with inside:
-                        item = step(given)
-                except StopIteration as done:
-                    result = done.value
-                    break
-                try:
-                    step, given = body.send, (yield item)
-                except BaseException as thrown:  # `close` throws too
-                    step, given = body.throw, thrown
+            call.begin()
+            inside = _Inside(call)
+            try:
+                body: Generator[Any, Any, Any] = function(*args, **kwargs)
+                step: Callable[[Any], Any] = body.send
+                given: Any = None
+                while True:
+                    try:
+                        with inside:
+                            item = step(given)
+                    except StopIteration as done:
+                        result = done.value
+                        break
+                    try:
+                        step, given = body.send, (yield item)
+                    except BaseException as thrown:  # `close` throws too
+                        step, given = body.throw, thrown
+            except BaseException as error:
+                inside.__exit__()  # an interrupt may have landed in the switch itself
+                call.finish(error)
+                call.surface(error)
+                raise
+            call.finish()
         except BaseException as error:
-            call.finish(error)
-            call.surface(error)
+            recover(call, error)
             raise
-        call.finish()
         return result
 
     return traced
@@ -169,26 +191,31 @@ def traced_generator(function: Function, make: MakeCall) -> Function:
 def traced_async_generator(function: Function, make: MakeCall) -> Function:
     async def traced(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         call = make(args, kwargs)
-        await call.begin_async()
-        inside = _Inside(call)
         try:
-            body: AsyncGenerator[Any, Any] = function(*args, **kwargs)
-            step = _first_step(body)
-            while True:
-                try:
-                    with inside:
-                        item = await step
-                except StopAsyncIteration:
-                    break
-                try:
-                    step = body.asend((yield item))
-                except BaseException as thrown:  # `aclose` throws too
-                    step = body.athrow(thrown)
+            await call.begin_async()
+            inside = _Inside(call)
+            try:
+                body: AsyncGenerator[Any, Any] = function(*args, **kwargs)
+                step = _first_step(body)
+                while True:
+                    try:
+                        with inside:
+                            item = await step
+                    except StopAsyncIteration:
+                        break
+                    try:
+                        step = body.asend((yield item))
+                    except BaseException as thrown:  # `aclose` throws too
+                        step = body.athrow(thrown)
+            except BaseException as error:
+                inside.__exit__()
+                await call.finish_async(error)
+                call.surface(error)
+                raise
+            await call.finish_async()
         except BaseException as error:
-            await call.finish_async(error)
-            call.surface(error)
+            recover(call, error)
             raise
-        await call.finish_async()
 
     return traced
 

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from wakeline.diagnostics.faults import warn_once
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.runs.content.credentials import MASK, names_credential
 from wakeline.runs.content.media import placeholder, without_media
 from wakeline.runs.content.objects import attributes_of, fields_of, items_of, pairs_of, text_of
@@ -70,6 +71,7 @@ class Copier:
                 return self._mapping(value.items(), name)
             return self._items(value) if kind is list else self._other(value)
         except Exception:  # the object's own code failed, or another thread changed it
+            pass_on()
             return f"<{kind.__name__}>"
         finally:
             inside.pop()
@@ -96,6 +98,7 @@ class Copier:
                 text = self._hook(text)
             return str.encode(text, errors="replace").decode()  # exporters refuse lone surrogates
         except Exception as error:
+            pass_on()
             message = "wakeline withheld content: `redact` raised %s or did not return a string"
             warn_once(("redact", type(error)), message, type(error).__name__)
             return WITHHELD

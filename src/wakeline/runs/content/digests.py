@@ -9,6 +9,7 @@ from itertools import islice
 from types import AsyncGeneratorType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.runs.content import objects, reducing
 
 QUICK_VALUES = 1_000
@@ -90,6 +91,7 @@ class _Speller:
         try:
             return self._mapping(value.items()) if kind is dict else self._other(value)
         except Exception as error:  # the object's own code failed, or another thread changed it
+            pass_on()
             if isinstance(error, Unreadable):
                 raise
             if self._exact:

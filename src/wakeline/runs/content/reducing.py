@@ -11,6 +11,7 @@ from functools import lru_cache
 from types import FunctionType, MethodType
 from typing import Any
 
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.runs.content.objects import attributes_of, defined, is_opaque, runs_own_code
 
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__")
@@ -49,6 +50,7 @@ def reduced(value: object) -> Any:
         try:
             return stand_in.__reduce_ex__(4)[:3]
         except Exception as error:
+            pass_on()
             raise LookupError from error
     for base in kind.__mro__[:-1]:
         if "__reduce__" in vars(base) and not runs_own_code(base, "__reduce__"):
