@@ -38,6 +38,7 @@ from wakeline.tracing.ledger import record_change, rollback
 from wakeline.tracing.policies import configure_tool
 
 if TYPE_CHECKING:
+    from wakeline import aio
     from wakeline.bootstrap.cleanup import cleanup
     from wakeline.events.event import Event
     from wakeline.events.measures import measure
@@ -112,6 +113,7 @@ __all__ = [
     "abort",
     "agent",
     "agent_stats",
+    "aio",
     "approve",
     "checkpoint",
     "cleanup",
@@ -153,6 +155,8 @@ __all__ = [
 if not TYPE_CHECKING:  # or a type checker would accept any name
 
     def __getattr__(name: str) -> Any:
+        if name == "aio":
+            return import_module("wakeline.aio")
         for module, names in _LAZY.items():
             if name in names:
                 globals()[name] = getattr(import_module(f"wakeline.{module}"), name)

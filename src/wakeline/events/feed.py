@@ -1,14 +1,12 @@
 """The events of one `stream()` call, waiting for their reader. The writer never waits."""
 
-import asyncio
 import threading
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
 from typing import Self
 
 from wakeline.diagnostics.faults import count_drop
+from wakeline.events import loops
 from wakeline.events.event import Event
 from wakeline.schema.events import TEXT_DELTA
 from wakeline.schema.frozen import FrozenDict
@@ -73,8 +71,8 @@ class Feed:
 
     async def __anext__(self) -> Event:
         while True:
-            ready = asyncio.Event()
-            wake = partial(asyncio.get_running_loop().call_soon_threadsafe, ready.set)
+            ready = loops.current().flag()
+            wake = loops.waker(ready)
             if event := self._take(wake, StopAsyncIteration):
                 return event
             try:
@@ -98,8 +96,7 @@ class Feed:
         with self._lock:
             wakers, self._wakers = self._wakers, set()
         for wake in wakers:
-            with suppress(RuntimeError):  # the reader's event loop has closed
-                wake()
+            wake()
 
     def _joined(self, event: Event) -> Event:
         last = self._events[-1]

@@ -4,13 +4,14 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Awaitable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
-from typing import Any
+from functools import partial
 
 from wakeline.diagnostics.faults import logger
 from wakeline.diagnostics.interrupts import pass_on
+from wakeline.events import loops
 from wakeline.runs.settings import Approver
 from wakeline.schema.oversight import ApprovalRequest, Decision
 
@@ -21,9 +22,10 @@ def ask(approver: Approver, request: ApprovalRequest) -> Decision:
         if not inspect.isawaitable(answer):
             return _as_decision(answer)
         # This thread may be running an event loop, which cannot be entered again.
+        loop, awaiting = loops.running(), partial(_in_time, answer, request)
+        run = partial(loop.run_another, awaiting) if loop else lambda: asyncio.run(awaiting())
         with ThreadPoolExecutor(1) as pool:
-            awaiting = _in_time(answer, request)
-            return pool.submit(contextvars.copy_context().run, asyncio.run, awaiting).result()
+            return pool.submit(contextvars.copy_context().run, run).result()
     except Exception as error:
         pass_on()
         return _failed(error)
@@ -32,7 +34,9 @@ def ask(approver: Approver, request: ApprovalRequest) -> Decision:
 async def ask_async(approver: Approver, request: ApprovalRequest) -> Decision:
     async def answer() -> object:
         # A plain approver may block. An async one only makes its coroutine on the thread.
-        given = await asyncio.wrap_future(_on_its_own_thread(approver, request))
+        asking = loops.start_thread(partial(approver, request), _on_its_own_thread)
+        await loops.until_done(asking)
+        given = asking.result()
         return await given if inspect.isawaitable(given) else given
 
     try:
@@ -42,25 +46,14 @@ async def ask_async(approver: Approver, request: ApprovalRequest) -> Decision:
         return _failed(error)
 
 
-def _on_its_own_thread(approver: Approver, request: ApprovalRequest) -> Future[Any]:
+def _on_its_own_thread(work: Callable[[], None]) -> None:
     """A person may take hours, and the loop's few threads also look up the host's addresses."""
-    answer: Future[Any] = Future()
-    answer.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            answer.set_result(approver(request))
-        except BaseException as error:
-            answer.set_exception(error)
-
-    run = contextvars.copy_context().run
-    threading.Thread(target=run, args=(work,), name="wakeline-approver", daemon=True).start()
-    return answer
+    threading.Thread(target=work, name="wakeline-approver", daemon=True).start()
 
 
 async def _in_time(answer: Awaitable[object], request: ApprovalRequest) -> Decision:
-    async with asyncio.timeout((request.expires_at - datetime.now(UTC)).total_seconds()):
-        return _as_decision(await answer)
+    left = (request.expires_at - datetime.now(UTC)).total_seconds()
+    return _as_decision(await loops.current().within(left, answer))
 
 
 def _as_decision(answer: object) -> Decision:

@@ -2,8 +2,11 @@
 
 import json
 import time
+from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
+from wakeline.events import loops
 from wakeline.runs import announce, scope
 from wakeline.runs.run import LiveRun
 from wakeline.runs.within import enclosing_run, store_of
@@ -13,20 +16,42 @@ from wakeline.store import oversight as stored
 
 MAX_STATE_BYTES = 32 * 1024 * 1024
 
+# Each run's save that a thread is making. It may outlast a caller that was cancelled.
+_saving: dict[LiveRun, Future[None]] = {}
+
 
 def checkpoint(state: Any, *, name: str | None = None) -> None:
     """Save the current run's state, JSON or a pydantic model, before this call returns."""
     run = enclosing_run("checkpoint()")
+    _save(run, _row(run, state, name))
+
+
+async def checkpoint_async(state: Any, *, name: str | None = None) -> None:
+    """As `checkpoint`. The state is read at once, so other tasks may go on to change it."""
+    run = enclosing_run("checkpoint()")
+    row = _row(run, state, name)
+    while earlier := _saving.get(run):  # or it could overwrite this one
+        await loops.until_done(earlier)
+    _saving[run] = saving = loops.start_thread(partial(_save, run, row))
+    saving.add_done_callback(lambda _: _saving.pop(run, None))
+    await loops.until_done(saving)
+    saving.result()
+
+
+def _row(run: LiveRun, state: Any, name: str | None) -> CheckpointRow:
     text = _as_json(state)
     with run.lock:
         position = json.dumps({"passed": _passed(run), "children": run.children_by_name})
-    row = CheckpointRow(run.id, name and str(name), text, position, time.time_ns())
+    return CheckpointRow(run.id, name and str(name), text, position, time.time_ns())
+
+
+def _save(run: LiveRun, row: CheckpointRow) -> None:
     store = store_of(run)
     with store.transaction() as tx:
         run.persist(store, tx)
         stored.put_checkpoint(tx, row)
     run.checkpoint = row
-    announce.occurred(run.call, "checkpoint.saved", {"name": row.name, "bytes": len(text)})
+    announce.occurred(run.call, "checkpoint.saved", {"name": row.name, "bytes": len(row.state)})
 
 
 def _passed(run: LiveRun) -> list[str]:

@@ -1,7 +1,10 @@
 """Escalations: a run asks for a person's attention, and goes on."""
 
 import time
+from contextlib import suppress
 
+from wakeline.events import loops
+from wakeline.oversight.watcher import watcher
 from wakeline.runs import announce
 from wakeline.runs.run import LiveRun
 from wakeline.runs.within import enclosing_run, store_of
@@ -12,8 +15,19 @@ MAX_REASON_LENGTH = 2000
 
 
 def escalate(reason: str) -> None:
-    """Flag the current run for a person's attention. The run goes on."""
+    """Flag the current run for a person's attention. The run goes on.
+
+    On an event loop it is queued for the store. Elsewhere it is stored before this returns.
+    """
     run, reason = enclosing_run("escalate()"), str(reason)[:MAX_REASON_LENGTH]
+    if loops.running():
+        with suppress(StoreError):
+            store = store_of(run)
+            for each in run.lineage:
+                each.store = store
+            watcher.ensure()
+        note(run, "agent", reason)
+        return
     try:
         store = store_of(run)
         with store.transaction() as tx:
@@ -27,7 +41,7 @@ def escalate(reason: str) -> None:
 
 
 def note(run: LiveRun, source: str, reason: str) -> None:
-    """Raise one on wakeline's own account, without making the agent wait for the store."""
+    """Raise one without making the agent wait for the store."""
     if run.store is not None:
         now = time.time_ns()
         run.save()

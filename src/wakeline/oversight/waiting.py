@@ -1,11 +1,11 @@
 """What an approval request does to the state of a run and its ancestors."""
 
-import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
 
+from wakeline.events import loops
 from wakeline.oversight import gates, lifecycle
 from wakeline.runs.execution import Execution
 from wakeline.runs.run import LiveRun, live
@@ -69,7 +69,7 @@ def stop_for(run: LiveRun, call: Execution, stop: ApprovalRequired) -> ApprovalR
 @contextmanager
 def at_work(run: LiveRun, call: Execution) -> Iterator[None]:
     """While the call takes a step at its gate, and from then on if that lets it through."""
-    run.root.at_work[call] = asyncio.current_task()
+    run.root.at_work[call] = loops.current().current_task()
     try:
         yield
     finally:
@@ -79,7 +79,7 @@ def at_work(run: LiveRun, call: Execution) -> Iterator[None]:
 
 def others_at_work(run: LiveRun, call: Execution) -> bool:
     """Whether there are calls in other tasks to wait for. Inside one, waiting could deadlock."""
-    busy, here = run.root.at_work.copy(), asyncio.current_task()
+    busy, here = run.root.at_work.copy(), loops.current().current_task()
     if any(each in busy for each in call.outwards()):
         return False
     return any(task is not here for task in busy.values())

@@ -1,10 +1,10 @@
 """A call whose changes go to the ledger."""
 
-import asyncio
 from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from wakeline.events import loops
 from wakeline.tracing.calls import NO_RESULT, Call
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ class LedgeredCall(Call):
     def start_recording(self) -> None:
         """Call this once the span is open. If the ledger refuses, the call fails unrun."""
         inherited = self._watched_around()
-        if inherited and self.framework and _on_an_event_loop():
+        if inherited and self.framework and loops.running():
             inherited = ()  # a hook may not hold up the loop, and the run's own watch sees all
         if inherited or self.plan is not None:
             from wakeline.ledger.scope import Plan
@@ -37,22 +37,13 @@ class LedgeredCall(Call):
     async def start_recording_async(self) -> None:
         if self.plan is None and not self._watched_around():
             return
-        starting = asyncio.ensure_future(asyncio.to_thread(self.start_recording))
-        try:
-            await asyncio.shield(starting)
-        except asyncio.CancelledError as error:
-            starting.add_done_callback(partial(self._never_ran, error))
-            raise
+        await loops.in_thread(self.start_recording, undo=self.finish)
 
     def _watched_around(self) -> tuple[Any, ...]:
         run = self.run
         if run is not None and run.call is self:
             run = run.parent
         return () if run is None or self.replayed else run.watched
-
-    def _never_ran(self, error: BaseException, starting: "asyncio.Future[None]") -> None:
-        if not starting.cancelled() and starting.exception() is None:
-            self.finish(error)
 
     def finish(self, error: BaseException | None = None, result: Any = NO_RESULT) -> None:
         recording, self._recording = self._recording, None
@@ -67,19 +58,10 @@ class LedgeredCall(Call):
     ) -> None:
         # A coroutine that is being closed may not await.
         if self.ends_on_disk and not isinstance(error, GeneratorExit):
-            # Shielded, or a cancellation would drop it from a busy pool's queue.
-            await asyncio.shield(asyncio.to_thread(self.finish, error, result))
+            await loops.clean_up_in_thread(partial(self.finish, error, result))
         else:
             self.finish(error, result)
 
     @property
     def ends_on_disk(self) -> bool:
         return self._recording is not None
-
-
-def _on_an_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True

@@ -1,6 +1,5 @@
 """The run of a framework that saves its own state, and can pause and resume by itself."""
 
-import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from opentelemetry.trace import Span
 
 from wakeline.diagnostics.faults import contained, warn_once
+from wakeline.events import loops
 from wakeline.oversight import lifecycle
 from wakeline.runs import content
 from wakeline.runs.execution import Execution
@@ -56,7 +56,7 @@ class ResumableRun(RunCall):
 
     async def begin_async(self) -> None:
         if self._has_to_look():
-            await asyncio.to_thread(self._look_up)
+            await loops.in_thread(self._look_up)
         await super().begin_async()
         self._carry_on()
 
@@ -67,7 +67,7 @@ class ResumableRun(RunCall):
         """A framework cancels its other tools when one raises, and would lose an approved one."""
         if not any(each in self.tools_at_work for each in waiter.outwards()):
             while self.tools_at_work:
-                await asyncio.sleep(POLL_SECONDS)
+                await loops.current().sleep(POLL_SECONDS)
 
     def _has_to_look(self) -> bool:
         self.place()

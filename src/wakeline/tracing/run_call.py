@@ -1,13 +1,15 @@
 """The span of an agent or a workflow, and so one attempt at a run."""
 
-import asyncio
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from opentelemetry import trace
 from opentelemetry.trace import Link, Span, SpanContext
 
 from wakeline.diagnostics.faults import contained
+from wakeline.events import loops
 from wakeline.oversight import gates, lifecycle
 from wakeline.processors import foreign
 from wakeline.runs import observers
@@ -41,6 +43,7 @@ class RunCall(LedgeredCall):
 
     run: LiveRun
     _host: "RunCall | None" = None
+    _stale: Execution | None = None  # what was current, though its outermost run had ended
     _guest_ending: tuple[RunStatus, str] | None = None
     # A framework that pauses, or fails, without raising says so here before `finish`.
     ending: tuple[RunStatus, str] | None = None
@@ -78,6 +81,14 @@ class RunCall(LedgeredCall):
             attributes |= {attr.WORKFLOW_NAME: self.name, attr.OPENINFERENCE_KIND: "CHAIN"}
         return f"{operation} {self.name}", _known(attributes)
 
+    def place_under(self, parent: Execution | None) -> None:
+        # Servers reuse a finished request's context for the next one on its connection.
+        ended_ns = parent.run.root.call.ended_ns if parent and parent.run else 0
+        # Someone else's span may be recognised as a run only long after it began.
+        if ended_ns and ended_ns <= (getattr(self.span, "start_time", None) or ended_ns):
+            self._stale, parent = parent, None
+        super().place_under(parent)
+
     def label(self, *, conversation_id: str | None, user_id: str | None) -> None:
         """Fill in, from what a framework knows, the labels that `context` has not given."""
         self.place()
@@ -99,11 +110,22 @@ class RunCall(LedgeredCall):
         if self._join():
             return
         if self.labels.next_run_id and self.run is None:
-            await self._create_on_a_thread()
+            await loops.in_thread(self._create, undo=self._hand_back)  # it waits for the store
         else:
             self._create()
         self._open()
+        await self._open_store()
         await self.start_recording_async()
+
+    async def _open_store(self) -> None:
+        """Without `instrument()`, the first digest of a tool's arguments would wait for that."""
+        store = None if settings.instrumented else self.run.store
+        if store and not store.engine.key_is_stored and loops.running():
+            try:
+                await loops.in_thread(lambda: store.key)
+            except BaseException as error:
+                self.finish(error)
+                raise
 
     def _admit(self) -> None:
         self.place()
@@ -137,26 +159,22 @@ class RunCall(LedgeredCall):
         self.started_ns = self.started_ns or time.time_ns()
         self.run = lifecycle.create(self, self.budget, self.expect)
 
-    async def _create_on_a_thread(self) -> None:
-        """Continuing a run waits for the store."""
-        creating = asyncio.ensure_future(asyncio.to_thread(self._create))
-        try:
-            await asyncio.shield(creating)
-        except asyncio.CancelledError:
-            creating.add_done_callback(self._hand_back)
-            raise
-
-    def _hand_back(self, created: "asyncio.Future[None]") -> None:
+    def _hand_back(self, _: BaseException) -> None:
         """The run was claimed for a caller that has gone. Leave it ready to be continued."""
-        if created.exception() is None:
-            self.ending = (RunStatus.FAILED, "cancelled")
-            self._open()
-            self.finish()
+        self.ending = (RunStatus.FAILED, "cancelled")
+        self._open()
+        self.finish()
 
     def _open(self) -> None:
         earlier = self.run.earlier_span
         ids = [int(part, 16) for part in earlier or ()]
-        self.open([Link(SpanContext(ids[0], ids[1], is_remote=True))] if ids else ())
+        links = [Link(SpanContext(ids[0], ids[1], is_remote=True))] if ids else ()
+        stale, self._stale = self._stale, None
+        if stale and any(each.span is trace.get_current_span() for each in stale.outwards()):
+            with trace.use_span(trace.INVALID_SPAN):
+                self.open(links)
+        else:
+            self.open(links)
 
     def opened(self) -> None:
         with contained("starting a run"):
@@ -167,6 +185,16 @@ class RunCall(LedgeredCall):
         """A run that will wait for a person is stored before its call returns."""
         may_wait = self.manual_commit or self.run.stops or self.ending or self._guest_ending
         return bool(may_wait and self._host is None) or super().ends_on_disk
+
+    async def finish_async(
+        self, error: BaseException | None = None, result: Any = NO_RESULT
+    ) -> None:
+        # A framework's interrupt blocks the run too, and only the exception tells of it.
+        stopped = error is not None and outcomes.status_of(error) is ExecutionStatus.STOPPED
+        if stopped and loops.running():
+            await loops.clean_up_in_thread(partial(self.finish, error, result))
+        else:
+            await super().finish_async(error, result)
 
     def surface(self, error: BaseException) -> None:
         stop = outcomes.stop_behind(error, self.run)

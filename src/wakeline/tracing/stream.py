@@ -10,6 +10,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
+from wakeline.events import loops
 from wakeline.events.event import Event
 from wakeline.events.feed import Feed
 from wakeline.oversight.watcher import signal
@@ -20,9 +21,6 @@ from wakeline.schema.errors import ConfigurationError
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-# An event loop holds its tasks weakly, and a run must outlive a handle that is dropped.
-_tasks: set[asyncio.Task[Any]] = set()
 
 
 @overload
@@ -48,13 +46,6 @@ def stream(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Stream[Any]
     return Stream(partial(fn, *args, **kwargs))
 
 
-def _running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
-
-
 class _Listener(Tap):
     def __init__(self, feed: Feed) -> None:
         self.feed = feed
@@ -78,8 +69,8 @@ class Stream(Generic[T]):
     def __init__(self, call: Callable[[], Any]) -> None:
         self.events = Feed(self._wait)
         self._listener = _Listener(self.events)
-        self._loop = _running_loop()
-        self._task: asyncio.Task[Any] | None = None
+        self._loop = loops.running()
+        self._task: tuple[loops.Loop, Callable[[], object]] | None = None  # and what cancels it
         self._outcome: Future[Callable[[], T]] = Future()
         self._outcome.set_running_or_notify_cancel()  # so that no waiter's timeout cancels it
         copy_context().run(self._start, call)
@@ -104,9 +95,10 @@ class Stream(Generic[T]):
     def __await__(self) -> Generator[Any, None, T]:
         if not self.done():
             try:
-                yield from asyncio.wrap_future(self._outcome).__await__()
-            except asyncio.CancelledError:
-                self.cancel()
+                yield from loops.until_done(self._outcome).__await__()
+            except BaseException as error:
+                if loops.is_cancellation(error):
+                    self.cancel()
                 raise
         return self.result()
 
@@ -118,13 +110,15 @@ class Stream(Generic[T]):
         """
         if self.done():
             return False
-        if (task := self._task) is None:
+        if self._task is None:
             self._listener.abort()
-        elif task.get_loop() is _running_loop():
-            task.cancel()
+            return True
+        loop, cancel = self._task
+        if loop == loops.running():
+            cancel()
         else:
             with suppress(RuntimeError):  # its loop has closed
-                task.get_loop().call_soon_threadsafe(task.cancel)
+                loop.call_soon(cancel)
         return True
 
     def _start(self, call: Callable[[], Any]) -> None:
@@ -145,34 +139,36 @@ class Stream(Generic[T]):
             if not inspect.isawaitable(value):
                 self._finish(lambda: value)
             elif self._loop and self._loop.is_running():
-                self._loop.call_soon_threadsafe(self._start_task, lambda: value)
+                self._loop.call_soon(partial(self._start_task, lambda: value))
             else:
                 asyncio.run(self._in_own_loop(value))
         except BaseException as error:
             self._finish(partial(_raise, error))
 
     async def _in_own_loop(self, awaitable: Awaitable[Any]) -> None:
-        await asyncio.wait([self._start_task(lambda: awaitable)])
+        self._start_task(lambda: awaitable)
+        await loops.until_done(self._outcome)
 
-    def _start_task(self, call: Callable[[], Awaitable[Any]]) -> asyncio.Task[Any]:
-        async def run() -> Callable[[], Any]:
+    def _start_task(self, call: Callable[[], Awaitable[Any]]) -> None:
+        # trio's own exception means something only inside the scope that was cancelled.
+        outcome: Callable[[], Any] = partial(_raise, asyncio.CancelledError())
+
+        async def run() -> None:
+            nonlocal outcome
             # Caught here, as a task would raise `SystemExit` into the host's loop.
             try:
                 value = await call()
             except BaseException as error:
-                return partial(_raise, error)
-            return lambda: value
+                if isinstance(error, asyncio.CancelledError) or not loops.is_cancellation(error):
+                    outcome = partial(_raise, error)
+            else:
+                outcome = lambda: value  # noqa: E731
 
-        self._task = task = asyncio.get_running_loop().create_task(run())
-        _tasks.add(task)
-        task.add_done_callback(self._task_done)
+        loop = loops.current()
+        cancel = loop.spawn(run, then=lambda: self._finish(outcome))
+        self._task = (loop, cancel)
         if self._listener.aborted:
-            task.cancel()
-        return task
-
-    def _task_done(self, task: asyncio.Task[Any]) -> None:
-        _tasks.discard(task)
-        self._finish(task.result if task.cancelled() else task.result())
+            cancel()
 
     def _finish(self, outcome: Callable[[], T]) -> None:
         if not self.done():
@@ -180,7 +176,7 @@ class Stream(Generic[T]):
         self.events.end()
 
     def _wait(self, ready: threading.Event, timeout: float | None = None) -> bool:
-        if self._task and self._task.get_loop() is _running_loop():
+        if self._task and self._task[0] == loops.running():
             raise RuntimeError(
                 "this would block the event loop that runs the agent: "
                 "use `async for event in handle.events` and `await handle`"

@@ -1,0 +1,73 @@
+"""Awaitable forms of the functions that wait for the store or the disk, under the same names.
+
+Each does its work on a thread. Cancelling the caller ends the wait, and not work that has begun.
+"""
+
+from collections.abc import Callable, Coroutine
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
+
+import wakeline
+from wakeline.events import loops
+from wakeline.oversight.checkpoints import checkpoint_async as checkpoint
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def _awaitable(function: Callable[_P, _T]) -> Callable[_P, Coroutine[Any, Any, _T]]:
+    @wraps(function, assigned=("__name__", "__qualname__", "__doc__"))
+    async def on_a_thread(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        return await loops.in_thread(partial(function, *args, **kwargs))
+
+    return on_a_thread
+
+
+abort = _awaitable(wakeline.abort)
+agent_stats = _awaitable(wakeline.agent_stats)
+approve = _awaitable(wakeline.approve)
+cleanup = _awaitable(wakeline.cleanup)
+commit = _awaitable(wakeline.commit)
+compare = _awaitable(wakeline.compare)
+deny = _awaitable(wakeline.deny)
+escalate = _awaitable(wakeline.escalate)
+flush = _awaitable(wakeline.flush)
+get_trace = _awaitable(wakeline.get_trace)
+inspect = _awaitable(wakeline.inspect)
+list_commits = _awaitable(wakeline.list_commits)
+list_runs = _awaitable(wakeline.list_runs)
+pause = _awaitable(wakeline.pause)
+preflight = _awaitable(wakeline.preflight)
+record_change = _awaitable(wakeline.record_change)
+record_outcome = _awaitable(wakeline.record_outcome)
+resume = _awaitable(wakeline.resume)
+rollback = _awaitable(wakeline.rollback)
+shutdown = _awaitable(wakeline.shutdown)
+top_agents = _awaitable(wakeline.top_agents)
+workflow_stats = _awaitable(wakeline.workflow_stats)
+
+__all__ = [
+    "abort",
+    "agent_stats",
+    "approve",
+    "checkpoint",
+    "cleanup",
+    "commit",
+    "compare",
+    "deny",
+    "escalate",
+    "flush",
+    "get_trace",
+    "inspect",
+    "list_commits",
+    "list_runs",
+    "pause",
+    "preflight",
+    "record_change",
+    "record_outcome",
+    "resume",
+    "rollback",
+    "shutdown",
+    "top_agents",
+    "workflow_stats",
+]
