@@ -1,4 +1,4 @@
-"""The same behaviour under asyncio and trio, with anyio's cancel scopes, and a loop that stays free."""
+"""The same behaviour under asyncio and trio, and a loop that stays free."""
 
 import asyncio
 import contextvars
@@ -76,7 +76,7 @@ def test_a_paused_run_is_continued_from_its_checkpoint(run, database):
             return saved.state
         await aio.checkpoint({"step": 1})
         await aio.pause("job")
-        await search()
+        return await search()
 
     async def main():
         with wakeline.context(run_id="job"), pytest.raises(wakeline.RunPaused):

@@ -42,7 +42,7 @@ class Loop(Protocol):
         """Start a task, and return what cancels it. `then` is called however it ends."""
 
     def submit(self, work: Callable[[], None]) -> None:
-        """Give `work` to the loop's threads. Nothing cancels it, and the loop's end waits for it."""
+        """Give `work` to the loop's threads. Nothing cancels it, and the loop waits for it."""
 
     def shield(self) -> AbstractContextManager[object]:
         """Keep out a cancel scope, which would otherwise cancel every wait inside it."""
