@@ -1,11 +1,12 @@
 """The gate before a tool that must ask first: it asks, waits, and lets the call through once."""
 
-import asyncio
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 
 from wakeline.diagnostics.faults import warn_once
+from wakeline.events import loops
 from wakeline.oversight import approvers, decisions, gates, results, standstill, waiting
 from wakeline.oversight.requests import Question, Taken
 from wakeline.runs import announce
@@ -70,13 +71,13 @@ class ApprovalGate:
                 while pending := await self._step_async():
                     if self.approver:
                         decision = await approvers.ask_async(self.approver, pending.record())
-                        await asyncio.to_thread(self._answer, pending, decision)
+                        await loops.in_thread(partial(self._answer, pending, decision))
                         continue
-                    while await asyncio.to_thread(self._still_pending, pending):
+                    while await loops.in_thread(partial(self._still_pending, pending)):
                         # A task group, or the end of the loop, would cancel those other calls.
                         busy = waiting.others_at_work(self.run, self.call)
                         self._stop_if_waited_out(pending, GRACE_SECONDS if busy else 0)
-                        await asyncio.sleep(POLL_SECONDS)
+                        await loops.current().sleep(POLL_SECONDS)
         except BaseException as error:
             self._give_up(error)
             raise
@@ -98,7 +99,7 @@ class ApprovalGate:
 
     async def _step_async(self) -> ApprovalRow | None:
         with waiting.at_work(self.run, self.call):
-            return await asyncio.to_thread(self._step)
+            return await loops.in_thread(self._step)
 
     def _step(self) -> ApprovalRow | None:
         """Act on this call's request if it is decided, else return it."""
