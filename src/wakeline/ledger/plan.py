@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
+from wakeline.diagnostics.interrupts import pass_on
 from wakeline.ledger.areas import SCRATCH_PREFIX, Area, is_real_folder, is_within
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.history import History
@@ -92,6 +93,7 @@ def _plan_path(
         if _is_spelled_so(path, newest.area.root, listing):
             step = replace(step, current=look_at(path, newest.area))
     except OSError as error:
+        pass_on()
         plan.conflicts.append(step.item(f"cannot be read: {error.strerror}"))
         return
     if step.current == wanted:
@@ -114,6 +116,7 @@ def _names_in(folder: str) -> frozenset[str] | None:
     try:
         return frozenset(os.listdir(folder))
     except OSError:
+        pass_on()
         return None
 
 
@@ -196,6 +199,7 @@ def _check_emptied(plan: Plan, step: Step) -> None:
                 if entry.path not in plan.steps and not entry.name.startswith(SCRATCH_PREFIX)
             ]
     except OSError as error:
+        pass_on()
         plan.give_up(step, plan.conflicts, f"cannot be read: {error.strerror}")
         return
     if not staying:
