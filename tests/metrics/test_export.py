@@ -1,6 +1,7 @@
 """Metrics sent to an OTLP/HTTP receiver on loopback."""
 
 import multiprocessing
+import random
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -82,6 +83,17 @@ def test_a_flush_and_a_shutdown_send_once_with_the_standard_headers(receiver, mo
     assert [tokens for _, tokens in receiver.input_tokens()] == [7]
     assert labels(receiver.exports[0].resource)["service.name"] == "shop"
     assert receiver.headers[0]["x-team"] == "agents"
+
+
+def test_retries_leave_the_programs_random_numbers_alone(receiver):
+    receiver.status = 503
+    start()
+    before = random.getstate()
+    ask(7)
+    assert not wakeline.flush(1)
+    receiver.status = 200
+    assert wakeline.flush(10)
+    assert random.getstate() == before
 
 
 def test_a_process_that_recorded_nothing_sends_nothing(receiver):

@@ -2,7 +2,6 @@
 
 import math
 import os
-import random
 import time
 from collections.abc import Sequence
 from typing import NamedTuple, get_args
@@ -13,6 +12,7 @@ from wakeline.export.endpoint import Destination, Protocol
 from wakeline.export.otel_variables import exporter_options
 from wakeline.export.pending import LOOK_EVERY, PendingBatches, spans_in
 from wakeline.export.transport import Outcome, Response, Transport, import_before_exit
+from wakeline.runs import randomness
 from wakeline.store import Store, forks, outbox
 from wakeline.store.engine import Busy
 from wakeline.store.forks import ForkAware
@@ -185,7 +185,9 @@ class Exporter(ForkAware):
         # As long again as the outage so far: that doubles, however often a flush tries in between.
         backoff = min(max(now - self._down_since, FIRST_BACKOFF), MAX_BACKOFF)
         self._throttled_until = now + min(response.retry_after or 0, MAX_RETRY_AFTER)
-        self._retry_at = max(now + backoff * random.uniform(0.8, 1.2), self._throttled_until)
+        self._retry_at = max(
+            now + backoff * randomness.source.uniform(0.8, 1.2), self._throttled_until
+        )
         problem = self.pending.problem = f"{self._name} is unavailable ({response.cause})"
         message = "wakeline cannot export: %s. Spans wait in %s, and are sent when it returns."
         warn_once(("unavailable", self._name), message, problem, self._place)

@@ -7,6 +7,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple, Protocol
 
+from wakeline.runs import randomness
+
+_HTTP_RETRIES = "opentelemetry.exporter.otlp.common.http"
 _GRPC_LOGGER = "opentelemetry.exporter.otlp.proto.grpc.exporter"
 
 _attempt = threading.local()
@@ -48,9 +51,12 @@ def export_silently(exporter: Any, data: object) -> str | None:
     """
     for name in type(exporter).__module__, _GRPC_LOGGER:
         logging.getLogger(name).addFilter(_capture_status)
+    for name in type(exporter).__module__, _GRPC_LOGGER, _HTTP_RETRIES:
+        randomness.divert(name)  # the jitter between its retries
     _attempt.status = "no answer"
     try:
-        return None if exporter.export(data).name == "SUCCESS" else _attempt.status
+        result = randomness.privately(exporter.export, data)
+        return None if result.name == "SUCCESS" else _attempt.status
     finally:
         del _attempt.status
 

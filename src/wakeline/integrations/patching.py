@@ -49,11 +49,11 @@ class _Copyable:
         return re.split("[:.]", self._self_path)[-1]
 
 
-class _Method(_Copyable, wrapt.BoundFunctionWrapper):  # type: ignore[type-arg,misc]
+class _Method(_Copyable, wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
     pass
 
 
-class _Function(_Copyable, wrapt.FunctionWrapper):  # type: ignore[type-arg,misc]
+class _Function(_Copyable, wrapt.FunctionWrapper):  # type: ignore[type-arg]
     __bound_function_wrapper__ = _Method
 
 

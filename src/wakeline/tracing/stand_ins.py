@@ -19,7 +19,7 @@ def asked_by_cloudpickle() -> bool:
     return "cloudpickle" in sys._getframe(2).f_globals.get("__name__", "")
 
 
-def at_its_name(target: object) -> object:
+def at_its_name(target: object) -> Any:
     """What `pickle` finds when it looks `target` up."""
     found = sys.modules.get(getattr(target, "__module__", None) or "")
     for part in str(getattr(target, "__qualname__", "")).split("."):
@@ -67,14 +67,14 @@ class DecoratedFunction:
     def __repr__(self) -> str:
         return repr(self.__call__)
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
+    def __get__(self: Any, instance: object, owner: type | None = None) -> Any:
         binds = instance is not None and isinstance(self._parts[0], FunctionType)
         return MethodType(self, instance) if binds else self
 
     def __copy__(self) -> "DecoratedFunction":
         return self
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Function:
+    def __deepcopy__(self: Any, memo: dict[int, Any]) -> Function:
         target, redo = self._parts
         return _deep_copy(self, target, redo, memo)
 
@@ -118,7 +118,7 @@ class DecoratedObject(wrapt.FunctionWrapper):  # type: ignore[type-arg]
         return _reduce(self, self.__wrapped__, self._self_redo, asked_by_cloudpickle())
 
 
-def _keep_instances_picklable(kind: type) -> None:
+def _keep_instances_picklable(kind: Any) -> None:
     """Their class is looked up by its name, which now belongs to the decorated one."""
 
     def reduce(instance: Any) -> Any:

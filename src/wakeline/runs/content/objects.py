@@ -58,7 +58,8 @@ def is_proxy(kind: type) -> bool:
 
 def attributes_of(value: object) -> dict[str, Any]:
     """What is in its dict and its slots now."""
-    own, slots = _storage(type(value))
+    kind: type = type(value)
+    own, slots = _storage(kind)
     if own is not None and not slots:  # asking for the dict would make one where there is none
         return dict(object.__getstate__(value) or ())  # type: ignore[call-overload,no-any-return]
     held = {} if own is None else dict.copy(own.__get__(value))
@@ -91,7 +92,7 @@ def is_opaque(kind: type) -> bool:
 
 def text_of(value: Any) -> str | None:
     """A date, number, path or id as text, or None for any other object."""
-    kind = type(value)
+    kind: type = type(value)
     if not _is_spelled(kind):
         return None
     return value.isoformat() if issubclass(kind, date | time) else str(value)
@@ -167,7 +168,7 @@ def items_of(value: Any) -> Collection[Any] | None:
         return value  # type: ignore[no-any-return]
     for base in _CONTAINERS:
         if issubclass(kind, base):
-            return list(base.__iter__(value))  # type: ignore[arg-type]
+            return list(base.__iter__(value))
     return value if issubclass(kind, Set) and _is_native(kind) else None
 
 

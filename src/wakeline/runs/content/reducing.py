@@ -41,7 +41,7 @@ def has_hooks(kind: type) -> bool:
 
 def reduced(value: object) -> Any:
     """Raises `TypeError` if it cannot be pickled, and `LookupError` if a hook needs its methods."""
-    kind = type(value)
+    kind: Any = type(value)
     if not runs_own_code(kind, *_HOOKS):
         return kind.__reduce_ex__(value, 4)[:3]
     if not is_opaque(kind):
