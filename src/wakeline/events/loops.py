@@ -244,7 +244,7 @@ async def in_thread(
         await until_done(future)
     except BaseException as error:
         if undo:
-            undoing = partial(copy_context().run, undo, error)
+            undoing = partial(copy_context().run, partial(undo, error))
             after = partial(future.add_done_callback, lambda _: future.exception() or undoing())
             if future.done() and running():
                 start_thread(after)
