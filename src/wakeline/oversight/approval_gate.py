@@ -78,8 +78,13 @@ class ApprovalGate:
                         busy = waiting.others_at_work(self.run, self.call)
                         self._stop_if_waited_out(pending, GRACE_SECONDS if busy else 0)
                         await loops.current().sleep(POLL_SECONDS)
-        except BaseException as error:
+        except (ApprovalRequired, ApprovalDenied, GeneratorExit) as error:
             self._give_up(error)
+            raise
+        except BaseException as error:
+            # The wait for a person is over, so the ledger scans the watched folders.
+            self._gone = error
+            await loops.clean_up_in_thread(partial(self._give_up, error))
             raise
 
     def keep(self, result: object, *, deferred: bool) -> None:
