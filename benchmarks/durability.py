@@ -32,6 +32,7 @@ from wakeline.store import active
 from wakeline.store.tables import MIGRATIONS
 
 RUNS = (10_000, 100_000)  # of ten spans each
+CONTENTION_ROUNDS = 10
 
 start = partial(start_python, Path(workloads.__file__))
 missed = []
@@ -165,7 +166,7 @@ def contention(folder):
     with ExitStack() as running:
         for _ in range(os.cpu_count()):
             running.enter_context(start_python("while True: pass", store="off"))
-        for number in range(1, 11):
+        for number in range(1, CONTENTION_ROUNDS + 1):
             path = folder / f"contention-{number}.db"
             writers = [
                 running.enter_context(start("runs_and_exit", "50", store=path)) for _ in range(16)
