@@ -1,16 +1,23 @@
 """Copies of file contents, each named by its SHA-256."""
 
+import errno
 import hashlib
 import os
+import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 from wakeline.diagnostics.interrupts import pass_on
-from wakeline.ledger.states import State, open_file
+from wakeline.ledger.file_access import read_chunks
+from wakeline.ledger.reader_process import CHUNK
+from wakeline.ledger.states import State
 
-_CHUNK = 2**18
+# The program may write to the same disk, so backups leave it this much, or a twentieth of it.
+_RESERVE = 2**26
 
 
 class DamagedBackup(OSError):
@@ -36,9 +43,12 @@ class Backups:
     def add(self, source: str) -> tuple[str, int]:
         """Copy a file in. Returns the hash and size of what was copied, as it may be changing."""
         self.folder.mkdir(exist_ok=True)
+        disk = shutil.disk_usage(self.folder)
+        if disk.total and os.lstat(source).st_size > disk.free - min(_RESERVE, disk.total // 20):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         descriptor, scratch = tempfile.mkstemp(dir=self.folder, suffix=".part")
         try:
-            with os.fdopen(descriptor, "wb") as copy, open_file(source) as original:
+            with os.fdopen(descriptor, "wb") as copy, closing(read_chunks(source)) as original:
                 sha256 = copy_and_hash(original, copy)
                 size = copy.tell()
             self.path(sha256).parent.mkdir(exist_ok=True)
@@ -66,7 +76,7 @@ class Backups:
 
     def copy_out(self, sha256: str, destination: IO[bytes]) -> None:
         with self.path(sha256).open("rb") as backup:
-            if copy_and_hash(backup, destination) != sha256:
+            if copy_and_hash(iter(partial(backup.read, CHUNK), b""), destination) != sha256:
                 raise DamagedBackup(f"its backup, {self.path(sha256)}, is damaged")
 
     def hashes(self) -> Iterator[str]:
@@ -78,9 +88,9 @@ def syncs_all_at_once(files: int) -> bool:
     return files > 64 and hasattr(os, "sync")
 
 
-def copy_and_hash(source: IO[bytes], destination: IO[bytes]) -> str:
+def copy_and_hash(source: Iterable[bytes], destination: IO[bytes]) -> str:
     digest = hashlib.sha256()
-    while chunk := source.read(_CHUNK):
+    for chunk in source:
         digest.update(chunk)
         destination.write(chunk)
     return digest.hexdigest()

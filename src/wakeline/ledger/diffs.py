@@ -4,8 +4,6 @@ import difflib
 import io
 import json
 import operator
-import os
-import re
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import Any
@@ -13,16 +11,16 @@ from typing import Any
 from wakeline.diagnostics.interrupts import pass_on
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.forms import describe, name_of, net_changes
-from wakeline.ledger.masking import mask_line
+from wakeline.ledger.settings_text import masked_lines
 from wakeline.ledger.states import State
 from wakeline.schema.changes import Change
+from wakeline.schema.enums import Action
 from wakeline.schema.formats import printable
 
 MAX_DIFF_BYTES = 2**20
 # Matching lines takes quadratic time at worst. Past this, the stretch that differs is shown whole.
 MAX_MATCHED_LINES = 5_000
 _CONTEXT = 3
-_SETTINGS_FILE = re.compile(r"^\.env|\.(env|ini|cfg|conf|toml|ya?ml|json|properties)$|^\.\w+rc$")
 
 
 class _NotShown(Exception):
@@ -49,10 +47,8 @@ def as_diff(changes: Sequence[Change], backups: Backups) -> Iterator[str]:
         elif old != new:
             yield f"--- {name if change.before is not None else '/dev/null'}"
             yield f"+++ {name if change.after is not None else '/dev/null'}"
-            holds_settings = _SETTINGS_FILE.search(os.path.basename(change.target))
-            for line in _hunks(old, new):
+            for line in _hunks(old, new, _masked(change, old), _masked(change, new)):
                 text = line.removesuffix("\n")
-                text = text[0] + mask_line(text[1:]) if holds_settings else text
                 yield "\t".join(map(printable, text.split("\t")))
                 if change.folder and not line.endswith("\n"):
                     yield "\\ No newline at end of file"
@@ -83,11 +79,22 @@ def _lines(change: Change, fields: Any, backups: Backups) -> list[str]:
     return [line.decode("utf-8", "surrogateescape") for line in content]
 
 
-def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
+def _masked(change: Change, lines: list[str]) -> list[str]:
+    """The whole text is masked, since a secret's name may be far above the lines that changed."""
+    text = "\n".join(line.removesuffix("\n") for line in lines)
+    masked = masked_lines(text, change.target, is_settings=change.action is Action.CONFIG)
+    return [shown + "\n" * line.endswith("\n") for line, shown in zip(lines, masked, strict=False)]
+
+
+def _hunks(
+    old: list[str], new: list[str], old_shown: list[str], new_shown: list[str]
+) -> Iterator[str]:
+    """Compares the real lines, so that a secret that was replaced shows as changed."""
     start = max(_shared(old, new) - _CONTEXT, 0)
     end = max(_shared(old[::-1], new[::-1]) - _CONTEXT, 0)
     end = min(end, max(min(len(old), len(new)) - start - 2 * _CONTEXT, 0))
     old, new = old[start : len(old) - end], new[start : len(new) - end]
+    old_shown, new_shown = old_shown[start:], new_shown[start:]
     groups: Any = [[("replace", 0, len(old), 0, len(new))]]
     if min(len(old), len(new)) <= MAX_MATCHED_LINES:
         groups = difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT)
@@ -97,10 +104,12 @@ def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
         yield f"@@ -{was} +{_range(start + new_from, new_to - new_from)} @@\n"
         for tag, i, i_end, j, j_end in group:
             if tag == "equal":
-                yield from (" " + line for line in old[i:i_end])
+                # A line may be part of a secret on one side only.
+                pairs = zip(old[i:i_end], old_shown[i:i_end], new_shown[j:j_end], strict=True)
+                yield from (" " + (now if was == line else was) for line, was, now in pairs)
             else:
-                yield from ("-" + line for line in old[i:i_end])
-                yield from ("+" + line for line in new[j:j_end])
+                yield from ("-" + line for line in old_shown[i:i_end])
+                yield from ("+" + line for line in new_shown[j:j_end])
 
 
 def _shared(old: list[str], new: list[str]) -> int:

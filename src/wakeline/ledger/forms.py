@@ -87,7 +87,7 @@ def _state(change: Change, fields: Any) -> str | None:
     if state.kind == "symlink":
         return f"symlink to {state.link}"
     if state.kind == "repository":
-        return "a version-control folder, not watched"
+        return f"a version-control folder, not watched{f', {state.link}' if state.link else ''}"
     content = (
         f", {state.size:,} bytes, sha256 {state.sha256 or 'unknown'}"
         if state.kind == "file"
@@ -155,7 +155,7 @@ def as_markdown(
 def is_file_change(change: Change) -> bool:
     """Seen by watching, or reported by hand as a write, edit or delete of something like a path."""
     if change.folder is not None:
-        return True
+        return not (change.after and change.after["kind"] == "repository")
     is_path = not change.is_call and not re.match(r"[A-Za-z][\w+.-]+:", change.target)
     return is_path and change.action in (Action.WRITE, Action.EDIT, Action.DELETE)
 

@@ -22,7 +22,9 @@ class FolderRow(NamedTuple):
     files: int = 0
     size: int = 0
     readable: bool = True
-    repository: str | None = None  # the name of a version-control folder in it that is left out
+    # The name of a version-control folder in it that is left out. For git, two more lines hold
+    # the stamp of its refs and their state.
+    repository: str | None = None
 
 
 class FileRow(NamedTuple):

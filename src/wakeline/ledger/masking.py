@@ -14,7 +14,6 @@ from wakeline.schema.changes import FieldChange
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SECRET_WORDS = frozenset({"secret", "password", "passwd", "pass", "pwd", "salt", "pepper"})
 _HARMLESS_KEYS = frozenset({"sort", "primary", "foreign", "partition", "cache", "public", "hot"})
-_ASSIGNMENT = re.compile(r"""\s*(?:export )?["']?([\w./:-]{1,200}?)["']?\s*(?:=|:\s)\s*(?=\S)""")
 
 
 def names_secret(name: str) -> bool:
@@ -27,12 +26,6 @@ def names_secret(name: str) -> bool:
 def mask_text(text: str) -> str:
     mask = masker_for(text)
     return mask(text) if mask else text
-
-
-def mask_line(line: str) -> str:
-    """One line of a settings file, such as `.env`."""
-    assignment = _ASSIGNMENT.match(line)
-    return assignment[0] + MASK if assignment and names_secret(assignment[1]) else mask_text(line)
 
 
 def mask_state(value: object) -> Any:

@@ -1,16 +1,20 @@
 """Works out what a rollback would do, without touching anything."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from wakeline.diagnostics.interrupts import pass_on
+from wakeline.diagnostics.interrupts import pass_on, suppress
+from wakeline.ledger import sqlite_files
 from wakeline.ledger.areas import SCRATCH_PREFIX, Area, is_real_folder, is_within
 from wakeline.ledger.backups import Backups
+from wakeline.ledger.file_access import list_folder, names_in
+from wakeline.ledger.git_refs import read_refs
 from wakeline.ledger.history import History
+from wakeline.ledger.holders import Holder, holders_of
 from wakeline.ledger.journal import Doubt, Entry
-from wakeline.ledger.states import State, is_folder, read_state, same_content
+from wakeline.ledger.states import State, describe_move, is_folder, read_state, same_content
 from wakeline.schema.changes import RollbackItem
 
 _DOUBTS: dict[Doubt, str] = {
@@ -31,6 +35,8 @@ class Step:
     wanted: State | None
     forced: bool = False
     mode_only: bool = False  # the file cannot be replaced, and a chmod may be all that it needs
+    despite_holders: bool = False  # a process has it open, so its bytes are restored in place
+    database: str | None = None  # its main file; the steps that share one are taken all or none
 
     def item(self, detail: str | None = None) -> RollbackItem:
         if detail is None:
@@ -59,10 +65,21 @@ def plan_restore(history: History, backups: Backups, *, force: bool) -> Plan:
     for entry in history.interrupted:
         if _was_left_open(entry):
             by_path.setdefault(entry.change.target, [replace(entry, suspects=())])
+        elif _removed_a_log(entry) and entry.change.target in by_path:
+            by_path[entry.change.target].insert(0, replace(entry, suspects=(), doubt=None))
     plan, listing = Plan(), cache(_names_in)
+    for path, entries in by_path.items():
+        by_path[path] = _without_refs(plan, entries[::-1])
+    by_path = {path: entries for path, entries in by_path.items() if entries}
+    databases = _databases(by_path, backups)
     for entries in by_path.values():
-        _plan_path(plan, entries[::-1], history.family, listing, force)
+        _plan_path(plan, entries, history.family, listing, force)
+    for main in databases:
+        _complete_database(plan, main, by_path, history.family, force)
     _check_contents(plan, backups)
+    _check_holders(plan, force)
+    for main in databases:
+        _check_database(plan, main)
     for path in sorted(plan.steps, reverse=True):
         _check_emptied(plan, plan.steps[path])
     for path in sorted(plan.steps):
@@ -108,13 +125,142 @@ def _plan_path(
         plan.steps[path] = replace(step, forced=bool(doubt))
 
 
+def _without_refs(plan: Plan, entries: list[Entry]) -> list[Entry]:
+    """Lists a change to a repository's refs as manual, and returns the path's other entries."""
+    moved = [e for e in entries if e.change.after and e.change.after["kind"] == "repository"]
+    if not moved:
+        return entries
+    last, (wanted, _), (_, left) = moved[-1].change, _move_of(moved[0]), _move_of(moved[-1])
+    if wanted not in (left, read_refs(last.target)):
+        detail = f"{describe_move(wanted, left)}; undo that with git"
+        plan.manual.append(RollbackItem(target=last.target, number=last.number, detail=detail))
+    return [entry for entry in entries if entry not in moved]
+
+
+def _databases(by_path: Mapping[str, list[Entry]], backups: Backups) -> list[str]:
+    """The main files of the databases that the run changed."""
+    found: dict[str, None] = {}
+    for path, entries in by_path.items():
+        main = sqlite_files.main_file(path)
+        states = [state for entry in by_path.get(main, ()) for state in _move_of(entry)]
+        if not states and entries[0].area:
+            with suppress(OSError):
+                states = [read_state(main, max_bytes=0) or State("file")]
+        if any(sqlite_files.is_database(main, s, backups, path != main) for s in states):
+            found[main] = None
+    return list(found)
+
+
+def _complete_database(
+    plan: Plan, main: str, by_path: Mapping[str, list[Entry]], family: frozenset[str], force: bool
+) -> None:
+    """Makes sure that the steps leave every file of a database as it was at one moment."""
+    for path in plan.steps.keys() & sqlite_files.all_files(main):
+        plan.steps[path] = replace(plan.steps[path], database=main)
+    recorded = {path: by_path[path] for path in sqlite_files.data_files(main) if path in by_path}
+    if plan.steps.keys().isdisjoint(recorded) and not any(map(_changed_data, recorded.values())):
+        return
+    first = min((entries[0] for entries in recorded.values()), key=lambda e: e.change.timestamp)
+    assert first.area is not None
+    try:
+        found = {
+            path: _as_it_was(path, first.area, recorded.get(path, []), first, family)
+            for path in sqlite_files.data_files(main)
+        }
+    except OSError as error:
+        pass_on()
+        detail = f"cannot be read: {error.strerror}"
+        plan.conflicts.append(RollbackItem(target=main, number=None, detail=detail))
+        return
+    if all(step.current == step.wanted for step, _ in found.values()):
+        for path in found:
+            plan.steps.pop(path, None)
+        return
+    for path, (step, doubt) in found.items():
+        if doubt is None:
+            continue
+        plan.steps.pop(path, None)
+        # The earlier state of a file with no entry is unknown, but a log can go.
+        can_force = path in recorded or (path != main and step.area.covers(path, is_folder=False))
+        if not (force and can_force):
+            if not any(item.target == path for item in plan.conflicts):
+                plan.conflicts.append(step.item(doubt))
+        elif step.current != step.wanted:
+            plan.steps[path] = replace(step, forced=True, database=main)
+
+
+def _changed_data(entries: list[Entry]) -> bool:
+    """An empty log, which a reader leaves, is as good as none."""
+    before, after = _move_of(entries[0])[0], _move_of(entries[-1])[1]
+    return before != after and any(state and state.size for state in (before, after))
+
+
+def _as_it_was(
+    path: str, area: Area, entries: list[Entry], first: Entry, family: frozenset[str]
+) -> tuple[Step, str | None]:
+    """The step that takes one file of a database to the time of `first`, and any doubt of it."""
+    current, began = look_at(path, area), first.change.timestamp
+    step = Step(path, area, entries[-1].change.number if entries else None, current, None)
+    if not entries:
+        if current and current.size and os.lstat(path).st_ctime >= began.timestamp():
+            return step, "changed since the run"
+        return replace(step, wanted=current), None
+    moves = [*map(_move_of, entries)]
+    is_log = sqlite_files.main_file(path) != path
+    if is_log and entries[0].change.timestamp != began:
+        moves.insert(0, (None, None))  # the first change would have recorded it
+    step = replace(step, wanted=moves[0][0])
+    is_ours = _is_ours(current, moves)
+    return step, _doubt(entries, moves, family) if is_ours else "changed since the run"
+
+
+def _check_database(plan: Plan, main: str) -> None:
+    """Half of a database is a corrupt one, so if one of its files stays, all do."""
+    files = sqlite_files.all_files(main)
+    for items in plan.conflicts, plan.manual:
+        for stays in [item.target for item in items if item.target in files[:-1]]:
+            for path in plan.steps.keys() & files:
+                reason = f"it is one database with {os.path.basename(stays)}, which stays"
+                plan.give_up(plan.steps[path], items, reason)
+
+
+def holders_of_steps(steps: Iterable[Step]) -> dict[str, list[Holder]]:
+    """By path: who would not see a step. For a database, whoever has any of its files open."""
+    files = {
+        step.path: sqlite_files.all_files(step.database) if step.database else [step.path]
+        for step in steps
+        if not step.mode_only
+    }
+    holders = holders_of({path for paths in files.values() for path in paths})
+    found = {path: [h for p in paths for h in holders.get(p, ())] for path, paths in files.items()}
+    return {path: theirs for path, theirs in found.items() if theirs}
+
+
+def _check_holders(plan: Plan, force: bool) -> None:
+    """A process goes on using the file that it opened, whatever is put in its place."""
+    for path, holders in holders_of_steps(plan.steps.values()).items():
+        step = plan.steps[path]
+        # Whoever writes at an offset, maps or locks has a picture of the content of its own.
+        adapts = (
+            ("reads", "appends to") if step.wanted and step.wanted.kind == "file" else ("reads",)
+        )
+        firm = [h for h in holders if step.database or not (h.unlinked or h.use in adapts)]
+        if same_content(step.current, step.wanted) and not step.database:
+            plan.steps[path] = replace(step, mode_only=True)
+        elif force and not firm:
+            plan.steps[path] = replace(step, forced=True, despite_holders=True)
+        else:
+            what = "its database is" if step.database else "it is"
+            plan.give_up(step, plan.conflicts, f"{what} in use: {(firm or holders)[0]}")
+
+
 def _move_of(entry: Entry) -> tuple[State | None, State | None]:
     return State.from_json(entry.change.before), State.from_json(entry.change.after)
 
 
 def _names_in(folder: str) -> frozenset[str] | None:
     try:
-        return frozenset(os.listdir(folder))
+        return frozenset(names_in(folder))
     except OSError:
         pass_on()
         return None
@@ -137,6 +283,12 @@ def _opened(folder: State | None) -> State | None:
 def _was_left_open(entry: Entry) -> bool:
     before, after = _move_of(entry)
     return after is not None and after == _opened(before)
+
+
+def _removed_a_log(entry: Entry) -> bool:
+    """A rollback takes a database's log away before it replaces the main file."""
+    path = entry.change.target
+    return entry.change.after is None and sqlite_files.main_file(path) != path
 
 
 def _is_ours(current: State | None, moves: _Moves) -> bool:
@@ -192,20 +344,20 @@ def _check_emptied(plan: Plan, step: Step) -> None:
     if not is_folder(step.current) or is_folder(step.wanted):
         return
     try:
-        with os.scandir(step.path) as entries:
-            staying = [
-                step.area.covers(entry.path, is_folder=entry.is_dir(follow_symlinks=False))
+        with list_folder(step.path) as entries:
+            inside = {
+                os.path.join(step.path, entry.name): entry.is_dir(follow_symlinks=False)
                 for entry in entries
-                if entry.path not in plan.steps and not entry.name.startswith(SCRATCH_PREFIX)
-            ]
+                if not entry.name.startswith(SCRATCH_PREFIX)
+            }
     except OSError as error:
         pass_on()
         plan.give_up(step, plan.conflicts, f"cannot be read: {error.strerror}")
         return
-    if not staying:
+    if not (staying := inside.keys() - plan.steps.keys()):
         return
-    by_hand = sum(os.path.dirname(item.target) == step.path for item in plan.manual)
-    if sum(staying) > by_hand or step.wanted:
+    staying -= {item.target for item in plan.manual}
+    if step.wanted or any(step.area.covers(path, is_folder=inside[path]) for path in staying):
         plan.give_up(step, plan.conflicts, "the folder holds files that are not being removed")
     else:
         plan.give_up(step, plan.manual, "it holds files that are not watched; move or remove them")

@@ -1,22 +1,27 @@
-"""Carries out a rollback's steps. A file is replaced in one move, so it is never half restored."""
+"""Carries out a rollback's steps. A file that nobody has open is replaced in one move."""
 
 import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from wakeline.diagnostics.interrupts import pass_on
+from wakeline.diagnostics.interrupts import pass_on, suppress
 from wakeline.ledger.areas import SCRATCH_PREFIX, is_real_folder, is_within
 from wakeline.ledger.backups import Backups, syncs_all_at_once
-from wakeline.ledger.plan import Step, look_at
+from wakeline.ledger.file_access import overwrite
+from wakeline.ledger.plan import Step, holders_of_steps, look_at
 from wakeline.ledger.states import State, is_folder
 
 
 def apply_steps(steps: Sequence[Step], backups: Backups) -> dict[str, str]:
     """Take every step that can be taken. Returns the paths of the others, each with the reason."""
     failures: dict[str, str] = {}
+    databases: dict[str, list[Step]] = {}
+    for step in steps:
+        if step.database and not step.mode_only:
+            databases.setdefault(step.database, []).append(step)
 
     def attempt(action: Callable[[Step], None], selected: Sequence[Step]) -> None:
         for step in selected:
@@ -25,17 +30,32 @@ def apply_steps(steps: Sequence[Step], backups: Backups) -> dict[str, str]:
                     action(step)
             except OSError as error:
                 pass_on()
-                failures[step.path] = f"could not be restored: {error.strerror or error}"
+                for each in [step, *databases.get(step.database or "", ())]:
+                    failures[each.path] = f"could not be restored: {error.strerror or error}"
 
+    holders = holders_of_steps(steps)  # again, since a person may have taken long to say yes
+
+    def expect_no_holder(step: Step) -> None:
+        if step.path in holders and not step.despite_holders:
+            raise OSError(f"it is in use: {holders[step.path][0]}")
+
+    # A database that only goes is cleared like other files, so that its folder can go too.
+    swapped = {main: own for main, own in databases.items() if any(map(_puts_file, own))}
     inwards = sorted(steps, key=lambda step: step.path)
     folders = [step for step in inwards if is_folder(step.wanted)]
-    files = [s for s in steps if s.wanted and not is_folder(s.wanted) and not s.mode_only]
+    files = [step for step in steps if _puts_file(step) and step.database not in swapped]
+    cleared = [s for s in inwards[::-1] if s.database not in swapped or is_folder(s.current)]
     sync_last = syncs_all_at_once(len(files))
+    attempt(expect_no_holder, steps)
     attempt(_set_file_mode, [step for step in steps if step.mode_only])
     attempt(lambda step: _keep(step, backups), steps)
-    attempt(_clear, inwards[::-1])
+    attempt(_clear, cleared)
     attempt(_make_folder, folders)
     attempt(lambda step: _put_file(step, backups, sync=not sync_last), files)
+    attempt(
+        lambda step: _swap_database(swapped[step.database or ""], backups),
+        [own[0] for own in swapped.values()],
+    )
     attempt(_finish_folder, folders[::-1])
     if sync_last:
         os.sync()
@@ -56,6 +76,10 @@ def write_state(path: Path, state: State, backups: Backups, *, sync: bool = Fals
         path.chmod(state.mode)
         if sync:
             os.fsync(file.fileno())
+
+
+def _puts_file(step: Step) -> bool:
+    return step.wanted is not None and not is_folder(step.wanted) and not step.mode_only
 
 
 def _set_file_mode(step: Step) -> None:
@@ -115,18 +139,54 @@ def _set_folder_mode(path: str, mode: int) -> None:
 
 
 def _put_file(step: Step, backups: Backups, *, sync: bool) -> None:
+    with _staged(step, backups, sync=sync) as scratch:
+        _expect(step, None if _must_clear(step) else step.current)
+        if step.despite_holders and _is_file(step.current) and _is_file(step.wanted):
+            assert step.wanted is not None
+            overwrite(step.path, str(scratch))
+            os.chmod(step.path, step.wanted.mode)
+        else:
+            _move_in(scratch, step)
+
+
+def _swap_database(steps: Sequence[Step], backups: Backups) -> None:
+    """Nothing moves until every file is ready, and no log is ever beside the wrong main file."""
+    steps = sorted(steps, key=lambda step: step.path)  # the main file first
+    with ExitStack() as stack:
+        ready = [
+            (s, stack.enter_context(_staged(s, backups, sync=True))) for s in steps if s.wanted
+        ]
+        for step in steps:
+            _expect(step, None if is_folder(step.current) else step.current)
+        for step in steps[::-1]:
+            if _is_file(step.current) and (step.path != step.database or not step.wanted):
+                _unprotect(step)
+                os.unlink(step.path)
+        for step, scratch in ready:
+            _move_in(scratch, step)
+
+
+@contextmanager
+def _staged(step: Step, backups: Backups, *, sync: bool) -> Iterator[Path]:
     assert step.wanted is not None
     scratch = _scratch(step.path)
     with _opened_parent(step):
         scratch.unlink(missing_ok=True)
         try:
             write_state(scratch, step.wanted, backups, sync=sync)
-            _expect(step, None if _must_clear(step) else step.current)
-            if not _must_clear(step):
-                _unprotect(step)
-            scratch.replace(step.path)  # never writes through a symlink or a hard link
+            yield scratch
         finally:
             scratch.unlink(missing_ok=True)
+
+
+def _move_in(scratch: Path, step: Step) -> None:
+    if os.path.lexists(step.path):
+        _unprotect(step)
+    scratch.replace(step.path)  # never writes through a symlink or a hard link
+
+
+def _is_file(state: State | None) -> bool:
+    return state is not None and state.kind == "file"
 
 
 def _unprotect(step: Step) -> None:

@@ -4,27 +4,37 @@ A folder whose listing has the fingerprint that the index holds costs one `stat`
 more. Only the others are compared name by name, and only files whose metadata moved are read.
 """
 
+import errno
 import hashlib
+import json
 import os
+import re
 import stat
 import struct
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from wakeline.diagnostics.interrupts import pass_on, suppress
+from wakeline.ledger import sqlite_files
 from wakeline.ledger.areas import REPOSITORIES, Area, is_real_folder
-from wakeline.ledger.backups import Backups
+from wakeline.ledger.backups import Backups, syncs_all_at_once
+from wakeline.ledger.file_access import list_folder, read_start
+from wakeline.ledger.git_refs import REPOSITORY, read_refs, refs_stamp
+from wakeline.ledger.holders import mapped_files
 from wakeline.ledger.index import FileRow, FolderRow, Index
 from wakeline.ledger.states import State, is_folder, read_state
-from wakeline.schema.errors import ConfigurationError
+from wakeline.schema.errors import ConfigurationError, StoreError
 
-_SIGNATURE = struct.Struct("<IQddQ")  # mode, size, mtime, ctime, inode
-_SIZE = struct.Struct("<4xQ24x")
-_BY_DESCRIPTOR = os.scandir in os.supports_fd
+# Mode, size, mtime, ctime, inode. Little-endian ones in an index were taken without a flush, and
+# so must not match.
+_SIGNATURE = struct.Struct(">IQddQ")
+_SIZE = struct.Struct(">4xQ24x")
 _UNKNOWN = State("special")
-_REPOSITORY = State("repository")
+_LOG_HEADER = 32  # bytes, which change when SQLite starts its log afresh
+_COPY_ATTEMPTS = 5
 
 
 class Difference(NamedTuple):
@@ -45,6 +55,16 @@ class Survey:
     backed_up: list[str] = field(default_factory=list)
     failures: list[OSError] = field(default_factory=list)
     file_count: int = 0
+
+    def require_backups(self) -> None:
+        """Refuse the call that is about to start, if the backups could not take a file."""
+        for error in self.failures:
+            if error.errno not in (errno.ENOENT, errno.EBUSY):
+                raise StoreError(
+                    f"{error.filename!r} cannot be backed up, so the call was not run: "
+                    f"{error.strerror}. Free some space with `wakeline cleanup`, set "
+                    "WAKELINE_DATA_DIR, or leave the file out with Watch(ignore=[...])."
+                ) from error
 
 
 class _Listing(NamedTuple):
@@ -69,6 +89,7 @@ class Scan:
         self._area, self._index, self._backups, self._survey = area, index, backups, survey
         self._rules = hashlib.sha256(ascii(area).encode()).digest()[:8]
         self._suspects: list[_Suspect] = []
+        self._examined: dict[str, _Suspect] = {}
 
     def run(self, *, enforce_limits: bool) -> None:
         files = size = 0
@@ -79,8 +100,14 @@ class Scan:
                 self._check_limits(files, size)
         self._survey.file_count += files
         # Nothing is read or copied until the whole tree is known to be within its limits.
+        at_once = syncs_all_at_once(sum(map(_has_settled_file, self._suspects)))
+        if at_once:
+            os.sync()
         for suspect in self._suspects:
-            self._examine(suspect)
+            self._examine(suspect, flush=not at_once)
+        for main, changed_at in self._changed_databases().items():
+            self._copy_database(main)
+            self._complete_database(main, changed_at)
 
     def _walk(self) -> Iterator[FolderRow]:
         root = self._area.root
@@ -107,6 +134,10 @@ class Scan:
                 repository = self._follow_repository(listing, known)
                 known = FolderRow(fingerprint, self._rules, files, size, repository=repository)
                 self._survey.folders[folder] = known
+            elif known.repository:  # a commit changes nothing in this listing
+                repository = self._follow_repository(listing, known)
+                if repository != known.repository:
+                    known = self._survey.folders[folder] = known._replace(repository=repository)
             yield known
             for name in listing.subfolders:
                 path = os.path.join(folder, name)
@@ -156,15 +187,35 @@ class Scan:
         return files, total
 
     def _follow_repository(self, listing: _Listing, known: FolderRow | None) -> str | None:
-        """What is in `.git` is left out, but the loss of all of it must not pass in silence."""
-        if known and known.repository and known.repository not in listing.signatures:
-            path = os.path.join(listing.folder, known.repository)
-            self._survey.differences.setdefault(path, Difference(path, _REPOSITORY, None, 0))
+        """What is in `.git` is left out, but its loss or a commit must not pass in silence."""
+        noted = (known and known.repository) or ""
+        was, *refs = noted.split("\n")
+        if was and was not in listing.signatures:
+            path = os.path.join(listing.folder, was)
+            if was != ".git" or not self._is_watched_file(path):
+                self._survey.differences.setdefault(path, Difference(path, REPOSITORY, None, 0))
         for name in REPOSITORIES:
+            if name not in listing.signatures:
+                continue
             path = os.path.join(listing.folder, name)
-            if name in listing.subfolders and self._area.skips(path, is_folder=True):
-                return name
+            if name in listing.subfolders and not self._area.skips(path, is_folder=True):
+                continue
+            if name != ".git":
+                return name if name in listing.subfolders else None
+            stamp, moved_at = refs_stamp(path)
+            if refs[:1] == [stamp]:
+                return noted
+            after = read_refs(path)
+            before = State.from_json(json.loads(refs[1])) if refs else None
+            is_new = not was and name in listing.subfolders and after != REPOSITORY
+            if is_new or (before and before != after):
+                difference = Difference(path, before or REPOSITORY, after, moved_at)
+                self._survey.differences.setdefault(path, difference)
+            return "\n".join([name, stamp, json.dumps(after.to_json())])
         return None
+
+    def _is_watched_file(self, path: str) -> bool:
+        return self._index.file(*os.path.split(path)) is not None
 
     def _changed_kind(self, folder: str, name: str, is_dir: bool) -> bool:
         """Whether an ignored folder took a watched file's place, or the other way round."""
@@ -175,8 +226,9 @@ class Scan:
         """Whether other rules, with a lower limit, passed over a file that these ones keep."""
         return 0 < size <= self._area.max_file_bytes and self._index.is_unkept(folder, name)
 
-    def _examine(self, suspect: _Suspect) -> None:
+    def _examine(self, suspect: _Suspect, *, flush: bool = True) -> None:
         path = os.path.join(suspect.folder, suspect.name)
+        self._examined[path] = suspect
         known = self._index.file(suspect.folder, suspect.name)
         before = known.state if known else _UNKNOWN if suspect.unseen else None
         self._survey.displaced.add(before.sha256 if before else None)
@@ -185,7 +237,11 @@ class Scan:
             changed_at = _changed_at(suspect.signature)
             trusted = has_settled(changed_at, suspect.listed_at)
             try:
-                after = read_state(path, max_bytes=self._area.max_hashed_bytes)
+                # Writing to a mapped page moves no timestamp while that page is dirty.
+                limit = self._area.max_hashed_bytes
+                after = read_state(path, max_bytes=limit, flush=flush and trusted)
+                if trusted and after and after.kind == "file":
+                    trusted = not self._may_change_unseen(path)
             except OSError:  # listed, yet out of reach, as when its path is too long
                 pass_on()
                 after = _UNKNOWN
@@ -194,7 +250,7 @@ class Scan:
                     after = self._back_up(path, after)
                 except OSError as error:
                     pass_on()
-                    self._survey.failures.append(error)
+                    self._survey.failures.append(OSError(error.errno, error.strerror, path))
                     trusted = False
                 signature = suspect.signature if trusted else None
                 row = FileRow(signature, after, self._backups.can_restore(after))
@@ -206,6 +262,92 @@ class Scan:
                 with suppress(OSError):  # a folder's signature has no times
                     changed_at = os.lstat(path).st_ctime
             self._survey.differences[path] = Difference(path, before, after, changed_at)
+
+    def _may_change_unseen(self, path: str) -> bool:
+        """In a file system in memory, no flush makes a write through a mapping move a timestamp.
+
+        Programs map binary files, so those are read at every scan, as is any that is mapped now.
+        """
+        with suppress(OSError):
+            if os.lstat(path).st_dev not in self._memory_devices:
+                return False
+        return path in self._mapped or b"\0" in read_start(path)
+
+    @cached_property
+    def _mapped(self) -> set[str]:
+        return mapped_files()
+
+    @cached_property
+    def _memory_devices(self) -> set[int]:
+        with suppress(OSError), open("/proc/self/mountinfo", "rb") as mounts:
+            found = re.findall(rb"(?m)^\d+ \d+ (\d+):(\d+) .* - (?:tmpfs|ramfs) ", mounts.read())
+            return {os.makedev(int(major), int(minor)) for major, minor in found}
+        return set()
+
+    def _changed_databases(self) -> dict[str, float]:
+        """Their main files, each with the time of its last change."""
+        found: dict[str, float] = {}
+        for path in self._examined.keys() & self._survey.differences.keys():
+            main, difference = sqlite_files.main_file(path), self._survey.differences[path]
+            if path.endswith(sqlite_files.SHARED_MEMORY) and path != main:
+                continue
+            own = self._survey.differences.get(main)
+            states = (own.before, own.after) if own else (self._state_of(main),)
+            if any(sqlite_files.is_database(main, s, self._backups, path != main) for s in states):
+                found[main] = max(found.get(main, 0), difference.changed_at)
+        return found
+
+    def _copy_database(self, main: str) -> None:
+        """Copies taken one after another fit together only if no checkpoint or commit came between.
+
+        Frames that were appended to the log meanwhile do no harm.
+        """
+        files = [p for p in sqlite_files.data_files(main) if self._area.covers(p, is_folder=False)]
+        if all(_signature_of(path) == self._signature_seen(path) for path in files):
+            return
+
+        def mark() -> object:
+            return _signature_of(main), [read_start(p)[:_LOG_HEADER] for p in files if p != main]
+
+        for _ in range(_COPY_ATTEMPTS):
+            start = mark()
+            for path in files:
+                self._survey.differences.pop(path, None)
+                self._examine(_Suspect(*os.path.split(path), _signature_of(path), time.time()))
+            if mark() == start:
+                return
+        folder, name = os.path.split(main)
+        if row := self._survey.files.get((folder, name)):
+            unknown = replace(row.state, sha256=None, modified=time.time())
+            known = self._index.file(folder, name)
+            self._survey.files[folder, name] = FileRow(None, unknown, kept=False)
+            self._survey.differences[main] = Difference(
+                main, known.state if known else None, unknown, time.time()
+            )
+            self._survey.failures.append(OSError(errno.EBUSY, "a database is too busy", main))
+            self._look_again(folder)
+
+    def _complete_database(self, main: str, changed_at: float) -> None:
+        """Its other files go on record too, so that a rollback knows the whole earlier state."""
+        files = sqlite_files.data_files(main)
+        if self._survey.differences.keys().isdisjoint(files):
+            return
+        for path in files:
+            if state := self._state_of(path):
+                self._survey.differences.setdefault(
+                    path, Difference(path, state, state, changed_at)
+                )
+
+    def _state_of(self, path: str) -> State | None:
+        folder, name = os.path.split(path)
+        row = self._survey.files.get((folder, name), self._index.file(folder, name))
+        return row.state if row else None
+
+    def _signature_seen(self, path: str) -> bytes | None:
+        if path in self._examined:
+            return self._examined[path].signature
+        row = self._index.file(*os.path.split(path))
+        return row.signature if row else None
 
     def _back_up(self, path: str, state: State) -> State:
         if state.kind != "file" or state.sha256 is None or self._backups.can_restore(state):
@@ -237,25 +379,33 @@ class Scan:
 def _list(folder: str) -> _Listing:
     signatures, subfolders, listed_at = {}, [], time.time()
     pack, is_dir = _SIGNATURE.pack, stat.S_ISDIR
-    # Through a descriptor, the system need not walk the whole path again for each file.
-    source = os.open(folder, os.O_DIRECTORY | os.O_NOFOLLOW) if _BY_DESCRIPTOR else folder
-    try:
-        with os.scandir(source) as entries:
-            for entry in entries:
-                try:
-                    s = entry.stat(follow_symlinks=False)
-                except FileNotFoundError:
-                    continue
-                mode = s.st_mode
-                if is_dir(mode):
-                    subfolders.append(entry.name)
-                    signatures[entry.name] = pack(mode, 0, 0, 0, 0)
-                else:
-                    signatures[entry.name] = pack(mode, s.st_size, s.st_mtime, s.st_ctime, s.st_ino)
-    finally:
-        if isinstance(source, int):
-            os.close(source)
+    with list_folder(folder) as entries:
+        for entry in entries:
+            try:
+                s = entry.stat(follow_symlinks=False)
+            except FileNotFoundError:
+                continue
+            mode = s.st_mode
+            if is_dir(mode):
+                subfolders.append(entry.name)
+                signatures[entry.name] = pack(mode, 0, 0, 0, 0)
+            else:
+                signatures[entry.name] = pack(mode, s.st_size, s.st_mtime, s.st_ctime, s.st_ino)
     return _Listing(folder, signatures, subfolders, listed_at)
+
+
+def _signature_of(path: str) -> bytes | None:
+    try:
+        s = os.lstat(path)
+    except OSError:
+        pass_on()
+        return None
+    return _SIGNATURE.pack(s.st_mode, s.st_size, s.st_mtime, s.st_ctime, s.st_ino)
+
+
+def _has_settled_file(suspect: _Suspect) -> bool:
+    changed_at = _changed_at(suspect.signature) if suspect.signature else 0
+    return changed_at > 0 and has_settled(changed_at, suspect.listed_at)
 
 
 def _fingerprint(signatures: dict[str, bytes]) -> bytes:

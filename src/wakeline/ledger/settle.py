@@ -34,6 +34,8 @@ def settle(
             scan = Scan(area, journal.index, journal.backups, survey)
             scan.run(enforce_limits=area in limited)
         journal.backups.make_durable(survey.backed_up)
+        if starting and not starting.undoes:  # a rollback checks each file for itself
+            survey.require_backups()
         return survey
 
     # The first scan of a large tree is slow, so it holds no lock that other agents wait for.

@@ -11,6 +11,7 @@ from typing import IO
 
 from wakeline.diagnostics.interrupts import pass_on
 from wakeline.ledger.backups import Backups
+from wakeline.ledger.file_access import names_in
 from wakeline.ledger.journal import Journal
 from wakeline.ledger.restore import write_state
 from wakeline.ledger.states import State, read_state
@@ -53,7 +54,7 @@ def _files(target: str) -> Iterator[str]:
             yield path
             continue
         try:
-            pending += sorted((os.path.join(path, name) for name in os.listdir(path)), reverse=True)
+            pending += sorted((os.path.join(path, name) for name in names_in(path)), reverse=True)
         except OSError:
             pass_on()
             yield path

@@ -4,15 +4,12 @@ import hashlib
 import os
 import stat
 from dataclasses import dataclass, field
-from io import BufferedReader
 from typing import Any, Literal
 
 from wakeline.diagnostics.interrupts import pass_on
+from wakeline.ledger.file_access import read_chunks
 from wakeline.schema.enums import Action
 from wakeline.schema.formats import plural
-
-# Never wait on a pipe, or follow a link, that took a file's place a moment ago.
-_CAREFULLY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,11 +59,17 @@ def describe_move(before: State | None, after: State | None) -> str:
         return f"{'created' if after else 'deleted'} {_noun(after or before)}"
     if before.kind != after.kind:
         return f"replaced {_noun(before)} with {_noun(after)}"
+    if before == after:
+        return "part of a database that changed"
+    if after.kind == "repository":
+        if before.link == after.link:
+            return "a branch, tag or stash changed"
+        return f"HEAD moved from {before.link or 'no commit'} to {after.link or 'no commit'}"
     parts = []
     if before.link != after.link:
         parts.append(f"now points to {after.link}")
     elif before.sha256 and not after.sha256:
-        parts.append("now unreadable or too large to hash")
+        parts.append("now unreadable, too busy or too large to hash")
     elif before.kind == "file" and not same_content(before, after):
         parts.append(f"edited, {before.size:,} to {after.size:,} bytes")
     if before.mode != after.mode:
@@ -85,11 +88,7 @@ def _noun(state: State | None) -> str:
     }[state.kind]
 
 
-def open_file(path: str) -> BufferedReader:
-    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | _CAREFULLY))
-
-
-def read_state(path: str, *, max_bytes: float = float("inf")) -> State | None:
+def read_state(path: str, *, max_bytes: float = float("inf"), flush: bool = False) -> State | None:
     """Look at a path without following it. A file past `max_bytes` is not hashed."""
     try:
         status = os.lstat(path)
@@ -106,9 +105,11 @@ def read_state(path: str, *, max_bytes: float = float("inf")) -> State | None:
         return State("special", mode, owner=owner)
     if status.st_size <= max_bytes:
         try:
-            with open_file(path) as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
-                return State("file", mode, file.tell(), digest, owner=owner)
+            content, size = hashlib.sha256(), 0
+            for chunk in read_chunks(path, flush=flush):
+                content.update(chunk)
+                size += len(chunk)
+            return State("file", mode, size, content.hexdigest(), owner=owner)
         except FileNotFoundError:
             return None
         except OSError:

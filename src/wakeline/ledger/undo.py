@@ -1,10 +1,12 @@
 """A rollback: the plan for a whole run, and carrying it out under a watch of its own."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from wakeline.ledger import recording
+from wakeline.ledger.copies import in_this_copy
 from wakeline.ledger.history import History
-from wakeline.ledger.journal import Journal
+from wakeline.ledger.journal import Entry, Journal
 from wakeline.ledger.plan import Plan, plan_restore
 from wakeline.ledger.restore import apply_steps
 from wakeline.ledger.watching import Watching
@@ -15,7 +17,26 @@ from wakeline.store import active
 
 
 def plan_rollback(history: History, *, force: bool) -> Plan:
-    plan = plan_restore(history, Journal().backups, force=force)
+    store, left_out = active.current(), {}
+
+    def here(entries: list[Entry]) -> Iterator[Entry]:
+        for entry in entries:
+            if store is None or history.elsewhere is not None:
+                yield entry
+            elif (moved := in_this_copy(entry, store.location)) is not None:
+                yield moved
+            else:
+                left_out[entry.change.target] = entry
+
+    local = replace(
+        history, entries=[*here(history.entries)], interrupted=[*here(history.interrupted)]
+    )
+    plan = plan_restore(local, Journal().backups, force=force)
+    for target, entry in left_out.items():
+        detail = f"the store in use is a copy; roll this back with the one at {entry.store}"
+        plan.conflicts.append(
+            RollbackItem(target=target, number=entry.change.number, detail=detail)
+        )
     plan.manual += _manual_steps(history)
     return plan
 

@@ -1,7 +1,7 @@
 """Recognise credentials, by the name that they go under and by their shape."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial
 
 MASK = "[masked]"
@@ -39,7 +39,7 @@ def _assigned(hint: str, name: str) -> tuple[str, str]:
 
 
 # A pattern runs only if its hint is in the lower-cased text. Its first group is kept.
-_SHAPES = (
+_TOKENS = (
     ("-----begin", r"()-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?s:.*?-END [A-Z -]+|.*)"),
     _prefixed("sk-", r"[\w-]{16,}"),  # OpenAI, Anthropic and many compatible services
     _prefixed("sk_", r"\w{16,}"),  # Stripe
@@ -58,6 +58,9 @@ _SHAPES = (
     ("bearer ", r"(?i)(bearer )[\w.~+/=-]{16,}"),
     ("://", r"(://[^\s/:@]{0,200}:)[^\s/]{1,500}(?=@)"),
     ("key=", r"([?&]key=)[\w-]{8,}"),
+)
+_SHAPES = (
+    *_TOKENS,
     _assigned("key", "(?:api|access|secret|private|account)[_-]?key"),
     _assigned("passw", "passw(?:or)?d"),
     _assigned("secret", "secret"),
@@ -72,6 +75,14 @@ def masker_for(text: str) -> Callable[[str], str] | None:
     lowered = text.lower()
     patterns = [_compiled(pattern) for hint, pattern in _SHAPES if hint in lowered]
     return partial(_mask, patterns) if patterns else None
+
+
+def find_credentials(text: str) -> Iterator[tuple[int, int]]:
+    """Where each credential that is known by its shape alone starts and ends."""
+    lowered = text.lower()
+    for hint, pattern in _TOKENS:
+        if hint in lowered:
+            yield from ((found.end(1), found.end()) for found in _compiled(pattern).finditer(text))
 
 
 def _mask(patterns: list[re.Pattern[str]], text: str) -> str:
