@@ -202,6 +202,8 @@ def _as_it_was(
     current, began = look_at(path, area), first.change.timestamp
     step = Step(path, area, entries[-1].change.number if entries else None, current, None)
     if not entries:
+        if current and current.size and not area.covers(path, is_folder=False):
+            return step, "it is part of a database, and is not watched"
         if current and current.size and os.lstat(path).st_ctime >= began.timestamp():
             return step, "changed since the run"
         return replace(step, wanted=current), None
