@@ -1,14 +1,21 @@
 """What version 1 wrote into the data folder. A change here needs a migration in `database.py`."""
 
 import hashlib
+import io
 import json
+import os
 import sqlite3
+import subprocess
+import sys
+import tarfile
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 import wakeline
-from tests.ledger.trees import posix_only, watched
+from tests.ledger.trees import names, posix_only, snapshot, watched
+from tests.store.sample import RELEASES
 from wakeline.ledger.journal import Journal
 
 COLUMNS = {
@@ -49,6 +56,39 @@ def test_the_data_folder_has_the_released_format(work):
     sha256 = hashlib.sha256(b"notes\n").hexdigest()
     assert (journal.folder / "backups" / sha256[:2] / sha256[2:]).read_bytes() == b"notes\n"
     assert journal.folder.stat().st_mode & 0o777 == 0o700
+
+
+WITH_A_RELEASE = """
+import shutil, sqlite3, sys, wakeline
+from pathlib import Path
+assert wakeline.__file__.startswith(sys.argv[1])
+with wakeline.context(run_id="old"), wakeline.agent("a", watch="work"):
+    Path("work/notes.txt").write_text("agent")
+    shutil.rmtree("work/src")
+    db = sqlite3.connect("work/app.db")
+    db.executescript("create table added(x)")
+    db.close()
+"""
+
+
+@posix_only
+@pytest.mark.parametrize("release", RELEASES.values())
+def test_what_a_release_recorded_rolls_back(work, tmp_path, release):
+    archive = subprocess.check_output(
+        ["git", "archive", release, "src"], cwd=Path(__file__).parents[2]
+    )
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(tmp_path / "release", filter="data")
+    with closing(sqlite3.connect(work / "app.db")) as db:
+        db.executescript("pragma journal_mode = wal; create table t(x)")
+    (work / ".git").mkdir()
+    before, source = snapshot(work), str(tmp_path / "release/src")
+    command = [sys.executable, "-c", WITH_A_RELEASE, source]
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": source}, check=True)
+    later = watched(work, (work / ".env").unlink)
+    assert names(wakeline.rollback(later).restored) == [".env"]
+    result = wakeline.rollback("old")
+    assert (snapshot(work), result.conflicts, result.manual) == (before, (), ())
 
 
 def test_a_journal_from_a_newer_version_is_refused(work):

@@ -134,8 +134,8 @@ def test_a_rollback_of_a_database_that_is_killed_at_any_step_can_be_run_again(wo
 def test_a_checkpoint_between_the_copies_of_a_database_and_its_log(
     work, monkeypatch, checkpoints, restored
 ):
-    def add(self, path):
-        copied = real(self, path)
+    def add(self, path, content=None):
+        copied = real(self, path, content)
         if path.endswith("app.db") and next(left, None) is not None:
             insert(db, 10)
             db.execute("pragma wal_checkpoint(truncate)")

@@ -40,7 +40,7 @@ class Backups:
             pass_on()
             return False
 
-    def add(self, source: str) -> tuple[str, int]:
+    def add(self, source: str, content: bytes | None = None) -> tuple[str, int]:
         """Copy a file in. Returns the hash and size of what was copied, as it may be changing."""
         self.folder.mkdir(exist_ok=True)
         disk = shutil.disk_usage(self.folder)
@@ -49,7 +49,7 @@ class Backups:
         descriptor, scratch = tempfile.mkstemp(dir=self.folder, suffix=".part")
         try:
             with os.fdopen(descriptor, "wb") as copy, closing(read_chunks(source)) as original:
-                sha256 = copy_and_hash(original, copy)
+                sha256 = copy_and_hash(original if content is None else [content], copy)
                 size = copy.tell()
             self.path(sha256).parent.mkdir(exist_ok=True)
             os.replace(scratch, self.path(sha256))

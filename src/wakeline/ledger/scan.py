@@ -236,18 +236,18 @@ class Scan:
         if suspect.signature is not None:
             changed_at = _changed_at(suspect.signature)
             trusted = has_settled(changed_at, suspect.listed_at)
+            limit, start = self._area.max_hashed_bytes, bytearray()
             try:
                 # Writing to a mapped page moves no timestamp while that page is dirty.
-                limit = self._area.max_hashed_bytes
-                after = read_state(path, max_bytes=limit, flush=flush and trusted)
+                after = read_state(path, max_bytes=limit, flush=flush and trusted, start=start)
                 if trusted and after and after.kind == "file":
-                    trusted = not self._may_change_unseen(path)
+                    trusted = not self._may_change_unseen(path, start)
             except OSError:  # listed, yet out of reach, as when its path is too long
                 pass_on()
                 after = _UNKNOWN
             if after is not None:
                 try:
-                    after = self._back_up(path, after)
+                    after = self._back_up(path, after, bytes(start))
                 except OSError as error:
                     pass_on()
                     self._survey.failures.append(OSError(error.errno, error.strerror, path))
@@ -263,7 +263,7 @@ class Scan:
                     changed_at = os.lstat(path).st_ctime
             self._survey.differences[path] = Difference(path, before, after, changed_at)
 
-    def _may_change_unseen(self, path: str) -> bool:
+    def _may_change_unseen(self, path: str, start: bytearray) -> bool:
         """In a file system in memory, no flush makes a write through a mapping move a timestamp.
 
         Programs map binary files, so those are read at every scan, as is any that is mapped now.
@@ -271,7 +271,7 @@ class Scan:
         with suppress(OSError):
             if os.lstat(path).st_dev not in self._memory_devices:
                 return False
-        return path in self._mapped or b"\0" in read_start(path)
+        return path in self._mapped or b"\0" in start
 
     @cached_property
     def _mapped(self) -> set[str]:
@@ -349,12 +349,12 @@ class Scan:
         row = self._index.file(*os.path.split(path))
         return row.signature if row else None
 
-    def _back_up(self, path: str, state: State) -> State:
+    def _back_up(self, path: str, state: State, start: bytes) -> State:
         if state.kind != "file" or state.sha256 is None or self._backups.can_restore(state):
             return state
         if (state.size or 0) > self._area.max_file_bytes:
             return state
-        sha256, size = self._backups.add(path)
+        sha256, size = self._backups.add(path, start if len(start) == state.size else None)
         self._survey.backed_up.append(sha256)
         return replace(state, sha256=sha256, size=size)
 

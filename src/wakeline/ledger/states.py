@@ -88,8 +88,17 @@ def _noun(state: State | None) -> str:
     }[state.kind]
 
 
-def read_state(path: str, *, max_bytes: float = float("inf"), flush: bool = False) -> State | None:
-    """Look at a path without following it. A file past `max_bytes` is not hashed."""
+def read_state(
+    path: str,
+    *,
+    max_bytes: float = float("inf"),
+    flush: bool = False,
+    start: bytearray | None = None,
+) -> State | None:
+    """Look at a path without following it. A file past `max_bytes` is not hashed.
+
+    `start` receives a file's first chunk, which spares a small one a second read for its backup.
+    """
     try:
         status = os.lstat(path)
         mode, owner = stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid)
@@ -107,6 +116,8 @@ def read_state(path: str, *, max_bytes: float = float("inf"), flush: bool = Fals
         try:
             content, size = hashlib.sha256(), 0
             for chunk in read_chunks(path, flush=flush):
+                if start is not None and not size:
+                    start += chunk
                 content.update(chunk)
                 size += len(chunk)
             return State("file", mode, size, content.hexdigest(), owner=owner)
