@@ -255,6 +255,17 @@ def test_a_copy_leaves_a_folder_that_was_not_copied_along(work, tmp_path, monkey
     assert not (work / "notes.txt").exists()
 
 
+def test_last_is_refused_in_a_copy_that_shares_the_store(work, tmp_path, monkeypatch):
+    monkeypatch.setenv("WAKELINE_STORE", str(tmp_path / "shared.db"))
+    run_id = watched(work, (work / "notes.txt").unlink)
+    monkeypatch.chdir(shutil.copytree(work, tmp_path / "copy"))
+    result = cli("rollback", "last", "--yes")
+    assert (result.exit_code, (work / "notes.txt").exists()) == (1, False)
+    assert run_id in result.stderr
+    assert cli("rollback", run_id, "--yes").exit_code == 0
+    assert (work / "notes.txt").exists()
+
+
 def git(folder, *arguments):
     command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *arguments]
     done = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True)

@@ -65,7 +65,7 @@ def rollback(
     as_json: Json = False,
 ) -> None:
     """Undo a run's changes to watched files. Exits 1 if a conflict is left."""
-    from wakeline.ledger import undo
+    from wakeline.ledger import copies, undo
     from wakeline.ledger.history import read_history
     from wakeline.store import active
     from wakeline.tracing.ledger import apply_rollback
@@ -75,6 +75,12 @@ def rollback(
         active.configure(home if Path(home).is_file() else False)
         history = read_history(history.run_id)
     plan = undo.plan_rollback(history, force=force)
+    roots = {step.area.root for step in plan.steps.values()}
+    if run.strip().lower() == "last" and (original := copies.original_of_here(roots)):
+        fail(
+            f"the last run changed {original}, and this folder looks like a copy of it. "
+            f"To roll back the original, give the run's id: {history.run_id}"
+        )
     result = shown = undo.outcome(plan)
     asks = bool(plan.steps) and not (yes or dry_run)
     if asks or not as_json:

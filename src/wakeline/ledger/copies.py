@@ -4,10 +4,13 @@ A copy of a project brings along the store, and so the run, whose paths are thos
 """
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import PurePath
 
-from wakeline.ledger.areas import is_real_folder, is_within
+from wakeline.diagnostics.interrupts import suppress
+from wakeline.ledger.areas import is_real_folder, is_within, overlap
+from wakeline.ledger.file_access import names_in
 from wakeline.ledger.journal import Entry
 
 
@@ -29,6 +32,24 @@ def in_this_copy(entry: Entry, store: str) -> Entry | None:
     area = replace(entry.area, root=root, store_files=tuple(map(moved, entry.area.store_files)))
     change = entry.change.model_copy(update={"target": moved(entry.change.target), "folder": root})
     return replace(entry, area=area, change=change)
+
+
+def original_of_here(roots: Iterable[str]) -> str | None:
+    """A watched folder of which the working folder seems to be, or to hold, a copy.
+
+    Where both use one store, nothing but the names in them shows it.
+    """
+    for root in roots:
+        for name in os.curdir, os.path.basename(root):
+            with suppress(OSError):
+                twin = os.path.realpath(name)
+                if not overlap(twin, root) and _plain_names(twin) == _plain_names(root) != set():
+                    return root
+    return None
+
+
+def _plain_names(folder: str) -> set[str]:
+    return {name for name in names_in(folder) if not name.startswith(".")}
 
 
 def _bases(original: str, copy: str) -> tuple[str, str] | None:
