@@ -26,8 +26,8 @@ from tests.stack.rig.postgres import Postgres
 from tests.stack.store import workloads
 from tests.store.support import start_python
 from tests.support.receiver import HANG, HttpReceiver
-from wakeline.export.endpoint import resolve
-from wakeline.export.span_queue import SpanQueue
+from wakeline.otlp.endpoint import resolve
+from wakeline.otlp.span_queue import SpanQueue
 from wakeline.store import active
 from wakeline.store.tables import MIGRATIONS
 

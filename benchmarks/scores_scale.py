@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import wakeline
-from wakeline.runs.scores import RunScores
+from wakeline.pipeline.run_scores import RunScores
 
 AGENTS, CASES = 10, 500
 

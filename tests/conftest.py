@@ -5,9 +5,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import wakeline
-from wakeline.diagnostics import faults
+from wakeline._runtime import faults
+from wakeline.calls import policies
 from wakeline.events import bus
-from wakeline.tracing import policies
 
 settings.register_profile(
     "seeded",

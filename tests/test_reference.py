@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import wakeline
-from wakeline.bootstrap import options
 from wakeline.schema import attributes, metrics
+from wakeline.setup import options
 
 ROOT = Path(__file__).parent.parent
 PAGE = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")

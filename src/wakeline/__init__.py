@@ -3,16 +3,19 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from wakeline.bootstrap.setup import flush, instrument, shutdown
+from wakeline.api.decorators import agent, guardrail, handoff, model, phase, tool, workflow
+from wakeline.api.labelling import context
+from wakeline.api.ledger_verbs import record_change, rollback
+from wakeline.api.run_handle import Run, current_run
+from wakeline.calls.policies import configure_tool
 from wakeline.events.subscribe import on, on_any
-from wakeline.oversight.checkpoints import checkpoint
-from wakeline.oversight.commits import commit, list_commits
-from wakeline.oversight.decisions import approve, deny
-from wakeline.oversight.escalations import escalate
-from wakeline.oversight.outcomes import record_outcome
-from wakeline.oversight.supervision import abort, pause, resume
-from wakeline.processors.finished import on_finish
-from wakeline.runs.handle import Run, current_run
+from wakeline.gates.checkpoints import checkpoint
+from wakeline.gates.commits import commit, list_commits
+from wakeline.gates.decisions import approve, deny
+from wakeline.gates.escalations import escalate
+from wakeline.gates.outcomes import record_outcome
+from wakeline.gates.supervision import abort, pause, resume
+from wakeline.pipeline.kept_traces import on_finish
 from wakeline.schema.enums import Action, ApprovalStatus, ChangeRisk, Reversible, RunStatus
 from wakeline.schema.errors import (
     ApprovalDenied,
@@ -32,42 +35,39 @@ from wakeline.schema.levels import RiskLevel
 from wakeline.schema.limits import Approval, Budget, Expect
 from wakeline.schema.logs import Log
 from wakeline.schema.version import __version__
-from wakeline.tracing.decorators import agent, guardrail, handoff, model, phase, tool, workflow
-from wakeline.tracing.labelling import context
-from wakeline.tracing.ledger import record_change, rollback
-from wakeline.tracing.policies import configure_tool
+from wakeline.setup.instrument import flush, instrument, shutdown
 
 if TYPE_CHECKING:
     from wakeline import aio
-    from wakeline.bootstrap.cleanup import cleanup
+    from wakeline.api.stream import Stream, stream
     from wakeline.events.event import Event
     from wakeline.events.measures import measure
-    from wakeline.insights.comparison import compare
-    from wakeline.insights.reading import get_trace, inspect, list_runs
-    from wakeline.insights.statistics import agent_stats, top_agents, workflow_stats
-    from wakeline.insights.trace import Trace
     from wakeline.ledger.checklist import preflight
+    from wakeline.reports.comparison import compare
+    from wakeline.reports.reading import get_trace, inspect, list_runs
+    from wakeline.reports.statistics import agent_stats, top_agents, workflow_stats
+    from wakeline.reports.trace import Trace
     from wakeline.schema.changes import Change, Checklist, Rollback, Watch
     from wakeline.schema.oversight import ApprovalRequest, Decision
     from wakeline.schema.scores import Risk, Trust
     from wakeline.schema.stats import AgentStats, Comparison, Verdict, WorkflowStats
-    from wakeline.tracing.stream import Stream, stream
+    from wakeline.setup.cleanup import cleanup
 
 # These need pydantic or more, so they are imported on first use.
 _LAZY = {
-    "bootstrap.cleanup": ["cleanup"],
+    "setup.cleanup": ["cleanup"],
     "events.event": ["Event"],
     "events.measures": ["measure"],
-    "insights.comparison": ["compare"],
-    "insights.reading": ["get_trace", "inspect", "list_runs"],
-    "insights.statistics": ["agent_stats", "top_agents", "workflow_stats"],
-    "insights.trace": ["Trace"],
+    "reports.comparison": ["compare"],
+    "reports.reading": ["get_trace", "inspect", "list_runs"],
+    "reports.statistics": ["agent_stats", "top_agents", "workflow_stats"],
+    "reports.trace": ["Trace"],
     "ledger.checklist": ["preflight"],
     "schema.changes": ["Change", "Checklist", "Rollback", "Watch"],
     "schema.oversight": ["ApprovalRequest", "Decision"],
     "schema.scores": ["Risk", "Trust"],
     "schema.stats": ["AgentStats", "Comparison", "Verdict", "WorkflowStats"],
-    "tracing.stream": ["Stream", "stream"],
+    "api.stream": ["Stream", "stream"],
 }
 
 __all__ = [

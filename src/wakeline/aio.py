@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import wakeline
 from wakeline.events import loops
-from wakeline.oversight.checkpoints import checkpoint_async as checkpoint
+from wakeline.gates.checkpoints import checkpoint_async as checkpoint
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")

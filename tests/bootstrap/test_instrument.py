@@ -13,7 +13,7 @@ from opentelemetry.util._once import Once
 import wakeline
 from tests.support.providers import GPT, HELLO, Server, chat_reply
 from tests.support.receiver import HttpReceiver
-from wakeline.bootstrap.options import STANDARD_CONTENT_VARIABLE
+from wakeline.setup.options import STANDARD_CONTENT_VARIABLE
 
 work = wakeline.agent("a")(wakeline.tool("t")(lambda text="hello": text))
 

@@ -8,7 +8,7 @@ from types import MappingProxyType
 
 import pytest
 
-from wakeline.runs.content import digest
+from wakeline.content import digest
 
 KEY = b"k" * 32
 
@@ -54,7 +54,7 @@ def test_the_key_matters():
 
 def test_another_process_agrees():
     value = "{'tags': {'a', 'b', 'c', 'd'}, 'thing': object()}"
-    code = f"from wakeline.runs.content import digest; print(digest({value}, {KEY}))"
+    code = f"from wakeline.content import digest; print(digest({value}, {KEY}))"
     environment = os.environ | {"PYTHONHASHSEED": "7"}
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
     assert printed.strip() == digest(eval(value), KEY)

@@ -18,7 +18,7 @@ import pytest
 from sqlalchemy import ForeignKey, create_engine, event, orm
 
 import wakeline
-from wakeline.runs.content import digest, render
+from wakeline.content import digest, render
 
 KEY = b"k" * 32
 touched = []

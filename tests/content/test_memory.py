@@ -1,10 +1,10 @@
 import wakeline
-from wakeline.diagnostics import faults
-from wakeline.processors import finished
+from wakeline._runtime import faults
+from wakeline.pipeline import kept_traces
 
 
 def test_a_trace_in_memory_keeps_only_its_newest_content(wakeline_capture, monkeypatch):
-    monkeypatch.setattr(finished, "MAX_CHARACTERS", 25_000)
+    monkeypatch.setattr(kept_traces, "MAX_CHARACTERS", 25_000)
     wakeline_capture.instrument(store=False, capture_content=True)
     with wakeline.agent("reader") as run:
         for page in range(5):

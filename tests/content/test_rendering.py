@@ -15,9 +15,9 @@ from hypothesis import given, seed
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from wakeline.runs.content import redacted, render, render_recurring, render_text
-from wakeline.runs.content.rendering import MAX_LENGTH
-from wakeline.runs.settings import settings
+from wakeline._runtime.settings import settings
+from wakeline.content import redacted, render, render_recurring, render_text
+from wakeline.content.rendering import MAX_LENGTH
 
 KEY = "sk-proj-" + "a1B2" * 10
 

@@ -27,10 +27,9 @@ from tests.events.agents import (
     text,
     think,
 )
+from wakeline._runtime import faults
 from wakeline.cli.demo.server import scripted_model
-from wakeline.diagnostics import faults
-from wakeline.processors import finished
-from wakeline.runs import announce, audience, describe, scope
+from wakeline.pipeline import event_data, kept_traces, publish, scope, subscribers
 from wakeline.schema.events import KINDS
 
 
@@ -144,7 +143,7 @@ def test_a_subscriber_reads_the_hosts_context_variables_but_cannot_change_them(w
 
 def test_events_are_immutable_bounded_json(wakeline_capture):
     with wakeline.context(conversation_id="c" * 200), wakeline.agent("a" * 5000):
-        announce.occurred(
+        publish.occurred(
             scope.current(), "handoff.started", {"to": "\udcff", "reason": "r" * 10**6}
         )
     event = wakeline_capture.events[1]
@@ -184,9 +183,9 @@ def test_text_is_given_only_by_name(wakeline_capture, client):
 def test_nothing_is_built_without_a_subscriber(tmp_path, monkeypatch):
     calls = []
     wakeline.instrument(store=False)
-    monkeypatch.setattr(audience, "send", lambda *args: calls.append("send"))
+    monkeypatch.setattr(subscribers, "send", lambda *args: calls.append("send"))
     for name in ("run", "model", "tool", "tool_start", "whose"):
-        monkeypatch.setattr(describe, name, lambda *args: calls.append("describe"))
+        monkeypatch.setattr(event_data, name, lambda *args: calls.append("describe"))
     support()
     off = wakeline.on("run.failed", print)
     support()
@@ -286,13 +285,13 @@ def test_a_runs_trace_needs_no_store(wakeline_capture):
 
 
 def test_a_trace_in_memory_is_bounded_and_goes_with_its_run(monkeypatch):
-    monkeypatch.setattr(finished, "MAX_SPANS", 5)
+    monkeypatch.setattr(kept_traces, "MAX_SPANS", 5)
     wakeline.instrument(store=False)
     with wakeline.agent("long") as run:
         for _ in range(20):
             think()
     assert (len(run.trace.spans), run.trace.usage.total, faults.drops["spans"]) == (5, 300, 16)
-    kept = [weakref.ref(each) for each in finished._kept.values()]
+    kept = [weakref.ref(each) for each in kept_traces._kept.values()]
     del run
     gc.collect()
     assert kept

@@ -6,8 +6,8 @@ import pytest
 
 import wakeline
 from tests.events.agents import SECRET, SUPPORT_KINDS, desk, lookup, support, think
-from wakeline.diagnostics.modules import MODULES, Module
-from wakeline.runs import describe
+from wakeline._runtime.diagnostics import MODULES, Module
+from wakeline.pipeline import event_data
 
 WRITES = {
     "actions": {"execution.ended"},
@@ -89,7 +89,7 @@ def test_a_module_that_is_off_touches_no_logger_and_builds_nothing(monkeypatch):
     spy(logging.Logger, "isEnabledFor")  # every logging call starts with this
     spy(Module, "write")
     for name in ("whose", "run", "step", "step_start", "model", "tool", "tool_start"):
-        spy(describe, name)
+        spy(event_data, name)
     wakeline.instrument()
     a_bit_of_everything()
     assert touched == []

@@ -22,8 +22,8 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import (
 import wakeline
 from tests.events.agents import QUESTION, SECRET, broken, desk, lookup, support
 from wakeline import Log
-from wakeline.bootstrap.logs.options import parse
-from wakeline.diagnostics import backlog, faults
+from wakeline._runtime import backlog, faults
+from wakeline.setup.logs.options import parse
 
 LOGGED = ["run.started", "model.completed", "tool.completed", "run.completed"]
 

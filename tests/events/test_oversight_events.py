@@ -4,7 +4,7 @@ import pytest
 
 import wakeline
 from tests.events.agents import SECRET, kinds
-from wakeline.diagnostics import faults
+from wakeline._runtime import faults
 from wakeline.schema.events import KINDS
 
 

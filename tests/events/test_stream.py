@@ -12,7 +12,7 @@ from fastapi.testclient import TestClient
 
 import wakeline
 from tests.events.agents import QUESTION, SUPPORT_KINDS, kinds, lookup, support, text
-from wakeline.diagnostics import faults
+from wakeline._runtime import faults
 from wakeline.events import feed
 
 pytestmark = pytest.mark.usefixtures("wakeline_capture")

@@ -9,8 +9,8 @@ from opentelemetry.sdk.trace import Event, ReadableSpan, SpanLimits, TracerProvi
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceState
 
-from wakeline.export.encoding import ResourceScope, encode_span
-from wakeline.export.span_rows import as_dict
+from wakeline.otlp.encoding import ResourceScope, encode_span
+from wakeline.otlp.span_rows import as_dict
 
 texts = st.text(max_size=5) | st.just("é" * 9000)
 scalars = (

@@ -3,7 +3,7 @@
 import pytest
 
 import wakeline
-from wakeline.export.endpoint import Destination, resolve
+from wakeline.otlp.endpoint import Destination, resolve
 
 
 @pytest.mark.parametrize("end", ["", "/", "/v1/traces", "/v1/traces/", "/v1/traces/v1/traces", " "])

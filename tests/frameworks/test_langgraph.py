@@ -18,13 +18,13 @@ from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, RetryPolicy, interrupt
 from opentelemetry.sdk.trace import TracerProvider
+from wakeline.pipeline.execution import Execution
 
 import wakeline
 from tests.frameworks.drivers import langchain, langgraph
 from tests.frameworks.scenario import ANSWER, QUESTION, REFUND, Model, outermost
 from tests.support.providers import GPT, HELLO, Server, chat_reply
-from wakeline.runs.execution import Execution
-from wakeline.runs.run import live
+from wakeline.pipeline.records import live
 from wakeline.store import active, spans
 
 THREAD = {"configurable": {"thread_id": "t-1"}}

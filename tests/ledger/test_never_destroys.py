@@ -12,11 +12,11 @@ import pytest
 import wakeline
 from tests.ledger.test_rollback import KILLED_IN_A_ROLLBACK
 from tests.ledger.trees import changes_of, cli, names, posix_only, snapshot, start_python, watched
+from wakeline.api.ledger_verbs import apply_rollback
 from wakeline.ledger import holders, undo
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.history import read_history
 from wakeline.ledger.journal import Journal
-from wakeline.tracing.ledger import apply_rollback
 
 pytestmark = posix_only
 

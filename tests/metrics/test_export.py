@@ -10,7 +10,7 @@ import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
 import wakeline
-from wakeline.diagnostics import faults
+from wakeline._runtime import faults
 
 
 class Receiver(ThreadingHTTPServer):
@@ -165,7 +165,7 @@ def test_a_refusal_warns_once_and_the_totals_arrive_later(receiver, caplog):
 def test_a_receiver_that_never_answers_holds_up_nothing_and_the_loss_is_counted(
     receiver, monkeypatch, caplog
 ):
-    monkeypatch.setattr("wakeline.bootstrap.setup.SHUTDOWN_SECONDS", 0.1)
+    monkeypatch.setattr("wakeline.setup.instrument.SHUTDOWN_SECONDS", 0.1)
     receiver.answering.clear()
     start()
     ask(7)

@@ -8,7 +8,7 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 import wakeline
-from wakeline.diagnostics import faults
+from wakeline._runtime import faults
 from wakeline.schema import metrics as m
 
 PRICES = {"acme-1": {"input": 2.0, "output": 10.0}}
@@ -193,7 +193,7 @@ def test_combinations_of_names_are_capped_and_totals_hold(host, monkeypatch):
 
 
 def test_totals_are_exact_while_threads_record_and_the_host_collects(host, monkeypatch):
-    monkeypatch.setattr("wakeline.processors.instruments.MAX_WAITING", 50)
+    monkeypatch.setattr("wakeline.pipeline.instruments.MAX_WAITING", 50)
     threads = [
         threading.Thread(target=lambda: [ask(input=1, output=1) for _ in range(250)])
         for _ in range(4)

@@ -3,7 +3,7 @@ import gc
 import pytest
 
 import wakeline
-from wakeline.processors import finished
+from wakeline.pipeline import kept_traces
 from wakeline.testing import Capture
 
 
@@ -28,9 +28,9 @@ def traced():
     capture = Capture(store=False)
     capture.instrument(metrics=False)
     wakeline.on_any(capture.events.append)
-    finished.watchers.append(capture.spans.append)
+    kept_traces.watchers.append(capture.spans.append)
     yield capture
-    finished.watchers.remove(capture.spans.append)
+    kept_traces.watchers.remove(capture.spans.append)
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from opentelemetry import trace
 import wakeline
 from tests.providers.apis import ALL, STAINLESS, content, drain, on, only, tokens
 from tests.support.providers import HANG, Reply, Server, failure
-from wakeline.diagnostics import faults
+from wakeline._runtime import faults
 from wakeline.integrations.models import exchange
 
 CALLS = [("get_stock", {"symbol": "A"}), ("get_stock", {"symbol": "B"})]

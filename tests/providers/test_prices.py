@@ -9,9 +9,9 @@ import pytest
 from genai_prices import data_snapshot, types
 
 import wakeline
+from wakeline.pricing import list_prices
+from wakeline.pricing.prices import PriceBook, PriceExtra
 from wakeline.schema.rows import Tokens
-from wakeline.scoring import list_prices
-from wakeline.scoring.prices import PriceBook, PriceExtra
 
 LISTED = PriceBook()
 MILLION = Tokens(1_000_000, 0)

@@ -5,7 +5,7 @@ import pytest
 
 import wakeline
 from tests.scores.agents import crash, run, think
-from wakeline.insights import comparison
+from wakeline.reports import comparison
 from wakeline.store.stats import RunFigures
 
 

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 import wakeline
 from tests.scores.agents import crash, elsewhere, risk, run, search, searches, swallow, think
 from wakeline import Budget, Expect
-from wakeline.runs import history
+from wakeline.pipeline import history
 from wakeline.store import scores as stored
 
 CALM = pytest.approx(0.119, abs=0.001)

@@ -11,7 +11,7 @@ from tests.scores.agents import (
     swallow,
     trust,
 )
-from wakeline.runs import history
+from wakeline.pipeline import history
 from wakeline.store import active, scores
 
 

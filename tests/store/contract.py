@@ -8,8 +8,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.trace import Link, StatusCode
 
 from tests.store.support import Saved, run_row, start_python
-from wakeline.diagnostics import faults
-from wakeline.export.span_queue import SpanQueue
+from wakeline._runtime import faults
+from wakeline.otlp.span_queue import SpanQueue
 from wakeline.schema.errors import ConfigurationError, RunNotFound, StoreError
 from wakeline.store import active, drops, migrations, outbox, runs, spans
 

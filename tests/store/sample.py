@@ -14,11 +14,11 @@ from typer.testing import CliRunner
 
 import wakeline
 from tests.support.receiver import HttpReceiver
+from wakeline.calls.resumable import ResumableRun
 from wakeline.cli.app import app
 from wakeline.schema.enums import Kind
 from wakeline.store import active, drops
 from wakeline.store.tables import MIGRATIONS
-from wakeline.tracing.resumable import ResumableRun
 
 SAMPLES = Path(__file__).with_name("samples")
 VERSIONS = range(1, len(MIGRATIONS) + 1)

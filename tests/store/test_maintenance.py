@@ -10,7 +10,7 @@ import wakeline
 from tests.store.upkeep import Upkeep, ids, look_up, support
 from tests.support.receiver import HttpReceiver
 from wakeline.cli.app import app
-from wakeline.runs import history
+from wakeline.pipeline import history
 from wakeline.store import retention
 
 

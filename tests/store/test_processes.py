@@ -147,7 +147,10 @@ def test_a_signal_delivers_and_then_has_its_usual_effect(how, start, receiver):
 
 @pytest.mark.parametrize(
     "held",
-    ["wakeline.store.active.require().transaction()", "wakeline.runs.run.live[run.id].lock"],
+    [
+        "wakeline.store.active.require().transaction()",
+        "wakeline.pipeline.records.live[run.id].lock",
+    ],
 )
 def test_sigterm_waits_for_code_that_holds_what_the_flush_needs(held, start, receiver):
     code = f"""

@@ -12,7 +12,7 @@ import wakeline
 from tests.store.contract import count, counter, ids
 from tests.store.support import Saved, run_row, start_python
 from tests.support.receiver import HttpReceiver
-from wakeline.diagnostics import faults
+from wakeline._runtime import faults
 from wakeline.store import active, runs, spool, writer
 from wakeline.store import store as store_module
 

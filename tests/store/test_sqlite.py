@@ -13,7 +13,7 @@ import pytest
 from tests.store.contract import Contract, count, counter, ids, put
 from tests.store.support import Saved, run_row, start_python
 from tests.support.receiver import until
-from wakeline.diagnostics import faults
+from wakeline._runtime import faults
 from wakeline.schema.errors import ConfigurationError, StoreError
 from wakeline.store import active, runs, writer
 from wakeline.store import store as store_module

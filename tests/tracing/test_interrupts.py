@@ -10,10 +10,10 @@ import pytest
 from opentelemetry import trace
 
 import wakeline
-from wakeline.diagnostics.faults import contained, contained_errors
-from wakeline.runs import scope
-from wakeline.runs.run import live
-from wakeline.tracing import finalisers
+from wakeline._runtime.faults import contained, contained_errors
+from wakeline.calls import finalisers
+from wakeline.pipeline import scope
+from wakeline.pipeline.records import live
 
 
 class TooLong(Exception):

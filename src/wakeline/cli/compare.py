@@ -17,7 +17,7 @@ from wakeline.cli.output import (
     say_lines,
     status,
 )
-from wakeline.insights import comparison, wording
+from wakeline.reports import comparison, wording
 from wakeline.schema.formats import plural, printable
 from wakeline.schema.stats import Comparison, Verdict
 

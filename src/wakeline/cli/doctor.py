@@ -21,7 +21,7 @@ from wakeline.cli.output import (
 from wakeline.schema.formats import format_time, plural
 
 if TYPE_CHECKING:
-    from wakeline.bootstrap.checkup import Checkup, EndpointCheck, StoreCheck
+    from wakeline.setup.checkup import Checkup, EndpointCheck, StoreCheck
 
 _STYLES = {
     **dict.fromkeys(("patched", "ready", "works", "new", "answers"), "green"),
@@ -41,7 +41,7 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Check the integrations, the store and the endpoint. Exits 1 if any is broken."""
-    from wakeline.bootstrap.checkup import check_up
+    from wakeline.setup.checkup import check_up
 
     with redirect_stdout(sys.stderr):  # some libraries print when they are imported
         found = check_up(url=endpoint, import_libraries=import_libraries)

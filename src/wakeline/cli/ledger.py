@@ -65,10 +65,10 @@ def rollback(
     as_json: Json = False,
 ) -> None:
     """Undo a run's changes to watched files. Exits 1 if a conflict is left."""
+    from wakeline.api.ledger_verbs import apply_rollback
     from wakeline.ledger import copies, undo
     from wakeline.ledger.history import read_history
     from wakeline.store import active
-    from wakeline.tracing.ledger import apply_rollback
 
     history = read_history(run, skip_rollbacks=True)
     if (home := history.elsewhere) is not None:  # record it there, not in a new store here

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import wakeline
+from wakeline._runtime.faults import logger
 from wakeline.cli.options import Json
 from wakeline.cli.output import (
     NEGATIVE_ANSWER,
@@ -18,9 +19,8 @@ from wakeline.cli.output import (
     print_json,
     print_table,
 )
-from wakeline.diagnostics.faults import logger
-from wakeline.export import exporter
-from wakeline.export.endpoint import resolve
+from wakeline.otlp import exporter
+from wakeline.otlp.endpoint import resolve
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.times import parse_duration
 from wakeline.store import active, outbox
@@ -45,7 +45,7 @@ def cleanup(
     as_json: Json = False,
 ) -> None:
     """Free space in the store. Nothing is pruned unless you give a retention."""
-    from wakeline.bootstrap.cleanup import parse_retention
+    from wakeline.setup.cleanup import parse_retention
 
     runs = parse_retention(run_retention, "--run-retention")
     content = parse_retention(content_retention, "--content-retention")

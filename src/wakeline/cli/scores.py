@@ -20,9 +20,9 @@ from wakeline.cli.output import (
     say,
     styled,
 )
-from wakeline.insights import wording
-from wakeline.insights.statistics import agent_stats, snapshot, top_agents, workflow_stats
-from wakeline.oversight.outcomes import record_outcome
+from wakeline.gates.outcomes import record_outcome
+from wakeline.reports import wording
+from wakeline.reports.statistics import agent_stats, snapshot, top_agents, workflow_stats
 from wakeline.schema.formats import format_cost, format_duration, plural, short_id
 from wakeline.schema.stats import AgentStats, Ranking, RunStats, Spread, WorkflowStats
 from wakeline.store import runs
@@ -152,7 +152,7 @@ def outcome(
     """Record whether a run really succeeded. The last outcome stands."""
     from opentelemetry.sdk.resources import Resource
 
-    from wakeline.export import endpoint, log_export
+    from wakeline.otlp import endpoint, log_export
 
     if (passed := _OUTCOMES.get(result.strip().lower())) is None:
         fail(f"an outcome is pass or fail, not {result!r}", BAD_USAGE)
@@ -180,7 +180,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write an HTML report that works offline."""
-    from wakeline.insights.report import render_report
+    from wakeline.reports.report import render_report
 
     page = render_report(limit)
     try:

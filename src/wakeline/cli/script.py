@@ -13,12 +13,12 @@ from typing import Annotated, NoReturn
 import typer
 
 import wakeline
-from wakeline.bootstrap import logs
 from wakeline.cli.output import BAD_USAGE, fail, note, say
 from wakeline.cli.oversight import terminal_approver
 from wakeline.cli.traces import print_trace
 from wakeline.events.event import Event, json_line
-from wakeline.insights.trace import Trace
+from wakeline.reports.trace import Trace
+from wakeline.setup import logs
 
 MAX_TRACES = 100
 INTERRUPTED = 130

@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
-from wakeline.bootstrap.logs.console import line
+from wakeline._runtime import narration
 from wakeline.cli.options import Agent
 from wakeline.cli.output import console, note
-from wakeline.diagnostics import narration
 from wakeline.events.event import Event, json_line
 from wakeline.events.follow import Follower
+from wakeline.setup.logs.console import line
 from wakeline.store import active
 
 POLL_SECONDS = 0.2

@@ -8,8 +8,8 @@ from contextvars import copy_context
 from types import CoroutineType
 from typing import Any
 
-from wakeline.diagnostics.faults import count_drop
-from wakeline.diagnostics.interrupts import pass_on
+from wakeline._runtime.faults import count_drop
+from wakeline._runtime.interrupts import pass_on
 
 FINISHED_TRACE = "trace"  # the topic of `on_finish`; every other topic is a kind of event
 MAX_CAUSED = 1000

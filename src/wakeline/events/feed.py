@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Self
 
-from wakeline.diagnostics.faults import count_drop
+from wakeline._runtime.faults import count_drop
 from wakeline.events import loops
 from wakeline.events.event import Event
 from wakeline.schema.events import TEXT_DELTA

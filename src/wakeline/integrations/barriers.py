@@ -11,11 +11,11 @@ from operator import attrgetter
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from wakeline.calls import policies
+from wakeline.calls.tool_call import ToolCall
 from wakeline.integrations.patching import Patches
-from wakeline.runs import scope
+from wakeline.pipeline import scope
 from wakeline.schema.errors import ConfigurationError
-from wakeline.tracing import policies
-from wakeline.tracing.tool_call import ToolCall
 
 
 def _own_name(tool: Any, args: Any, kwargs: Any) -> object:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from wakeline.diagnostics.faults import contained
+from wakeline._runtime.faults import contained
 from wakeline.integrations.models import messages
 from wakeline.integrations.models.exchange import Exchange, Setting
 from wakeline.integrations.models.fields import (

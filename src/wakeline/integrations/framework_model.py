@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import closing
 from typing import Any
 
-from wakeline.diagnostics.faults import contained
+from wakeline._runtime.faults import contained
+from wakeline.calls import wrappers
+from wakeline.calls.reported_model import ReportedModelCall
 from wakeline.integrations.guarded import Step
 from wakeline.schema.enums import ExecutionStatus
-from wakeline.tracing import wrappers
-from wakeline.tracing.reported_model import ReportedModelCall
 
 
 class FrameworkModel(ReportedModelCall):

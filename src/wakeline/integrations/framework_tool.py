@@ -5,10 +5,10 @@ from typing import Any
 
 from opentelemetry.trace import Span
 
-from wakeline.diagnostics.interrupts import suppress
-from wakeline.tracing import policies, resumable
-from wakeline.tracing.calls import NO_RESULT
-from wakeline.tracing.tool_call import ToolCall
+from wakeline._runtime.interrupts import suppress
+from wakeline.calls import policies, resumable
+from wakeline.calls.call import NO_RESULT
+from wakeline.calls.tool_call import ToolCall
 
 
 class FrameworkTool(ToolCall):

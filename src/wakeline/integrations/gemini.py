@@ -9,7 +9,7 @@ from contextlib import closing
 from itertools import chain, islice
 from typing import Any
 
-from wakeline.diagnostics.faults import contained
+from wakeline._runtime.faults import contained
 from wakeline.integrations.models import messages
 from wakeline.integrations.models.exchange import Exchange, Setting, sending
 from wakeline.integrations.models.fields import (

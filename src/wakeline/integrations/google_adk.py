@@ -12,25 +12,25 @@ from typing import Any
 
 from opentelemetry import context, trace
 
-from wakeline.diagnostics.faults import contained
+from wakeline._runtime.faults import contained
+from wakeline._runtime.settings import settings
+from wakeline.api.blocks import Scope
+from wakeline.calls import exceptions, foreign, policies
+from wakeline.calls.reported_model import ReportedModelCall
+from wakeline.calls.resumable import INTERRUPTED, ResumableRun
+from wakeline.calls.run_call import RunCall
+from wakeline.calls.signatures import Signature
+from wakeline.calls.steps import HandoffCall, PhaseCall
 from wakeline.integrations import native
 from wakeline.integrations.framework_tool import FrameworkTool
 from wakeline.integrations.guarded import Step, guarded
 from wakeline.integrations.native import Events
 from wakeline.integrations.patching import Patches
-from wakeline.processors import conventions, foreign
-from wakeline.runs.settings import settings
+from wakeline.pipeline import conventions
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import Kind
 from wakeline.schema.errors import ApprovalDenied
 from wakeline.schema.rows import Tokens
-from wakeline.tracing import outcomes, policies
-from wakeline.tracing.reported_model import ReportedModelCall
-from wakeline.tracing.resumable import INTERRUPTED, ResumableRun
-from wakeline.tracing.run_call import RunCall
-from wakeline.tracing.scopes import Scope
-from wakeline.tracing.signatures import Signature
-from wakeline.tracing.steps import HandoffCall, PhaseCall
 
 SCOPE = "gcp.vertex.agent"
 # ADK opens a span in one function, and iterates under it in another. The call goes with the span.
@@ -205,7 +205,7 @@ async def _run_tool(tool: Any, arguments: dict[str, Any], tool_context: Any, run
     def read(result: Any) -> None:
         actions = tool_context.actions
         if actions.requested_tool_confirmations or actions.requested_auth_configs:
-            call.finish(outcomes.Interrupted())
+            call.finish(exceptions.Interrupted())
         elif isinstance(result, dict) and (result.get("error") or result.get("isError")):
             call.error_type = "tool_error"  # how ADK's own tools report one
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from wakeline.diagnostics.faults import report
+from wakeline._runtime.faults import report
 from wakeline.integrations import barriers
 from wakeline.integrations.patching import Wrapper
 

@@ -12,7 +12,8 @@ from typing import Any
 
 import wrapt
 
-from wakeline.diagnostics.faults import contained
+from wakeline._runtime.faults import contained
+from wakeline.calls.exceptions import stop_behind
 from wakeline.integrations.models.exchange import Exchange
 from wakeline.integrations.models.fields import NOTHING, Fields, each, fields, word
 from wakeline.integrations.models.services import service_at
@@ -21,8 +22,7 @@ from wakeline.integrations.openai.chat import Chat, Completion
 from wakeline.integrations.openai.embeddings import Embeddings
 from wakeline.integrations.openai.responses import Responses
 from wakeline.integrations.patching import Patches, Wrapper
-from wakeline.processors import conventions
-from wakeline.tracing.outcomes import stop_behind
+from wakeline.pipeline import conventions
 
 # Each function, the shape of its call, and its first two parameters. Each has an async twin.
 _FUNCTIONS: dict[str, tuple[type[Exchange], tuple[str, str]]] = {

@@ -10,13 +10,13 @@ from functools import partial
 from typing import Any
 from weakref import WeakSet
 
+from wakeline.calls import exceptions, policies
+from wakeline.calls.tool_call import ToolCall
 from wakeline.integrations import native
 from wakeline.integrations.guarded import Step, guarded
 from wakeline.integrations.patching import Patches
-from wakeline.runs import scope
+from wakeline.pipeline import scope
 from wakeline.schema.errors import WakelineError
-from wakeline.tracing import outcomes, policies
-from wakeline.tracing.tool_call import ToolCall
 
 SCOPE = "mcp-python-sdk"
 # The tool that a client is calling, for the layers below: a session, or a server in this process.
@@ -94,7 +94,7 @@ def _read(call: ToolCall, result: Any) -> None:
     if _is_error(result):
         call.error_type = "tool_error"
     elif _field(result, "resultType", "result_type") == "input_required":
-        call.finish(outcomes.Interrupted())
+        call.finish(exceptions.Interrupted())
 
 
 def _add_middleware(servers: WeakSet[Any], step: Step, _: object, args: Any, kwargs: Any) -> Step:

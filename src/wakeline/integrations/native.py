@@ -6,14 +6,13 @@ from typing import Any
 
 from opentelemetry import trace
 
-from wakeline.diagnostics.faults import contained
+from wakeline._runtime.faults import contained
+from wakeline._runtime.settings import settings
+from wakeline.calls import adoption, foreign, wrappers
+from wakeline.calls.call import Call
 from wakeline.integrations.framework_tool import FrameworkTool
 from wakeline.integrations.patching import Patches
-from wakeline.processors import foreign
-from wakeline.runs.settings import settings
 from wakeline.schema.errors import ApprovalRequired
-from wakeline.tracing import adoption, wrappers
-from wakeline.tracing.calls import Call
 
 Events = AsyncGenerator[Any, None]
 

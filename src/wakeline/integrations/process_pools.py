@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from opentelemetry import context, trace
 
-from wakeline.runs import scope
-from wakeline.runs.execution import Execution
+from wakeline.pipeline import scope
+from wakeline.pipeline.records import CallRecord
 
 # The standard library's, and the copies of it that Celery and pathos use.
 _LIBRARIES = ("multiprocessing", "billiard", "multiprocess")
@@ -26,7 +26,7 @@ _POOLS = {
 _Key = tuple[int, int]
 
 # In a worker: its copies of the calls that were open where it was forked.
-_inherited: dict[_Key, Execution] = {}
+_inherited: dict[_Key, CallRecord] = {}
 
 
 class _Submitter(NamedTuple):
@@ -58,7 +58,7 @@ def _work_for(submitter: _Submitter, work: Callable[..., Any], /, *args: Any, **
         scope.swap(before)
 
 
-def _key(execution: Execution) -> _Key:
+def _key(execution: CallRecord) -> _Key:
     return id(execution), execution.started_ns  # a fork keeps addresses
 
 

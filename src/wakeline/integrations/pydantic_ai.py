@@ -11,18 +11,18 @@ from pydantic_ai.capabilities.abstract import DurableTraits
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import AbstractToolset, WrapperToolset
 
+from wakeline.calls import exceptions
+from wakeline.calls.reported_model import ReportedModelCall
+from wakeline.calls.resumable import INTERRUPTED, ResumableRun
+from wakeline.calls.signatures import Signature
 from wakeline.integrations import native
 from wakeline.integrations.framework_tool import FrameworkTool
 from wakeline.integrations.patching import Patches
-from wakeline.processors import conventions
+from wakeline.pipeline import conventions
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import Kind
 from wakeline.schema.errors import ApprovalDenied
 from wakeline.schema.rows import Tokens
-from wakeline.tracing import outcomes
-from wakeline.tracing.reported_model import ReportedModelCall
-from wakeline.tracing.resumable import INTERRUPTED, ResumableRun
-from wakeline.tracing.signatures import Signature
 
 SCOPE = "pydantic-ai"
 
@@ -82,7 +82,7 @@ class WakelineRun(_Added):
 
     async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> Any:
         # Only here can the error be changed: what `wrap_run` raises in its place is ignored.
-        raise outcomes.stop_behind(error) or error
+        raise exceptions.stop_behind(error) or error
 
 
 @dataclass

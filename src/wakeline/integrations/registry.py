@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 
 import wrapt
 
-from wakeline.diagnostics.faults import report
-from wakeline.diagnostics.interrupts import pass_on
+from wakeline._runtime.faults import report
+from wakeline._runtime.interrupts import pass_on
 from wakeline.integrations import barriers
 from wakeline.integrations.patching import Patches
 from wakeline.schema.errors import ConfigurationError

@@ -12,21 +12,21 @@ from typing import Any
 from strands.types._events import EventLoopStopEvent, ToolInterruptEvent
 from strands.types.events import ModelStopReason, ToolResultEvent
 
-from wakeline.diagnostics.faults import contained
+from wakeline._runtime.faults import contained
+from wakeline.calls import exceptions, wrappers
+from wakeline.calls.reported_model import ReportedModelCall
+from wakeline.calls.resumable import INTERRUPTED, ResumableRun
+from wakeline.gates import admission
 from wakeline.integrations import native
 from wakeline.integrations.framework_tool import FrameworkTool
 from wakeline.integrations.guarded import Step, guarded
 from wakeline.integrations.native import Events
 from wakeline.integrations.patching import Patches
-from wakeline.oversight import gates
-from wakeline.processors import conventions
+from wakeline.pipeline import conventions
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import Kind, RunStatus
 from wakeline.schema.errors import ApprovalDenied, RunStopped, StoreError
 from wakeline.schema.rows import Tokens
-from wakeline.tracing import outcomes, wrappers
-from wakeline.tracing.reported_model import ReportedModelCall
-from wakeline.tracing.resumable import INTERRUPTED, ResumableRun
 
 SCOPE = "strands"
 # By an agent's stop reason, or a team's status
@@ -103,7 +103,7 @@ async def _to_its_end(call: ResumableRun, loop: Step, read_state: Step = lambda:
     with contained("reading a team's state"):
         read_state()
     if call.run.stops and call.ending != INTERRUPTED:
-        gates.admit(call, count=False)
+        admission.admit(call, count=False)
 
 
 def _ask_model(step: Step, proxy: Any, args: Any, kwargs: Any) -> Step:
@@ -170,14 +170,14 @@ async def _telling_refusals(events: Events, use_id: str) -> Events:
 async def _finish_at(event: Any, call: FrameworkTool, tool: Any) -> None:
     """Strands turns whatever a tool raises into an event."""
     if isinstance(event, ToolInterruptEvent):
-        await call.finish_async(outcomes.Interrupted())
+        await call.finish_async(exceptions.Interrupted())
     elif isinstance(event, ToolResultEvent):
         result = {key: value for key, value in event.tool_result.items() if key != "toolUseId"}
         error = event.exception
         if result.get("status") == "error" and error is None:
             # An agent that serves as a tool keeps only the text of its stop.
             if getattr(tool, "tool_type", None) == "agent" and call.run and call.run.stops:
-                error = outcomes.Interrupted()
+                error = exceptions.Interrupted()
             else:
                 call.error_type = "tool_error"
         await call.finish_async(error, result)

@@ -10,7 +10,7 @@ from typing import Any
 
 from wakeline.integrations import process_pools
 from wakeline.integrations.patching import Patches
-from wakeline.runs import scope
+from wakeline.pipeline import scope
 
 _POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
 # A pool's workers serve whoever submits next, so they must borrow nothing from who started them.

@@ -10,7 +10,7 @@ from typing import Any
 
 from pathspec import GitIgnoreSpec
 
-from wakeline.diagnostics.interrupts import pass_on
+from wakeline._runtime.interrupts import pass_on
 from wakeline.schema.changes import Folder, Watch
 from wakeline.schema.errors import ConfigurationError
 

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from wakeline.diagnostics.interrupts import pass_on
+from wakeline._runtime.interrupts import pass_on
 from wakeline.ledger.file_access import read_chunks
 from wakeline.ledger.reader_process import CHUNK
 from wakeline.ledger.states import State

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from wakeline.diagnostics.faults import contained
+from wakeline._runtime.faults import contained
 from wakeline.ledger import recording
 from wakeline.ledger.areas import Area, Watched, resolve_areas
 from wakeline.ledger.watching import Watching, store_files
-from wakeline.runs.execution import Execution
-from wakeline.runs.within import store_of
+from wakeline.pipeline.records import CallRecord
+from wakeline.pipeline.within import store_of
 from wakeline.schema.changes import Change
 from wakeline.schema.enums import GRAVE_RISKS, Action, ChangeRisk, Reversible
 
@@ -17,7 +17,7 @@ _ON_FILES = (Action.WRITE, Action.EDIT, Action.DELETE)
 class Recording:
     def __init__(
         self,
-        execution: Execution,
+        execution: CallRecord,
         watch: Watched | None,
         action: Action | None,
         inherited: tuple[Area, ...],
@@ -38,7 +38,7 @@ class Recording:
             try:
                 # Before the body, so that a call that kills the process is still on record.
                 self._entry = recording.write(execution, self._describe_call(action))
-                recording.publish(execution, [self._entry])
+                recording.publish_changes(execution, [self._entry])
             except BaseException as error:
                 self.close(error)
                 raise
@@ -48,7 +48,7 @@ class Recording:
             run.watched = ()
         with contained("recording a call's changes"):
             if self._watching:
-                recording.publish(self._execution, self._watching.finish())
+                recording.publish_changes(self._execution, self._watching.finish())
             if self._entry:
                 recording.annotate(self._execution, [self._entry], status=_status_after(error))
 

@@ -8,7 +8,7 @@ from wakeline.ledger.journal import Journal
 from wakeline.ledger.leases import time_of_death
 from wakeline.ledger.masking import mask_text
 from wakeline.ledger.sources import Rehearsal, rehearse
-from wakeline.runs import scope
+from wakeline.pipeline import scope
 from wakeline.schema.changes import Change, Check, Checklist
 from wakeline.schema.enums import GRAVE_RISKS, ChangeRisk
 from wakeline.schema.errors import ConfigurationError, StoreError

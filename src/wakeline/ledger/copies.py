@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import PurePath
 
-from wakeline.diagnostics.interrupts import suppress
+from wakeline._runtime.interrupts import suppress
 from wakeline.ledger.areas import is_real_folder, is_within, overlap
 from wakeline.ledger.file_access import names_in
 from wakeline.ledger.journal import Entry

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import Any
 
-from wakeline.diagnostics.interrupts import pass_on
+from wakeline._runtime.interrupts import pass_on
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.forms import describe, name_of, net_changes
 from wakeline.ledger.settings_text import masked_lines

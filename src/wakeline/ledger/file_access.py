@@ -14,7 +14,7 @@ import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 
-from wakeline.diagnostics.interrupts import pass_on, suppress
+from wakeline._runtime.interrupts import pass_on, suppress
 from wakeline.ledger import reader_process
 from wakeline.ledger.holders import is_open_here
 from wakeline.ledger.reader_process import CHUNK, CLOSED, REPLY, REQUEST, open_unnoticed

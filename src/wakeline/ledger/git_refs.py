@@ -3,7 +3,7 @@
 import hashlib
 import os
 
-from wakeline.diagnostics.interrupts import suppress
+from wakeline._runtime.interrupts import suppress
 from wakeline.ledger.file_access import list_folder, read_chunks
 from wakeline.ledger.states import State
 

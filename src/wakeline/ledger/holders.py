@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
-from wakeline.diagnostics.interrupts import suppress
+from wakeline._runtime.interrupts import suppress
 from wakeline.ledger.reader_process import CAREFULLY
 
 _PROC = "/proc"

@@ -5,7 +5,7 @@ import sys
 import threading
 from pathlib import Path
 
-from wakeline.diagnostics.interrupts import pass_on, suppress
+from wakeline._runtime.interrupts import pass_on, suppress
 
 HEARTBEAT = 1.0
 

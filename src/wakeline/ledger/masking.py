@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from wakeline.diagnostics.interrupts import pass_on
-from wakeline.runs.content import redacted
-from wakeline.runs.content.copying import MAX_DEPTH, MAX_ITEMS
-from wakeline.runs.content.credentials import MASK, masker_for, names_credential
+from wakeline._runtime.interrupts import pass_on
+from wakeline.content import redacted
+from wakeline.content.copying import MAX_DEPTH, MAX_ITEMS
+from wakeline.content.credentials import MASK, masker_for, names_credential
 from wakeline.schema.changes import FieldChange
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")

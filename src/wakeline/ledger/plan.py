@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from wakeline.diagnostics.interrupts import pass_on, suppress
+from wakeline._runtime.interrupts import pass_on, suppress
 from wakeline.ledger import sqlite_files
 from wakeline.ledger.areas import SCRATCH_PREFIX, Area, is_real_folder, is_within
 from wakeline.ledger.backups import Backups

@@ -6,13 +6,12 @@ from datetime import UTC, datetime
 from typing import Any
 from weakref import WeakSet
 
-from wakeline.diagnostics.faults import contained, warn_once
+from wakeline._runtime.faults import contained, warn_once
+from wakeline.content import render_text
 from wakeline.ledger.journal import Entry, Journal, Lineage
-from wakeline.runs import announce
-from wakeline.runs.content import render_text
-from wakeline.runs.execution import Execution
-from wakeline.runs.run import LiveRun
-from wakeline.runs.within import store_of
+from wakeline.pipeline import publish
+from wakeline.pipeline.records import CallRecord, LiveRun
+from wakeline.pipeline.within import store_of
 from wakeline.schema.attributes import LEDGER_HEAD
 from wakeline.schema.changes import Change, encodable
 from wakeline.schema.enums import RUN_KINDS, Kind
@@ -25,7 +24,7 @@ from wakeline.store.sqlite import SQLite
 _mirrored: WeakSet[LiveRun] = WeakSet()
 
 
-def run_of(execution: Execution) -> LiveRun:
+def run_of(execution: CallRecord) -> LiveRun:
     assert execution.run is not None, "tracing opens a run for whatever uses the ledger"
     return execution.run
 
@@ -34,12 +33,12 @@ def lineage_of(run: LiveRun) -> Lineage:
     return tuple(each.id for each in reversed(run.lineage))
 
 
-def span_id_of(execution: Execution) -> str | None:
+def span_id_of(execution: CallRecord) -> str | None:
     context = execution.span.get_span_context()
     return f"{context.span_id:016x}" if context.is_valid else None
 
 
-def write(execution: Execution, fields: Mapping[str, Any]) -> Change:
+def write(execution: CallRecord, fields: Mapping[str, Any]) -> Change:
     """Add an entry durably, or raise `StoreError`."""
     run = run_of(execution)
     change = Change(
@@ -66,12 +65,12 @@ def append(run: LiveRun, store: Store, entries: Sequence[Change]) -> list[Change
     return numbered
 
 
-def publish(execution: Execution, entries: Sequence[Change]) -> list[Change]:
+def publish_changes(execution: CallRecord, entries: Sequence[Change]) -> list[Change]:
     """Announce entries, and mark as notified the ones that a subscriber received."""
     received = {
         change.id: change
         for change in entries
-        if announce.occurred(execution, "change.recorded", _event_data(change))
+        if publish.occurred(execution, "change.recorded", _event_data(change))
         and not change.notified
     }
     if not annotate(execution, list(received.values()), notified=True):
@@ -79,7 +78,7 @@ def publish(execution: Execution, entries: Sequence[Change]) -> list[Change]:
     return [c.model_copy(update={"notified": True}) if c.id in received else c for c in entries]
 
 
-def annotate(execution: Execution, entries: Sequence[Change], **fields: Any) -> bool:
+def annotate(execution: CallRecord, entries: Sequence[Change], **fields: Any) -> bool:
     """Add a note to entries that are safe already, so that a failure here stops nothing."""
     if not entries:
         return False
@@ -151,7 +150,7 @@ def _event_data(change: Change) -> dict[str, Any]:
     }
 
 
-def _was_notified(execution: Execution | None) -> bool:
+def _was_notified(execution: CallRecord | None) -> bool:
     """Whether an approver or a subscriber has had word of the tool call that this is part of."""
     while execution is not None and execution.kind is not Kind.TOOL:
         execution = None if execution.kind in RUN_KINDS else execution.parent

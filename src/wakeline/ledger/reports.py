@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
+from wakeline.content.shortening import SHORTENED
 from wakeline.ledger import masking
-from wakeline.runs.content.shortening import SHORTENED
 from wakeline.schema.enums import Action, ChangeRisk, Reversible
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.limits import amount

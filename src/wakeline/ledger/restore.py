@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from wakeline.diagnostics.interrupts import pass_on, suppress
+from wakeline._runtime.interrupts import pass_on, suppress
 from wakeline.ledger.areas import SCRATCH_PREFIX, is_real_folder, is_within
 from wakeline.ledger.backups import Backups, syncs_all_at_once
 from wakeline.ledger.file_access import overwrite

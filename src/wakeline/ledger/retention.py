@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
-from wakeline.diagnostics.interrupts import suppress
+from wakeline._runtime.interrupts import suppress
 from wakeline.ledger.areas import is_real_folder, overlap
 from wakeline.ledger.journal import Journal
 from wakeline.ledger.leases import time_of_death

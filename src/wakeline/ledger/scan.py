@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from wakeline.diagnostics.interrupts import pass_on, suppress
+from wakeline._runtime.interrupts import pass_on, suppress
 from wakeline.ledger import sqlite_files
 from wakeline.ledger.areas import REPOSITORIES, Area, is_real_folder
 from wakeline.ledger.backups import Backups, syncs_all_at_once

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from wakeline.runs import announce
-from wakeline.runs.execution import Execution
+from wakeline.pipeline import publish
+from wakeline.pipeline.records import CallRecord
 from wakeline.schema.enums import GRAVE_RISKS, Action, ChangeRisk
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class Plan:
 
             resolve_areas(watch)
 
-    def open(self, execution: Execution, inherited: "tuple[Area, ...]") -> "Recording | None":
+    def open(self, execution: CallRecord, inherited: "tuple[Area, ...]") -> "Recording | None":
         """Runs just before the body. If it raises, the body must not run.
 
         `inherited` is what the run around it watches. The call watches that too, so that its own
@@ -35,7 +35,7 @@ class Plan:
         """
         if self.risk in GRAVE_RISKS:
             data = {"tool": execution.name, "risk": self.risk, "action": self.action}
-            if announce.occurred(execution, "change.imminent", data):
+            if publish.occurred(execution, "change.imminent", data):
                 execution.notified = True
         if self.watch is None and self.action is None and not inherited:
             return None

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterator
 
+from wakeline.content.credentials import MASK, find_credentials
 from wakeline.ledger.masking import names_secret
-from wakeline.runs.content.credentials import MASK, find_credentials
 
 _Span = tuple[int, int]
 

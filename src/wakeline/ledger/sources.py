@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from wakeline.diagnostics.interrupts import pass_on
+from wakeline._runtime.interrupts import pass_on
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.file_access import names_in
 from wakeline.ledger.journal import Journal

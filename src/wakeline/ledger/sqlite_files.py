@@ -2,7 +2,7 @@
 
 import os
 
-from wakeline.diagnostics.interrupts import pass_on
+from wakeline._runtime.interrupts import pass_on
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.states import State
 

@@ -6,7 +6,7 @@ import stat
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from wakeline.diagnostics.interrupts import pass_on
+from wakeline._runtime.interrupts import pass_on
 from wakeline.ledger.file_access import read_chunks
 from wakeline.schema.enums import Action
 from wakeline.schema.formats import plural

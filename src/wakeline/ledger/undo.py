@@ -10,7 +10,7 @@ from wakeline.ledger.journal import Entry, Journal
 from wakeline.ledger.plan import Plan, plan_restore
 from wakeline.ledger.restore import apply_steps
 from wakeline.ledger.watching import Watching
-from wakeline.runs.execution import Execution
+from wakeline.pipeline.records import CallRecord
 from wakeline.schema.changes import Change, Rollback, RollbackItem
 from wakeline.schema.enums import ChangeRisk, Reversible
 from wakeline.store import active
@@ -41,7 +41,7 @@ def plan_rollback(history: History, *, force: bool) -> Plan:
     return plan
 
 
-def carry_out(plan: Plan, history: History, execution: Execution, inside: list[str]) -> None:
+def carry_out(plan: Plan, history: History, execution: CallRecord, inside: list[str]) -> None:
     """Apply the plan. A step that fails moves to its conflicts."""
     journal = Journal()
     areas = list(dict.fromkeys(step.area for step in plan.steps.values()))
@@ -53,7 +53,7 @@ def carry_out(plan: Plan, history: History, execution: Execution, inside: list[s
     try:
         failures = apply_steps(list(plan.steps.values()), journal.backups)
     finally:
-        recording.publish(execution, watching.finish())
+        recording.publish_changes(execution, watching.finish())
     for path, reason in failures.items():
         plan.give_up(plan.steps[path], plan.conflicts, reason)
 

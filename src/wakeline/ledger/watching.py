@@ -7,17 +7,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
-from wakeline.diagnostics.faults import logger, warn_once
-from wakeline.diagnostics.interrupts import pass_on
+from wakeline._runtime.faults import logger, warn_once
+from wakeline._runtime.interrupts import pass_on
 from wakeline.ledger import recording
 from wakeline.ledger.areas import Area, is_within
 from wakeline.ledger.journal import Call, Journal
 from wakeline.ledger.leases import Lease
 from wakeline.ledger.scan import Survey
 from wakeline.ledger.settle import settle
-from wakeline.runs import observers
-from wakeline.runs.execution import Execution
-from wakeline.runs.run import LiveRun
+from wakeline.pipeline import observers
+from wakeline.pipeline.records import CallRecord, LiveRun
 from wakeline.schema.changes import Change
 from wakeline.schema.errors import ConfigurationError, StoreError
 from wakeline.schema.formats import plural, printable
@@ -26,7 +25,7 @@ from wakeline.store.sqlite import SQLite
 
 _JOURNAL_ERRORS = (OSError, StoreError)
 
-_calls: WeakKeyDictionary[Execution, str] = WeakKeyDictionary()
+_calls: WeakKeyDictionary[CallRecord, str] = WeakKeyDictionary()
 _open: dict[str, "Watching"] = {}  # by call id
 _announced: dict[str, None] = {}  # the folders that the log has named, oldest first
 _MAX_ANNOUNCED = 1000
@@ -38,7 +37,7 @@ def store_files(store: Store | None) -> list[str]:
     return [store.location + end for end in ("", "-wal", "-shm", "-journal", "-processes")]
 
 
-def calls_around(execution: Execution | None) -> list[str]:
+def calls_around(execution: CallRecord | None) -> list[str]:
     """The ids of the watched calls that an execution is, or is inside."""
     enclosing = execution.outwards() if execution else ()
     return [_calls[each] for each in enclosing if each in _calls]
@@ -52,7 +51,7 @@ class Watching:
 
     def __init__(
         self,
-        execution: Execution,
+        execution: CallRecord,
         areas: Sequence[Area],
         store: Store | None,
         *,

@@ -4,10 +4,10 @@ import os
 import re
 from pathlib import Path
 
-from wakeline.diagnostics.faults import warn_once
-from wakeline.diagnostics.interrupts import pass_on
+from wakeline._runtime import exits
+from wakeline._runtime.faults import warn_once
+from wakeline._runtime.interrupts import pass_on
 from wakeline.schema.errors import ConfigurationError, StoreError
-from wakeline.store import exits
 from wakeline.store.engine import Busy, Engine, Misconfigured
 from wakeline.store.sqlite import FOLDER, SQLite
 from wakeline.store.store import Store

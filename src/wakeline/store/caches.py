@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from wakeline.diagnostics.modules import MEMORY
+from wakeline._runtime.diagnostics import MEMORY
 
 evictors: list[Callable[[], int]] = []
 """Each drops one cache's expired entries, without looking at the others, and counts them."""

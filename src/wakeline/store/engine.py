@@ -8,10 +8,10 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, TypeVar
 
-from wakeline.diagnostics.faults import report
-from wakeline.diagnostics.interrupts import pass_on
+from wakeline._runtime.faults import report
+from wakeline._runtime.forks import ForkAware
+from wakeline._runtime.interrupts import pass_on
 from wakeline.schema.errors import StoreError
-from wakeline.store.forks import ForkAware
 
 Row = tuple[Any, ...]
 Params = Sequence[Any]

@@ -18,9 +18,9 @@ import psycopg
 from psycopg.adapt import Buffer, Loader
 from psycopg.conninfo import conninfo_to_dict
 
+from wakeline._runtime.forks import ForkAware
 from wakeline.schema.errors import ConfigurationError, StoreError
 from wakeline.store.engine import Busy, Misconfigured, Row, Unavailable
-from wakeline.store.forks import ForkAware
 
 MAX_CONNECTIONS = 8
 MAX_IDLE = 2

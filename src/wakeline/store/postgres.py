@@ -12,7 +12,7 @@ from typing import Any
 import platformdirs
 import psycopg
 
-from wakeline.diagnostics.interrupts import suppress
+from wakeline._runtime.interrupts import suppress
 from wakeline.schema.errors import StoreError
 from wakeline.store import migrations
 from wakeline.store.engine import Engine, Misconfigured, Mode, Params, Row, Tx, storable

@@ -9,8 +9,8 @@ import sys
 import time
 from pathlib import Path
 
-from wakeline.diagnostics.interrupts import pass_on, suppress
-from wakeline.store.forks import ForkAware
+from wakeline._runtime.forks import ForkAware
+from wakeline._runtime.interrupts import pass_on, suppress
 
 if sys.platform != "win32":
     import fcntl

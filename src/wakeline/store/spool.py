@@ -16,8 +16,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from wakeline.diagnostics.faults import count_drop, warn_once
-from wakeline.diagnostics.interrupts import pass_on, suppress
+from wakeline._runtime.faults import count_drop, warn_once
+from wakeline._runtime.interrupts import pass_on, suppress
 from wakeline.schema.errors import StoreError
 from wakeline.store.engine import Engine, Mode, Params, Row, Tx, Unavailable
 from wakeline.store.tables import MIGRATIONS

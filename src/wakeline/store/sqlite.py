@@ -9,10 +9,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from wakeline.diagnostics.faults import warn_once
-from wakeline.diagnostics.interrupts import pass_on
+from wakeline._runtime import forks
+from wakeline._runtime.faults import warn_once
+from wakeline._runtime.interrupts import pass_on
 from wakeline.schema.errors import StoreError
-from wakeline.store import forks, migrations
+from wakeline.store import migrations
 from wakeline.store.engine import (
     Busy,
     Engine,

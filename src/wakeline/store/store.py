@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Protocol
 
-from wakeline.diagnostics.faults import unrecorded_drops, warn_once
+from wakeline._runtime import exits
+from wakeline._runtime.faults import unrecorded_drops, warn_once
+from wakeline._runtime.forks import ForkAware
 from wakeline.schema.errors import StoreError
-from wakeline.store import drops, exits, runs
+from wakeline.store import drops, runs
 from wakeline.store.engine import Engine, Mode, Tx
-from wakeline.store.forks import ForkAware
 from wakeline.store.spool import Spool
 from wakeline.store.writer import Job, SavedRun, Writer
 

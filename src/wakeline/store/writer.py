@@ -10,15 +10,16 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple, Protocol
 
-from wakeline.diagnostics.faults import contained, count_drop, warn_once
-from wakeline.diagnostics.modules import MEMORY
+from wakeline._runtime import exits, forks
+from wakeline._runtime.diagnostics import MEMORY
+from wakeline._runtime.faults import contained, count_drop, warn_once
+from wakeline._runtime.forks import ForkAware
+from wakeline._runtime.worker import Worker
 from wakeline.schema.errors import StoreError
 from wakeline.schema.rows import RunRow
-from wakeline.store import exits, forks, runs
+from wakeline.store import runs
 from wakeline.store.engine import Busy, Misconfigured, Mode, Tx, is_outage
-from wakeline.store.forks import ForkAware
 from wakeline.store.spool import Spool
-from wakeline.store.worker import Worker
 
 DELAY = 0.3
 MAX_WAITING_RUNS = 50_000

@@ -11,7 +11,7 @@ import pytest
 
 import wakeline
 from wakeline.events import bus
-from wakeline.processors import finished
+from wakeline.pipeline import kept_traces
 from wakeline.schema.events import CONTENT_FREE_KINDS
 
 if TYPE_CHECKING:
@@ -62,12 +62,12 @@ def wakeline_capture(
     monkeypatch.setenv("WAKELINE_STORE", str(capture.store))
     earlier = bus.everyone()
     _Silent(capture.events.append, CONTENT_FREE_KINDS)
-    finished.watchers.append(watch := capture.spans.append)
+    kept_traces.watchers.append(watch := capture.spans.append)
     try:
         capture.instrument()
         yield capture
     finally:
         wakeline.shutdown()
-        finished.watchers.remove(watch)
+        kept_traces.watchers.remove(watch)
         for subscription in bus.everyone() - earlier:
             subscription.cancel()

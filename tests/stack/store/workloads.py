@@ -17,8 +17,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import wakeline
-from wakeline.diagnostics import faults
-from wakeline.export import encoding
+from wakeline._runtime import faults
+from wakeline.otlp import encoding
 
 PRICES = {"model": {"input": 1.0, "output": 2.0}}
 

@@ -6,20 +6,20 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from wakeline.diagnostics.faults import contained
+from wakeline._runtime.faults import contained
+from wakeline._runtime.settings import settings
+from wakeline.calls import exceptions, resumable, wrappers
+from wakeline.calls.call import MAX_NAME_LENGTH
+from wakeline.calls.resumable import INTERRUPTED, ResumableRun
+from wakeline.calls.steps import PhaseCall
+from wakeline.gates import waiting
 from wakeline.integrations.guarded import Step, guarded
 from wakeline.integrations.langchain.tools import raised_stops
 from wakeline.integrations.patching import Patches
-from wakeline.oversight import waiting
-from wakeline.runs import scope
-from wakeline.runs.execution import Execution
-from wakeline.runs.settings import settings
+from wakeline.pipeline import scope
+from wakeline.pipeline.records import CallRecord
 from wakeline.schema.enums import ExecutionStatus, Kind
 from wakeline.schema.errors import ApprovalDenied, ApprovalRequired, RunStopped
-from wakeline.tracing import outcomes, resumable, wrappers
-from wakeline.tracing.calls import MAX_NAME_LENGTH
-from wakeline.tracing.resumable import INTERRUPTED, ResumableRun
-from wakeline.tracing.steps import PhaseCall
 
 UNNAMED = "LangGraph"
 AGENT_CHANNEL = "jump_to"  # part of the state of every graph that `create_agent` makes
@@ -97,7 +97,7 @@ def _graph_run(main: ModuleType, graph: Any, args: Any, kwargs: Any) -> Resumabl
     return call
 
 
-def _note_interrupt(error: object, where: Execution | None) -> None:
+def _note_interrupt(error: object, where: CallRecord | None) -> None:
     if type(error).__name__ == "GraphInterrupt" and (graph := resumable.around(where)):
         graph.ending = INTERRUPTED
 
@@ -147,13 +147,13 @@ def _node(run: Any, step: Step, _: Any, args: Any, kwargs: Any) -> Step:
 
 def _never_retry_a_stop(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     error = args[-1]
-    is_final = isinstance(error, ApprovalDenied) or outcomes.stop_behind(error)
+    is_final = isinstance(error, ApprovalDenied) or exceptions.stop_behind(error)
     return not is_final and wrapped(*args, **kwargs)
 
 
 def _raise_a_stop(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """The retry middleware would wait, try again, and in the end make an answer of the stop."""
-    if args and (stop := outcomes.stop_behind(args[0])):
+    if args and (stop := exceptions.stop_behind(args[0])):
         raise stop
     return wrapped(*args, **kwargs)
 

@@ -4,16 +4,15 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from wakeline.diagnostics.faults import contained
+from wakeline._runtime.faults import contained
+from wakeline._runtime.settings import settings
 from wakeline.integrations.framework_model import FrameworkModel
 from wakeline.integrations.guarded import Step, guarded
 from wakeline.integrations.langchain import messages
 from wakeline.integrations.models import estimates
 from wakeline.integrations.models.fields import NOTHING, count, fields, word
 from wakeline.integrations.patching import Patches
-from wakeline.processors import conventions
-from wakeline.runs import scope
-from wakeline.runs.settings import settings
+from wakeline.pipeline import conventions, scope
 from wakeline.schema import attributes as attr
 from wakeline.schema.rows import Tokens
 

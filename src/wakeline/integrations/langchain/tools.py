@@ -6,12 +6,12 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from wakeline.calls import exceptions, wrappers
+from wakeline.calls.call import NO_RESULT
 from wakeline.integrations.framework_tool import FrameworkTool
 from wakeline.integrations.guarded import Step, guarded
 from wakeline.integrations.patching import Patches
 from wakeline.schema.errors import ApprovalDenied, RunStopped
-from wakeline.tracing import outcomes, wrappers
-from wakeline.tracing.calls import NO_RESULT
 
 # The stops that tools have raised here, for a caller whose error handling may hide them.
 raised_stops: ContextVar[list[RunStopped] | None] = ContextVar("wakeline.stops", default=None)
@@ -65,7 +65,7 @@ class LangChainTool(FrameworkTool):
         """A model that asked for the call is told of a denial. Anything else is raised."""
         if isinstance(error, ApprovalDenied) and self.call_id:
             return self._base._format_output(str(error), None, self.call_id, self.name, "error")
-        if (stop := outcomes.stop_behind(error)) and (stops := raised_stops.get()) is not None:
+        if (stop := exceptions.stop_behind(error)) and (stops := raised_stops.get()) is not None:
             stops.append(stop)
         return NO_RESULT
 

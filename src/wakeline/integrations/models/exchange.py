@@ -8,16 +8,16 @@ from time import perf_counter
 from types import TracebackType
 from typing import Any, ClassVar, NamedTuple
 
-from wakeline.diagnostics.faults import contained, report
+from wakeline._runtime.faults import contained, report
+from wakeline._runtime.settings import settings
+from wakeline.calls.model_call import ModelCall
 from wakeline.integrations.models import estimates, messages
 from wakeline.integrations.models.fields import NOTHING, Fields, fields, word
 from wakeline.integrations.models.messages import Draft, Part, Prompt
 from wakeline.integrations.models.services import Service
-from wakeline.runs.settings import settings
+from wakeline.pricing.prices import PriceExtra
 from wakeline.schema import attributes
 from wakeline.schema.rows import Tokens
-from wakeline.scoring.prices import PriceExtra
-from wakeline.tracing.model_call import ModelCall
 
 sending: ContextVar["Exchange | None"] = ContextVar("wakeline.sending", default=None)
 """The exchange whose client is at work here, for the patches on that client's insides."""

@@ -11,7 +11,7 @@ from copy import copy
 from functools import lru_cache
 from typing import Any
 
-from wakeline.diagnostics.faults import contained, report
+from wakeline._runtime.faults import contained, report
 from wakeline.integrations.models.exchange import Exchange, sending
 from wakeline.integrations.models.fields import NOTHING, Fields
 from wakeline.integrations.models.http import BodyTap, ResponseTap, decoded

@@ -10,9 +10,9 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any
 
-from wakeline.diagnostics.faults import contained
+from wakeline._runtime.faults import contained
+from wakeline.calls import finalisers
 from wakeline.integrations.models.exchange import Exchange
-from wakeline.tracing import finalisers
 
 TAP = "_wakeline_tap"  # the attribute by which a stream or a response holds its tap
 

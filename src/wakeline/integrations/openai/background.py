@@ -7,12 +7,12 @@ no run, or the run ends first, the span ends without usage, and that poll adds a
 import re
 from typing import NamedTuple
 
+from wakeline._runtime.settings import settings
+from wakeline.calls.model_call import ModelCall
 from wakeline.integrations.models.exchange import Exchange
 from wakeline.integrations.models.fields import NOTHING, Fields, word
 from wakeline.integrations.models.services import Service
 from wakeline.integrations.openai.responses import UNFINISHED, Responses
-from wakeline.runs.settings import settings
-from wakeline.tracing.model_call import ModelCall
 
 MAX_AWAITED = 10_000  # past this, the oldest response is forgotten
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from wakeline._runtime.settings import settings
 from wakeline.integrations.models.exchange import Exchange
 from wakeline.integrations.models.stainless import body_of, is_raw, patch_client, service_of
 from wakeline.integrations.openai import background
@@ -9,7 +10,6 @@ from wakeline.integrations.openai.chat import Chat, Completion
 from wakeline.integrations.openai.embeddings import Embeddings
 from wakeline.integrations.openai.responses import Responses
 from wakeline.integrations.patching import Patches
-from wakeline.runs.settings import settings
 
 _SHAPES: dict[str, type[Exchange]] = {
     "/chat/completions": Chat,

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from wakeline.diagnostics.faults import contained
+from wakeline._runtime.faults import contained
+from wakeline._runtime.settings import settings
+from wakeline.calls.call import MAX_NAME_LENGTH, NO_RESULT, Call
+from wakeline.calls.resumable import INTERRUPTED, ResumableRun
+from wakeline.calls.steps import HandoffCall
 from wakeline.integrations.models.fields import fields, word
-from wakeline.runs import scope
-from wakeline.runs.settings import settings
+from wakeline.pipeline import scope
 from wakeline.schema.enums import Kind
-from wakeline.tracing.calls import MAX_NAME_LENGTH, NO_RESULT, Call
-from wakeline.tracing.resumable import INTERRUPTED, ResumableRun
-from wakeline.tracing.steps import HandoffCall
 
 
 class Relay(ResumableRun):

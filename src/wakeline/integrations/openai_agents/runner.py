@@ -6,14 +6,14 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+from wakeline.calls import wrappers
+from wakeline.calls.steps import GuardrailCall
 from wakeline.integrations import native
 from wakeline.integrations.guarded import Step, guarded
 from wakeline.integrations.models.fields import NOTHING
 from wakeline.integrations.openai_agents import models, tools
 from wakeline.integrations.openai_agents.relay import Relay
 from wakeline.integrations.patching import Patches
-from wakeline.tracing import wrappers
-from wakeline.tracing.steps import GuardrailCall
 
 _LOOP = "agents.run_internal.run_loop"
 _GUARDRAILS = "agents.run_internal.guardrails"

@@ -6,17 +6,17 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from wakeline.diagnostics.faults import contained
+from wakeline._runtime.faults import contained
+from wakeline.calls import exceptions
+from wakeline.calls.call import NO_RESULT
 from wakeline.integrations import native
 from wakeline.integrations.framework_tool import FrameworkTool
 from wakeline.integrations.guarded import Step, guarded
 from wakeline.integrations.models.fields import Fields, fields, word
 from wakeline.integrations.patching import Patches
-from wakeline.runs import scope
+from wakeline.pipeline import scope
 from wakeline.schema.enums import ExecutionStatus
 from wakeline.schema.errors import ApprovalDenied
-from wakeline.tracing import outcomes
-from wakeline.tracing.calls import NO_RESULT
 
 _INVOKE = "_invoke_function_tool_with_metadata"
 _HANDLE = "maybe_invoke_function_tool_failure_error_function"
@@ -132,7 +132,7 @@ def _failure(step: Step, _: Any, args: Any, kwargs: Any) -> Step:
 
 async def _tell_model(step: Step, error: BaseException, is_default: bool) -> Any:
     """The SDK is about to make a message for the model out of a tool's exception."""
-    if stop := outcomes.stop_behind(error):
+    if stop := exceptions.stop_behind(error):
         raise stop
     if isinstance(call := scope.open_execution.get(), SdkTool) and not call.ended_ns:
         call.swallowed(error)

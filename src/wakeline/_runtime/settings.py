@@ -1,0 +1,45 @@
+"""What `instrument()` chose, where every call can read it."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeAlias
+
+from opentelemetry import trace
+
+from wakeline.pipeline.randomness import GlobalTracer
+from wakeline.pricing.prices import PriceBook
+from wakeline.schema.attributes import SCOPE
+from wakeline.schema.version import __version__
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import Tracer
+
+    from wakeline.schema.oversight import ApprovalRequest, Decision
+
+Approver: TypeAlias = Callable[["ApprovalRequest"], "bool | Decision | Awaitable[bool | Decision]"]
+
+
+@dataclass(slots=True)
+class Settings:
+    """The defaults are what decorated code gets before `instrument()`, and after `shutdown()`."""
+
+    instrumented: bool = False
+    tracer: trace.Tracer = field(default_factory=lambda: GlobalTracer(SCOPE, __version__))
+    # Records for the store what a host's sampler drops.
+    unsampled_tracer: trace.Tracer | None = None
+    # The same as `tracer`, while light spans can stand in for its own.
+    light_tracer: "Tracer | None" = None
+    content_on_spans: bool = False
+    content_in_events: bool = False
+    capture_content: bool = False  # either of the two
+    redact: Callable[[str], str] | None = None
+    max_attribute_length: int | None = None
+    stream_usage: bool = False
+    prices: PriceBook = field(default_factory=lambda: PriceBook(None))
+    approver: Approver | None = None
+
+    def reset(self) -> None:
+        Settings.__init__(self)
+
+
+settings = Settings()

@@ -1,0 +1,240 @@
+"""`agent`, `workflow`, `phase`, `tool`, `guardrail`, `handoff` and `model`.
+
+Each is a decorator, bare or called, and a `with` or `async with` block.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, TypeVar, cast, overload
+
+from wakeline._runtime.settings import settings
+from wakeline.api.blocks import Decorated, Handle, Prepare, Scope
+from wakeline.api.run_handle import Run
+from wakeline.calls import policies
+from wakeline.calls.call import Call
+from wakeline.calls.model_call import Model, ModelCall
+from wakeline.calls.policies import ExpectedErrors, ToolPolicy
+from wakeline.calls.run_call import RunCall
+from wakeline.calls.signatures import Signature
+from wakeline.calls.steps import Check, GuardrailCall, HandoffCall, PhaseCall
+from wakeline.calls.tool_call import ToolCall
+from wakeline.calls.wrappers import MakeCall
+from wakeline.pipeline import observers
+from wakeline.schema.enums import Action, ChangeRisk, Kind
+from wakeline.schema.errors import ConfigurationError
+from wakeline.schema.limits import Approval, Budget, Expect
+
+F = TypeVar("F", bound="Callable[..., Any] | classmethod[Any, ..., Any]")
+
+# Their tools are objects that the framework calls in its own way, and its integration gates.
+_FRAMEWORKS = ("agents.", "google.adk.", "langchain_core.", "pydantic_ai.", "strands.")
+
+
+def _scope(what: str, name: Any, prepare: Prepare, handle: Callable[[Any], Handle]) -> Any:
+    if callable(name) or isinstance(name, classmethod):
+        return Scope(what, None, prepare, handle)(name)
+    return Scope(what, name, prepare, handle)
+
+
+def _nothing(_: object) -> None:
+    return None
+
+
+# What makes each call is a partial of one of the next three, so that it can be pickled.
+
+
+def _plain_call(build: Callable[[], Call], args: Any, kwargs: Any) -> Call:
+    return build()
+
+
+def _run_call(
+    build: Callable[..., Call], signature: Signature | None, args: Any, kwargs: Any
+) -> Call:
+    shown = signature.bind(args, kwargs) if signature and settings.content_on_spans else None
+    return build(arguments=shown)
+
+
+def _tool_call(
+    name: str, policy: ToolPolicy, signature: Signature, aliases: tuple[str], args: Any, kwargs: Any
+) -> Call:
+    arguments = signature.bind(args, kwargs)
+    return ToolCall(name, arguments, policy, returns=signature.returns, aliases=aliases)
+
+
+def _named(kind: Callable[..., Call], **options: Any) -> Prepare:
+    return lambda name, *_: partial(_plain_call, partial(kind, name, **options))
+
+
+def _run_scope(
+    kind: Kind, name: Any, budget: Budget | None, expect: Expect | None, watch: Any, commit: str
+) -> Any:
+    for option, value, wanted in (("budget", budget, Budget), ("expect", expect, Expect)):
+        if not isinstance(value, wanted | None):
+            raise ConfigurationError(
+                f"{option} must be a wakeline.{wanted.__name__}, not {value!r}"
+            )
+    mode = str(commit).strip().lower()
+    if mode not in ("auto", "manual"):
+        raise ConfigurationError(f"commit must be 'auto' or 'manual', not {commit!r}")
+    plan = policies.ledger_plan(watch)
+
+    def prepare(name: str, _: object, signature: Signature | None) -> MakeCall:
+        build = partial(
+            RunCall,
+            kind,
+            name,
+            budget=budget,
+            expect=expect,
+            manual_commit=mode == "manual",
+            plan=plan,
+        )
+        return partial(_run_call, build, signature)
+
+    return _scope(kind.value, name, prepare, lambda call: Run(call.run))
+
+
+@overload
+def agent(name: F, /) -> F: ...
+@overload
+def agent(
+    name: str | None = None,
+    *,
+    budget: Budget | None = None,
+    expect: Expect | None = None,
+    watch: Any = None,
+) -> Scope[Run]: ...
+def agent(
+    name: Any = None,
+    *,
+    budget: Budget | None = None,
+    expect: Expect | None = None,
+    watch: Any = None,
+) -> Any:
+    """Make each call a run. Inside another run it is a child, and counts in its parent too."""
+    return _run_scope(Kind.AGENT, name, budget, expect, watch, "auto")
+
+
+@overload
+def workflow(name: F, /) -> F: ...
+@overload
+def workflow(
+    name: str | None = None,
+    *,
+    budget: Budget | None = None,
+    expect: Expect | None = None,
+    watch: Any = None,
+    commit: Literal["auto", "manual"] = "auto",
+) -> Scope[Run]: ...
+def workflow(
+    name: Any = None,
+    *,
+    budget: Budget | None = None,
+    expect: Expect | None = None,
+    watch: Any = None,
+    commit: str = "auto",
+) -> Any:
+    """A run made of phases. With `commit="manual"` it ends in `pending_commit`."""
+    return _run_scope(Kind.WORKFLOW, name, budget, expect, watch, commit)
+
+
+@overload
+def phase(name: F, /) -> F: ...
+@overload
+def phase(name: str | None = None) -> Scope[None]: ...
+def phase(name: Any = None) -> Any:
+    """A named stretch of a run."""
+    return _scope("phase", name, _named(PhaseCall), _nothing)
+
+
+@overload
+def guardrail(name: F, /) -> F: ...
+@overload
+def guardrail(name: str | None = None) -> Scope[Check]: ...
+def guardrail(name: Any = None) -> Any:
+    """Record a check. It is triggered when it returns False, raises, or calls `.trigger()`."""
+    return _scope("guardrail", name, _named(GuardrailCall), Check)
+
+
+@overload
+def handoff(to: F, /) -> F: ...
+@overload
+def handoff(to: str | None = None, *, reason: str | None = None) -> Scope[None]: ...
+def handoff(to: Any = None, *, reason: str | None = None) -> Any:
+    """Record that the work inside was passed to another agent."""
+    return _scope("handoff", to, _named(HandoffCall, reason=reason), _nothing)
+
+
+@overload
+def model(name: F, /) -> F: ...
+@overload
+def model(name: str | None = None, *, provider: str | None = None) -> Scope[Model]: ...
+def model(name: Any = None, *, provider: str | None = None) -> Any:
+    """A model call through a client that wakeline does not patch. Report tokens with `.usage()`."""
+    return _scope("model", name, _named(ModelCall, provider=provider), Model)
+
+
+class ToolScope(Scope[None]):
+    def __init__(self, name: str | None, policy: ToolPolicy) -> None:
+        super().__init__("tool", name, self._prepare_tool, _nothing)
+        self._policy = policies.NO_POLICY if policy == policies.NO_POLICY else policy
+        if policy.gated:
+            observers.need_patches()  # or a call in a thread pool would not find its run
+
+    def __call__(self, target: Decorated) -> Decorated:
+        if known_as := _framework_name(target):
+            policies.attach(known_as, self._policy.over(policies.by_name.get(known_as)))
+            return target
+        return super().__call__(target)
+
+    def _prepare_tool(self, name: str, function: object, signature: Signature | None) -> MakeCall:
+        policy, aliases = self._policy, (getattr(function, "__name__", name),)
+        if signature is None:
+            return lambda *_: ToolCall(name, {}, policy)
+        return partial(_tool_call, name, policy, signature, aliases)
+
+
+def _framework_name(target: object) -> str | None:
+    if not any(kind.__module__.startswith(_FRAMEWORKS) for kind in type(target).__mro__):
+        return None
+    return cast("str | None", getattr(target, "tool_name", None) or getattr(target, "name", None))
+
+
+@overload
+def tool(
+    name: str | None = None,
+    *,
+    approval: Approval | bool | None = None,
+    risk: ChangeRisk | str | None = None,
+    action: Action | str | None = None,
+    watch: Any = None,
+    expected_errors: ExpectedErrors = (),
+) -> Scope[None]: ...
+@overload
+def tool(
+    name: Decorated,
+    /,
+    *,
+    approval: Approval | bool | None = None,
+    risk: ChangeRisk | str | None = None,
+    action: Action | str | None = None,
+    watch: Any = None,
+    expected_errors: ExpectedErrors = (),
+) -> Decorated: ...
+def tool(
+    name: Any = None,
+    *,
+    approval: Approval | bool | None = None,
+    risk: ChangeRisk | str | None = None,
+    action: Action | str | None = None,
+    watch: Any = None,
+    expected_errors: ExpectedErrors = (),
+) -> Any:
+    """Trace a tool, and put its gates before it.
+
+    `approval` makes it ask first. `risk`, `action` and `watch` put its changes in the ledger.
+    `expected_errors` are part of its job, and cost its agent little trust.
+    """
+    policy = policies.declare(approval, risk, action, watch, expected_errors)
+    if name is None or isinstance(name, str):
+        return ToolScope(name, policy)
+    return ToolScope(None, policy)(name)

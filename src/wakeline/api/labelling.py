@@ -1,0 +1,96 @@
+"""`context`: labels for the runs and calls inside a block."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from wakeline.calls import wrappers
+from wakeline.calls.call import MAX_NAME_LENGTH, NO_RESULT, Call
+from wakeline.pipeline import scope
+from wakeline.schema.enums import Kind
+from wakeline.schema.errors import ConfigurationError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Labelling(Call):
+    """Takes a call's place in the wrappers, but sets labels and has no span."""
+
+    def __init__(self, given: dict[str, str]) -> None:
+        super().__init__(Kind.PHASE, "")
+        self._given = given
+
+    def begin(self) -> None:
+        changes: dict[str, Any] = dict(self._given)
+        if run_id := changes.pop("run_id", None):
+            changes["next_run_id"] = [run_id]
+        self.labels = scope.labels(scope.current())._replace(**changes)
+
+    def enter(self) -> None:
+        self._outer_labels = scope.open_labels.get()
+        scope.open_labels.set(self.labels)
+
+    def leave(self) -> None:
+        if scope.open_labels.get() is self.labels:
+            scope.open_labels.set(self._outer_labels)
+
+    def finish(self, error: BaseException | None = None, result: Any = NO_RESULT) -> None:
+        pass
+
+
+class Context:
+    def __init__(self, given: dict[str, str]) -> None:
+        self._given = given
+        self._open: list[_Labelling] = []
+
+    def __call__(self, function: F) -> F:
+        return cast(F, wrappers.wrap(function, lambda *_: _Labelling(self._given)))
+
+    def __enter__(self) -> None:
+        labelling = _Labelling(self._given)
+        labelling.begin()
+        labelling.enter()
+        self._open.append(labelling)
+
+    def __exit__(self, *_: object) -> None:
+        current = scope.open_labels.get()
+        labelling = next((each for each in self._open if each.labels is current), self._open[-1])
+        self._open.remove(labelling)
+        labelling.leave()
+
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.__exit__()
+
+
+def context(
+    *,
+    conversation_id: object = None,
+    user_id: object = None,
+    case: object = None,
+    version: object = None,
+    run_id: object = None,
+    parent_run_id: object = None,
+) -> Context:
+    """Label what runs inside. Each value is turned into text; one left out is inherited.
+
+    `run_id` names the next outermost run, and continues it if it is blocked, paused or failed.
+    `parent_run_id` ties outermost runs to a run in another service.
+    """
+    values = {
+        "conversation_id": conversation_id,
+        "user_id": user_id,
+        "case": case,
+        "version": version,
+        "run_id": run_id,
+        "parent_run_id": parent_run_id,
+    }
+    given = {name: str(value) for name, value in values.items() if value is not None}
+    for name in given.keys() & {"run_id", "parent_run_id"}:
+        given[name] = given[name].strip()
+        if not 0 < len(given[name]) <= MAX_NAME_LENGTH or given[name].lower() == "last":
+            raise ConfigurationError(
+                f"{name} must have 1 to {MAX_NAME_LENGTH} characters, and cannot be 'last'"
+            )
+    return Context({name: text[:MAX_NAME_LENGTH] for name, text in given.items()})

@@ -1,0 +1,100 @@
+"""The ledger's public functions that may have to open a run."""
+
+import contextvars
+import os
+from typing import TYPE_CHECKING
+
+from wakeline.api.decorators import agent
+from wakeline.pipeline import scope
+from wakeline.schema.enums import Action, ChangeRisk, Reversible
+from wakeline.schema.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from wakeline.ledger.history import History
+    from wakeline.ledger.plan import Plan
+    from wakeline.pipeline.records import CallRecord
+    from wakeline.schema.changes import Change, Rollback
+
+
+def record_change(
+    action: Action | str,
+    target: str | os.PathLike[str],
+    *,
+    before: object = None,
+    after: object = None,
+    reversible: Reversible | str | bool = "no",
+    rollback: str | None = None,
+    risk: ChangeRisk | str | None = None,
+    notified: bool = False,
+    description: str | None = None,
+    status: int | str | None = None,
+    cost: float | None = None,
+) -> "Change":
+    """Put a change in the ledger. It is on disk when this returns, or `StoreError` is raised.
+
+    `rollback` tells a person how to undo it, and is never executed. `status` and `cost` are for API
+    calls. Outside any run, the change gets a run of its own.
+    """
+    from wakeline.ledger import recording, reports
+
+    fields = reports.check(
+        action,
+        target,
+        before=before,
+        after=after,
+        reversible=reversible,
+        rollback=rollback,
+        risk=risk,
+        notified=notified,
+        description=description,
+        status=status,
+        cost=cost,
+    )
+
+    def record(execution: "CallRecord") -> "Change":
+        return recording.publish_changes(execution, [recording.write(execution, fields)])[0]
+
+    if (here := scope.current()) is not None and here.run is not None:
+        return record(here)
+    with agent("wakeline.record_change"):
+        return record(_opened())
+
+
+def rollback(run_id: str, *, dry_run: bool = False, force: bool = False) -> "Rollback":
+    """Undo what a run and its children did to watched files.
+
+    A file that has changed since is a conflict, and is left alone without `force`. Whatever was not
+    watched is listed under `manual`. The rollback is a run too, so it can be rolled back in turn.
+    """
+    from wakeline.ledger import undo
+    from wakeline.ledger.history import read_history
+
+    if not isinstance(run_id, str):
+        raise ConfigurationError(f"rollback() takes a run's id, not {run_id!r}")
+    history = read_history(run_id, skip_rollbacks=True)
+    plan = undo.plan_rollback(history, force=force)
+    return undo.outcome(plan) if dry_run else apply_rollback(plan, history)
+
+
+def apply_rollback(plan: "Plan", history: "History") -> "Rollback":
+    from wakeline.ledger import undo
+    from wakeline.ledger.history import ROLLBACK_AGENT
+    from wakeline.ledger.watching import calls_around
+
+    if not plan.steps:
+        return undo.outcome(plan)
+    inside = calls_around(scope.current())
+
+    def as_a_run() -> "Rollback":
+        with agent(ROLLBACK_AGENT) as run:
+            undo.carry_out(plan, history, _opened(), inside)
+        return undo.outcome(plan, run.id)
+
+    # Apart from the caller's run, whose spent budget or abort may be the very reason to roll back.
+    return contextvars.Context().run(as_a_run)
+
+
+def _opened() -> "CallRecord":
+    execution = scope.current()
+    assert execution is not None
+    return execution

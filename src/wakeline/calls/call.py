@@ -1,0 +1,316 @@
+"""The life of every traced call: gate, span, context, outcome."""
+
+import logging
+import sys
+import time
+from collections.abc import Sequence
+from functools import partial
+from traceback import walk_stack
+from typing import Any, cast
+
+from opentelemetry import context, trace
+from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode
+
+from wakeline import content
+from wakeline._runtime import exits
+from wakeline._runtime.faults import contained, report
+from wakeline._runtime.interrupts import pass_on
+from wakeline._runtime.settings import settings
+from wakeline.calls import exceptions, finalisers, foreign
+from wakeline.calls.light_spans import LightSpan
+from wakeline.calls.recovery import recover
+from wakeline.calls.span_hook import pipeline
+from wakeline.gates import admission
+from wakeline.pipeline import publish, scope, steps
+from wakeline.pipeline.records import CallRecord
+from wakeline.schema import attributes as attr
+from wakeline.schema.enums import ExecutionStatus, Kind
+
+MAX_NAME_LENGTH = 256
+NO_RESULT: Any = object()
+
+
+class Call(CallRecord):
+    """Drive it with `begin`, then `enter` and `leave` around the work, then `finish`.
+
+    Only `begin` raises, and only when a gate refuses. Give `parent` where the ambient context
+    cannot be trusted, and `span` to adopt one that someone else starts and ends. Give `recover`
+    whatever comes out of these steps, since a signal handler can raise in any of them.
+    """
+
+    span_kind = SpanKind.INTERNAL
+    expected_errors: tuple[type[BaseException], ...] = ()
+    result: Any = NO_RESULT  # of a replayed call
+    deferred = False  # its plain function returned a coroutine, which does the work
+    adopted = False
+    observed = False  # known only from someone else's span, so it passed no gate
+    ends_at_ns = 0  # if not when `finish` is called
+    block_exit: object = None  # keeps the watch on the `with` statement that it is the block of
+    _placed = False
+    _opening: dict[str, Any] | None = None  # the attributes that our own, recorded span began with
+    _parent_is_given = False
+    _outer: tuple[CallRecord | None, context.Context] | None = None
+
+    def __init__(
+        self, kind: Kind, name: str, *, parent: CallRecord | None = None, span: Span | None = None
+    ) -> None:
+        super().__init__(kind, name[:MAX_NAME_LENGTH])
+        if parent is not None:
+            self.parent, self._parent_is_given = parent, True
+        if span is not None:
+            foreign.claim(span)
+            self.span, self.adopted = span, True
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether a span of it has yet to reach the store and the exporters."""
+        return self.adopted or self._opening is not None
+
+    def describe(self) -> tuple[str, dict[str, Any]]:
+        """The span's name, and the attributes that a sampler may want to see."""
+        raise NotImplementedError
+
+    def begin(self) -> None:
+        self.place()
+        admission.admit(self)
+        self.open()
+
+    async def begin_async(self) -> None:
+        """As `begin`, but a call that has to wait does not block the event loop."""
+        self.begin()
+
+    def place(self) -> None:
+        """Find the parent, the run and the labels."""
+        if self._placed:
+            return
+        if finalisers.postponed:
+            finalisers.catch_up()
+        span = trace.get_current_span()
+        if (note := getattr(span, foreign.NOTE, None)) and note.read:
+            note.read(span)  # it may be a call itself
+        self.place_under(self.parent or scope.current(span))
+
+    def place_under(self, parent: CallRecord | None) -> None:
+        self._placed, self.parent = True, parent
+        self.labels = scope.labels(parent)
+        self.run = parent.run if parent else None
+
+    def open(self, links: Sequence[Link] = ()) -> None:
+        """Start the span. The gates have let the call through."""
+        self.started_ns = self.started_ns or time.time_ns()
+        try:
+            if exits.before_work:
+                exits.work_begins()
+            name, attributes = self._header()
+            if self.adopted:
+                self._open_adopted(attributes, links)
+            else:
+                self.span = self._start_span(name, attributes, links)
+                if self.span.is_recording():
+                    self._opening = attributes
+                    setattr(self.span, scope.SPAN_TAG, self)
+        except Exception as error:
+            report("starting a span", error)
+        self.opened()
+
+    def opened(self) -> None:
+        publish.started(self)
+
+    def _header(self) -> tuple[str, dict[str, Any]]:
+        name, attributes = self.describe()
+        attributes[attr.KIND] = self.kind.value
+        if run := self.run:
+            attributes[attr.RUN_ID] = run.id
+            attributes[attr.AGENT_NAME] = run.agent
+        if self.labels.conversation_id:
+            attributes[attr.CONVERSATION_ID] = self.labels.conversation_id
+        return name, attributes
+
+    def _open_adopted(self, attributes: dict[str, Any], links: Sequence[Link]) -> None:
+        self._show_the_host(attributes, links)
+        # A framework may keep its model span current while it runs the tools that were asked for.
+        if self.kind is not Kind.MODEL:
+            setattr(self.span, scope.SPAN_TAG, self)
+
+    def _show_the_host(self, attributes: dict[str, Any], links: Sequence[Link] = ()) -> None:
+        """Add to an adopted span, while it is open, what its owner has not said itself."""
+        span = self.span
+        if span.is_recording() and not getattr(span, "end_time", None):
+            said = getattr(span, "attributes", None) or {}
+            span.set_attributes({name: attributes[name] for name in attributes if name not in said})
+            for link in links:
+                span.add_link(link.context)
+
+    def _start_span(self, name: str, attributes: dict[str, Any], links: Sequence[Link]) -> Span:
+        above = trace.get_current_span()
+        if (parent := self.parent) and (self._parent_is_given or above is trace.INVALID_SPAN):
+            above = parent.span
+        else:
+            above = foreign.looked_through(above)
+        if (tracer := settings.light_tracer) and not links:
+            outer = above.get_span_context()
+            return LightSpan(tracer, name, outer, self.span_kind, attributes, self.started_ns)
+        under = trace.set_span_in_context(above)
+        arguments = (name, under, self.span_kind, attributes, links, self.started_ns)
+        span = settings.tracer.start_span(*arguments)
+        if settings.unsampled_tracer is None or span.is_recording():
+            return span
+        return settings.unsampled_tracer.start_span(*arguments)
+
+    def enter(self) -> None:
+        """Become the parent of whatever starts next."""
+        outer = context.get_current()
+        self._outer = (scope.open_execution.get(), outer)
+        scope.open_execution.set(self)
+        context.attach(trace.set_span_in_context(self.span, outer))
+
+    def leave(self) -> None:
+        outer = self._outer
+        # A block can be left from another task, whose context is none of its business.
+        inner = scope.open_execution.get()
+        while inner is not None and inner is not self:
+            inner = inner.parent
+        if outer and inner:
+            context.attach(outer[1])
+            scope.open_execution.set(outer[0])
+        self._outer = None  # last, so that an interrupted `leave` can be repeated
+
+    def capture(self, attribute: str, value: object) -> None:
+        """Record content, if the user asked for it."""
+        if settings.content_on_spans:
+            self.attributes[attribute] = content.render(value)
+
+    def finish(self, error: BaseException | None = None, result: Any = NO_RESULT) -> None:
+        """End the call. A second `finish` does nothing."""
+        if self.ended_ns or not self.started_ns:
+            return
+        self.ended_ns = self.ends_at_ns or time.time_ns()
+        try:
+            if finalisers.collecting():
+                finalisers.postponed.append(partial(self._conclude, error, result))
+            else:
+                self._conclude(error, result)
+        except BaseException as interrupt:
+            recover(self, interrupt)
+            raise
+
+    async def finish_async(
+        self, error: BaseException | None = None, result: Any = NO_RESULT
+    ) -> None:
+        self.finish(error, result)
+
+    def cut_short(self, error_type: str) -> None:
+        """The process is about to die. End the span as failed, and leave the run as it is."""
+        if not self.adopted and self.is_recorded:
+            self.status, self.error_type = ExecutionStatus.FAILED, error_type
+            self._end_span(None, time.time_ns())
+
+    def end_interrupted(self, error: BaseException) -> None:
+        """Do what an interrupted `finish` has left undone. A reply that came is still paid for."""
+        if self.tokens and self.run and self.ended_ns and not self.in_totals:
+            self._conclude(None, NO_RESULT)
+        elif self._opening is not None:
+            self.status, self.error_type = exceptions.status_of(error), exceptions.type_name(error)
+            self._end_span(error, self.ended_ns)
+
+    def surface(self, error: BaseException) -> None:
+        """Raise what the caller should get in place of `error`, if anything."""
+
+    def conclude(self, error: BaseException | None, result: Any) -> None:
+        """Fill in what this kind of call records, and hand it to its run."""
+        steps.take_in(self)
+
+    def _conclude(self, error: BaseException | None, result: Any) -> None:
+        try:
+            self.status = (
+                ExecutionStatus.COMPLETED if error is None else exceptions.status_of(error)
+            )
+            if error is None and self.error_type:  # a failure that was reported, not raised
+                self.status = ExecutionStatus.FAILED
+            elif error is not None and self.status is ExecutionStatus.FAILED:
+                self.error_type = self.error_type or exceptions.type_name(error)
+                self.error_expected |= isinstance(error, self.expected_errors)
+            self.conclude(error, result)
+        except Exception as fault:
+            report("recording a call", fault)
+        try:
+            if self.adopted:
+                self._end_adopted(error)
+            else:
+                self._end_span(error, self.ended_ns)
+        except Exception as fault:
+            report("ending a span", fault)
+
+    def _end_span(self, error: BaseException | None, ended_ns: int) -> None:
+        opening, self._opening = self._opening, None
+        if opening is None:
+            return
+        span, events = self.span, self._note_outcome(error)
+        # The two point at each other, and would wait for the garbage collector.
+        vars(span).pop(scope.SPAN_TAG, None)
+        failed = self.status is ExecutionStatus.FAILED
+        if isinstance(span, LightSpan):
+            if not failed and (ended := span.end_if_untouched(self.attributes, ended_ns)):
+                pipeline.take(ended, self)
+                return
+            span = span.in_full()
+        try:
+            if span.is_recording():  # or somebody else has ended it
+                if failed:
+                    span.set_status(StatusCode.ERROR)
+                for event in events:
+                    span.add_event(event.name, event.attributes)
+                span.set_attributes(self.attributes)
+                span.end(ended_ns)
+        finally:
+            if hasattr(span, "instrumentation_scope"):  # a vendor's provider may not be the SDK's
+                own, ended = opening | self.attributes, cast(ReadableSpan, span)
+                pipeline.take(foreign.screened(ended, own, events, failed, ended_ns), self)
+
+    def _end_adopted(self, error: BaseException | None) -> None:
+        """Its owner ends the span, and decides on its status. Our copy does not wait for that."""
+        events = self._note_outcome(error)
+        self._show_the_host(self.attributes)
+        if getattr(self.span, scope.SPAN_TAG, None) is self:
+            setattr(self.span, scope.SPAN_TAG, self.parent)
+        name, header = self._header()
+        pipeline.take(foreign.copy_for(self, name, header | self.attributes, events), self)
+
+    def _note_outcome(self, error: BaseException | None) -> Sequence[Event]:
+        if self.status is ExecutionStatus.COMPLETED:
+            return ()
+        if self.status is not ExecutionStatus.FAILED:
+            self.attributes[attr.STATUS] = self.status.value
+            return ()
+        self.attributes[attr.ERROR_TYPE] = self.error_type or "_OTHER"
+        if self.error_expected:
+            self.attributes[attr.ERROR_EXPECTED] = True
+        if error is not None and settings.content_on_spans:
+            with contained("recording an exception"):
+                details = {
+                    attr.EXCEPTION_TYPE: exceptions.type_name(error),
+                    attr.EXCEPTION_MESSAGE: content.render_text(_message_of(error)),
+                }
+                return [Event("exception", details, self.ended_ns)]
+        return ()
+
+
+def _pass_on_from_the_sdk(record: logging.LogRecord) -> bool:
+    """The SDK logs and drops what is raised in a span processor, also during a span of ours."""
+    ours = (Call._start_span.__code__, Call._end_span.__code__)
+    if record.exc_info and any(frame.f_code in ours for frame, _ in walk_stack(sys._getframe())):
+        pass_on()
+    return True
+
+
+logging.getLogger("opentelemetry.sdk.trace").addFilter(_pass_on_from_the_sdk)
+logging.getLogger("opentelemetry.sdk.trace.export").addFilter(_pass_on_from_the_sdk)
+
+
+def _message_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        pass_on()
+        return "<unprintable>"

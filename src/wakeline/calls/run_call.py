@@ -1,0 +1,255 @@
+"""The span of an agent or a workflow, and so one attempt at a run."""
+
+import time
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from opentelemetry import trace
+from opentelemetry.trace import Link, Span, SpanContext
+
+from wakeline._runtime.faults import contained
+from wakeline._runtime.settings import settings
+from wakeline.calls import exceptions, finalisers, foreign
+from wakeline.calls.call import NO_RESULT
+from wakeline.calls.changes import LedgeredCall
+from wakeline.events import loops
+from wakeline.gates import admission, lifecycle
+from wakeline.pipeline import observers
+from wakeline.pipeline.records import CallRecord, LiveRun
+from wakeline.schema import attributes as attr
+from wakeline.schema.enums import ExecutionStatus, Kind, RunStatus
+from wakeline.schema.errors import ApprovalDenied
+from wakeline.schema.limits import Budget, Expect
+
+if TYPE_CHECKING:
+    from wakeline.ledger.scope import Plan
+
+_SPAN_STATUS = {
+    RunStatus.COMPLETED: ExecutionStatus.COMPLETED,
+    RunStatus.PENDING_COMMIT: ExecutionStatus.COMPLETED,
+    RunStatus.FAILED: ExecutionStatus.FAILED,
+}
+
+
+class RunCall(LedgeredCall):
+    """A framework's integration sets `framework`.
+
+    Directly inside a run of the same name, such a call joins that run and adds nothing. That is
+    how a framework's agent gets a budget.
+    """
+
+    run: LiveRun
+    _host: "RunCall | None" = None
+    _stale: CallRecord | None = None  # what was current, though its outermost run had ended
+    _guest_ending: tuple[RunStatus, str] | None = None
+    # A framework that pauses, or fails, without raising says so here before `finish`.
+    ending: tuple[RunStatus, str] | None = None
+
+    def __init__(
+        self,
+        kind: Kind,
+        name: str,
+        *,
+        budget: Budget | None = None,
+        expect: Expect | None = None,
+        manual_commit: bool = False,
+        plan: "Plan | None" = None,
+        arguments: Mapping[str, Any] | None = None,
+        framework: bool = False,
+        parent: CallRecord | None = None,
+        span: Span | None = None,
+    ) -> None:
+        super().__init__(kind, name, parent=parent, span=span)
+        self.budget, self.expect, self.plan = budget, expect, plan
+        self.manual_commit, self.framework = manual_commit, framework
+        if arguments:
+            self.capture(attr.RUN_INPUT, arguments)
+
+    def describe(self) -> tuple[str, dict[str, Any]]:
+        run, operation = self.run, f"invoke_{self.kind}"
+        attributes = {
+            attr.OPERATION: operation,
+            attr.RUN_PARENT_ID: run.parent_id,
+            attr.RUN_CASE: run.case,
+            attr.RUN_VERSION: run.version,
+            attr.USER_ID: self.labels.user_id,
+        }
+        if self.kind is Kind.WORKFLOW:
+            attributes |= {attr.WORKFLOW_NAME: self.name, attr.OPENINFERENCE_KIND: "CHAIN"}
+        return f"{operation} {self.name}", _known(attributes)
+
+    def place_under(self, parent: CallRecord | None) -> None:
+        # Servers reuse a finished request's context for the next one on its connection.
+        ended_ns = parent.run.root.call.ended_ns if parent and parent.run else 0
+        # Someone else's span may be recognised as a run only long after it began.
+        if ended_ns and ended_ns <= (getattr(self.span, "start_time", None) or ended_ns):
+            self._stale, parent = parent, None
+        super().place_under(parent)
+
+    def label(self, *, conversation_id: str | None, user_id: str | None) -> None:
+        """Fill in, from what a framework knows, the labels that `context` has not given."""
+        self.place()
+        self.labels = self.labels._replace(
+            conversation_id=self.labels.conversation_id or conversation_id,
+            user_id=self.labels.user_id or user_id,
+        )
+
+    def begin(self) -> None:
+        self._admit()
+        if self._join():
+            return
+        self._create()
+        self._open()
+        self.start_recording()
+
+    async def begin_async(self) -> None:
+        self._admit()
+        if self._join():
+            return
+        if self.labels.next_run_id and self.run is None:
+            await loops.in_thread(self._create, undo=self._hand_back)  # it waits for the store
+        else:
+            self._create()
+        self._open()
+        await self._open_store()
+        await self.start_recording_async()
+
+    async def _open_store(self) -> None:
+        """Without `instrument()`, the first digest of a tool's arguments would wait for that."""
+        store = None if settings.instrumented else self.run.store
+        if store and not store.engine.key_is_stored and loops.running():
+            try:
+                await loops.in_thread(lambda: store.key)
+            except BaseException as error:
+                self.finish(error)
+                raise
+
+    def _admit(self) -> None:
+        self.place()
+        # A sibling of a blocked child may reach a call that is approved, or needs its own request.
+        if not self.observed:
+            admission.admit(self, count=False, despite_approvals=True)
+
+    def _join(self) -> bool:
+        host = self.parent
+        if not (self.framework and isinstance(host, RunCall) and host.name == self.name):
+            return False
+        if host.ended_ns:
+            return False
+        if self.adopted:
+            foreign.hide(self.span)
+        self._host = host = host._host or host
+        self.span, self.started_ns, host._guest_ending = host.span, time.time_ns(), None
+        return True
+
+    def enter(self) -> None:
+        if self._host is None:
+            super().enter()
+
+    def _conclude(self, error: BaseException | None, result: Any) -> None:
+        if self._host is None:
+            super()._conclude(error, result)
+        elif error is None or exceptions.status_of(error) is ExecutionStatus.COMPLETED:
+            self._host._guest_ending = self.ending or self._host._guest_ending
+
+    def _create(self) -> None:
+        self.started_ns = self.started_ns or time.time_ns()
+        self.run = lifecycle.create(self, self.budget, self.expect)
+
+    def _hand_back(self, _: BaseException) -> None:
+        """The run was claimed for a caller that has gone. Leave it ready to be continued."""
+        self.ending = (RunStatus.FAILED, "cancelled")
+        self._open()
+        self.finish()
+
+    def _open(self) -> None:
+        earlier = self.run.earlier_span
+        ids = [int(part, 16) for part in earlier or ()]
+        links = [Link(SpanContext(ids[0], ids[1], is_remote=True))] if ids else ()
+        stale, self._stale = self._stale, None
+        if stale and any(each.span is trace.get_current_span() for each in stale.outwards()):
+            with trace.use_span(trace.INVALID_SPAN):
+                self.open(links)
+        else:
+            self.open(links)
+
+    def opened(self) -> None:
+        with contained("starting a run"):
+            lifecycle.start(self.run)
+
+    @property
+    def ends_on_disk(self) -> bool:
+        """A run that will wait for a person is stored before its call returns."""
+        may_wait = self.manual_commit or self.run.stops or self.ending or self._guest_ending
+        return bool(may_wait and self._host is None) or super().ends_on_disk
+
+    async def finish_async(
+        self, error: BaseException | None = None, result: Any = NO_RESULT
+    ) -> None:
+        # A framework's interrupt blocks the run too, and only the exception tells of it.
+        stopped = error is not None and exceptions.status_of(error) is ExecutionStatus.STOPPED
+        if stopped and loops.running():
+            await loops.clean_up_in_thread(partial(self.finish, error, result))
+        else:
+            await super().finish_async(error, result)
+
+    def surface(self, error: BaseException) -> None:
+        stop = exceptions.stop_behind(error, self.run)
+        if stop is not None and stop is not error:
+            raise stop from None
+
+    def conclude(self, error: BaseException | None, result: Any) -> None:
+        finalisers.catch_up()
+        run = self.run
+        while run.before_end:
+            run.before_end.pop()()
+        status, reason = self.ending or self._ending_after(error)
+        lifecycle.end(run, status, reason, manual_commit=self.manual_commit)
+        if self.status is not ExecutionStatus.CANCELLED or run.status is RunStatus.FAILED:
+            self.status = _SPAN_STATUS.get(run.status, ExecutionStatus.STOPPED)
+        if self.status is ExecutionStatus.FAILED and not self.error_type:
+            self.error_type = "BudgetExceeded" if run.reason == "budget_exceeded" else run.reason
+        if self.is_recorded:
+            self._write_totals(run)
+            if result is not NO_RESULT and settings.content_on_spans:
+                self.capture(attr.RUN_OUTPUT, result)
+        for observe in observers.runs:
+            with contained("recording a run's metrics"):
+                observe(run)
+        lifecycle.tell_status(run)
+
+    def _ending_after(self, error: BaseException | None) -> tuple[RunStatus, str | None]:
+        if self.status is ExecutionStatus.COMPLETED:
+            return self._guest_ending or (RunStatus.COMPLETED, None)
+        if error is None:
+            return RunStatus.FAILED, self.error_type
+        if self.status is ExecutionStatus.CANCELLED:
+            return RunStatus.ABORTED, "cancelled"
+        if stop := exceptions.stop_behind(error, self.run):
+            return lifecycle.status_for(stop)
+        if isinstance(error, ApprovalDenied):
+            return RunStatus.FAILED, "approval_denied"
+        if exceptions.is_verdict(error):
+            return RunStatus.ABORTED, "guardrail_triggered"
+        if self.status is ExecutionStatus.STOPPED:
+            return RunStatus.BLOCKED, "interrupted"
+        return RunStatus.FAILED, self.error_type
+
+    def _write_totals(self, run: LiveRun) -> None:
+        totals, tokens = run.totals, run.totals.tokens
+        figures = {
+            attr.RUN_STATUS: run.status.value,
+            attr.REASON: run.reason,
+            attr.RUN_INPUT_TOKENS: tokens.input,
+            attr.RUN_OUTPUT_TOKENS: tokens.output,
+            attr.RUN_COST: totals.cost,
+            attr.RUN_COST_IS_PARTIAL: totals.unpriced_calls > 0 or None,
+            attr.RUN_MODEL_CALLS: totals.model_calls,
+            attr.RUN_TOOL_CALLS: totals.tool_calls,
+        }
+        self.attributes |= _known(figures)
+
+
+def _known(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if value is not None}

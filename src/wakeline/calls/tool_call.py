@@ -1,0 +1,231 @@
+"""One call of a tool, decorated or a framework's own."""
+
+import os
+import time
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+from opentelemetry.trace import Span
+
+from wakeline import content
+from wakeline._runtime.faults import contained
+from wakeline._runtime.settings import settings
+from wakeline.calls import policies
+from wakeline.calls.call import NO_RESULT
+from wakeline.calls.changes import LedgeredCall
+from wakeline.calls.policies import NO_POLICY, ToolPolicy
+from wakeline.calls.recovery import recover
+from wakeline.calls.run_call import RunCall
+from wakeline.gates import admission
+from wakeline.pipeline import observers
+from wakeline.pipeline.records import CallRecord
+from wakeline.schema import attributes as attr
+from wakeline.schema.enums import ExecutionStatus, Kind
+
+if TYPE_CHECKING:
+    from wakeline.gates.approval_gate import ApprovalGate
+
+_KEY_WITHOUT_A_STORE = os.urandom(32)
+
+
+def _anything() -> Any:
+    return Any
+
+
+class ToolCall(LedgeredCall):
+    """If it is `replayed` after `begin`, do not run the tool: `result` is its answer.
+
+    A framework's integration sets `framework`. A decorated tool that then begins directly inside,
+    under one of the same names, joins that execution: it adds its gates, and no second span.
+    `returns` gives the type through which a recorded result is restored.
+    """
+
+    _host: "ToolCall | None" = None  # the framework's execution that this one joined
+    joined = False
+    _inner_error: BaseException | None = None
+    _own_run: RunCall | None = None
+    _gate: "ApprovalGate | None" = None
+
+    def __init__(
+        self,
+        name: str,
+        arguments: Mapping[str, Any],
+        policy: ToolPolicy = NO_POLICY,
+        *,
+        returns: Callable[[], Any] = _anything,
+        aliases: Collection[str] = (),
+        call_id: str | None = None,
+        framework: bool = False,
+        parent: CallRecord | None = None,
+        span: Span | None = None,
+    ) -> None:
+        super().__init__(Kind.TOOL, name, parent=parent, span=span)
+        self.arguments, self.policy, self.returns = arguments, policy, returns
+        self.aliases, self.call_id, self.framework = aliases, call_id, framework
+
+    def describe(self) -> tuple[str, dict[str, Any]]:
+        attributes = {attr.OPERATION: "execute_tool", attr.TOOL_NAME: self.name}
+        if self.call_id:
+            attributes[attr.TOOL_CALL_ID] = self.call_id
+        return f"execute_tool {self.name}", attributes
+
+    def begin(self) -> None:
+        try:
+            policy = self._prepare()
+            if own := self._run_of_its_own(policy):
+                self._own_run = own
+                own.begin()
+                self._move_into(own)
+            if gate := self._gate_for(policy):
+                gate.clear()
+            self._admit(gate)
+            self.start_recording()
+        except BaseException as error:
+            self._refused(error)
+            if self._own_run and self._own_run is self.parent:
+                self._own_run.finish(error)
+            raise
+
+    async def begin_async(self) -> None:
+        try:
+            policy = self._prepare()
+            if own := self._run_of_its_own(policy):
+                self._own_run = own
+                await own.begin_async()
+                self._move_into(own)
+            if gate := self._gate_for(policy):
+                await gate.clear_async()
+            self._admit(gate)
+            await self.start_recording_async()
+        except BaseException as error:
+            self._refused(error)
+            if self._own_run and self._own_run is self.parent:
+                await self._own_run.finish_async(error)
+            raise
+
+    def _prepare(self) -> ToolPolicy:
+        self.place()
+        policy, parent = self.policy, self.parent
+        if isinstance(parent, ToolCall) and parent.framework and self._join(parent):
+            parent.risk = parent.risk or policy.risk
+            if parent.observed:  # nothing has applied what was configured for it
+                policy = policy.over(policies.by_name.get(parent.name))
+            parent.expected_errors += policy.expected_errors
+        elif policies.by_name:
+            policy = policy.over(policies.by_name.get(self.name))
+        if policy is not NO_POLICY:
+            self.risk, self.plan = policy.risk, policy.plan
+            self.expected_errors = policy.expected_errors
+        return policy
+
+    def _gate_for(self, policy: ToolPolicy) -> "ApprovalGate | None":
+        subject = self._host or self
+        if policy.approval is None or self.run is None or subject.approval_id:
+            return None
+        from wakeline.gates.approval_gate import ApprovalGate
+        from wakeline.gates.requests import Question, why_ask
+
+        if (reason := why_ask(policy.approval, self.arguments)) is None:
+            return None
+        observers.need_patches()  # so that the run's next model call stops too
+        subject.run = self.run
+        question = Question(
+            self.run, subject.name, self.arguments, self.returns, policy.approval, reason
+        )
+        return ApprovalGate(subject, question)
+
+    def _join(self, host: "ToolCall") -> bool:
+        names = {self.name, *self.aliases}
+        if self.framework or host.joined or names.isdisjoint({host.name, *host.aliases}):
+            return False
+        self._host, host.joined = host, True
+        return True
+
+    def _run_of_its_own(self, policy: ToolPolicy) -> RunCall | None:
+        """Approvals and changes belong to a run, so a gated tool outside any needs one."""
+        if self.run is None and policy.gated:
+            return RunCall(Kind.AGENT, self.name, parent=self.parent)
+        return None
+
+    def _move_into(self, own: RunCall) -> None:
+        self.parent = own
+        self._parent_is_given, self.run, self.labels = True, own.run, own.labels
+
+    def _admit(self, gate: "ApprovalGate | None") -> None:
+        subject = self._host or self
+        if gate and gate.replay:
+            self.replayed = subject.replayed = True
+            (self.result, self.deferred), self.plan = gate.replay, None
+        else:
+            self._gate = gate
+        if self._host:
+            if self._host.observed and gate is None:
+                admission.admit(self._host)
+            self.span, self.started_ns = self._host.span, time.time_ns()
+            self.approval_id, self.notified = self._host.approval_id, self._host.notified
+            return
+        if gate is None:
+            admission.admit(self)
+        # Read now, since the tool may change its arguments.
+        if self.run:
+            self.arguments_digest = content.digest(self.arguments, self.key())
+        self.capture(attr.TOOL_ARGUMENTS, self.arguments)
+        self.open()
+
+    def key(self) -> bytes:
+        """For digests of its arguments and result."""
+        store = self.run.store if self.run else None
+        return store.key if store else _KEY_WITHOUT_A_STORE
+
+    def _refused(self, error: BaseException) -> None:
+        if self._host:
+            self._host._inner_error = error
+            self._host.billable = False  # it never ran, so it does not count
+
+    def enter(self) -> None:
+        if self._host is None:
+            super().enter()
+
+    @property
+    def ends_on_disk(self) -> bool:
+        return self._gate is not None or super().ends_on_disk
+
+    def finish(self, error: BaseException | None = None, result: Any = NO_RESULT) -> None:
+        gate, self._gate = self._gate, None
+        if gate and error is None and result is not NO_RESULT:
+            with contained("keeping an approved call's result"):
+                gate.keep(result, deferred=self.deferred)
+        try:
+            # A framework may swallow what the tool raised.
+            super().finish(self._inner_error or error, result)
+        finally:
+            self._inner_error = None
+            if gate:
+                gate.close()
+            if self._own_run and self._own_run is self.parent:
+                self._own_run.finish(error, result)
+
+    def end_interrupted(self, error: BaseException) -> None:
+        super().end_interrupted(error)
+        if self._own_run:
+            recover(self._own_run, error)
+
+    def _conclude(self, error: BaseException | None, result: Any) -> None:
+        if self._host:
+            self._host._inner_error = error
+        else:
+            super()._conclude(error, result)
+
+    def conclude(self, error: BaseException | None, result: Any) -> None:
+        if result is not NO_RESULT and self.status is ExecutionStatus.COMPLETED:
+            if self.run:
+                self.result_digest = content.digest(result, self.key())
+            if settings.content_on_spans:
+                self.capture(attr.TOOL_RESULT, result)
+        if self.risk:
+            self.attributes[attr.TOOL_RISK] = self.risk.value
+        if self.approval_id:
+            self.attributes[attr.APPROVAL_ID] = self.approval_id
+        if self.replayed:
+            self.attributes[attr.TOOL_REPLAYED] = True
+        super().conclude(error, result)

@@ -1,0 +1,230 @@
+"""Wrap a function of any shape in a traced call, and keep its shape."""
+
+import inspect
+import sys
+import weakref
+from asyncio import CancelledError
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
+from functools import partial, wraps
+from types import BuiltinFunctionType, CoroutineType, FunctionType, MethodType
+from typing import Any, TypeAlias, cast
+
+from wakeline.calls.call import Call
+from wakeline.calls.recovery import recover
+from wakeline.calls.stand_ins import DecoratedFunction, DecoratedObject, at_its_name
+from wakeline.pipeline import scope
+
+Function: TypeAlias = Callable[..., Any]
+MakeCall: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Call]
+
+
+def wrap(target: Function, make: MakeCall) -> Function:
+    """`make` must be picklable, since it travels with what this returns."""
+    redo = partial(wrap, make=make)
+    if isinstance(target, FunctionType | MethodType | BuiltinFunctionType):
+        traced = wraps(target)(_traced(target, target, make))
+        # Under `@`, it takes its target's name, and `pickle` finds it there.
+        if type(target) is FunctionType and at_its_name(target) is not target:
+            return traced
+        return cast(Function, DecoratedFunction(traced, target, redo))
+    shape = target if inspect.isclass(target) or hasattr(target, "func") else type(target).__call__
+
+    def call(bound: Function, instance: object, args: Any, kwargs: Any) -> Any:
+        first = () if instance is None else (instance,)
+        return _traced(bound, shape, lambda a, k: make((*first, *a), k))(*args, **kwargs)
+
+    return DecoratedObject(target, call, redo)
+
+
+async def awaited_as(call: Call, body: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+    """For an integration, which makes its call first."""
+    try:
+        await call.begin_async()
+        return await _awaited(call, body)
+    except BaseException as error:
+        recover(call, error)
+        raise
+
+
+def iterated_as(
+    call: Call, body: Callable[[], AsyncGenerator[Any, Any]]
+) -> AsyncGenerator[Any, Any]:
+    """The same for an async generator. The call begins at its first step."""
+    events: AsyncGenerator[Any, Any] = traced_async_generator(body, lambda *_: call)()
+    return events
+
+
+def _traced(function: Function, shape: Function, make: MakeCall) -> Function:
+    if inspect.isasyncgenfunction(shape):
+        return traced_async_generator(function, make)
+    if inspect.isgeneratorfunction(shape):
+        return traced_generator(function, make)
+    if inspect.iscoroutinefunction(shape):
+        return traced_coroutine(function, make)
+    return traced_function(function, make)
+
+
+def traced_function(function: Function, make: MakeCall) -> Function:
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        call = make(args, kwargs)
+        try:
+            call.begin()
+            call.enter()
+            try:
+                result = call.result if call.replayed else function(*args, **kwargs)
+            except BaseException as error:
+                call.leave()
+                call.finish(error)
+                call.surface(error)
+                raise
+            call.leave()
+            # An async function under someone's plain decorator has not done its work yet.
+            if type(result) is CoroutineType or call.deferred:
+                return _deferred(call, result)
+            call.finish(None, result)
+        except BaseException as error:
+            recover(call, error)
+            raise
+        return result
+
+    return traced
+
+
+def _deferred(call: Call, work: Any) -> Coroutine[Any, Any, Any]:
+    """The call has begun, so it must end even if what this returns is never started."""
+
+    async def finish() -> Any:
+        unstarted.detach()
+        return await _awaited(call, lambda: work)
+
+    def abandon() -> None:
+        if not call.replayed:
+            work.close()
+        call.finish(CancelledError())
+
+    call.deferred, coroutine = True, finish()
+    unstarted = weakref.finalize(coroutine, abandon)
+    return coroutine
+
+
+def traced_coroutine(function: Function, make: MakeCall) -> Function:
+    async def traced(*args: Any, **kwargs: Any) -> Any:
+        call = make(args, kwargs)
+        try:
+            await call.begin_async()
+            return await _awaited(call, lambda: function(*args, **kwargs))
+        except BaseException as error:
+            recover(call, error)
+            raise
+
+    return traced
+
+
+async def _awaited(call: Call, start: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+    call.enter()
+    try:
+        result = call.result if call.replayed else await start()
+    except BaseException as error:
+        call.leave()
+        await call.finish_async(error)
+        call.surface(error)
+        raise
+    call.leave()
+    await call.finish_async(None, result)
+    return result
+
+
+class _Inside:
+    """A generator's own context: current while its body runs, and never between its items."""
+
+    def __init__(self, call: Call) -> None:
+        call.enter()
+        self._own = scope.snapshot()
+        self._outer: scope.Snapshot | None = None
+        call.leave()
+
+    def __enter__(self) -> None:
+        self._outer = scope.snapshot()
+        scope.swap(self._own)
+
+    def __exit__(self, *_: object) -> None:
+        if self._outer:
+            self._own = scope.swap(self._outer)
+            self._outer = None
+
+
+def traced_generator(function: Function, make: MakeCall) -> Function:
+    def traced(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        call = make(args, kwargs)
+        try:
+            call.begin()
+            inside = _Inside(call)
+            try:
+                body: Generator[Any, Any, Any] = function(*args, **kwargs)
+                step: Callable[[Any], Any] = body.send
+                given: Any = None
+                while True:
+                    try:
+                        with inside:
+                            item = step(given)
+                    except StopIteration as done:
+                        result = done.value
+                        break
+                    try:
+                        step, given = body.send, (yield item)
+                    except BaseException as thrown:  # `close` throws too
+                        step, given = body.throw, thrown
+            except BaseException as error:
+                inside.__exit__()  # an interrupt may have landed in the switch itself
+                call.finish(error)
+                call.surface(error)
+                raise
+            call.finish()
+        except BaseException as error:
+            recover(call, error)
+            raise
+        return result
+
+    return traced
+
+
+def traced_async_generator(function: Function, make: MakeCall) -> Function:
+    async def traced(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        call = make(args, kwargs)
+        try:
+            await call.begin_async()
+            inside = _Inside(call)
+            try:
+                body: AsyncGenerator[Any, Any] = function(*args, **kwargs)
+                step = _first_step(body)
+                while True:
+                    try:
+                        with inside:
+                            item = await step
+                    except StopAsyncIteration:
+                        break
+                    try:
+                        step = body.asend((yield item))
+                    except BaseException as thrown:  # `aclose` throws too
+                        step = body.athrow(thrown)
+            except BaseException as error:
+                inside.__exit__()
+                await call.finish_async(error)
+                call.surface(error)
+                raise
+            await call.finish_async()
+        except BaseException as error:
+            recover(call, error)
+            raise
+
+    return traced
+
+
+def _first_step(body: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
+    """Hide the body from the event loop, which would close it and its wrapper at the same time."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
+    try:
+        return body.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)

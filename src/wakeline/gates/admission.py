@@ -1,0 +1,129 @@
+"""The checks made before an execution starts: abort, pause, budgets and earlier stops.
+
+Nothing here is contained, and nothing here reads the store.
+"""
+
+from copy import copy
+
+from wakeline._runtime.diagnostics import GOVERNANCE
+from wakeline.gates import budgets, escalations, standstill
+from wakeline.pipeline import diagnostic_log, publish
+from wakeline.pipeline.records import CallRecord, LiveRun, Signal
+from wakeline.schema.enums import Kind
+from wakeline.schema.errors import ApprovalRequired, RunAborted, RunPaused, RunStopped
+
+# When a run has several stops, the first of these wins, and any of them beats an approval.
+PRECEDENCE = ("abort", "budget", "pause")
+
+
+def admit(
+    execution: CallRecord,
+    *,
+    count: bool = True,
+    despite_approvals: bool = False,
+    replaying: bool = False,
+) -> None:
+    """Raise `RunStopped`, or count the call and reserve for it, as one step under the lock.
+
+    A call with an approval of its own goes ahead `despite_approvals` that block its run, and so do
+    the calls inside it. One that may be `replaying` an earlier result would use up no tool call.
+    """
+    run = execution.run
+    for tap in execution.labels.taps:
+        if tap.aborted:
+            raise RunAborted(
+                "the stream() around this call was cancelled", run_id=run.id if run else ""
+            )
+    if run is None:
+        return
+    guess = budgets.guess(execution) if count and execution.kind is Kind.MODEL else None
+    overrun = None
+    with run.lock:
+        for each in run.lineage:
+            if each.signal or each.stops or each.budget:
+                if run.root.stops and not despite_approvals:
+                    despite_approvals = any(outer.goes_ahead for outer in execution.outwards())
+                stop = standing_stop(run, despite_approvals=despite_approvals)
+                if stop is None and (overrun := budgets.overrun(execution, guess, replaying)):
+                    stop = stick(run, "budget", overrun.error, up_to=overrun.run)
+                break
+        else:
+            stop = None
+        if stop is None and count:
+            tally(execution, 1)
+            if guess:
+                budgets.reserve(execution, guess)
+    if GOVERNANCE.on:
+        diagnostic_log.gate(execution, run, stop)
+    if stop is None:
+        if run.root.stopped_in:
+            standstill.go_on(run)
+        return
+    standstill.turned_back(run, execution, stop)
+    if overrun:
+        publish.occurred(overrun.run.call, "budget.exceeded", overrun.data)
+        escalations.note(overrun.run, "budget", str(stop))
+    # A copy, since raising one object again and again would grow its traceback.
+    raise copy(stop)
+
+
+def tally(execution: CallRecord, calls: int) -> None:
+    """Add the call to its runs' counts, or take it out again. The caller holds the lock."""
+    execution.counted = calls > 0
+    for run in execution.run.lineage if execution.run else ():
+        if execution.kind is Kind.MODEL:
+            run.totals.model_calls += calls
+        elif execution.kind is Kind.TOOL:
+            run.totals.tool_calls += calls
+
+
+def withdraw(execution: CallRecord) -> None:
+    """Undo an admission, for a call that turns out to be counted elsewhere."""
+    if execution.run:
+        with execution.run.lock:
+            budgets.release(execution)
+            if execution.counted:
+                tally(execution, -1)
+
+
+def stick(run: LiveRun, key: str, stop: RunStopped, *, up_to: LiveRun) -> RunStopped:
+    for each in run.lineage:
+        each.stops.setdefault(key, stop)
+        if each is up_to:
+            break
+    return stop
+
+
+def abort_now(run: LiveRun, aborted: LiveRun, signal: Signal) -> RunStopped:
+    """Stop `run` for the abort of `aborted`, which is itself or an ancestor."""
+    because = f": {signal.reason}" if signal.reason else ""
+    stop = RunAborted(f"run {aborted.id} was aborted{because}", run_id=aborted.id)
+    with run.lock:
+        aborted.signal = signal
+        return copy(stick(run, "abort", stop, up_to=aborted))
+
+
+def standing_stop(run: LiveRun, *, despite_approvals: bool = False) -> RunStopped | None:
+    """The stop that holds for `run` now, from a signal or an earlier gate. Needs the lock."""
+    for each in run.lineage:
+        if each.signal and each.signal.action == "abort":
+            return abort_now(run, each, each.signal)
+        if each.signal:
+            # Only the outermost run can be continued, so a pause reaches up to it.
+            message = (
+                f"run {each.id} is paused: lift that with `wakeline resume`,"
+                f" then continue with context(run_id={run.root.id!r})"
+            )
+            paused = RunPaused(message, run_id=run.root.id)
+            stick(run, "pause", paused, up_to=run.root)
+    held = [(key, stop, each) for each in run.lineage for key, stop in each.stops.items()]
+    if despite_approvals:
+        held = [found for found in held if not isinstance(found[1], ApprovalRequired)]
+    if not held:
+        return None
+    key, stop, owner = min(held, key=lambda found: rank(found[0]))
+    return stick(run, key, stop, up_to=owner)
+
+
+def rank(key: str) -> int:
+    return PRECEDENCE.index(key) if key in PRECEDENCE else len(PRECEDENCE)

@@ -1,0 +1,227 @@
+"""How a run starts, is continued and ends."""
+
+import os
+import re
+from contextlib import suppress
+
+from wakeline._runtime.interrupts import is_interrupt
+from wakeline._runtime.settings import settings
+from wakeline.gates import admission, commits, escalations
+from wakeline.gates.watcher import watcher
+from wakeline.pipeline import observers, publish
+from wakeline.pipeline.records import CallRecord, LiveRun, Signal, live
+from wakeline.schema.enums import CONTINUABLE, Kind, RunStatus
+from wakeline.schema.errors import (
+    ApprovalRequired,
+    BudgetExceeded,
+    InvalidTransition,
+    RunNotFound,
+    RunPaused,
+    RunStopped,
+    StoreError,
+)
+from wakeline.schema.limits import Budget, Expect
+from wakeline.store import Store, Tx, active, approvals
+from wakeline.store import oversight as stored
+from wakeline.store import runs as stored_runs
+
+# A person will act on these from another process, so they are on disk before the call returns.
+_PARKED = (RunStatus.BLOCKED, RunStatus.PAUSED)
+_AWAITING_A_PERSON = (*_PARKED, RunStatus.PENDING_COMMIT)
+
+
+def create(call: CallRecord, budget: Budget | None, expect: Expect | None) -> LiveRun:
+    """Make the run for `call`, or take over an earlier one. Raises if that is not allowed."""
+    parent = call.run
+    run = LiveRun(call, parent, budget, expect)
+    named = None
+    if parent is None:
+        with suppress(AttributeError, IndexError):  # none was named, or another run took it
+            named = call.labels.next_run_id.pop()  # type: ignore[union-attr]
+    # Decorated code that asked for nothing leaves no files behind.
+    if settings.instrumented or budget or named or os.environ.get("WAKELINE_STORE"):
+        run.store = active.current()
+    if parent is not None:
+        _attach(run, parent)
+    elif named is not None:
+        try:
+            _name(run, named)
+            call.run = run
+        except BaseException as error:
+            if run.revision and is_interrupt(error):  # its row may say by now that it is running
+                call.run = run
+            # Or a retry would start a new run, past the pause or the process that holds this one.
+            call.labels.next_run_id.append(named)  # type: ignore[union-attr]
+            raise
+    if run.budget:
+        observers.need_patches()
+    return run
+
+
+def _attach(run: LiveRun, parent: LiveRun) -> None:
+    run.store = parent.store or run.store
+    with run.lock:
+        for ancestor in parent.lineage:
+            ancestor.store = ancestor.store or run.store
+        run.ordinal = parent.children_by_name[run.agent]
+        parent.children_by_name[run.agent] += 1
+        if earlier := run.root.unfinished.pop((parent.id, run.agent, run.ordinal), None):
+            run.carry_on(*earlier)
+
+
+def keep_unfinished(child: LiveRun) -> None:
+    """Let a later call in this same attempt continue a child that has stopped."""
+    with child.lock:
+        place = (child.parent_id, child.agent, child.ordinal)
+        child.root.unfinished[place] = (child.row(), child.checkpoint)
+
+
+def skip_to_unfinished(parent: LiveRun, agent: str) -> None:
+    """Put an unfinished child next in line: a framework that resumes skips the finished ones."""
+    with parent.lock:
+        unfinished = parent.root.unfinished
+        places = [place for place in unfinished if place[:2] == (parent.id, agent)]
+        if places:
+            first = min(places, key=lambda place: (unfinished[place][0].status == "failed", place))
+            unfinished[parent.id, agent, parent.children_by_name[agent]] = unfinished.pop(first)
+
+
+def _name(run: LiveRun, run_id: str) -> None:
+    if run_id in live:
+        raise InvalidTransition(f"run {run_id} is still going in this process")
+    run.id = run_id
+    if (store := run.store) is not None:
+        with store.transaction() as tx:
+            stored_runs.lock(tx, run_id)
+            _continue(run, tx)
+            run.persist(store, tx)
+
+
+def _continue(run: LiveRun, tx: Tx) -> None:
+    row = stored_runs.get(tx, run.id)
+    if row is None:
+        _refuse_shortened(tx, run.id)
+        return
+    descendants = [each for each in stored_runs.descendants(tx, row.id) if each.root_id == row.id]
+    unfinished = [each for each in descendants if each.status in CONTINUABLE]
+    ids = [each.id for each in (row, *unfinished)]
+    signals = stored.signals(tx, ids)
+    refusal = None
+    if row.root_id != row.id:
+        refusal = f"it is a child run; continue the outermost one, {row.root_id}"
+    elif row.agent != run.agent:
+        refusal = f"it belongs to {row.agent!r}, not to {run.agent!r}"
+    elif stored_runs.is_alive(tx, row.id):
+        refusal = "another process is working on it"
+    elif row.status not in CONTINUABLE:
+        refusal = f"it is {row.status}"
+    elif signals.get(row.id, ("",))[0] == "abort":
+        refusal = "it was aborted"
+    elif any(action == "pause" for action, _ in signals.values()):
+        refusal = "it is paused; resume it first"
+    if refusal:
+        raise InvalidTransition(f"run {row.id} cannot be continued: {refusal}")
+    checkpoints = stored.checkpoints(tx, ids)
+    run.carry_on(row, checkpoints.get(row.id))
+    run.untidy = True
+    run.unfinished = {
+        (each.parent_id, each.agent, each.ordinal): (each, checkpoints.get(each.id))
+        for each in unfinished
+    }
+
+
+def _refuse_shortened(tx: Tx, run_id: str) -> None:
+    """The command line shows and takes short ids. Here one would name a second run."""
+    if re.fullmatch("[0-9a-f]{8,31}", run_id):
+        with suppress(RunNotFound):
+            whole = stored_runs.resolve(tx, run_id)
+            if whole.status in CONTINUABLE and re.fullmatch("[0-9a-f]{32}", whole.id):
+                raise InvalidTransition(f"to continue run {run_id}, give its whole id: {whole.id}")
+
+
+def start(run: LiveRun) -> None:
+    """The run's span exists now."""
+    live[run.id] = run
+    run.scores.start()
+    if run.store is not None:
+        run.save()
+        watcher.ensure()
+    run.announced = RunStatus.RUNNING
+    publish.run_changed(run, "run.resumed" if run.attempt > 1 else "run.started")
+
+
+def status_for(stop: RunStopped) -> tuple[RunStatus, str]:
+    if isinstance(stop, ApprovalRequired):
+        return RunStatus.BLOCKED, "approval_required"
+    if isinstance(stop, BudgetExceeded):
+        return RunStatus.FAILED, "budget_exceeded"
+    if isinstance(stop, RunPaused):
+        return RunStatus.PAUSED, "paused"
+    return RunStatus.ABORTED, "aborted"
+
+
+def end(run: LiveRun, status: RunStatus, reason: str | None, *, manual_commit: bool) -> None:
+    """Settle the run's status. A stop outranks the way that its function happened to leave."""
+    with run.lock:
+        if reason == "cancelled" and run.parent:
+            # A task group cancels the siblings of a child that stops. They stop with it.
+            run.stops = run.parent.stops | run.stops
+        aborts = [
+            each.signal for each in run.lineage if each.signal and each.signal.action == "abort"
+        ]
+        if aborts:
+            status, reason = RunStatus.ABORTED, aborts[0].reason or "aborted"
+        elif run.stops:
+            status, reason = status_for(run.stops[min(run.stops, key=admission.rank)])
+        elif status is RunStatus.COMPLETED and manual_commit:
+            status = RunStatus.PENDING_COMMIT
+        run.status, run.reason = status, reason
+        run.root.untidy |= status in _PARKED
+    if status in _AWAITING_A_PERSON and (store := run.store or active.current()):
+        with suppress(StoreError):  # the row is queued below in any case
+            _park(run, store)
+    if live.get(run.id) is run:
+        del live[run.id]
+    if high_risk := run.scores.finish():
+        escalations.note(run, "risk", high_risk)
+    run.save()
+    if run.untidy and run.store is not None:
+        run.store.later(lambda tx: _tidy(tx, run))
+    if run.status is RunStatus.COMPLETED and run.kind is Kind.WORKFLOW:
+        commits.commit_automatically(run)
+
+
+def _park(run: LiveRun, store: Store) -> None:
+    with store.transaction() as tx:
+        stored_runs.lock(tx, run.id)
+        # An abort that the watcher has not brought yet would otherwise never take effect.
+        asked = stored.signals(tx, [run.id]).get(run.id)
+        if asked and asked[0] == "abort":
+            run.signal = Signal(*asked)
+            run.status, run.reason = RunStatus.ABORTED, asked[1] or "aborted"
+        run.persist(store, tx)
+
+
+def _tidy(tx: Tx, run: LiveRun) -> None:
+    requests = approvals.of_run(tx, run.id)
+    if run.status is RunStatus.FAILED:
+        # The refusal may be why it failed. Trying the run again should ask again.
+        for request in requests:
+            if request.id in run.passed and not request.granted:
+                approvals.supersede(tx, request.id)
+    elif run.status not in CONTINUABLE:
+        for request in requests:
+            approvals.cancel(tx, request.id)
+        approvals.drop_results(tx, run.id)
+        for child in stored_runs.descendants(tx, run.id):
+            if child.root_id == run.id and child.status in _PARKED and child.id not in live:
+                left = child._replace(status="aborted", reason="not_continued")
+                stored_runs.put(tx, left._replace(attempt=child.attempt + 1))
+
+
+def tell_status(run: LiveRun) -> None:
+    """Tell subscribers of the run's status, if it is news to them."""
+    with run.lock:
+        status, before, run.announced = run.status, run.announced, run.status
+    if status is not before:
+        publish.run_changed(run, "run.resumed" if status is RunStatus.RUNNING else f"run.{status}")

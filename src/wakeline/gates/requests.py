@@ -1,0 +1,125 @@
+"""Which approval request a call belongs to.
+
+A call takes the oldest request for the same run, tool and arguments that the run has not got
+past yet. That one rule gives single use, no second request while one is pending, and replay.
+"""
+
+import json
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from wakeline import content
+from wakeline._runtime.interrupts import pass_on
+from wakeline.gates import results
+from wakeline.pipeline.records import LiveRun
+from wakeline.schema.errors import WakelineError
+from wakeline.schema.limits import Approval, seconds
+from wakeline.store import Store, Tx, approvals
+from wakeline.store.approvals import ApprovalRow
+
+LONGEST_EXPIRY_SECONDS = 100 * 365 * 24 * 3600
+UNKNOWN_OUTCOME = (
+    "an earlier approved call with these arguments started but left no result,"
+    " so it may already have taken effect"
+)
+UNKNOWN_PAST = "the store is down, so an earlier attempt at this run may have made this call"
+
+
+class Taken(NamedTuple):
+    request: ApprovalRow
+    is_new: bool = False
+    replay: results.Replay | None = None
+
+
+@dataclass
+class Question:
+    """May `run` call `tool` with these `arguments`? `returns` gives the tool's return type."""
+
+    run: LiveRun
+    tool: str
+    arguments: Mapping[str, Any]
+    returns: Callable[[], Any]
+    rule: Approval
+    reason: str
+
+    def digest(self, store: Store) -> str:
+        try:
+            return content.digest(dict(self.arguments), store.lasting_key(), exact=True)
+        except ValueError as error:
+            problem = f"an approval cannot be tied to the arguments of {self.tool}: {error}"
+            raise WakelineError(problem) from error
+
+    def waiver(self) -> str | None:
+        """Why nobody needs to be asked, if the agent has earned that."""
+        needed = self.rule.until_trust
+        if needed is None or any(run.scores.is_high for run in self.run.lineage):
+            return None
+        earned = self.run.scores.confirmed_trust()
+        return f"trust of {earned:.2f} has reached {needed:g}" if earned >= needed else None
+
+    def take(self, tx: Tx, digest: str, waiver: str | None, held: str | None) -> Taken:
+        """Find or add the request, and use it up if it is decided. `held` is this call's own."""
+        root, reason = self.run.root, self.reason
+        for row in approvals.matching(tx, root.id, self.tool, digest):
+            if row.id in root.passed and row.id != held:
+                continue
+            # Any worker can write a waiver, so only one that this call has just earned counts.
+            if row.waived and not row.used_ns:
+                continue
+            if not (row.granted and row.used_ns):
+                return Taken(_used(tx, row))
+            if replay := results.load(row.result, self.returns()):
+                return Taken(row, replay=replay)
+            approvals.supersede(tx, row.id)
+            reason, waiver = UNKNOWN_OUTCOME, None
+        request = self._request(digest, waiver or reason)._replace(waived=int(bool(waiver)))
+        approvals.add(tx, request)
+        return Taken(_used(tx, request), is_new=True)
+
+    def take_from_memory(self) -> Taken:
+        reason = UNKNOWN_PAST if self.run.root.attempt > 1 else self.reason
+        return Taken(self._request("", reason), is_new=True)
+
+    def _request(self, digest: str, reason: str) -> ApprovalRow:
+        now = time.time_ns()
+        lifetime = min(seconds("expires", self.rule.expires), LONGEST_EXPIRY_SECONDS)
+        shown = content.redacted(dict(self.arguments))
+        return ApprovalRow(
+            id=os.urandom(16).hex(),
+            run_id=self.run.root.id,
+            caller_id=self.run.id,
+            agent=self.run.agent,
+            tool=self.tool,
+            digest=digest,
+            arguments=json.dumps(shown if isinstance(shown, dict) else {"arguments": shown}),
+            reason=reason,
+            requested_ns=now,
+            expires_ns=now + int(lifetime * 1e9),
+        )
+
+
+def _used(tx: Tx, request: ApprovalRow) -> ApprovalRow:
+    """Returns it as it was, so that the gate can tell whether it is the first to act on it."""
+    if not request.is_pending and request.used_ns is None:
+        approvals.set_used(tx, request.id, time.time_ns())
+    return request
+
+
+def why_ask(rule: Approval, arguments: Mapping[str, Any]) -> str | None:
+    """The reason that this call needs approval, or None if it does not."""
+    reason = "this tool always needs approval"
+    if rule.when is not None:
+        try:
+            if not rule.when(dict(arguments)):
+                return None
+            reason = "its arguments match the approval rule"
+        except Exception as error:
+            pass_on()
+            reason = f"the approval rule raised {type(error).__name__}"
+    if rule.until_trust is None:
+        return reason
+    until = f"needs approval until the agent's trust is {rule.until_trust:g} and its risk not high"
+    return f"this tool {until}" if rule.when is None else f"{reason}, and it {until}"

@@ -1,0 +1,114 @@
+"""Pause, resume and abort, from any process."""
+
+import time
+from collections.abc import Callable
+
+from wakeline.gates.watcher import signal, watcher
+from wakeline.pipeline import publish
+from wakeline.pipeline.records import Signal, live
+from wakeline.schema.enums import FINISHED, RunStatus
+from wakeline.schema.errors import InvalidTransition, StoreError
+from wakeline.schema.rows import RunRow
+from wakeline.store import Tx, active, approvals
+from wakeline.store import oversight as stored
+from wakeline.store import runs as stored_runs
+
+# Writes the request, and returns the runs that it touched and those whose status it changed.
+Request = Callable[[Tx, RunRow, Signal | None], tuple[list[RunRow], list[RunRow]]]
+
+
+def pause(run_id: str) -> None:
+    """Make the run raise `RunPaused` at its next gate, and refuse to continue it until `resume`."""
+    _send(run_id, Signal("pause"), _pause)
+
+
+def resume(run_id: str) -> None:
+    """Lift a pause. A run that has already stopped is then continued with `context(run_id=)`."""
+    _send(run_id, None, _resume)
+
+
+def abort(run_id: str, *, reason: str | None = None) -> None:
+    """End the run and all its descendants for good, and cancel their pending approvals."""
+    _send(run_id, Signal("abort", reason and str(reason)), _abort)
+
+
+def _send(run_id: str, wanted: Signal | None, request: Request) -> None:
+    here = live.get(run_id)
+    if here and wanted is None and here.store is None and here.signal != Signal("pause"):
+        raise InvalidTransition(f"run {run_id} is not paused")
+    if here and here.store is None:
+        signal(here, wanted)
+        return
+    store = here.store if here and here.store else active.require()
+    with watcher.applying:
+        try:
+            with store.transaction(create=here is not None) as tx:
+                touched, changed = request(tx, stored_runs.claim(tx, run_id), wanted)
+        except StoreError:
+            if here is None or wanted is None:
+                raise
+            # This process can stop its own run during an outage, and tell the store later.
+            store.later(lambda tx: stored.put_signal(tx, run_id, *wanted))
+            signal(here, wanted)
+            return
+        for row in touched:
+            if run := live.get(row.id):
+                signal(run, wanted)
+    if touched[0].id not in live:
+        data = {"run_id": touched[0].id, "agent": touched[0].agent}
+        publish.occurred(
+            None, "run.signalled", data | {"signal": wanted.action if wanted else "resume"}
+        )
+    for row in changed:
+        publish.stored_run_changed(row)
+
+
+def _pause(tx: Tx, row: RunRow, _: Signal | None) -> tuple[list[RunRow], list[RunRow]]:
+    if row.status not in (RunStatus.RUNNING, RunStatus.BLOCKED, RunStatus.PAUSED):
+        raise InvalidTransition(f"run {row.id} is {row.status}, so it cannot be paused")
+    if stored.signals(tx, [row.id]).get(row.id, ("",))[0] == "abort":
+        raise InvalidTransition(f"run {row.id} is being aborted, so it cannot be paused")
+    stored.put_signal(tx, row.id, "pause", None)
+    return [row], _restate_idle(tx, [row], RunStatus.PAUSED, "paused")
+
+
+def _resume(tx: Tx, row: RunRow, _: Signal | None) -> tuple[list[RunRow], list[RunRow]]:
+    family = [row, *stored_runs.descendants(tx, row.id)]
+    lifted = [each for each in family if stored.lift_pause(tx, each.id)]
+    if row.status in FINISHED - {RunStatus.FAILED} or not lifted:
+        state = "has been resumed already" if row.status == RunStatus.PAUSED else f"is {row.status}"
+        raise InvalidTransition(f"run {row.id} {state}: there is no pause to lift")
+    return lifted, []
+
+
+def _abort(tx: Tx, row: RunRow, wanted: Signal | None) -> tuple[list[RunRow], list[RunRow]]:
+    if row.status in (RunStatus.COMPLETED, RunStatus.ABORTED):
+        raise InvalidTransition(f"run {row.id} is {row.status}, so it cannot be aborted")
+    reason = wanted.reason if wanted else None
+    descendants = stored_runs.descendants(tx, row.id)
+    family = [row, *(each for each in descendants if each.status not in FINISHED)]
+    for each in family:
+        stored.put_signal(tx, each.id, "abort", reason)
+    for request in approvals.asked_by(tx, [each.id for each in (row, *descendants)]):
+        approvals.cancel(tx, request.id)
+        if request.granted and request.used_ns is None:  # an ancestor may yet be continued
+            approvals.supersede(tx, request.id)
+    approvals.drop_results(tx, row.id)
+    return family, _restate_idle(tx, family, RunStatus.ABORTED, reason or "aborted")
+
+
+def _restate_idle(tx: Tx, rows: list[RunRow], status: RunStatus, reason: str) -> list[RunRow]:
+    """Change the runs that no process is working on. The others change at their next gate."""
+    changed = [
+        row._replace(
+            status=status.value,
+            reason=reason,
+            ended_ns=row.ended_ns or time.time_ns(),
+            attempt=row.attempt + 1,
+        )
+        for row in rows
+        if row.status != status and not stored_runs.is_alive(tx, row.id)
+    ]
+    for row in changed:
+        stored_runs.put(tx, row)
+    return changed

@@ -1,0 +1,218 @@
+"""Write spans in OTLP's wire format.
+
+Building protobuf messages is most of what an exported span costs. These are the same bytes,
+written directly, with repeated attributes encoded once. A test holds them to the official encoder.
+They differ only in that a value is cut to `MAX_VALUE_BYTES`.
+"""
+
+import json
+import struct
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import Link, SpanContext
+
+from wakeline.content import shortening
+from wakeline.otlp.span_rows import as_dict, jsonable
+
+# Jaeger's Badger store refuses a span if the service, a name and its value pass 65,000 bytes.
+MAX_VALUE_BYTES = 60_000
+_MAX_JSON_GROWTH = 6  # from protobuf's bytes to the JSON that Jaeger makes of a list or a mapping
+
+_MAX_CACHED = 4096
+_MAX_CACHED_BYTES = 200
+_ONE_BYTE = [bytes([number]) for number in range(128)]
+
+# A tag is a field's number, shifted left by 3, and its wire type.
+_F1, _F2, _F3, _F4, _F5, _F6, _F7, _F9, _F11, _F13, _F15 = (
+    bytes([number << 3 | 2]) for number in (1, 2, 3, 4, 5, 6, 7, 9, 11, 13, 15)
+)
+_TIMES = struct.Struct("<BQBQ").pack
+_FIXED_64, _FIXED_32, _DOUBLE = (struct.Struct(f"<B{code}").pack for code in "QId")
+_LOCAL, _REMOTE = 0x100, 0x300
+
+_span_attributes: dict[tuple[str, Any], bytes] = {}
+
+
+def encode_span(span: ReadableSpan, attributes: Mapping[str, Any]) -> bytes:
+    """One entry of a `ScopeSpans`."""
+    context, parent, status = span.context, span.parent, span.status
+    start, end = span.start_time or 0, span.end_time or 0
+    remote = parent is not None and parent.is_remote
+    parts = [
+        _identity(context),
+        _TIMES(0x39, start, 0x41, end),
+        _labels(
+            span.name, span.kind._value_, status.status_code._value_, status.description, remote
+        ),
+    ]
+    add, cached = parts.append, _span_attributes.get
+    for item in attributes.items():
+        kind = type(item[1])
+        if kind is str or kind is int:  # no others, since 1, 1.0 and True are one key
+            add(cached(item) or _remember(item))
+        elif kind is float:
+            add(_before_a_float(item[0]) + _DOUBLE(0x21, item[1]))
+        else:
+            add(_pair(_F9, *item))
+    if parent:
+        add(b"\x22\x08" + parent.span_id.to_bytes(8))
+    if context.trace_state:
+        add(_text(_F3, context.trace_state.to_header()))
+    parts += map(_event, span.events)
+    parts += map(_link, span.links)
+    dropped = span.dropped_attributes, span.dropped_events, span.dropped_links
+    if any(dropped):
+        parts += map(_count, (b"\x50", b"\x60", b"\x70"), dropped)
+    return _field(_F2, b"".join(parts))
+
+
+class ResourceScope:
+    """A resource and a scope. Requests that are joined end to end make one valid request."""
+
+    def __init__(self, resource: Resource, scope: InstrumentationScope | None) -> None:
+        self._keep_ids_unique = resource, scope
+        service = resource.attributes.get("service.name")
+        self.service = None if service is None else str(service)
+        self._resource = _field(_F1, _pairs(_F1, resource.attributes))
+        self._resource += _text(_F3, resource.schema_url)
+        self._scope = _field(_F1, b"")
+        if scope:
+            named = _text(_F1, scope.name) + _text(_F2, scope.version)
+            self._scope = _field(_F1, named + _pairs(_F3, scope.attributes))
+            self._scope += _text(_F3, scope.schema_url)
+
+    def request(self, spans: Sequence[bytes]) -> bytes:
+        return _field(_F1, self._resource + _field(_F2, b"".join([self._scope, *spans])))
+
+
+def _identity(context: SpanContext) -> bytes:
+    return b"\x0a\x10%b\x12\x08%b" % (context.trace_id.to_bytes(16), context.span_id.to_bytes(8))
+
+
+@lru_cache(maxsize=256)
+def _labels(name: str, kind: int, code: int, message: str | None, remote_parent: bool) -> bytes:
+    flags = b"\x85" + _FIXED_32(0x01, _REMOTE if remote_parent else _LOCAL)
+    status = _field(_F15, _text(_F2, message) + _count(b"\x18", code))
+    return _text(_F5, name) + _count(b"\x30", kind + 1) + status + flags
+
+
+@lru_cache(maxsize=_MAX_CACHED)
+def _before_a_float(key: str) -> bytes:
+    return _pair(_F9, key, 0.0)[:-9]
+
+
+def _event(event: Event) -> bytes:
+    body = _FIXED_64(0x09, event.timestamp) + _text(_F2, event.name) + _pairs(_F3, event.attributes)
+    return _field(_F11, body + _count(b"\x20", event.dropped_attributes))
+
+
+def _link(link: Link) -> bytes:
+    body = _identity(link.context) + _pairs(_F4, link.attributes)
+    flags = _FIXED_32(0x35, _REMOTE if link.context.is_remote else _LOCAL)
+    return _field(_F13, body + _count(b"\x28", link.dropped_attributes) + flags)
+
+
+def _remember(item: tuple[str, Any]) -> bytes:
+    encoded = _pair(_F9, *item)
+    if len(encoded) <= _MAX_CACHED_BYTES:
+        if len(_span_attributes) >= _MAX_CACHED:
+            _span_attributes.clear()
+        _span_attributes[item] = encoded
+    return encoded
+
+
+def _pairs(tag: bytes, attributes: object) -> bytes:
+    return b"".join([_pair(tag, str(key), value) for key, value in as_dict(attributes).items()])
+
+
+def _pair(tag: bytes, key: str, value: object) -> bytes:
+    encoded = _value(value)
+    if len(encoded) * (1 if isinstance(value, str) else _MAX_JSON_GROWTH) > MAX_VALUE_BYTES:
+        encoded = _value(_fit(value))
+    return _field(tag, _text(_F1, key) + _field(_F2, encoded))
+
+
+def _fit(value: object) -> object:
+    """`value` within `MAX_VALUE_BYTES`, with each cut marked. Text that is JSON stays JSON."""
+    import pydantic_core
+
+    if isinstance(value, bytes):
+        return value[: MAX_VALUE_BYTES // 2]  # Jaeger spells them in hex
+    if not isinstance(value, str):
+        text = json.dumps(value, default=jsonable, ensure_ascii=False, separators=(",", ":"))
+        if len(_utf8(text)) <= MAX_VALUE_BYTES:
+            return value
+        try:
+            return _fit_data(pydantic_core.from_json(_utf8(text)))
+        except ValueError:
+            return _fit(text)
+    if len(encoded := _utf8(value)) <= MAX_VALUE_BYTES:
+        return value
+    try:
+        return shortening.encode(_fit_data(pydantic_core.from_json(encoded)))
+    except ValueError:
+        kept = encoded[: MAX_VALUE_BYTES - len(shortening.SHORTENED)]
+        return kept.decode(errors="ignore") + shortening.SHORTENED
+
+
+def _fit_data(data: object) -> object:
+    room = MAX_VALUE_BYTES  # in characters, which may take several bytes each
+    while True:
+        short = shortening.shorten(data, room)
+        text = shortening.encode(short)
+        if (size := len(text.encode())) <= MAX_VALUE_BYTES:
+            return short
+        room = len(text) * MAX_VALUE_BYTES // size * 99 // 100
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")
+
+
+def _value(value: object) -> bytes:
+    if isinstance(value, str):
+        return _field(_F1, value.encode("utf-8", "backslashreplace"))
+    if isinstance(value, bool):
+        return b"\x10\x01" if value else b"\x10\x00"
+    if isinstance(value, int) and -(2**63) <= value < 2**63:
+        return b"\x18" + _varint(value % 2**64)
+    if isinstance(value, float):
+        return _DOUBLE(0x21, value)
+    if isinstance(value, bytes):
+        return _field(_F7, value)
+    if isinstance(value, tuple | Sequence):
+        return _field(_F5, b"".join([_field(_F1, _value(entry)) for entry in value]))
+    if isinstance(value, Mapping):
+        return _field(_F6, _pairs(_F1, value))
+    return b"" if value is None else _value(str(value))
+
+
+def _text(tag: bytes, text: str | None) -> bytes:
+    if not text:
+        return b""
+    encoded = _utf8(str(text))
+    return _field(tag, encoded if len(encoded) <= MAX_VALUE_BYTES else _utf8(str(_fit(str(text)))))
+
+
+def _count(tag: bytes, number: int) -> bytes:
+    return tag + _varint(number) if number else b""
+
+
+def _field(tag: bytes, body: bytes) -> bytes:
+    size = len(body)
+    return tag + (_ONE_BYTE[size] if size < 128 else _varint(size)) + body
+
+
+def _varint(number: int) -> bytes:
+    if 128 <= number < 16384:
+        return bytes((number & 127 | 128, number >> 7))
+    digits = []
+    while number > 127:
+        digits.append(number & 127 | 128)
+        number >>= 7
+    return bytes([*digits, number])

@@ -1,0 +1,61 @@
+"""The official OTLP/HTTP exporter, made to send ready bytes once and to show the response."""
+
+import math
+import time
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+
+import requests  # noqa: F401  (the exporter would import it later, where a fork may interrupt)
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
+from wakeline.otlp.protobuf_messages import parse_response
+from wakeline.otlp.transport import Outcome, Response
+
+_RETRYABLE = frozenset({429, 502, 503, 504})
+_HINTS = {
+    **dict.fromkeys((301, 302, 303, 307, 308), "a redirect, which OTLP does not follow"),
+    **dict.fromkeys((401, 403), "check OTEL_EXPORTER_OTLP_HEADERS"),
+    **dict.fromkeys((404, 405), "check the endpoint's path"),
+}
+
+
+class HttpTransport(OTLPSpanExporter):
+    def send(self, request: bytes) -> Response:
+        client = self._client
+        result = client._submit(client._compress(request), client._timeout)
+        status = result.status_code
+        if status is None:
+            return Response(Outcome.RETRY, _root_cause(result.error))
+        headers, body = result.headers(), result.content()
+        cause = f"HTTP {status} ({_HINTS[status]})" if status in _HINTS else f"HTTP {status}"
+        if 200 <= status < 300:
+            if body and "html" in headers.get("content-type", ""):
+                return Response(Outcome.REFUSED, "a web page, so it is not an OTLP receiver")
+            return parse_response(body)
+        if status in _RETRYABLE:
+            return Response(Outcome.RETRY, cause, _seconds(headers.get("retry-after", "")))
+        # The Collector answers 400 to a body past its limit.
+        if status == 413 or (status == 400 and b"too large" in body):
+            return Response(Outcome.TOO_LARGE, cause)
+        if status == 400 and b"to an HTTPS server" in body:
+            return Response(Outcome.REFUSED, f"{cause} (the endpoint needs https://)")
+        return Response(Outcome.INVALID if status in (400, 422) else Outcome.REFUSED, cause)
+
+
+def _root_cause(error: BaseException | None) -> str:
+    """Not the outer messages: they quote the URL, which may hold a credential."""
+    name = type(error).__name__
+    while error:
+        if isinstance(error, OSError) and isinstance(error.strerror, str):
+            name = error.strerror
+        error = error.__cause__ or error.__context__
+    return name
+
+
+def _seconds(retry_after: str) -> float | None:
+    with suppress(ValueError):
+        seconds = float(retry_after)
+        return seconds if math.isfinite(seconds) else None
+    with suppress(ValueError):
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    return None

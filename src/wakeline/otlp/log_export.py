@@ -1,0 +1,156 @@
+"""The OpenTelemetry logs signal: to our endpoint if one is set, else to the host's provider."""
+
+import os
+import threading
+import time
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from inspect import signature
+from typing import Any, NamedTuple
+
+from opentelemetry import context, trace
+from opentelemetry.sdk.resources import Resource
+
+from wakeline._runtime import forks
+from wakeline._runtime.backlog import Backlog, Undelivered
+from wakeline._runtime.diagnostics import COMMS
+from wakeline._runtime.faults import contained
+from wakeline.otlp import otel_variables
+from wakeline.otlp.endpoint import Destination
+from wakeline.otlp.transport import export_silently, import_before_exit
+from wakeline.schema.attributes import SCOPE
+from wakeline.schema.version import __version__
+
+# An event may hold a whole conversation, so few wait, and few share a request.
+MAX_WAITING = 1000
+BATCH = 8
+
+_SEVERITIES = {"debug": 5, "info": 9, "warning": 13, "error": 17, "critical": 21}
+
+
+class LogRecord(NamedTuple):
+    event_name: str | None
+    attributes: Mapping[str, Any]
+    trace_id: str | None  # ids are in hex
+    span_id: str | None
+    time_ns: int
+    level: str = "info"
+    body: str | None = None
+
+
+@cache
+def _module(name: str) -> Any:
+    """OpenTelemetry 1.46 took the underscore out of these modules' names."""
+    return import_module(name.format("" if find_spec("opentelemetry.logs") else "_"))
+
+
+def _api() -> Any:
+    return _module("opentelemetry.{}logs")
+
+
+def _write(logger: Any, record: LogRecord) -> None:
+    span = trace.INVALID_SPAN
+    if record.trace_id and record.span_id:
+        ids = int(record.trace_id, 16), int(record.span_id, 16)
+        flags = trace.TraceFlags(trace.TraceFlags.SAMPLED)
+        span = trace.NonRecordingSpan(trace.SpanContext(*ids, is_remote=False, trace_flags=flags))
+    logger.emit(
+        timestamp=record.time_ns,
+        context=trace.set_span_in_context(span, context.Context()),
+        severity_number=_api().SeverityNumber(_SEVERITIES.get(record.level, 9)),
+        severity_text=record.level.upper(),
+        body=record.body,
+        attributes={name: value for name, value in record.attributes.items() if value is not None},
+        event_name=record.event_name,
+    )
+
+
+class _Sender(threading.local):
+    """The SDK builds the records and the official exporter sends them, on the calling thread.
+
+    The SDK's own batching is not used, as it neither counts what it loses nor keeps a deadline.
+    """
+
+    def __init__(self, destination: Destination, resource: Resource | None) -> None:
+        self.destination, self.resource = destination, resource
+        self.pid: int | None = None
+
+    def __call__(self, records: list[LogRecord]) -> None:
+        if self.pid != os.getpid():
+            with forks.postponed():
+                self._connect()
+        started = time.perf_counter()
+        self.built.clear()
+        for record in records:
+            _write(self.logger, record)
+        built = self.built.get_finished_logs()
+        refusal = export_silently(self.exporter, built) if built else None
+        if COMMS.on and records[0].event_name:  # a line about sent log lines would feed itself
+            seconds = time.perf_counter() - started
+            COMMS.write("export.events", events=len(records), sent=not refusal, seconds=seconds)
+        if refusal:
+            raise Undelivered(f"could not deliver to {self.destination.label} ({refusal})")
+
+    def _connect(self) -> None:
+        # Tracing these requests would make spans without end.
+        context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+        export = _module("opentelemetry.sdk.{}logs.export")
+        sdk, limits = _module("opentelemetry.sdk.{}logs"), {}
+        if "log_record_limits" in signature(sdk.LoggerProvider).parameters:
+            limits["log_record_limits"] = sdk.LogRecordLimits(**otel_variables.log_record_limits())
+        provider = sdk.LoggerProvider(self.resource, shutdown_on_exit=False, **limits)
+        self.built = export.InMemoryLogRecordExporter()
+        provider.add_log_record_processor(export.SimpleLogRecordProcessor(self.built))
+        self.logger = provider.get_logger(SCOPE, __version__)
+        package = f"opentelemetry.exporter.otlp.proto.{self.destination.protocol}"
+        options = otel_variables.exporter_options("logs", self.destination.protocol)
+        exporter = _module(package + ".{}log_exporter").OTLPLogExporter
+        self.exporter = exporter(self.destination.url, **options)
+        self.pid = os.getpid()
+
+
+_sender: _Sender | None = None
+_backlog: Backlog[LogRecord] | None = None
+
+
+def configure(destination: Destination | None, resource: Resource | None) -> None:
+    global _sender, _backlog
+    if _backlog:
+        _backlog.close()
+    _sender = _backlog = None
+    if destination:
+        _sender = _Sender(destination, resource)
+        _backlog = Backlog("log events", "the exporter", _sender, batch=BATCH, limit=MAX_WAITING)
+
+
+def host_has_provider() -> bool:
+    return hasattr(_api().get_logger_provider(), "force_flush")
+
+
+def emit(
+    name: str, attributes: Mapping[str, Any], *, trace_id: str | None, span_id: str | None
+) -> None:
+    """Emit a log-based event about a span, without its `None` values. It never raises or waits."""
+    with contained("emitting a log-based event"):
+        record = LogRecord(name, attributes, trace_id, span_id, time.time_ns())
+        if _backlog:
+            import_before_exit()
+            _backlog.put(record)
+        else:
+            send([record])
+
+
+def send(records: list[LogRecord]) -> None:
+    """Deliver now. With an endpoint this waits for it, so it belongs on a background thread."""
+    if _sender:
+        _sender(records)
+        return
+    logger = _api().get_logger_provider().get_logger(SCOPE, __version__)
+    for record in records:
+        _write(logger, record)
+
+
+def flush(timeout: float) -> bool:
+    return _backlog is None or _backlog.flush(timeout)

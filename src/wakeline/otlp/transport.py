@@ -1,0 +1,70 @@
+"""What the exporters of all signals share: a collector's response, and the official exporters."""
+
+import logging
+import threading
+from enum import Enum, auto
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, NamedTuple, Protocol
+
+from wakeline.pipeline import randomness
+
+_HTTP_RETRIES = "opentelemetry.exporter.otlp.common.http"
+_GRPC_LOGGER = "opentelemetry.exporter.otlp.proto.grpc.exporter"
+
+_attempt = threading.local()
+
+
+class Outcome(Enum):
+    ACCEPTED = auto()
+    RETRY = auto()  # down or overloaded
+    TOO_LARGE = auto()
+    INVALID = auto()  # the data is at fault, so it can never be sent
+    REFUSED = auto()  # OTLP forbids a retry, but a person may mend the address or the key
+
+
+class Response(NamedTuple):
+    outcome: Outcome
+    cause: str = ""
+    retry_after: float | None = None
+    rejected: int = 0  # the spans that a partial success leaves out
+
+
+class Transport(Protocol):
+    def send(self, request: bytes) -> Response:
+        """Make one attempt."""
+
+    def shutdown(self) -> None: ...
+
+
+def import_before_exit() -> None:
+    """The gRPC exporters need the logs SDK, whose import fails once Python has begun to exit."""
+    renamed = find_spec("opentelemetry.sdk.logs")
+    import_module("opentelemetry.sdk.logs" if renamed else "opentelemetry.sdk._logs")
+
+
+def export_silently(exporter: Any, data: object) -> str | None:
+    """Return the collector's last status if the export failed.
+
+    The official exporters log each retry, with the whole URL. This holds that back, so that the
+    caller can warn once. A host's exporters still log.
+    """
+    for name in type(exporter).__module__, _GRPC_LOGGER:
+        logging.getLogger(name).addFilter(_capture_status)
+    for name in type(exporter).__module__, _GRPC_LOGGER, _HTTP_RETRIES:
+        randomness.divert(name)  # the jitter between its retries
+    _attempt.status = "no answer"
+    try:
+        result = randomness.privately(exporter.export, data)
+        return None if result.name == "SUCCESS" else _attempt.status
+    finally:
+        del _attempt.status
+
+
+def _capture_status(record: logging.LogRecord) -> bool:
+    if not hasattr(_attempt, "status"):
+        return True
+    for argument in record.args or ():
+        if isinstance(argument, int | Enum):
+            _attempt.status = getattr(argument, "name", f"HTTP {argument}")
+    return False

@@ -1,0 +1,215 @@
+"""The earlier runs that scores are drawn from, kept in memory so that no run waits for them.
+
+What this process does is here at once. What others did is read on a background thread.
+"""
+
+import queue
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from operator import attrgetter
+from weakref import WeakKeyDictionary, ref
+
+from wakeline._runtime.forks import ForkAware
+from wakeline._runtime.worker import Worker
+from wakeline.schema.errors import StoreError
+from wakeline.scoring.past import Ending, PastRun
+from wakeline.scoring.trust import Belief, believe
+from wakeline.store import Store, Tx, caches
+from wakeline.store import scores as stored
+from wakeline.store.scores import Selection
+
+FRESH_FOR = 1.0
+"""Seconds until a window is read again, when a run next asks for it."""
+PATIENCE = 0.25
+"""How long after asking a run's end may wait for a store whose last answer was this prompt."""
+EXPIRES_AFTER = 600.0
+"""Seconds until a window that no run asks for is dropped."""
+MAX_WINDOWS = 1024
+MAX_UNWRITTEN = 50_000
+
+_AGE = attrgetter("ended_ns", "id")
+
+
+class Window:
+    """The latest runs of a selection, oldest first. `runs` is replaced, never changed."""
+
+    def __init__(self, selection: Selection) -> None:
+        self.selection = selection
+        self.runs: list[PastRun] = []
+        self.asked_at = -FRESH_FOR
+        self.is_awaited = False
+        self.edits: dict[str, PastRun | None] = {}  # made here while the store is being read
+        self._belief: tuple[list[PastRun], Belief] = (self.runs, Belief())
+
+    @property
+    def belief(self) -> Belief:
+        runs, (folded, belief) = self.runs, self._belief
+        if folded is not runs:
+            belief = believe(runs)
+            self._belief = (runs, belief)
+        return belief
+
+    def append(self, run: PastRun) -> None:
+        """The usual case, a run that is new and the newest, needs no search and no fresh fold."""
+        if self.runs and run.ended_ns <= self.runs[-1].ended_ns:
+            self.merge({run.id: run})
+            return
+        runs, (folded, belief) = [*self.runs[1 - self.selection.limit :], run], self._belief
+        if folded is self.runs:
+            self._belief = (runs, belief.after(run.ending, run.outcome))
+        self.runs = runs
+
+    def merge(self, changes: dict[str, PastRun | None]) -> None:
+        by_id = {run.id: run for run in self.runs} | changes
+        runs = sorted(filter(None, by_id.values()), key=_AGE)[-self.selection.limit :]
+        if runs != self.runs:  # or all that was derived from them would be derived again
+            self.runs = runs
+
+
+class History(ForkAware):
+    def __init__(self, store: Store | None) -> None:
+        self._store = ref(store) if store else lambda: None
+        self._windows: dict[Selection, Window] = {}  # the most recently used last
+        super().__init__()
+
+    def start_afresh(self) -> None:
+        # No `Condition`: it is written in Python, and an interrupt can leave its lock held.
+        self._lock = threading.RLock()
+        self._waiting: set[queue.SimpleQueue[None]] = set()
+        self._wanted: deque[Window] = deque()
+        self._unwritten: dict[str, PastRun] = {}
+        self._is_prompt = True
+        for window in self._windows.values():
+            window.is_awaited, window.asked_at = False, -FRESH_FOR
+
+    def window(self, selection: Selection) -> Window:
+        """Return at once, and have the window read if it is stale."""
+        now = time.monotonic()
+        with self._lock:
+            window = self._windows.pop(selection, None) or Window(selection)
+            self._windows[selection] = window
+            if len(self._windows) > MAX_WINDOWS:
+                del self._windows[next(iter(self._windows))]
+            is_due = not window.is_awaited and now - window.asked_at >= FRESH_FOR
+            if is_due and self._store() and len(self._wanted) < MAX_WINDOWS:
+                window.is_awaited, window.asked_at = True, now
+                self._wanted.append(window)
+                _reader.hurry()
+        return window
+
+    def evict_expired(self) -> int:
+        """With no store, the windows are all that is known, so they stay."""
+        evicted, oldest = 0, time.monotonic() - EXPIRES_AFTER
+        with self._lock:
+            while self._windows and self._store():
+                window = next(iter(self._windows.values()))
+                if window.is_awaited or window.asked_at > oldest:
+                    break
+                del self._windows[window.selection]
+                evicted += 1
+        return evicted
+
+    def wait_for(self, windows: list[Window]) -> None:
+        """Patience runs from the oldest unanswered request, so an outage spends it only once."""
+        bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        while True:
+            with self._lock:
+                left = self._wanted[0].asked_at + PATIENCE - time.monotonic() if self._wanted else 0
+                if left <= 0 or not (self._is_prompt and any(each.is_awaited for each in windows)):
+                    return
+                self._waiting.add(bell)
+            with suppress(queue.Empty):
+                bell.get(timeout=left)
+
+    def add(self, run: PastRun, *, is_new: bool) -> None:
+        """Take in a run that has just finished here, and queue it for the store."""
+        self.amend(run, is_new=is_new)
+        if store := self._store():
+            if len(self._unwritten) >= MAX_UNWRITTEN:
+                self._unwritten = {}  # the old ones last as long as the store keeps their jobs
+            unwritten, taken = self._unwritten, list[PastRun]()
+
+            def write(tx: Tx) -> None:
+                # One job writes for all that wait. Their own jobs must then do nothing: a statement
+                # for each few newcomers would have the store fall behind a busy host.
+                if run.id in unwritten:
+                    taken.extend(map(unwritten.pop, list(unwritten)))
+                stored.put(tx, taken)
+
+            unwritten[run.id] = run
+            store.later(write)
+
+    def amend(self, run: PastRun, *, is_new: bool = False) -> None:
+        tells = run.ending is not Ending.STOPPED or run.outcome is not None
+        belongs = {
+            stored.of_agent(run.agent): tells,
+            stored.confirmed_of(run.agent, run.version): run.passed is not None,
+        }
+        if run.case is not None:
+            belongs[stored.of_case(run.case)] = tells and not run.nested
+            belongs[stored.of_agent_and_case(run.agent, run.case)] = tells
+        with self._lock:
+            for selection, inside in belongs.items():
+                window = self._windows.get(selection)
+                if window is None or (is_new and not inside):
+                    continue
+                if is_new:
+                    window.append(run)
+                else:
+                    window.merge({run.id: run if inside else None})
+                if window.is_awaited and len(window.edits) < selection.limit:
+                    window.edits[run.id] = run if inside else None
+
+    def read_wanted(self) -> None:
+        while (store := self._store()) and (windows := list(self._wanted)):
+            found: list[list[PastRun]] = []
+            try:
+                with suppress(StoreError), store.reading(fresh=False) as tx:
+                    found = [stored.latest(tx, window.selection) for window in windows]
+            finally:
+                self._deliver(windows, found)
+
+    def _deliver(self, windows: list[Window], found: list[list[PastRun]]) -> None:
+        with self._lock:
+            self._is_prompt = bool(found) and time.monotonic() - windows[0].asked_at < PATIENCE
+            for window, runs in zip(windows, found, strict=False):
+                window.merge({run.id: run for run in runs} | window.edits)
+            for window in windows:
+                window.is_awaited, window.edits = False, {}
+                self._wanted.popleft()
+            while self._waiting:
+                self._waiting.pop().put(None)
+
+
+_histories: WeakKeyDictionary[Store, History] = WeakKeyDictionary()
+_without_store = History(None)
+
+
+def history_of(store: Store | None) -> History:
+    if store is None:
+        return _without_store
+    return _histories.get(store) or _histories.setdefault(store, History(store))
+
+
+def forget() -> None:
+    global _without_store
+    _without_store = History(None)
+    _histories.clear()
+    _reader.stop()
+
+
+def _read() -> None:
+    for key in _histories.keyrefs():
+        if (store := key()) and (history := _histories.get(store)):
+            history.read_wanted()
+
+
+def _evict_expired() -> int:
+    stores = (key() for key in _histories.keyrefs())
+    return sum(history_of(store).evict_expired() for store in stores if store)
+
+
+caches.evictors.append(_evict_expired)
+_reader = Worker("history", _read, delay=0)

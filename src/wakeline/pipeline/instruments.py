@@ -1,0 +1,149 @@
+"""The metric table as OpenTelemetry instruments that cost their caller next to nothing.
+
+One measurement in the SDK takes tens of microseconds, under locks that a finaliser could not take
+twice. So counters and gauges are plain dictionaries, which the SDK reads when it collects, and a
+background thread hands it the histograms' values.
+"""
+
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable
+from functools import partial
+
+from opentelemetry.context import Context
+from opentelemetry.metrics import CallbackOptions, Histogram, Meter, Observation
+from opentelemetry.trace import INVALID_SPAN, NonRecordingSpan, SpanContext, set_span_in_context
+
+from wakeline._runtime import forks
+from wakeline._runtime.faults import contained, warn_once
+from wakeline._runtime.worker import Worker
+from wakeline.pipeline import randomness
+from wakeline.schema import metrics
+from wakeline.schema.metrics import METRICS, Metric
+
+# One for each of a metric's labels, in order. A label that is None is left out.
+Values = tuple[str | None, ...]
+
+MAX_WAITING = 5000
+_NO_SPAN = set_span_in_context(INVALID_SPAN, Context())
+
+
+class Instruments(forks.ForkAware):
+    """`refresh` is called before each collection, for what is read rather than recorded."""
+
+    def __init__(self, refresh: Callable[["Instruments"], None]) -> None:
+        self._refresh = refresh
+        self._histograms: dict[str, Histogram] = {}
+        self.worker = Worker("histograms", self._hand_over, delay=1.0)
+        super().__init__()
+
+    def start_afresh(self) -> None:
+        self._lock = threading.RLock()
+        self._handing_over = threading.RLock()
+        self._names: defaultdict[str, set[str]] = defaultdict(set)
+        self._series: dict[str, dict[Values, dict[str, str]]] = {m.name: {} for m in METRICS}
+        self._amounts: dict[str, defaultdict[Values, float]] = {
+            metric.name: defaultdict(int) for metric in METRICS
+        }
+        self._waiting: deque[tuple[Metric, float, Values, SpanContext | None]] = deque()
+
+    def attach(self, meter: Meter) -> None:
+        randomness.divert("opentelemetry.sdk.metrics._internal.exemplar.exemplar_reservoir")
+        observed = [metric for metric in METRICS if metric.kind != "histogram"]
+        for metric in observed:
+            create = getattr(meter, f"create_observable_{metric.kind}")
+            callback = partial(self._observe, metric, metric is observed[0])
+            create(metric.name, [callback], metric.unit, metric.description)
+        self._histograms = {
+            metric.name: meter.create_histogram(
+                metric.name,
+                metric.unit,
+                metric.description,
+                explicit_bucket_boundaries_advisory=metric.buckets,
+            )
+            for metric in METRICS
+            if metric.kind == "histogram"
+        }
+
+    def add(self, counter: Metric, values: Values, amount: float = 1) -> None:
+        with self._lock:
+            self._amounts[counter.name][self._admit(counter, values)] += amount
+
+    def set(self, gauge: Metric, values: Values, amount: float) -> None:
+        with self._lock:
+            self._amounts[gauge.name][self._admit(gauge, values)] = amount
+
+    def set_all(self, gauge: Metric, amounts: dict[Values, float]) -> None:
+        """A series that is no longer there reads zero, or its last value would seem to stand."""
+        with self._lock:
+            current = self._amounts[gauge.name]
+            current.update(dict.fromkeys(current, 0))
+            current.update({self._admit(gauge, values): n for values, n in amounts.items()})
+
+    def record(
+        self, histogram: Metric, values: Values, amount: float, exemplar: SpanContext | None = None
+    ) -> None:
+        self._waiting.append((histogram, amount, values, exemplar))
+        self.worker.nudge()
+        if len(self._waiting) > MAX_WAITING:  # the thread is behind, so the caller does its share
+            self._hand_over_one()
+
+    def _hand_over(self) -> None:
+        with forks.postponed():
+            # Once more than are waiting, which waits out a value that another thread has in hand.
+            for _ in range(len(self._waiting) + 1):
+                self._hand_over_one()
+
+    def _hand_over_one(self) -> None:
+        with self._handing_over:
+            if not self._waiting:
+                return
+            metric, amount, values, exemplar = self._waiting.popleft()
+            with self._lock:
+                labels = self._series[metric.name][self._admit(metric, values)]
+            context = (
+                set_span_in_context(NonRecordingSpan(exemplar), _NO_SPAN) if exemplar else None
+            )
+            record = self._histograms[metric.name].record
+            randomness.privately(record, max(amount, 0), labels, context or _NO_SPAN)
+
+    def _observe(self, metric: Metric, first: bool, _: CallbackOptions) -> list[Observation]:
+        if first:
+            with contained("collecting metrics"):
+                self._hand_over()
+                self._refresh(self)
+        with self._lock:
+            series, amounts = self._series[metric.name], self._amounts[metric.name].copy()
+        return [Observation(amount, series[values], _NO_SPAN) for values, amount in amounts.items()]
+
+    def _admit(self, metric: Metric, values: Values) -> Values:
+        """The series that these values count towards, within the limits."""
+        series = self._series[metric.name]
+        if values in series:
+            return values
+        values = tuple(map(self._capped, metric.labels, values))
+        if values not in series and len(series) >= metrics.MAX_SERIES:
+            _warn_of_limit(metric.name, metrics.MAX_SERIES)
+            values = tuple(
+                metrics.OTHER if value and label in metrics.NAMES else value
+                for label, value in zip(metric.labels, values, strict=True)
+            )
+        series[values] = {k: v for k, v in zip(metric.labels, values, strict=True) if v}
+        return values
+
+    def _capped(self, label: str, value: str | None) -> str | None:
+        if not value:
+            return None
+        # One lone surrogate would fail every later export.
+        name = str(value)[: metrics.MAX_NAME_LENGTH].encode(errors="replace").decode()
+        known = self._names[label]
+        if name not in known and len(known) >= metrics.MAX_NAMES:
+            _warn_of_limit(label, metrics.MAX_NAMES)
+            return metrics.OTHER
+        known.add(name)
+        return name
+
+
+def _warn_of_limit(what: str, limit: int) -> None:
+    message = "wakeline's metrics count further names as %s: %s has reached its limit of %d"
+    warn_once(("metric limit", what), message, metrics.OTHER, what, limit)

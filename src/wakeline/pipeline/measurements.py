@@ -1,0 +1,172 @@
+"""Record metrics for each call, run and occurrence, whatever the sampler says."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from wakeline._runtime.faults import drops
+from wakeline.pipeline import observers
+from wakeline.pipeline.instruments import Instruments, Values
+from wakeline.pipeline.records import CallRecord, LiveRun
+from wakeline.schema import metrics as m
+from wakeline.schema.enums import ExecutionStatus, Kind, RunStatus
+from wakeline.schema.errors import StoreError
+from wakeline.schema.levels import RiskLevel
+from wakeline.store import active, approvals
+from wakeline.store.engine import Mode
+
+# A store that is down must not hold back the other metrics.
+STORE_WAIT = 0.25
+
+_reported_drops: Counter[str] = Counter()
+
+
+class Recorder:
+    """Records between `start` and `stop`. It calls `recorded` whenever there is more to export."""
+
+    def __init__(self) -> None:
+        self.instruments = Instruments(_refresh)
+        self.recorded: Callable[[], None] = lambda: None
+
+    def start(self) -> None:
+        observers.executions.append(self._execution)
+        observers.runs.append(self._run)
+        observers.occurrences.append(self._occurrence)
+
+    def stop(self) -> None:
+        observers.executions.remove(self._execution)
+        observers.runs.remove(self._run)
+        observers.occurrences.remove(self._occurrence)
+        self.instruments.worker.stop()
+
+    def _execution(self, call: CallRecord) -> None:
+        to, agent, kind = self.instruments, call.agent, call.kind
+        to.add(m.EXECUTIONS, (agent, kind, call.status))
+        if kind is Kind.MODEL:
+            self._model(call)
+        elif kind is Kind.HANDOFF:
+            to.add(m.HANDOFFS, (agent, call.name))
+        elif call.status is ExecutionStatus.STOPPED or call.replayed:
+            pass  # it did not run
+        elif kind is Kind.TOOL:
+            labels = (agent, call.name, _error(call))
+            to.record(m.TOOL_DURATION, labels, call.seconds, call.span.get_span_context())
+        elif kind is Kind.GUARDRAIL:
+            to.add(
+                m.GUARDRAIL_CHECKS, (agent, call.name, "triggered" if call.triggered else "passed")
+            )
+        self.recorded()
+
+    def _model(self, call: CallRecord) -> None:
+        to, tokens, span = self.instruments, call.tokens, call.span.get_span_context()
+        labels = (call.agent, call.operation, call.provider, call.name)
+        if call.status is not ExecutionStatus.STOPPED:
+            to.record(m.MODEL_DURATION, (*labels, _error(call)), call.seconds, span)
+        if call.first_chunk_seconds is not None:
+            to.record(m.FIRST_CHUNK, labels, call.first_chunk_seconds, span)
+        if call.retries:
+            to.add(m.RETRIES, labels, call.retries)
+        if call.cost is not None:
+            to.add(m.COST, labels, call.cost)
+        replied = tokens is not None or call.first_chunk_seconds is not None
+        used = replied or call.status not in (ExecutionStatus.FAILED, ExecutionStatus.STOPPED)
+        if used and (call.cost is None or not call.usage_is_whole):
+            metered = tokens is not None and call.usage_is_whole
+            to.add(m.UNPRICED, (*labels, "no_price" if metered else "no_usage"))
+        if tokens is None:
+            return
+        if tokens.input is not None:
+            to.record(m.TOKENS, (*labels, "input"), tokens.input)
+        if tokens.output is not None:
+            to.record(m.TOKENS, (*labels, "output"), tokens.output)
+        for subset in ("cache_read", "cache_write", "reasoning"):
+            if count := getattr(tokens, subset):
+                to.add(m.TOKEN_SUBSETS, (*labels, subset), count)
+
+    def _run(self, run: LiveRun) -> None:
+        to, agent, call = self.instruments, run.agent, run.call
+        risk, trust = run.scores.risk_score, run.scores.trust_score
+        level = None if risk is None else RiskLevel.of(risk)
+        to.add(m.RUNS, (agent, run.kind, run.status, level))
+        if risk is not None:
+            to.add(m.RISK, (agent,), risk)
+        if trust is not None:
+            to.set(m.TRUST, (agent,), trust)
+            to.set(m.TRUST_READ_AT, (agent,), time.time())
+        error = (call.error_type or m.OTHER) if run.status is RunStatus.FAILED else None
+        span = call.span.get_span_context()
+        if run.kind is Kind.WORKFLOW:
+            to.record(m.WORKFLOW_DURATION, (agent, agent, error), call.seconds, span)
+        else:
+            to.record(m.AGENT_DURATION, (agent, error), call.seconds, span)
+        self.recorded()
+
+    def _occurrence(self, call: CallRecord | None, kind: str, data: dict[str, Any]) -> None:
+        to, agent = self.instruments, call.agent if call else data.get("agent")
+        match kind:
+            case "approval.requested":
+                to.add(m.APPROVALS, (agent, data["tool"], "requested"))
+            case "approval.decided":
+                to.add(m.APPROVALS, (agent, data["tool"], data["status"]))
+                if data["status"] in ("approved", "denied") and data["waited_seconds"] is not None:
+                    to.record(m.APPROVAL_WAIT, (agent, data["tool"]), data["waited_seconds"])
+            case "budget.exceeded":
+                to.add(m.BUDGETS_EXCEEDED, (agent, data["limit"]))
+            case "escalation.raised":
+                to.add(m.ESCALATIONS, (agent, data["source"]))
+            case "run.signalled":
+                to.add(m.SIGNALS, (agent, data["signal"]))
+            case "checkpoint.saved":
+                to.add(m.CHECKPOINTS, (agent,))
+            case "commit.done":
+                to.add(m.COMMITS, (agent,))
+            case "change.recorded":
+                to.add(m.CHANGES, (agent, data["action"], data["risk"] or "unrated"))
+        self.recorded()
+
+
+def _error(call: CallRecord) -> str | None:
+    failed = call.status is ExecutionStatus.FAILED and not call.error_expected
+    return (call.error_type or m.OTHER) if failed else None
+
+
+def _refresh(to: Instruments) -> None:
+    _read_drops(to)
+    _read_pending_approvals(to)
+
+
+def _read_drops(to: Instruments) -> None:
+    for what, count in _new_drops().items():
+        to.add(m.DROPPED, (what,), count)
+
+
+def _new_drops() -> Counter[str]:
+    global _reported_drops
+    earlier, _reported_drops = _reported_drops, drops.copy()
+    return _reported_drops - earlier
+
+
+def _read_pending_approvals(to: Instruments) -> None:
+    """From the store, as the process that decides is seldom the one that asked."""
+    if (store := active.in_use()) is None:
+        return
+    try:
+        with store.engine.begin(Mode.READ, STORE_WAIT) as tx:
+            pending = approvals.pending(tx)
+    except StoreError:
+        return  # the last reading stands, and its time says how old it is
+    counts: dict[Values, float] = {}
+    oldest: dict[Values, float] = {}
+    for request in pending:
+        agent = (request.agent,)
+        counts[agent] = counts.get(agent, 0) + 1
+        oldest.setdefault(agent, request.requested_ns / 1e9)
+    to.set_all(m.PENDING, counts)
+    to.set_all(m.PENDING_SINCE, oldest)
+    to.set(m.PENDING_READ_AT, (), time.time())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_drops)  # the parent reports its own

@@ -1,0 +1,137 @@
+"""Tell of what happens: on the span, to metrics, to the log and to subscribers.
+
+Nothing here raises, and nothing is built unless someone is there to receive it.
+Call it with no lock held, since subscribers run at once.
+"""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from wakeline._runtime import diagnostics, narration
+from wakeline._runtime.diagnostics import ENGINE
+from wakeline._runtime.faults import contained
+from wakeline.events import bus
+from wakeline.pipeline import diagnostic_log, event_data, observers, subscribers
+from wakeline.pipeline.records import CallRecord
+from wakeline.schema.attributes import EVENT_PREFIX
+from wakeline.schema.enums import ExecutionStatus, Kind
+from wakeline.schema.events import ENGINE_KINDS, KINDS, TEXT_DELTA
+from wakeline.schema.frozen import frozen
+from wakeline.schema.rows import RunRow
+
+if TYPE_CHECKING:
+    from wakeline.pipeline.records import LiveRun
+
+Subject = TypeVar("Subject")
+
+MAX_DELTA = 2**20
+_ENDINGS = {ExecutionStatus.COMPLETED: "completed", ExecutionStatus.FAILED: "failed"}
+
+
+def started(execution: CallRecord) -> None:
+    if execution.kind is not Kind.HANDOFF and not _attended(execution):
+        return
+    with contained("announcing a call"):
+        if diagnostics.any_on:
+            diagnostic_log.started(execution)
+        if ENGINE.on and (step := diagnostic_log.STEPS.get(execution.kind)):
+            _tell(execution, f"{step}.started", event_data.step_start, execution)
+        if execution.kind is Kind.TOOL:
+            _tell(execution, "tool.started", event_data.tool_start, execution)
+        elif execution.kind is Kind.HANDOFF:
+            occurred(execution, "handoff.started", dict(event_data.handoff_start(execution)))
+
+
+def finished(execution: CallRecord) -> None:
+    if execution.kind is not Kind.HANDOFF and not _attended(execution):
+        return
+    with contained("announcing the end of a call"):
+        ending = _ENDINGS.get(execution.status, "stopped")
+        if execution.kind is Kind.MODEL and execution.billable:
+            _tell(execution, f"model.{ending}", event_data.model, execution)
+        elif execution.kind is Kind.TOOL:
+            _tell(execution, f"tool.{ending}", event_data.tool, execution)
+        elif execution.kind is Kind.HANDOFF:
+            occurred(execution, "handoff.completed", dict(event_data.handoff(execution)))
+        if ENGINE.on and (step := diagnostic_log.STEPS.get(execution.kind)):
+            _tell(execution, f"{step}.ended", event_data.step, execution)
+        if diagnostics.any_on:
+            diagnostic_log.finished(execution)
+
+
+def run_changed(run: "LiveRun", kind: str) -> None:
+    if _attended(run.call):
+        with contained("announcing a run"):
+            if diagnostics.any_on:
+                diagnostic_log.run_changed(run, kind)
+            _tell(run.call, kind, event_data.run, run)
+
+
+def stored_run_changed(row: RunRow) -> None:
+    """A run that no process is working on was paused, aborted or committed from here."""
+    with contained("announcing a run"):
+        about = {"run_id": row.id, "agent": row.agent}
+        _tell(None, f"run.{row.status}", lambda row: {**event_data.stored_run(row), **about}, row)
+
+
+def occurred(
+    execution: CallRecord | None,
+    kind: str,
+    data: dict[str, Any],
+    *,
+    on_span: bool = True,
+    on_bus: bool = True,
+    in_metrics: bool = True,
+) -> int:
+    """Announce anything else, and return how many subscribers received it without raising.
+
+    Outside any call there is no `execution`, and `data` then has `run_id` and `agent`.
+    """
+    with contained("adding a span event"):
+        if on_span and execution is not None and execution.span.is_recording():
+            known = ((name, value) for name, value in frozen(data).items() if value is not None)
+            attributes = {EVENT_PREFIX + name: value for name, value in known}
+            execution.span.add_event(EVENT_PREFIX + kind, attributes)
+    for observe in observers.occurrences if in_metrics else ():
+        with contained("recording an occurrence"):
+            observe(execution, kind, data)
+    with contained("announcing an occurrence"):
+        if diagnostics.any_on:
+            diagnostic_log.occurred(execution, kind, data)
+        if on_bus and kind in KINDS and (ENGINE.on or kind not in ENGINE_KINDS):
+            return _tell(execution, kind, dict, data)
+    return 0
+
+
+def wants_text(execution: CallRecord) -> bool:
+    return subscribers.listens(execution, TEXT_DELTA)
+
+
+def text(execution: CallRecord, delta: str) -> None:
+    if delta and execution.billable and subscribers.listens(execution, TEXT_DELTA):
+        with contained("passing on a model's text"):
+            for start in range(0, len(delta), MAX_DELTA):
+                subscribers.send(execution, TEXT_DELTA, {"text": delta[start : start + MAX_DELTA]})
+
+
+def _attended(execution: CallRecord) -> bool:
+    return bool(bus.subscribers or execution.labels.taps or narration.on or diagnostics.any_on)
+
+
+def _tell(
+    execution: CallRecord | None,
+    kind: str,
+    describe_it: Callable[[Subject], Mapping[str, Any]],
+    subject: Subject,
+) -> int:
+    heard = subscribers.listens(execution, kind)
+    logged = narration.on and kind not in ENGINE_KINDS  # the engine's diagnostics log those
+    if not (heard or logged):
+        return 0
+    data = describe_it(subject)
+    if logged:
+        whose = event_data.whose(execution) if execution else {}
+        error = sys.exception() if kind.endswith(".failed") else None
+        narration.tell(kind, {**whose, **data}, error)
+    return subscribers.send(execution, kind, data) if heard else 0

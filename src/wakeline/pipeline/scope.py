@@ -1,0 +1,98 @@
+"""Which execution is open here, and which labels apply, across tasks, threads and generators."""
+
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from opentelemetry import context, trace
+
+if TYPE_CHECKING:
+    from wakeline.pipeline.records import CallRecord
+
+# The attribute by which a recording span points at the execution that it belongs to.
+SPAN_TAG = "_wakeline_execution"
+
+
+class Labels(NamedTuple):
+    conversation_id: str | None = None
+    user_id: str | None = None
+    case: str | None = None
+    version: str | None = None
+    parent_run_id: str | None = None
+    # Holds one id, which the next outermost run takes out.
+    next_run_id: list[str] | None = None
+    # The listeners of the `stream()` calls that enclose this code.
+    taps: tuple[Any, ...] = ()
+
+
+NO_LABELS = Labels()
+
+
+class Snapshot(NamedTuple):
+    execution: "CallRecord | None"
+    labels: Labels | None
+    otel: context.Context
+
+
+# Our own variables, not OpenTelemetry's context: a host that swaps that must not shed a budget.
+open_execution: ContextVar["CallRecord | None"] = ContextVar("wakeline.execution", default=None)
+open_labels: ContextVar[Labels | None] = ContextVar("wakeline.labels", default=None)
+# What a bare thread took from the code that started it. Such a thread may be a worker that
+# lives on, so the loan passes to a run's parent when it ends, and ends with the outermost.
+borrowed: ContextVar[Snapshot | None] = ContextVar("wakeline.borrowed", default=None)
+
+
+def _loan() -> Snapshot | None:
+    loan = borrowed.get()
+    if loan is None or (lender := loan.execution) is None:
+        return None
+    if not (lender.run.call if lender.run else lender).ended_ns:
+        return loan
+    for run in lender.run.lineage if lender.run else ():
+        if not run.call.ended_ns:
+            return loan._replace(execution=run.call, labels=run.labels)
+    return None
+
+
+def current(span: trace.Span | None = None) -> "CallRecord | None":
+    """The innermost open execution, or run. `span` is the current span, if already at hand."""
+    ours = open_execution.get()
+    tagged: CallRecord | None = getattr(span or trace.get_current_span(), SPAN_TAG, None)
+    if tagged is not None and (ours is None or tagged.started_ns > ours.started_ns):
+        return tagged
+    if ours is None and (loan := _loan()):
+        return loan.execution
+    return ours
+
+
+def labels(parent: "CallRecord | None") -> Labels:
+    found = open_labels.get()
+    if found is None and (loan := _loan()):
+        found = loan.labels
+    if parent is None or found is None:
+        return found or (parent.labels if parent else NO_LABELS)
+    known = parent.labels
+    if known is found:
+        return found
+    # A run may know more than `context` said: from an earlier attempt, or from its framework.
+    return found._replace(
+        conversation_id=found.conversation_id or known.conversation_id,
+        user_id=found.user_id or known.user_id,
+        case=found.case or known.case,
+        version=found.version or known.version,
+    )
+
+
+def snapshot() -> Snapshot:
+    return Snapshot(open_execution.get(), open_labels.get(), context.get_current())
+
+
+def swap(wanted: Snapshot) -> Snapshot:
+    """Make `wanted` current and return what was.
+
+    It uses no tokens, since a generator may be resumed or closed in another task's context.
+    """
+    before = snapshot()
+    open_execution.set(wanted.execution)
+    open_labels.set(wanted.labels)
+    context.attach(wanted.otel)
+    return before

@@ -1,0 +1,169 @@
+"""The prices of genai-prices, looked up once a model. Importing this takes half a second."""
+
+import re
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+from genai_prices import data_snapshot, types
+
+from wakeline.pricing.model_names import is_release_of
+from wakeline.pricing.tariffs import BASE_UNITS, Tariff
+from wakeline.schema.rows import Tokens
+
+# The convention's provider names that genai-prices misreads.
+_PROVIDER_IDS = {
+    "azure.ai.openai": "azure",
+    "azure.ai.inference": "azure",
+    "gcp.gen_ai": "google",
+    "x_ai": "x-ai",
+}
+# Nobody hosts their models privately, so behind an unknown gateway the list price still holds.
+_CLOSED_MAKERS = ("openai", "anthropic", "google", "x-ai")
+_UNITS_OF_TOKENS = (*BASE_UNITS, "output_reasoning_tokens")
+_MAX_TARIFFS = 64
+
+Units = dict[str, Any]
+
+
+class ListPrices:
+    def __init__(self) -> None:
+        self._snapshot = data_snapshot.get_snapshot()
+        self._find = lru_cache(maxsize=1024)(self._look_up)
+
+    def find(self, provider: str | None, model: str | None, url: str | None) -> "Listed | None":
+        if (snapshot := data_snapshot.get_snapshot()) is not self._snapshot:
+            self._snapshot = snapshot  # the host has updated its prices
+            self._find.cache_clear()
+        return self._find(provider, model, url) if model else None
+
+    def _look_up(self, provider: str | None, model: str, url: str | None) -> "Listed | None":
+        name = model.strip().lower().removeprefix("models/")
+        for seller in self._sellers(provider, name, url):
+            found = seller.find_model(name, all_providers=self._snapshot.providers)
+            if found is not None:
+                return Listed(seller, found) if _names(found, name) else None
+        return None
+
+    def _sellers(self, provider: str | None, name: str, url: str | None) -> list[types.Provider]:
+        everyone = self._snapshot.providers
+        if url and (hosts := [one for one in everyone if re.match(one.api_pattern, url)]):
+            return hosts[:1]
+        makers = [one for one in everyone if one.model_match and one.model_match.is_match(name)]
+        if not provider:
+            return makers
+        named = data_snapshot.find_provider_by_id(everyone, _PROVIDER_IDS.get(provider, provider))
+        closed = [one for one in makers if one.id in _CLOSED_MAKERS]
+        if named is None:
+            return closed
+        return [named, *closed] if named.id in _CLOSED_MAKERS else [named]
+
+
+class Listed:
+    """One model as one provider sells it."""
+
+    def __init__(self, seller: types.Provider, model: types.ModelInfo) -> None:
+        self._seller = seller
+        self._model = model
+        # A reseller's fallback to the maker's list price does not include the maker's tiers.
+        sold_here = any(model is one for one in seller.models)
+        self._variants = [one.when.items() for one in model.price_variants or () if sold_here]
+        self._constraints_in = lru_cache(maxsize=_MAX_TARIFFS)(self._find_constraints)
+        # By context, and by which of the constraints on the date and the hour hold
+        self._tariffs: dict[tuple[object, ...], Tariff] = {}
+        self._fields = {
+            extractor.api_flavor: [
+                ([one.path] if isinstance(one.path, str) else one.path, one.dest, one.required)
+                for one in extractor.mappings
+            ]
+            for extractor in seller.extractors or ()
+        }
+
+    def cost(
+        self, tokens: Tokens, api: str | None, usage: object, context: Mapping[str, str] | None
+    ) -> float | None:
+        units = self._extract(api, usage) if api and usage is not None else None
+        if units and (cost := self._price(units, context)) is not None:
+            return cost
+        plain = {unit: count for unit, count in zip(_UNITS_OF_TOKENS, tokens, strict=True) if count}
+        return self._price(plain, context)
+
+    def _extract(self, api: str, usage: object) -> Units | None:
+        """Read the priced units by the seller's own table, from a mapping or a client's object."""
+        units: Units = {}
+        for path, unit, required in self._fields.get(api) or self._fields.get("default") or ():
+            value: Any = usage
+            for step in path:
+                if not isinstance(step, str):
+                    value = step.extract(value)
+                elif isinstance(value, dict):
+                    value = value.get(step)
+                else:
+                    value = getattr(value, step, None)
+                if value is None:
+                    break
+            if isinstance(value, int | float):
+                if value:
+                    units[unit] = units.get(unit, 0) + value
+            elif required:
+                return None
+        return units
+
+    def _price(self, units: Units, context: Mapping[str, str] | None) -> float | None:
+        if (total := self._tariff(context).total(units)) is not None:
+            return total
+        try:
+            price = self._model.calc_price(units, self._seller, price_context=self._known(context))
+        except ValueError:  # the counts contradict each other
+            return None
+        return float(price.total_price)
+
+    def _tariff(self, context: Mapping[str, str] | None) -> Tariff:
+        key: tuple[object, ...] = tuple(context.items()) if context else ()
+        now = None
+        if constraints := self._constraints_in(key):
+            now = datetime.now(UTC)
+            key += tuple(constraint.active(now) for constraint in constraints)
+        if (tariff := self._tariffs.get(key)) is None:
+            tariff = Tariff(self._model.get_prices(now or datetime.now(UTC), self._known(context)))
+            if len(self._tariffs) < _MAX_TARIFFS:
+                self._tariffs[key] = tariff
+        return tariff
+
+    def _find_constraints(self, context: tuple[object, ...]) -> list[Any]:
+        """Those on the date or the hour that can change the price in this context."""
+        prices, variants = self._model.prices, self._model.price_variants or ()
+        dated = [
+            *(prices if isinstance(prices, list) else ()),
+            *(one for one in variants if one.when.items() <= set(context)),
+        ]
+        return [one.constraint for one in dated if one.constraint]
+
+    def _known(self, context: Mapping[str, str] | None) -> Mapping[str, str] | None:
+        varies = context and any(when <= context.items() for when in self._variants)
+        return context if varies else None
+
+
+def _names(model: types.ModelInfo, name: str) -> bool:
+    """Whether `name` is this model. The library also matches names that only start like it."""
+    if name.startswith("ft:") or ".ft-" in name:  # a fine-tune's name ends in its owner's words
+        return True
+    ends = list(_match_ends(model.match, name))
+    return not ends or any(is_release_of(name, end) for end in ends)
+
+
+def _match_ends(clause: types.MatchLogic, name: str) -> Iterator[int]:
+    """How far into `name` each matching clause reaches."""
+    if not clause.is_match(name):
+        return
+    match clause:
+        case types.ClauseOr(clauses) | types.ClauseAnd(clauses):
+            for inner in clauses:
+                yield from _match_ends(inner, name)
+        case types.ClauseStartsWith(text) | types.ClauseContains(text):
+            yield name.rindex(text.lower()) + len(text)
+        case types.ClauseRegex(pattern):
+            yield from (found.end() for found in re.finditer(pattern, name))
+        case _:
+            yield len(name)

@@ -1,0 +1,152 @@
+"""Read runs back from the store. None of this needs `instrument()`."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import date, timedelta
+
+from wakeline.reports.records import run_record
+from wakeline.reports.trace import Trace, build_trace
+from wakeline.schema.enums import RUN_KINDS, RunStatus
+from wakeline.schema.errors import ConfigurationError, RunNotFound
+from wakeline.schema.limits import amount
+from wakeline.schema.rows import RunRow
+from wakeline.schema.runs import Inspection, RecordedOutcome, RunRecord
+from wakeline.schema.times import parse_moment
+from wakeline.store import Tx, active, caches, changes, oversight, runs, scores, spans
+from wakeline.store.spans import SpanRow
+
+Since = str | float | timedelta | date
+
+_MOST = 2**63 - 1  # what a database can be asked about
+
+
+def get_trace(run_id: str) -> Trace:
+    """A run's trace, so far. It takes an id, the start of one, `"last"`, or a trace's id."""
+    with active.require().reading() as tx:
+        return _trace(tx, run_id)
+
+
+def inspect(run_id: str) -> Inspection:
+    """A run with its executions, and everything that governs it, at one moment."""
+    caches.evict_expired()
+    with active.require().reading() as tx:
+        return _inspection(tx, _trace_of_run(tx, _resolve(tx, run_id)))
+
+
+def inspect_trace(run_id: str) -> tuple[Trace, Inspection | None]:
+    """Both views, from one snapshot. Calls outside any run have nothing to inspect."""
+    with active.require().reading() as tx:
+        trace = _trace(tx, run_id)
+        return trace, _inspection(tx, trace) if trace.run else None
+
+
+def list_runs(
+    *,
+    agent: str | None = None,
+    status: RunStatus | str | None = None,
+    since: Since | None = None,
+    limit: int | None = 100,
+    children: bool = True,
+) -> list[RunRecord]:
+    """Newest first. `since` is a date, or a duration before now, also as text such as `"7d"`.
+
+    With `children=False`, only outermost runs are listed.
+    """
+    try:
+        status = None if status is None else RunStatus(status).value
+    except ValueError as error:
+        raise ConfigurationError(str(error)) from None
+    if limit is not None:
+        limit = int(min(amount("limit", limit, whole=True), _MOST))
+    since_ns = _nanoseconds(since)
+    with active.require().reading() as tx:
+        rows = runs.select(
+            tx, agent=agent, status=status, since_ns=since_ns, limit=limit, roots_only=not children
+        )
+    return [run_record(row) for row in rows]
+
+
+def list_traces_outside_runs(*, since: Since | None = None, limit: int) -> list[Trace]:
+    """Newest first."""
+    with active.require().reading() as tx:
+        found = spans.traces_outside_runs(tx, since_ns=_nanoseconds(since), limit=min(limit, 2**31))
+        return [_whole_trace(tx, trace_id) for trace_id in found]
+
+
+def _nanoseconds(since: Since | None) -> int | None:
+    if since is None:
+        return None
+    return min(max(round(parse_moment(since, "since").timestamp() * 1e6) * 1000, 0), _MOST)
+
+
+def _resolve(tx: Tx, run_id: object) -> RunRow:
+    if not isinstance(run_id, str):
+        raise ConfigurationError(f"run_id must be a string, not {type(run_id).__name__}")
+    return runs.resolve(tx, run_id)
+
+
+def _trace(tx: Tx, ref: str) -> Trace:
+    try:
+        return _trace_of_run(tx, _resolve(tx, ref))
+    except RunNotFound as error:
+        typed = ref.strip().lower()
+        if typed == "last":
+            found = spans.traces_outside_runs(tx, limit=1)
+        elif runs.where(tx, "id >= ? AND id < ? LIMIT 1", [typed, typed + "\U0010ffff"]):
+            raise  # several runs start so
+        else:
+            found = spans.traces_starting_with(tx, typed)
+        if not found:
+            raise
+        if len(found) > 1:
+            raise RunNotFound(f"more than one trace starts with {typed!r}") from error
+    trace = _whole_trace(tx, found[0])
+    top = [span for span in trace.spans if not span.depth]
+    if len(top) == 1 and top[0].kind in RUN_KINDS and (row := runs.get(tx, top[0].run_id or "")):
+        return _trace_of_run(tx, row)
+    return trace
+
+
+def _trace_of_run(tx: Tx, row: RunRow) -> Trace:
+    family = [row, *runs.descendants(tx, row.id)]
+    own = spans.of_runs(tx, (member.id for member in family))
+    return build_trace(row.id, family, [*own, *_served_elsewhere(tx, own)])
+
+
+def _served_elsewhere(tx: Tx, own: list[SpanRow]) -> Iterator[SpanRow]:
+    """What other processes that share the store, such as MCP servers, did under these spans."""
+    for trace_id in {span.trace_id for span in own}:
+        below = defaultdict(list)
+        for span in spans.where(tx, "trace_id = ? AND run_id IS NULL", [trace_id]):
+            below[span.parent_id].append(span)
+        reached = [span.span_id for span in own if span.trace_id == trace_id] if below else []
+        for span_id in reached:
+            for span in below.pop(span_id, ()):
+                reached.append(span.span_id)
+                yield span
+
+
+def _whole_trace(tx: Tx, trace_id: str) -> Trace:
+    found = spans.of_trace(tx, trace_id)
+    rows = (runs.get(tx, run_id) for run_id in {span.run_id for span in found} if run_id)
+    return build_trace(None, [row for row in rows if row and row.trace_id == trace_id], found)
+
+
+def _inspection(tx: Tx, trace: Trace) -> Inspection:
+    assert trace.run
+    ids = [trace.run.id, *(child.id for child in trace.descendants)]
+    approvals = {asked.id: asked for run_id in ids for asked in oversight.approvals(tx, run_id)}
+    calls = (span for span in trace.spans if span.kind and span.kind not in RUN_KINDS)
+    executions = [span for span in calls if span.run_id]
+    outcome = scores.outcome_of(tx, trace.run.id)
+    return Inspection(
+        run=trace.run,
+        children=[child for child in trace.descendants if child.parent_id == trace.run.id],
+        executions=sorted(executions, key=lambda execution: execution.started_at),
+        latest_checkpoint=oversight.latest_checkpoint(tx, trace.run.id),
+        escalations=oversight.escalations(tx, ids),
+        approvals=sorted(approvals.values(), key=lambda asked: asked.requested_at),
+        commits=oversight.commits(tx, ids)[::-1],
+        changes=changes.of_runs(tx, ids),
+        outcome=RecordedOutcome(passed=outcome[0], note=outcome[1]) if outcome else None,
+    )

@@ -1,0 +1,135 @@
+"""Apply `log=` and `diagnostics=` to the `wakeline` logger. The root logger is the host's."""
+
+import logging
+import os
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+
+from opentelemetry.sdk.resources import Resource
+
+from wakeline._runtime import diagnostics, narration
+from wakeline._runtime.faults import logger
+from wakeline._runtime.interrupts import pass_on
+from wakeline.otlp import log_export
+from wakeline.otlp.endpoint import Endpoint
+from wakeline.otlp.transport import import_before_exit
+from wakeline.schema.errors import ConfigurationError
+from wakeline.schema.logs import Log
+from wakeline.setup.logs import options
+from wakeline.setup.logs.handler import DrainHandler
+from wakeline.store.sqlite import FOLDER
+
+_RECONFIGURE_SECONDS = 1
+
+_handlers: list[DrainHandler] = []
+_undo = ExitStack()
+_default: options.LogOption = "quiet"
+_console_is_taken = False
+
+
+def set_default(log: options.LogOption, *, console_is_taken: bool = False) -> None:
+    """For `wakeline run`, whose choice must outlast the script's own call of `instrument()`."""
+    global _default, _console_is_taken
+    _default, _console_is_taken = log, console_is_taken
+
+
+def configure(
+    log: options.LogOption | None,
+    diagnostics: str | Iterable[str] | None,
+    endpoint: Endpoint | None,
+    resource: Resource | None,
+) -> None:
+    """Replace the earlier choice. A wrong option raises before anything has changed."""
+    if log is None:
+        log = os.environ.get("WAKELINE_LOG", "").strip() or _default
+    chosen = options.parse(log)
+    names = diagnostics.parse(diagnostics or os.environ.get("WAKELINE_DIAGNOSTICS", ""))
+    destination = endpoint.logs if endpoint else None
+    if chosen.drain == "otlp" and destination is None and not log_export.host_has_provider():
+        raise ConfigurationError(
+            "the otlp log drain has nowhere to send: set an endpoint, or a logger provider"
+        )
+    handler = _handler(chosen)
+
+    flush(_RECONFIGURE_SECONDS)
+    reset()
+    log_export.configure(destination, resource)
+    diagnostics.switch(names)
+    if handler is not None:
+        _attach(logger, handler)
+        _undo.callback(logger.setLevel, logger.level)
+        logger.setLevel(str(chosen.level).upper())
+        narration.on = True
+    elif names and not _console_is_taken and not logger.hasHandlers():
+        # With no handler anywhere, `logging` would show nothing below a warning.
+        _attach(logging.getLogger("wakeline.diagnostics"), _coloured())
+
+
+def flush(timeout: float) -> bool:
+    deadline = time.monotonic() + timeout
+    steps = [*(handler.backlog.flush for handler in _handlers), log_export.flush]
+    return all([step(max(0.0, deadline - time.monotonic())) for step in steps])  # noqa: C419
+
+
+def reset() -> None:
+    narration.on = False
+    diagnostics.switch(frozenset())
+    _undo.close()
+    while _handlers:
+        _handlers.pop().backlog.close()
+    log_export.configure(None, None)
+
+
+def _attach(target: logging.Logger, handler: DrainHandler) -> None:
+    _handlers.append(handler)
+    _undo.callback(setattr, target, "propagate", target.propagate)
+    _undo.callback(target.removeHandler, handler)
+    target.addHandler(handler)
+    target.propagate = False
+
+
+def _coloured() -> DrainHandler:
+    from wakeline.setup.logs.console import Coloured
+
+    return DrainHandler("console", Coloured(), for_people=True)
+
+
+def _handler(log: Log) -> DrainHandler | None:
+    if log.mode == "quiet" or (log.drain == "console" and _console_is_taken):
+        return None
+    if log.mode == "dev":
+        return _coloured()
+    if callable(function := log.drain):
+        return DrainHandler("function", lambda entries: function(entries[0]), batch=1)
+    from wakeline.setup.logs import drains
+
+    if log.drain == "file":
+        return DrainHandler("file", drains.DailyFile(_path(log, "logs/wakeline.jsonl")))
+    if log.drain == "sqlite":
+        return DrainHandler("sqlite", drains.SqliteTable(_path(log, "logs.db")))
+    if log.drain == "console":
+        return DrainHandler("console", drains.console_json)
+    import_before_exit()
+    return DrainHandler("otlp", drains.otlp)
+
+
+def _path(log: Log, default: str) -> Path:
+    """Absolute, as the program may change its folder later."""
+    return Path(log.path).expanduser().absolute() if log.path else _own_folder() / default
+
+
+def _own_folder() -> Path:
+    """The nearest `.wakeline`, else a new one here, which is private and which git ignores."""
+    here = Path.cwd()
+    nearest = (folder / FOLDER for folder in (here, *here.parents))
+    folder = next(filter(Path.is_dir, nearest), here / FOLDER)
+    try:
+        if not folder.is_dir():
+            folder.mkdir(mode=0o700, exist_ok=True)
+            (folder / ".gitignore").write_text("*\n")
+    except OSError as error:
+        pass_on()
+        raise ConfigurationError(f"the log cannot be written to {folder}: {error}") from error
+    return folder

@@ -1,0 +1,106 @@
+"""What one set of options wires together, and how to take it apart again."""
+
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from opentelemetry import trace
+
+from wakeline._runtime.faults import contained
+from wakeline._runtime.settings import settings
+from wakeline.calls import adoption, finalisers
+from wakeline.calls.span_hook import pipeline
+from wakeline.events.subscribe import on_any
+from wakeline.integrations.patching import Patches
+from wakeline.otlp.span_queue import SpanQueue
+from wakeline.pricing.prices import PriceBook
+from wakeline.schema.attributes import SCOPE
+from wakeline.schema.version import __version__
+from wakeline.setup import logs, processes, providers
+from wakeline.setup.metrics import Metrics
+from wakeline.setup.options import Options
+from wakeline.store import active
+
+
+class Session:
+    def __init__(self, options: Options) -> None:
+        """Do all that can fail, before the session that this one replaces is closed."""
+        self.options = options
+        self.resource = providers.resource_for(options.service_name, _program_name())
+        self._prices = PriceBook(options.prices)
+        self._metrics = Metrics(options, self.resource)
+        logs.configure(options.log, options.diagnostics, options.endpoint, self.resource)
+        self.store = active.configure(options.store)
+        self._undo = ExitStack()
+        # Each drains one signal within the seconds that it is given.
+        self._flushers: list[Callable[[float], bool]] = [self._metrics.flush, logs.flush]
+
+    def open(self) -> None:
+        options = self.options
+        settings.instrumented = True
+        settings.content_on_spans = options.content_on_spans
+        settings.content_in_events = options.content_in_events
+        settings.capture_content = options.content_on_spans or options.content_in_events
+        settings.redact, settings.approver = options.redact, options.approver
+        settings.prices, settings.stream_usage = self._prices, options.stream_usage
+        pipeline.queue = SpanQueue(self.store, options.endpoint)
+        pipeline.adopt = adoption.read
+        if host := options.tracer_provider or providers.host_provider():
+            self._join(host)
+        else:
+            self._stand_in()
+        self._metrics.open()
+        processes.install(self.flush)
+        self._undo.callback(processes.uninstall)
+        if options.observer:
+            self._undo.callback(on_any(options.observer))
+
+    def _stand_in(self) -> None:
+        provider, patches = providers.build(self.resource), Patches("opentelemetry")
+        self._undo.callback(patches.undo)
+        providers.stand_in(provider, patches, self._join_late)
+        self._use(provider)
+        settings.light_tracer = providers.light_tracer(settings.tracer)
+        settings.unsampled_tracer = None
+        pipeline.host_spans = self.options.host_spans or "all"
+
+    def _join_late(self, host: trace.TracerProvider) -> None:
+        with contained("joining the application's tracer provider"):
+            self._join(host)
+
+    def _join(self, host: trace.TracerProvider) -> None:
+        settings.light_tracer = None
+        providers.join(host)
+        self._use(host)
+        unsampled = providers.build(getattr(host, "resource", self.resource), sampled=False)
+        settings.unsampled_tracer = unsampled.get_tracer(SCOPE, __version__) if self.store else None
+        pipeline.host_spans = self.options.host_spans or "runs"
+
+    def _use(self, provider: trace.TracerProvider) -> None:
+        settings.tracer = provider.get_tracer(SCOPE, __version__)
+        settings.max_attribute_length = providers.max_attribute_length(provider)
+
+    def flush(self, timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
+        finalisers.catch_up()
+        self._metrics.hurry()
+        flushers = [pipeline.queue.flush] if pipeline.queue else []
+        done = [flush(max(0, deadline - time.monotonic())) for flush in flushers + self._flushers]
+        return all(done)
+
+    def close(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        self.flush(timeout * 0.8)
+        queue, pipeline.queue = pipeline.queue, None
+        if queue:
+            queue.close(max(0, deadline - time.monotonic()))
+        self._metrics.close(max(0, deadline - time.monotonic()))
+        self._undo.close()
+
+
+def _program_name() -> str:
+    program = Path(sys.argv[0] if sys.argv else "")
+    name = program.parent.name if program.stem == "__main__" else program.stem
+    return name if name and not name.startswith("-") else "python"
