@@ -39,6 +39,7 @@ from wakeline.setup.instrument import flush, instrument, shutdown
 
 if TYPE_CHECKING:
     from wakeline import aio
+    from wakeline.api.span_processor import SpanProcessor
     from wakeline.api.stream import Stream, stream
     from wakeline.events.event import Event
     from wakeline.events.measures import measure
@@ -55,6 +56,7 @@ if TYPE_CHECKING:
 
 # These need pydantic or more, so they are imported on first use.
 _LAZY = {
+    "api.span_processor": ["SpanProcessor"],
     "setup.cleanup": ["cleanup"],
     "events.event": ["Event"],
     "events.measures": ["measure"],
@@ -101,6 +103,7 @@ __all__ = [
     "RunPaused",
     "RunStatus",
     "RunStopped",
+    "SpanProcessor",
     "StoreError",
     "Stream",
     "Trace",

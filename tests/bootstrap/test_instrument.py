@@ -13,7 +13,8 @@ from opentelemetry.util._once import Once
 import wakeline
 from tests.support.providers import GPT, HELLO, Server, chat_reply
 from tests.support.receiver import HttpReceiver
-from wakeline.setup.options import STANDARD_CONTENT_VARIABLE
+
+STANDARD_CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 work = wakeline.agent("a")(wakeline.tool("t")(lambda text="hello": text))
 

@@ -93,7 +93,7 @@ def test_an_entry_says_where_in_which_run_and_why(wakeline_capture):
     for entry in entries:
         assert (entry["run_id"], entry["agent"]) == (run.id, "failing")
         assert entry["trace_id"] == run.trace.trace_ids[0]
-        assert entry["module"] == "announce"
+        assert entry["module"] == "publish"
         assert [(cause["type"], cause["function"]) for cause in entry["error"]] == [
             ("ValueError", "broken"),
             ("KeyError", "broken"),

@@ -28,9 +28,9 @@ def traced():
     capture = Capture(store=False)
     capture.instrument(metrics=False)
     wakeline.on_any(capture.events.append)
-    kept_traces.watchers.append(capture.spans.append)
+    kept_traces.watchers.append(watch := lambda span, _: capture.spans.append(span))
     yield capture
-    kept_traces.watchers.remove(capture.spans.append)
+    kept_traces.watchers.remove(watch)
 
 
 @pytest.fixture

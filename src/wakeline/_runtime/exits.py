@@ -12,6 +12,9 @@ from wakeline._runtime.faults import contained
 hooks: list[Callable[[], object]] = []
 """Called at the end, last first."""
 
+flushers: list[Callable[[float], bool]] = []
+"""What `flush()` drains beside its own, each within the seconds that it is given."""
+
 before_work: list[Callable[[], object]] = []
 """Each is called once, when the process first has something to lose."""
 
@@ -20,7 +23,7 @@ _thread = threading.local()
 
 
 def finish() -> None:
-    for hook in reversed(hooks):
+    for hook in reversed(hooks.copy()):
         with contained("finishing at exit"):
             hook()
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from opentelemetry import trace
 
-from wakeline.pipeline.randomness import GlobalTracer
+from wakeline._runtime.randomness import GlobalTracer
 from wakeline.pricing.prices import PriceBook
 from wakeline.schema.attributes import SCOPE
 from wakeline.schema.version import __version__

@@ -11,12 +11,11 @@ from wakeline._runtime.settings import settings
 from wakeline.api.blocks import Decorated, Handle, Prepare, Scope
 from wakeline.api.run_handle import Run
 from wakeline.calls import policies
-from wakeline.calls.call import Call
+from wakeline.calls.call import Call, handoff_call
 from wakeline.calls.model_call import Model, ModelCall
 from wakeline.calls.policies import ExpectedErrors, ToolPolicy
 from wakeline.calls.run_call import RunCall
 from wakeline.calls.signatures import Signature
-from wakeline.calls.steps import Check, GuardrailCall, HandoffCall, PhaseCall
 from wakeline.calls.tool_call import ToolCall
 from wakeline.calls.wrappers import MakeCall
 from wakeline.pipeline import observers
@@ -28,6 +27,19 @@ F = TypeVar("F", bound="Callable[..., Any] | classmethod[Any, ..., Any]")
 
 # Their tools are objects that the framework calls in its own way, and its integration gates.
 _FRAMEWORKS = ("agents.", "google.adk.", "langchain_core.", "pydantic_ai.", "strands.")
+
+
+class Check:
+    """What `with wakeline.guardrail(...) as check` gives."""
+
+    __slots__ = ("_call",)
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def trigger(self, reason: str | None = None) -> None:
+        """Record that the check found a problem. `reason` is a label, and is always recorded."""
+        self._call.trigger(reason)
 
 
 def _scope(what: str, name: Any, prepare: Prepare, handle: Callable[[Any], Handle]) -> Any:
@@ -143,7 +155,7 @@ def phase(name: F, /) -> F: ...
 def phase(name: str | None = None) -> Scope[None]: ...
 def phase(name: Any = None) -> Any:
     """A named stretch of a run."""
-    return _scope("phase", name, _named(PhaseCall), _nothing)
+    return _scope("phase", name, _named(partial(Call, Kind.PHASE)), _nothing)
 
 
 @overload
@@ -152,7 +164,7 @@ def guardrail(name: F, /) -> F: ...
 def guardrail(name: str | None = None) -> Scope[Check]: ...
 def guardrail(name: Any = None) -> Any:
     """Record a check. It is triggered when it returns False, raises, or calls `.trigger()`."""
-    return _scope("guardrail", name, _named(GuardrailCall), Check)
+    return _scope("guardrail", name, _named(partial(Call, Kind.GUARDRAIL)), Check)
 
 
 @overload
@@ -161,7 +173,7 @@ def handoff(to: F, /) -> F: ...
 def handoff(to: str | None = None, *, reason: str | None = None) -> Scope[None]: ...
 def handoff(to: Any = None, *, reason: str | None = None) -> Any:
     """Record that the work inside was passed to another agent."""
-    return _scope("handoff", to, _named(HandoffCall, reason=reason), _nothing)
+    return _scope("handoff", to, _named(handoff_call, reason=reason), _nothing)
 
 
 @overload

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from wakeline.calls import wrappers
-from wakeline.calls.call import MAX_NAME_LENGTH, NO_RESULT, Call
+from wakeline.calls.call import NO_RESULT, Call
 from wakeline.pipeline import scope
+from wakeline.pipeline.records import MAX_NAME_LENGTH
 from wakeline.schema.enums import Kind
 from wakeline.schema.errors import ConfigurationError
 

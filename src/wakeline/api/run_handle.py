@@ -1,8 +1,9 @@
 """The view of a run that its own code gets."""
 
+import time
 from typing import TYPE_CHECKING
 
-from wakeline.pipeline import observers, scope
+from wakeline.pipeline import kept_traces, run_scores, scope
 from wakeline.pipeline.records import LiveRun
 from wakeline.schema.limits import amount
 from wakeline.store.oversight import checkpoint_record
@@ -28,7 +29,7 @@ class Run:
     def trace(self) -> "Trace":
         """All that the run has done so far."""
         if self._run.store is None:
-            return observers.trace_in_memory(self._run)
+            return kept_traces.trace_of(self._run)
         from wakeline.reports.reading import get_trace
 
         return get_trace(self.id)
@@ -41,9 +42,8 @@ class Run:
     def progress(self, fraction: float) -> None:
         """Say how much of the job is done, from 0 to 1, so that risk can judge the pace."""
         run = self._run
-        with run.lock:
-            amount("progress()", fraction, most=1)
-            run.scores.progressed(fraction)
+        amount("progress()", fraction, most=1)
+        run_scores.progressed(run, fraction, time.time_ns())
         run.save()
 
     def __eq__(self, other: object) -> bool:

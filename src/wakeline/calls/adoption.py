@@ -6,25 +6,23 @@ they pass no gate: what they use is counted, and stops the run's next gated call
 
 import sys
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
-from opentelemetry import trace
 from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.trace import Span, StatusCode
+from opentelemetry.trace import Span
 
-from wakeline import content
 from wakeline._runtime.faults import contained, warn_once
 from wakeline._runtime.settings import settings
 from wakeline.calls import exceptions, foreign, policies
-from wakeline.calls.call import MAX_NAME_LENGTH, Call
+from wakeline.calls.call import Call
 from wakeline.calls.model_call import ModelCall, outer_view
 from wakeline.calls.reported_model import ReportedModelCall
 from wakeline.calls.run_call import RunCall
-from wakeline.calls.steps import GuardrailCall
 from wakeline.calls.tool_call import ToolCall
-from wakeline.pipeline import conventions, duplicates, scope, screening
+from wakeline.pipeline import conventions, scope, span_reader
 from wakeline.pipeline.conventions import Attributes
 from wakeline.pipeline.records import CallRecord
+from wakeline.pipeline.steps import pipeline
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import ExecutionStatus, Kind
 from wakeline.schema.errors import InvalidTransition
@@ -76,22 +74,10 @@ def _adopt_model(span: Span, _: Kind, name: str, parent: CallRecord | None) -> N
             foreign.hide(span)
         foreign.note_on(span).on_end = partial(_lend_usage, span, outer)
         return
-    call = _ObservedModel(name, provider=None, operation=operation, span=span)
-    call.source = _source(cast(ReadableSpan, span))
+    call = ReportedModelCall(name, provider=None, operation=operation, span=span)
+    call.source = _source(cast(ReadableSpan, span)) or "unknown"
     _watch(call, span, parent)
     setattr(span, scope.SPAN_TAG, call)
-
-
-class _ObservedModel(ReportedModelCall):
-    def is_billed_elsewhere(self, error: BaseException | None) -> bool:
-        if super().is_billed_elsewhere(error):
-            return True
-        if self._inner or not duplicates.is_duplicate(self, self.source):
-            return False
-        # It is too late to hide the span from its children, so it stays, as a plain one.
-        foreign.note_on(self.span).claimed = False
-        setattr(self.span, scope.SPAN_TAG, self.parent)
-        return True
 
 
 def _lend_usage(span: Span, call: ModelCall) -> None:
@@ -112,10 +98,10 @@ def _adopt_tool(span: Span, _: Kind, name: str, parent: CallRecord | None) -> No
 def _adopt_run(span: Span, kind: Kind, name: str, parent: CallRecord | None) -> None:
     call = RunCall(kind, name, framework=True, span=span)
     _watch(call, span, parent)
-    attributes = _attributes(span)
-    call.label(
-        conversation_id=conventions.text(attributes, attr.CONVERSATION_ID, "session.id"),
-        user_id=conventions.text(attributes, attr.USER_ID),
+    said = span_reader.labels_of(_attributes(span))
+    call.label(conversation_id=said.conversation_id, user_id=said.user_id)
+    call.labels = call.labels._replace(
+        case=call.labels.case or said.case, version=call.labels.version or said.version
     )
     try:
         call.begin()
@@ -125,7 +111,7 @@ def _adopt_run(span: Span, kind: Kind, name: str, parent: CallRecord | None) -> 
 
 
 def _adopt_guardrail(span: Span, _: Kind, name: str, parent: CallRecord | None) -> None:
-    call = GuardrailCall(name, span=span)
+    call = Call(Kind.GUARDRAIL, name, span=span)
     _watch(call, span, parent)
     call.open()
 
@@ -143,12 +129,10 @@ def _finish(call: Call, span: Span) -> None:
     readable = cast(ReadableSpan, span)
     attributes = _attributes(span)
     call.ends_at_ns = readable.end_time or 0
-    error = (
-        _note_failure(call, readable) if readable.status.status_code is StatusCode.ERROR else None
-    )
+    error = _note_failure(call, readable)
     with contained("reading an adopted span"):
         if isinstance(call, ModelCall):
-            _read_model(call, attributes)
+            span_reader.read_model(call, attributes)
         elif isinstance(call, ToolCall):
             _read_tool(call, attributes)
         elif isinstance(call, RunCall) and call.run:
@@ -158,28 +142,16 @@ def _finish(call: Call, span: Span) -> None:
 
 def _note_failure(call: Call, span: ReadableSpan) -> BaseException | None:
     """The exception itself says whether it was a failure, and is often still being handled."""
-    told = [span.attributes or {}, *(event.attributes or {} for event in reversed(span.events))]
-    types = (conventions.text(each, attr.ERROR_TYPE, attr.EXCEPTION_TYPE) for each in told)
-    name = next(filter(None, types), "").rpartition(".")[2]
+    if (name := span_reader.error_type_of(span)) is None:
+        return None
     error = sys.exception()
     if error is not None and (
-        name in ("", type(error).__name__)
+        name in ("_OTHER", type(error).__name__)
         or exceptions.status_of(error) is not ExecutionStatus.FAILED
     ):
         return error
-    call.error_type = name[:MAX_NAME_LENGTH] or "_OTHER"
+    call.error_type = name
     return None
-
-
-def _read_model(call: ModelCall, attributes: Attributes) -> None:
-    call.name = conventions.name_of(Kind.MODEL, attributes, "")[:MAX_NAME_LENGTH]
-    call.provider = conventions.provider_of(attributes)
-    call.response_model = conventions.response_model_of(attributes)
-    call.tokens = conventions.tokens_of(attributes)
-    if isinstance(seconds := attributes.get(attr.TIME_TO_FIRST_CHUNK), float):
-        call.first_chunk_seconds = seconds
-    if response_id := conventions.text(attributes, attr.RESPONSE_ID):
-        call.attributes[attr.RESPONSE_ID] = response_id
 
 
 def _read_tool(call: ToolCall, attributes: Attributes) -> None:
@@ -194,26 +166,16 @@ def _read_tool(call: ToolCall, attributes: Attributes) -> None:
                 " through another instrumentor's span. Decorate it with wakeline.tool.",
                 call.name,
             )
-    arguments = conventions.text(attributes, attr.TOOL_ARGUMENTS, "input.value")
-    result = conventions.text(attributes, attr.TOOL_RESULT, "output.value")
-    if call.run:
-        # Calls whose arguments are not known must not look like one call, repeated.
-        unknown: Any = trace.format_span_id(call.span.get_span_context().span_id)
-        call.arguments_digest = content.digest(arguments or unknown, call.key())
-        call.result_digest = content.digest(result or unknown, call.key())
+    span_reader.read_tool(call, attributes, call.key())
     if settings.content_on_spans:
-        for name, text in ((attr.TOOL_ARGUMENTS, arguments), (attr.TOOL_RESULT, result)):
-            if text is not None:
-                call.attributes[name] = screening.masked(text)
+        call.attributes |= span_reader.tool_content(attributes)
 
 
 def _bill_hosted_agent(run: RunCall, attributes: Attributes) -> None:
     """An agent that a provider hosts reports its usage, but no model calls."""
-    tokens = conventions.tokens_of(attributes)
-    if tokens is None or run.run.totals.model_calls or duplicates.any_during(run, run.ends_at_ns):
-        return
     call = ReportedModelCall("", provider=None, parent=run)
     call.place()
-    _read_model(call, attributes)
+    span_reader.read_model(call, attributes)
     call.started_ns, call.ends_at_ns = run.started_ns, run.ends_at_ns
-    call.finish()
+    if not pipeline.bills.cover(call, run.ends_at_ns):
+        call.finish()

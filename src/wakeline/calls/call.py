@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from traceback import walk_stack
 from typing import Any, cast
@@ -17,17 +17,17 @@ from wakeline._runtime import exits
 from wakeline._runtime.faults import contained, report
 from wakeline._runtime.interrupts import pass_on
 from wakeline._runtime.settings import settings
-from wakeline.calls import exceptions, finalisers, foreign
+from wakeline.calls import delivery, exceptions, finalisers, foreign
 from wakeline.calls.light_spans import LightSpan
 from wakeline.calls.recovery import recover
-from wakeline.calls.span_hook import pipeline
 from wakeline.gates import admission
-from wakeline.pipeline import publish, scope, steps
+from wakeline.pipeline import publish, scope, screening, span_attributes
 from wakeline.pipeline.records import CallRecord
+from wakeline.pipeline.steps import pipeline
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import ExecutionStatus, Kind
 
-MAX_NAME_LENGTH = 256
+MAX_REASON_LENGTH = 1000
 NO_RESULT: Any = object()
 
 
@@ -39,6 +39,7 @@ class Call(CallRecord):
     whatever comes out of these steps, since a signal handler can raise in any of them.
     """
 
+    span: Span = trace.INVALID_SPAN
     span_kind = SpanKind.INTERNAL
     expected_errors: tuple[type[BaseException], ...] = ()
     result: Any = NO_RESULT  # of a replayed call
@@ -55,21 +56,30 @@ class Call(CallRecord):
     def __init__(
         self, kind: Kind, name: str, *, parent: CallRecord | None = None, span: Span | None = None
     ) -> None:
-        super().__init__(kind, name[:MAX_NAME_LENGTH])
+        super().__init__(kind, name)
         if parent is not None:
             self.parent, self._parent_is_given = parent, True
         if span is not None:
             foreign.claim(span)
-            self.span, self.adopted = span, True
+            self.use_span(span, adopted=True)
 
     @property
     def is_recorded(self) -> bool:
         """Whether a span of it has yet to reach the store and the exporters."""
         return self.adopted or self._opening is not None
 
-    def describe(self) -> tuple[str, dict[str, Any]]:
-        """The span's name, and the attributes that a sampler may want to see."""
-        raise NotImplementedError
+    def use_span(self, span: Span, *, adopted: bool = False) -> None:
+        self.span, self.context, self.adopted = span, span.get_span_context(), adopted
+
+    def add_event(self, name: str, attributes: Mapping[str, Any]) -> None:
+        if self.span.is_recording():
+            self.span.add_event(name, attributes)
+
+    def trigger(self, reason: str | None = None) -> None:
+        """A guardrail has found a problem."""
+        self.triggered = True
+        if reason is not None:
+            self.reason = str(reason)[:MAX_REASON_LENGTH]
 
     def begin(self) -> None:
         self.place()
@@ -102,11 +112,11 @@ class Call(CallRecord):
         try:
             if exits.before_work:
                 exits.work_begins()
-            name, attributes = self._header()
+            name, attributes = span_attributes.opening(self)
             if self.adopted:
                 self._open_adopted(attributes, links)
             else:
-                self.span = self._start_span(name, attributes, links)
+                self.use_span(self._start_span(name, attributes, links))
                 if self.span.is_recording():
                     self._opening = attributes
                     setattr(self.span, scope.SPAN_TAG, self)
@@ -116,16 +126,6 @@ class Call(CallRecord):
 
     def opened(self) -> None:
         publish.started(self)
-
-    def _header(self) -> tuple[str, dict[str, Any]]:
-        name, attributes = self.describe()
-        attributes[attr.KIND] = self.kind.value
-        if run := self.run:
-            attributes[attr.RUN_ID] = run.id
-            attributes[attr.AGENT_NAME] = run.agent
-        if self.labels.conversation_id:
-            attributes[attr.CONVERSATION_ID] = self.labels.conversation_id
-        return name, attributes
 
     def _open_adopted(self, attributes: dict[str, Any], links: Sequence[Link]) -> None:
         self._show_the_host(attributes, links)
@@ -144,7 +144,8 @@ class Call(CallRecord):
 
     def _start_span(self, name: str, attributes: dict[str, Any], links: Sequence[Link]) -> Span:
         above = trace.get_current_span()
-        if (parent := self.parent) and (self._parent_is_given or above is trace.INVALID_SPAN):
+        parent = self.parent
+        if isinstance(parent, Call) and (self._parent_is_given or above is trace.INVALID_SPAN):
             above = parent.span
         else:
             above = foreign.looked_through(above)
@@ -218,8 +219,12 @@ class Call(CallRecord):
         """Raise what the caller should get in place of `error`, if anything."""
 
     def conclude(self, error: BaseException | None, result: Any) -> None:
-        """Fill in what this kind of call records, and hand it to its run."""
-        steps.take_in(self)
+        """Fill in what this kind of call records, and put it through the pipeline."""
+        if self.kind is Kind.GUARDRAIL and (
+            result is False or self.status is ExecutionStatus.FAILED
+        ):
+            self.trigger(self.reason or self.error_type)
+        pipeline.process(self)
 
     def _conclude(self, error: BaseException | None, result: Any) -> None:
         try:
@@ -252,7 +257,7 @@ class Call(CallRecord):
         failed = self.status is ExecutionStatus.FAILED
         if isinstance(span, LightSpan):
             if not failed and (ended := span.end_if_untouched(self.attributes, ended_ns)):
-                pipeline.take(ended, self)
+                delivery.take(ended, span, self)
                 return
             span = span.in_full()
         try:
@@ -266,7 +271,7 @@ class Call(CallRecord):
         finally:
             if hasattr(span, "instrumentation_scope"):  # a vendor's provider may not be the SDK's
                 own, ended = opening | self.attributes, cast(ReadableSpan, span)
-                pipeline.take(foreign.screened(ended, own, events, failed, ended_ns), self)
+                delivery.take(screening.own_copy(ended, own, events, failed, ended_ns), span, self)
 
     def _end_adopted(self, error: BaseException | None) -> None:
         """Its owner ends the span, and decides on its status. Our copy does not wait for that."""
@@ -274,19 +279,22 @@ class Call(CallRecord):
         self._show_the_host(self.attributes)
         if getattr(self.span, scope.SPAN_TAG, None) is self:
             setattr(self.span, scope.SPAN_TAG, self.parent)
-        name, header = self._header()
-        pipeline.take(foreign.copy_for(self, name, header | self.attributes, events), self)
+        if self.observed and self.kind is Kind.MODEL and not self.billable:
+            # A second report. It is too late to hide it from its children, so it stays, as plain.
+            foreign.note_on(self.span).claimed = False
+            return
+        span, parent = cast(ReadableSpan, self.span), foreign.parent_of(self.span)
+        copy = screening.call_copy(span, parent, self, events, settings.content_on_spans)
+        delivery.take(copy, self.span, self)
 
     def _note_outcome(self, error: BaseException | None) -> Sequence[Event]:
-        if self.status is ExecutionStatus.COMPLETED:
-            return ()
-        if self.status is not ExecutionStatus.FAILED:
-            self.attributes[attr.STATUS] = self.status.value
-            return ()
-        self.attributes[attr.ERROR_TYPE] = self.error_type or "_OTHER"
-        if self.error_expected:
-            self.attributes[attr.ERROR_EXPECTED] = True
-        if error is not None and settings.content_on_spans:
+        """Complete the attributes, and return the exception as an event, if content is on."""
+        span_attributes.closing(self)
+        if (
+            error is not None
+            and self.status is ExecutionStatus.FAILED
+            and settings.content_on_spans
+        ):
             with contained("recording an exception"):
                 details = {
                     attr.EXCEPTION_TYPE: exceptions.type_name(error),
@@ -294,6 +302,13 @@ class Call(CallRecord):
                 }
                 return [Event("exception", details, self.ended_ns)]
         return ()
+
+
+def handoff_call(to: str, reason: str | None = None, **place: Any) -> Call:
+    call = Call(Kind.HANDOFF, to, **place)
+    if reason is not None:
+        call.reason = str(reason)[:MAX_REASON_LENGTH]
+    return call
 
 
 def _pass_on_from_the_sdk(record: logging.LogRecord) -> bool:

@@ -11,7 +11,7 @@ from wakeline.schema import attributes as attr
 
 def emit(call: CallRecord, fields: Mapping[str, Any]) -> None:
     """It goes where the call's span goes, so not if the sampler dropped that."""
-    if call.operation == "embeddings" or not call.span.get_span_context().trace_flags.sampled:
+    if call.operation == "embeddings" or not call.context.trace_flags.sampled:
         return
     whose = event_data.whose(call)
     attributes = {

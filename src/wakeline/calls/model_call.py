@@ -10,7 +10,7 @@ from wakeline._runtime.settings import settings
 from wakeline.calls import details
 from wakeline.calls.call import Call
 from wakeline.gates import admission
-from wakeline.pipeline import duplicates, publish
+from wakeline.pipeline import publish, span_attributes
 from wakeline.pipeline.records import CallRecord
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import Kind
@@ -21,18 +21,9 @@ from wakeline.schema.rows import Tokens
 # A framework may open a stream in another task, and take only OpenTelemetry's context along.
 REPORTED = context.create_key("wakeline.reported_model")
 
-_TOKEN_ATTRIBUTES = (
-    attr.INPUT_TOKENS,
-    attr.OUTPUT_TOKENS,
-    attr.CACHE_READ_TOKENS,
-    attr.CACHE_WRITE_TOKENS,
-    attr.REASONING_TOKENS,
-)
-
 
 class ModelCall(Call):
     span_kind = SpanKind.CLIENT
-    source = attr.SCOPE  # who reports it
     _content: dict[str, Any] | None = None  # for the log-based event
 
     def __init__(
@@ -47,33 +38,29 @@ class ModelCall(Call):
     ) -> None:
         super().__init__(Kind.MODEL, model, parent=parent, span=span)
         self.provider, self.operation = provider, operation
-        self._request = attributes or {}
-
-    def describe(self) -> tuple[str, dict[str, Any]]:
-        attributes = {attr.OPERATION: self.operation, **self._request}
-        if self.provider:
-            attributes[attr.PROVIDER] = self.provider
-        if self.name:
-            attributes[attr.REQUEST_MODEL] = self.name
-        return f"{self.operation} {self.name}".rstrip(), attributes
+        self.request = attributes or {}
 
     def begin(self) -> None:
         self.place()
         if outer := outer_view(self.parent):
-            outer.give_way(self)
+            outer.hand_bill_to(self)
         admission.admit(self)
         self.open()
         settings.prices.warm()
 
     def may_enclose(self, operation: str) -> bool:
         """Whether a request of this kind, made now, could be the one that this call stands for."""
-        return not self.ended_ns and (operation == "embeddings") == (self.operation == "embeddings")
+        return not self.ended_ns and self.is_like(operation)
 
-    def give_way(self, inner: "ModelCall") -> None:
+    def hand_bill_to(self, inner: "ModelCall") -> None:
         """Two layers see one request. The inner one is nearer to the wire, so it is the bill."""
         if self.billable and not self.ended_ns:
             self.billable = False
-            admission.withdraw(self)
+            self.withdraw()
+
+    def withdraw(self) -> None:
+        if self.run:
+            self.run.withdraw(self)
 
     def capture(self, attribute: str, value: object) -> None:
         if settings.content_on_spans:
@@ -97,24 +84,9 @@ class ModelCall(Call):
 
     def conclude(self, error: BaseException | None, result: Any) -> None:
         super().conclude(error, result)
-        attributes = self.attributes
-        if self.response_model:
-            attributes[attr.RESPONSE_MODEL] = self.response_model
-        if self.first_chunk_seconds is not None:
-            attributes[attr.TIME_TO_FIRST_CHUNK] = self.first_chunk_seconds
-        if self.retries:
-            attributes[attr.RETRIES] = self.retries
-        if not self.billable:
-            attributes[attr.KIND], attributes[attr.PHASE_NAME] = Kind.PHASE.value, self.name
-            return
-        duplicates.add(self, self.source)
-        for name, count in zip(_TOKEN_ATTRIBUTES, self.tokens or (), strict=False):
-            if count is not None:
-                attributes[name] = count
-        if self.cost is not None:
-            attributes[attr.COST] = self.cost
-        if self._content:
-            details.emit(self, {**self.describe()[1], **attributes, **self._content})
+        if self._content and self.billable:
+            attributes = span_attributes.opening(self)[1] | span_attributes.closing(self)
+            details.emit(self, attributes | self._content)
 
 
 def outer_view(parent: CallRecord | None) -> ModelCall | None:

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 from wakeline._runtime.faults import contained
 from wakeline._runtime.interrupts import is_interrupt
 from wakeline.calls import exceptions
-from wakeline.gates import budgets, lifecycle
+from wakeline.gates import lifecycle
+from wakeline.pipeline import publish
 from wakeline.pipeline.records import LiveRun, live
+from wakeline.pipeline.steps import pipeline
 from wakeline.schema.enums import ExecutionStatus, Kind, RunStatus
 
 if TYPE_CHECKING:
@@ -30,7 +32,7 @@ def recover(call: "Call", error: BaseException) -> None:
             _end_run(run, error)
         elif run:
             with run.lock:
-                budgets.release(call)
+                run.reserve(call, None)
         call.end_interrupted(error)
 
 
@@ -41,7 +43,8 @@ def _end_run(run: LiveRun, error: BaseException) -> None:
             lifecycle.end(run, RunStatus.ABORTED, "cancelled", manual_commit=False)
         else:
             lifecycle.end(run, RunStatus.FAILED, exceptions.type_name(error), manual_commit=False)
+        pipeline.process(run.call)
     if live.get(run.id) is run:
         del live[run.id]
     run.save()
-    lifecycle.tell_status(run)
+    publish.run_status(run)

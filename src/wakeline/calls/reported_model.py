@@ -27,7 +27,7 @@ class ReportedModelCall(ModelCall):
     def begin(self) -> None:
         self.place()
         if outer := outer_view(self.parent):
-            outer.give_way(self)
+            outer.hand_bill_to(self)
         admission.admit(self)
         self.started_ns = time.time_ns()
         settings.prices.warm()
@@ -42,18 +42,19 @@ class ReportedModelCall(ModelCall):
         if self.adopted or self._inner:
             return False
         foreign.claim(span)
-        self.span, self.adopted = span, True
+        self.use_span(span, adopted=True)
         return True
 
-    def give_way(self, inner: ModelCall) -> None:
+    def hand_bill_to(self, inner: ModelCall) -> None:
         if not self.may_enclose(inner.operation):
             return
-        admission.withdraw(self)
+        self.withdraw()
         self._inner += (inner,)
         inner.parent, inner._parent_is_given = self.parent, self._parent_is_given
         if self.adopted and not inner.adopted:
-            inner.span, inner.adopted = self.span, True
-            self._lent, self.span, self.adopted = self.span, INVALID_SPAN, False
+            inner.use_span(self.span, adopted=True)
+            self._lent = self.span
+            self.use_span(INVALID_SPAN)
         elif self._lent:  # a retry, or a fallback: it goes beside the first request
             foreign.note_on(self._lent).skipped = True
 
@@ -70,7 +71,7 @@ class ReportedModelCall(ModelCall):
 
     def _conclude(self, error: BaseException | None, result: Any) -> None:
         if self.is_billed_elsewhere(error):
-            admission.withdraw(self)
+            self.withdraw()
             return
         self._parent_is_given = True  # the context in which it ends may be anybody's
         self.open()

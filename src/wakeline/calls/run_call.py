@@ -15,7 +15,6 @@ from wakeline.calls.call import NO_RESULT
 from wakeline.calls.changes import LedgeredCall
 from wakeline.events import loops
 from wakeline.gates import admission, lifecycle
-from wakeline.pipeline import observers
 from wakeline.pipeline.records import CallRecord, LiveRun
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import ExecutionStatus, Kind, RunStatus
@@ -65,19 +64,6 @@ class RunCall(LedgeredCall):
         self.manual_commit, self.framework = manual_commit, framework
         if arguments:
             self.capture(attr.RUN_INPUT, arguments)
-
-    def describe(self) -> tuple[str, dict[str, Any]]:
-        run, operation = self.run, f"invoke_{self.kind}"
-        attributes = {
-            attr.OPERATION: operation,
-            attr.RUN_PARENT_ID: run.parent_id,
-            attr.RUN_CASE: run.case,
-            attr.RUN_VERSION: run.version,
-            attr.USER_ID: self.labels.user_id,
-        }
-        if self.kind is Kind.WORKFLOW:
-            attributes |= {attr.WORKFLOW_NAME: self.name, attr.OPENINFERENCE_KIND: "CHAIN"}
-        return f"{operation} {self.name}", _known(attributes)
 
     def place_under(self, parent: CallRecord | None) -> None:
         # Servers reuse a finished request's context for the next one on its connection.
@@ -140,7 +126,8 @@ class RunCall(LedgeredCall):
         if self.adopted:
             foreign.hide(self.span)
         self._host = host = host._host or host
-        self.span, self.started_ns, host._guest_ending = host.span, time.time_ns(), None
+        self.use_span(host.span)
+        self.started_ns, host._guest_ending = time.time_ns(), None
         return True
 
     def enter(self) -> None:
@@ -168,7 +155,8 @@ class RunCall(LedgeredCall):
         ids = [int(part, 16) for part in earlier or ()]
         links = [Link(SpanContext(ids[0], ids[1], is_remote=True))] if ids else ()
         stale, self._stale = self._stale, None
-        if stale and any(each.span is trace.get_current_span() for each in stale.outwards()):
+        current = trace.get_current_span().get_span_context() if stale else None
+        if stale and any(each.context is current for each in stale.outwards()):
             with trace.use_span(trace.INVALID_SPAN):
                 self.open(links)
         else:
@@ -210,14 +198,9 @@ class RunCall(LedgeredCall):
             self.status = _SPAN_STATUS.get(run.status, ExecutionStatus.STOPPED)
         if self.status is ExecutionStatus.FAILED and not self.error_type:
             self.error_type = "BudgetExceeded" if run.reason == "budget_exceeded" else run.reason
-        if self.is_recorded:
-            self._write_totals(run)
-            if result is not NO_RESULT and settings.content_on_spans:
-                self.capture(attr.RUN_OUTPUT, result)
-        for observe in observers.runs:
-            with contained("recording a run's metrics"):
-                observe(run)
-        lifecycle.tell_status(run)
+        if result is not NO_RESULT and settings.content_on_spans and self.is_recorded:
+            self.capture(attr.RUN_OUTPUT, result)
+        super().conclude(error, result)
 
     def _ending_after(self, error: BaseException | None) -> tuple[RunStatus, str | None]:
         if self.status is ExecutionStatus.COMPLETED:
@@ -235,21 +218,3 @@ class RunCall(LedgeredCall):
         if self.status is ExecutionStatus.STOPPED:
             return RunStatus.BLOCKED, "interrupted"
         return RunStatus.FAILED, self.error_type
-
-    def _write_totals(self, run: LiveRun) -> None:
-        totals, tokens = run.totals, run.totals.tokens
-        figures = {
-            attr.RUN_STATUS: run.status.value,
-            attr.REASON: run.reason,
-            attr.RUN_INPUT_TOKENS: tokens.input,
-            attr.RUN_OUTPUT_TOKENS: tokens.output,
-            attr.RUN_COST: totals.cost,
-            attr.RUN_COST_IS_PARTIAL: totals.unpriced_calls > 0 or None,
-            attr.RUN_MODEL_CALLS: totals.model_calls,
-            attr.RUN_TOOL_CALLS: totals.tool_calls,
-        }
-        self.attributes |= _known(figures)
-
-
-def _known(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in attributes.items() if value is not None}

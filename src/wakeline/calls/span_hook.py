@@ -1,107 +1,63 @@
-"""The span processor that wakeline adds to a provider. It passes spans on to the queue."""
-
-from collections.abc import Callable
-from typing import Literal
+"""Follow other people's spans as they start and end, so that budgets count them at once."""
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+from opentelemetry.sdk.trace import Span, SpanProcessor
 
 from wakeline._runtime.faults import report
-from wakeline.calls import foreign
-from wakeline.calls.light_spans import LightSpan
-from wakeline.otlp.endpoint import Endpoint
-from wakeline.otlp.span_queue import SpanQueue
-from wakeline.pipeline import kept_traces, scope
-from wakeline.pipeline.records import CallRecord
-from wakeline.schema import attributes as attr
-
-HostSpans = Literal["all", "runs", "none"]
+from wakeline.calls import adoption, delivery, foreign
+from wakeline.pipeline import scope, screening
 
 # A provider that shuts down at exit must not hold the process up for a dead collector.
 SHUTDOWN_SECONDS = 1.0
 
 
-def _is_ours(span: ReadableSpan) -> bool:
-    source = span.instrumentation_scope
-    return source is not None and source.name == attr.SCOPE
+def started(span: Span, parent_context: Context | None) -> None:
+    """This and `ending` may be called twice for one span."""
+    if screening.is_ours(span) or hasattr(span, foreign.NOTE):
+        return
+    try:
+        parent = trace.get_current_span(parent_context)
+        above: foreign.Note | None = getattr(parent, foreign.NOTE, None)
+        if above and above.read:
+            above.read(parent)
+        note = foreign.Note(above.parent if above and above.skipped else span.parent, adoption.read)
+        setattr(span, foreign.NOTE, note)
+        setattr(span, scope.SPAN_TAG, scope.current(parent))
+        adoption.read(span)
+    except Exception as error:
+        report("reading someone else's span", error)
 
 
-def _host_exports(span: object, endpoint: Endpoint | None) -> bool:
-    """Whether the span's own provider sends it there. The host may add an exporter at any time."""
-    if endpoint is None:
-        return False
-    if isinstance(span, LightSpan):
-        processor: object = span._tracer.span_processor
-    else:
-        processor = getattr(span, "_span_processor", None)
-    for each in getattr(processor, "_span_processors", ()):
-        if (exporter := getattr(each, "span_exporter", None)) and endpoint.is_served_by(exporter):
-            return True
-    return False
+def ending(span: Span) -> None:
+    note: foreign.Note | None = getattr(span, foreign.NOTE, None)
+    if note is None or note.ended:
+        return
+    try:
+        if note.read:
+            note.read(span)
+        on_end, note.on_end, note.read, note.ended = note.on_end, None, None, True
+        if on_end:
+            on_end()
+        if not note.claimed:
+            delivery.take_plain(span)
+    except Exception as error:
+        report("passing on someone else's span", error)
 
 
-class Pipeline(SpanProcessor):
-    """A processor cannot be taken off a provider again, so with no `queue` this one idles."""
-
-    def __init__(self) -> None:
-        self.queue: SpanQueue | None = None
-        self.host_spans: HostSpans = "runs"
-        # Makes a call of someone else's span, if the span says that it is one.
-        self.adopt: Callable[[trace.Span], None] | None = None
+class SpanHook(SpanProcessor):
+    """A processor cannot be taken off a provider again, so after `shutdown()` this one idles."""
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        if self.queue is None or _is_ours(span):
-            return
-        try:
-            parent = trace.get_current_span(parent_context)
-            above: foreign.Note | None = getattr(parent, foreign.NOTE, None)
-            if above and above.read:
-                above.read(parent)
-            note = foreign.Note(above.parent if above and above.skipped else span.parent)
-            setattr(span, foreign.NOTE, note)
-            setattr(span, scope.SPAN_TAG, scope.current(parent))
-            if self.adopt:
-                note.read = self.adopt
-                self.adopt(span)
-        except Exception as error:
-            report("reading someone else's span", error)
+        if delivery.queue is not None:
+            started(span, parent_context)
 
     def _on_ending(self, span: Span) -> None:
-        # `on_end` gets a copy, without the note.
-        if (note := getattr(span, foreign.NOTE, None)) is None:
-            return
-        try:
-            if note.read and self.queue:
-                note.read(span)
-            on_end, note.on_end, note.read = note.on_end, None, None
-            if on_end:
-                on_end()
-            if not note.claimed:
-                self._pass_on(span, getattr(span, scope.SPAN_TAG, None))
-        except Exception as error:
-            report("passing on someone else's span", error)
-
-    def take(self, span: ReadableSpan, call: CallRecord) -> None:
-        """Take the span of a finished call, which alone knows what others have written on it."""
-        if (queue := self.queue) is not None:
-            queue.add(span, export=not _host_exports(call.span, queue.endpoint))
-        kept_traces.collect(span, call)
-
-    def _pass_on(self, span: Span, enclosing: CallRecord | None) -> None:
-        keep = enclosing is not None and enclosing.run is not None and self.host_spans != "none"
-        if (queue := self.queue) is not None and (keep or self.host_spans == "all"):
-            copy = foreign.plain_copy(span, enclosing)
-            queue.add(copy, keep=keep, export=not _host_exports(span, queue.endpoint))
-            if keep and enclosing:
-                kept_traces.collect(copy, enclosing)
+        ending(span)  # `on_end` gets a copy, without the note
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
-        return self.queue is None or self.queue.flush(timeout_millis / 1000)
+        return delivery.queue is None or delivery.queue.flush(timeout_millis / 1000)
 
     def shutdown(self) -> None:
-        if self.queue is not None:
-            self.queue.flush(SHUTDOWN_SECONDS)
-
-
-pipeline = Pipeline()
+        if delivery.queue is not None:
+            delivery.queue.flush(SHUTDOWN_SECONDS)

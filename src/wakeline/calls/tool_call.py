@@ -1,6 +1,5 @@
 """One call of a tool, decorated or a framework's own."""
 
-import os
 import time
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
@@ -18,14 +17,12 @@ from wakeline.calls.recovery import recover
 from wakeline.calls.run_call import RunCall
 from wakeline.gates import admission
 from wakeline.pipeline import observers
-from wakeline.pipeline.records import CallRecord
+from wakeline.pipeline.records import CallRecord, digest_key
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import ExecutionStatus, Kind
 
 if TYPE_CHECKING:
     from wakeline.gates.approval_gate import ApprovalGate
-
-_KEY_WITHOUT_A_STORE = os.urandom(32)
 
 
 def _anything() -> Any:
@@ -62,12 +59,6 @@ class ToolCall(LedgeredCall):
         super().__init__(Kind.TOOL, name, parent=parent, span=span)
         self.arguments, self.policy, self.returns = arguments, policy, returns
         self.aliases, self.call_id, self.framework = aliases, call_id, framework
-
-    def describe(self) -> tuple[str, dict[str, Any]]:
-        attributes = {attr.OPERATION: "execute_tool", attr.TOOL_NAME: self.name}
-        if self.call_id:
-            attributes[attr.TOOL_CALL_ID] = self.call_id
-        return f"execute_tool {self.name}", attributes
 
     def begin(self) -> None:
         try:
@@ -161,7 +152,8 @@ class ToolCall(LedgeredCall):
         if self._host:
             if self._host.observed and gate is None:
                 admission.admit(self._host)
-            self.span, self.started_ns = self._host.span, time.time_ns()
+            self.use_span(self._host.span)
+            self.started_ns = time.time_ns()
             self.approval_id, self.notified = self._host.approval_id, self._host.notified
             return
         if gate is None:
@@ -174,8 +166,7 @@ class ToolCall(LedgeredCall):
 
     def key(self) -> bytes:
         """For digests of its arguments and result."""
-        store = self.run.store if self.run else None
-        return store.key if store else _KEY_WITHOUT_A_STORE
+        return digest_key(self.run.store if self.run else None)
 
     def _refused(self, error: BaseException) -> None:
         if self._host:
@@ -222,10 +213,4 @@ class ToolCall(LedgeredCall):
                 self.result_digest = content.digest(result, self.key())
             if settings.content_on_spans:
                 self.capture(attr.TOOL_RESULT, result)
-        if self.risk:
-            self.attributes[attr.TOOL_RISK] = self.risk.value
-        if self.approval_id:
-            self.attributes[attr.APPROVAL_ID] = self.approval_id
-        if self.replayed:
-            self.attributes[attr.TOOL_REPLAYED] = True
         super().conclude(error, result)

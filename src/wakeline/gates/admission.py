@@ -6,8 +6,8 @@ Nothing here is contained, and nothing here reads the store.
 from copy import copy
 
 from wakeline._runtime.diagnostics import GOVERNANCE
-from wakeline.gates import budgets, escalations, standstill
-from wakeline.pipeline import diagnostic_log, publish
+from wakeline.gates import budgets, standstill
+from wakeline.pipeline import assumed_usage, diagnostic_log, publish
 from wakeline.pipeline.records import CallRecord, LiveRun, Signal
 from wakeline.schema.enums import Kind
 from wakeline.schema.errors import ApprovalRequired, RunAborted, RunPaused, RunStopped
@@ -36,7 +36,7 @@ def admit(
             )
     if run is None:
         return
-    guess = budgets.guess(execution) if count and execution.kind is Kind.MODEL else None
+    guess = assumed_usage.guess(execution) if count and execution.kind is Kind.MODEL else None
     overrun = None
     with run.lock:
         for each in run.lineage:
@@ -45,14 +45,14 @@ def admit(
                     despite_approvals = any(outer.goes_ahead for outer in execution.outwards())
                 stop = standing_stop(run, despite_approvals=despite_approvals)
                 if stop is None and (overrun := budgets.overrun(execution, guess, replaying)):
-                    stop = stick(run, "budget", overrun.error, up_to=overrun.run)
+                    stop = hold_stop(run, "budget", overrun.error, up_to=overrun.run)
                 break
         else:
             stop = None
         if stop is None and count:
-            tally(execution, 1)
+            run.count(execution)
             if guess:
-                budgets.reserve(execution, guess)
+                budgets.reserve(run, execution, guess)
     if GOVERNANCE.on:
         diagnostic_log.gate(execution, run, stop)
     if stop is None:
@@ -62,31 +62,12 @@ def admit(
     standstill.turned_back(run, execution, stop)
     if overrun:
         publish.occurred(overrun.run.call, "budget.exceeded", overrun.data)
-        escalations.note(overrun.run, "budget", str(stop))
+        publish.escalation(overrun.run, "budget", str(stop))
     # A copy, since raising one object again and again would grow its traceback.
     raise copy(stop)
 
 
-def tally(execution: CallRecord, calls: int) -> None:
-    """Add the call to its runs' counts, or take it out again. The caller holds the lock."""
-    execution.counted = calls > 0
-    for run in execution.run.lineage if execution.run else ():
-        if execution.kind is Kind.MODEL:
-            run.totals.model_calls += calls
-        elif execution.kind is Kind.TOOL:
-            run.totals.tool_calls += calls
-
-
-def withdraw(execution: CallRecord) -> None:
-    """Undo an admission, for a call that turns out to be counted elsewhere."""
-    if execution.run:
-        with execution.run.lock:
-            budgets.release(execution)
-            if execution.counted:
-                tally(execution, -1)
-
-
-def stick(run: LiveRun, key: str, stop: RunStopped, *, up_to: LiveRun) -> RunStopped:
+def hold_stop(run: LiveRun, key: str, stop: RunStopped, *, up_to: LiveRun) -> RunStopped:
     for each in run.lineage:
         each.stops.setdefault(key, stop)
         if each is up_to:
@@ -100,7 +81,7 @@ def abort_now(run: LiveRun, aborted: LiveRun, signal: Signal) -> RunStopped:
     stop = RunAborted(f"run {aborted.id} was aborted{because}", run_id=aborted.id)
     with run.lock:
         aborted.signal = signal
-        return copy(stick(run, "abort", stop, up_to=aborted))
+        return copy(hold_stop(run, "abort", stop, up_to=aborted))
 
 
 def standing_stop(run: LiveRun, *, despite_approvals: bool = False) -> RunStopped | None:
@@ -115,14 +96,14 @@ def standing_stop(run: LiveRun, *, despite_approvals: bool = False) -> RunStoppe
                 f" then continue with context(run_id={run.root.id!r})"
             )
             paused = RunPaused(message, run_id=run.root.id)
-            stick(run, "pause", paused, up_to=run.root)
+            hold_stop(run, "pause", paused, up_to=run.root)
     held = [(key, stop, each) for each in run.lineage for key, stop in each.stops.items()]
     if despite_approvals:
         held = [found for found in held if not isinstance(found[1], ApprovalRequired)]
     if not held:
         return None
     key, stop, owner = min(held, key=lambda found: rank(found[0]))
-    return stick(run, key, stop, up_to=owner)
+    return hold_stop(run, key, stop, up_to=owner)
 
 
 def rank(key: str) -> int:

@@ -12,7 +12,6 @@ from wakeline.gates import admission, approvers, decisions, results, standstill,
 from wakeline.gates.requests import Question, Taken
 from wakeline.pipeline import publish
 from wakeline.pipeline.records import CallRecord, Signal
-from wakeline.pipeline.within import store_of
 from wakeline.schema.errors import (
     ApprovalDenied,
     ApprovalRequired,
@@ -134,14 +133,14 @@ class ApprovalGate:
 
     def _take(self) -> Taken:
         try:
-            store = store_of(self.run)
+            store = self.run.require_store()
             taken = self._take_from(store)
         except StoreError as error:
             if self.approver is None:
                 raise StoreError(f"{self.call.name} needs approval, but {error}") from error
             self.store = None
             return self.question.take_from_memory()
-        self.store, self.run.root.untidy = store, True
+        self.store, self.run.root.needs_closing = store, True
         return taken
 
     def _take_from(self, store: Store) -> Taken:
@@ -185,7 +184,7 @@ class ApprovalGate:
             )
         self.call.approval_id, self.call.notified = request.id, not request.waived
         if self.replay:
-            admission.withdraw(self.call)
+            self.run.withdraw(self.call)
             self.close()
         else:
             admission.admit(self.call, count=not self.call.counted, despite_approvals=True)
@@ -243,7 +242,7 @@ class ApprovalGate:
         store = self.store
         if request.granted and not self.replay:
             self.call.approval_id = None
-            admission.withdraw(self.call)
+            self.run.withdraw(self.call)
             if store:
                 store.later(lambda tx: approvals.set_used(tx, request.id, None))
         elif cancelled and self.run.root.stops:

@@ -9,7 +9,7 @@ from typing import Any
 from wakeline.events import loops
 from wakeline.pipeline import publish, scope
 from wakeline.pipeline.records import LiveRun
-from wakeline.pipeline.within import enclosing_run, store_of
+from wakeline.pipeline.scope import enclosing_run
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.rows import CheckpointRow
 from wakeline.store import oversight as stored
@@ -46,7 +46,7 @@ def _row(run: LiveRun, state: Any, name: str | None) -> CheckpointRow:
 
 
 def _save(run: LiveRun, row: CheckpointRow) -> None:
-    store = store_of(run)
+    store = run.require_store()
     with store.transaction() as tx:
         run.persist(store, tx)
         stored.put_checkpoint(tx, row)

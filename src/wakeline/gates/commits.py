@@ -28,9 +28,8 @@ def commit(run_id: str, summary: str) -> "Commit":
         row = row._replace(
             status=RunStatus.COMPLETED.value,
             ended_ns=row.ended_ns or time.time_ns(),
-            attempt=row.attempt + 1,
         )
-        stored_runs.put(tx, row)
+        stored_runs.overrule(tx, row)
         stored.add_commit(tx, row.id, row.agent, summary, automatic=False)
         (done,) = stored.commits(tx, [row.id])
     for kind in ("commit.attempted", "commit.done"):

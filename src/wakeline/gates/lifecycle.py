@@ -4,11 +4,12 @@ import os
 import re
 from contextlib import suppress
 
+from wakeline._runtime.faults import contained
 from wakeline._runtime.interrupts import is_interrupt
 from wakeline._runtime.settings import settings
-from wakeline.gates import admission, commits, escalations
+from wakeline.gates import admission, commits
 from wakeline.gates.watcher import watcher
-from wakeline.pipeline import observers, publish
+from wakeline.pipeline import observers, publish, run_scores
 from wakeline.pipeline.records import CallRecord, LiveRun, Signal, live
 from wakeline.schema.enums import CONTINUABLE, Kind, RunStatus
 from wakeline.schema.errors import (
@@ -123,7 +124,7 @@ def _continue(run: LiveRun, tx: Tx) -> None:
         raise InvalidTransition(f"run {row.id} cannot be continued: {refusal}")
     checkpoints = stored.checkpoints(tx, ids)
     run.carry_on(row, checkpoints.get(row.id))
-    run.untidy = True
+    run.needs_closing = True
     run.unfinished = {
         (each.parent_id, each.agent, each.ordinal): (each, checkpoints.get(each.id))
         for each in unfinished
@@ -142,7 +143,8 @@ def _refuse_shortened(tx: Tx, run_id: str) -> None:
 def start(run: LiveRun) -> None:
     """The run's span exists now."""
     live[run.id] = run
-    run.scores.start()
+    with contained("scoring a run"):
+        run_scores.start(run)
     if run.store is not None:
         run.save()
         watcher.ensure()
@@ -176,17 +178,15 @@ def end(run: LiveRun, status: RunStatus, reason: str | None, *, manual_commit: b
         elif status is RunStatus.COMPLETED and manual_commit:
             status = RunStatus.PENDING_COMMIT
         run.status, run.reason = status, reason
-        run.root.untidy |= status in _PARKED
+        run.root.needs_closing |= status in _PARKED
     if status in _AWAITING_A_PERSON and (store := run.store or active.current()):
         with suppress(StoreError):  # the row is queued below in any case
             _park(run, store)
     if live.get(run.id) is run:
         del live[run.id]
-    if high_risk := run.scores.finish():
-        escalations.note(run, "risk", high_risk)
-    run.save()
-    if run.untidy and run.store is not None:
-        run.store.later(lambda tx: _tidy(tx, run))
+    if run.needs_closing and run.store is not None:
+        run.save()
+        run.store.later(lambda tx: _close_leftovers(tx, run))
     if run.status is RunStatus.COMPLETED and run.kind is Kind.WORKFLOW:
         commits.commit_automatically(run)
 
@@ -202,7 +202,7 @@ def _park(run: LiveRun, store: Store) -> None:
         run.persist(store, tx)
 
 
-def _tidy(tx: Tx, run: LiveRun) -> None:
+def _close_leftovers(tx: Tx, run: LiveRun) -> None:
     requests = approvals.of_run(tx, run.id)
     if run.status is RunStatus.FAILED:
         # The refusal may be why it failed. Trying the run again should ask again.
@@ -216,12 +216,4 @@ def _tidy(tx: Tx, run: LiveRun) -> None:
         for child in stored_runs.descendants(tx, run.id):
             if child.root_id == run.id and child.status in _PARKED and child.id not in live:
                 left = child._replace(status="aborted", reason="not_continued")
-                stored_runs.put(tx, left._replace(attempt=child.attempt + 1))
-
-
-def tell_status(run: LiveRun) -> None:
-    """Tell subscribers of the run's status, if it is news to them."""
-    with run.lock:
-        status, before, run.announced = run.status, run.announced, run.status
-    if status is not before:
-        publish.run_changed(run, "run.resumed" if status is RunStatus.RUNNING else f"run.{status}")
+                stored_runs.overrule(tx, left)

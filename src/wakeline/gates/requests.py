@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from wakeline import content
 from wakeline._runtime.interrupts import pass_on
 from wakeline.gates import results
+from wakeline.pipeline import run_scores
 from wakeline.pipeline.records import LiveRun
 from wakeline.schema.errors import WakelineError
 from wakeline.schema.limits import Approval, seconds
@@ -57,7 +58,7 @@ class Question:
         needed = self.rule.until_trust
         if needed is None or any(run.scores.is_high for run in self.run.lineage):
             return None
-        earned = self.run.scores.confirmed_trust()
+        earned = run_scores.confirmed_trust(self.run)
         return f"trust of {earned:.2f} has reached {needed:g}" if earned >= needed else None
 
     def take(self, tx: Tx, digest: str, waiver: str | None, held: str | None) -> Taken:

@@ -104,11 +104,10 @@ def _restate_idle(tx: Tx, rows: list[RunRow], status: RunStatus, reason: str) ->
             status=status.value,
             reason=reason,
             ended_ns=row.ended_ns or time.time_ns(),
-            attempt=row.attempt + 1,
         )
         for row in rows
         if row.status != status and not stored_runs.is_alive(tx, row.id)
     ]
     for row in changed:
-        stored_runs.put(tx, row)
+        stored_runs.overrule(tx, row)
     return changed

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from copy import copy
 
 from wakeline.events import loops
-from wakeline.gates import admission, lifecycle
+from wakeline.gates import admission
+from wakeline.pipeline import publish
 from wakeline.pipeline.records import CallRecord, LiveRun, live
 from wakeline.schema.enums import RunStatus
 from wakeline.schema.errors import ApprovalRequired
@@ -61,7 +62,7 @@ def stop_for(run: LiveRun, call: CallRecord, stop: ApprovalRequired) -> Approval
     with run.lock:
         for each in call.outwards():
             each.goes_ahead = False
-        admission.stick(run, stop.approval_id, stop, up_to=run.root)
+        admission.hold_stop(run, stop.approval_id, stop, up_to=run.root)
     return copy(stop)
 
 
@@ -107,4 +108,4 @@ def unpass(run: LiveRun, approval_id: str) -> None:
 
 def tell(run: LiveRun) -> None:
     for each in run.lineage:
-        lifecycle.tell_status(each)
+        publish.run_status(each)

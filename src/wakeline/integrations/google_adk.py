@@ -16,11 +16,11 @@ from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
 from wakeline.api.blocks import Scope
 from wakeline.calls import exceptions, foreign, policies
+from wakeline.calls.call import Call, handoff_call
 from wakeline.calls.reported_model import ReportedModelCall
 from wakeline.calls.resumable import INTERRUPTED, ResumableRun
 from wakeline.calls.run_call import RunCall
 from wakeline.calls.signatures import Signature
-from wakeline.calls.steps import HandoffCall, PhaseCall
 from wakeline.integrations import native
 from wakeline.integrations.framework_tool import FrameworkTool
 from wakeline.integrations.guarded import Step, guarded
@@ -136,8 +136,8 @@ def _text_of(event: Any) -> str:
 def _run_node(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Iterator[Any]:
     name = str(getattr(args[-1] if args else None, "name", "node"))
 
-    def make(*_: object) -> PhaseCall:
-        return PhaseCall(name, span=native.own_span(SCOPE, "invoke_node"))
+    def make(*_: object) -> Call:
+        return Call(Kind.PHASE, name, span=native.own_span(SCOPE, "invoke_node"))
 
     with (
         wrapped(*args, **kwargs) as telemetry,
@@ -192,7 +192,7 @@ def _run_tool_node(step: Step, node: Any, args: Any, kwargs: Any) -> Step:
 async def _run_tool(tool: Any, arguments: dict[str, Any], tool_context: Any, run: Step) -> Any:
     span = native.own_span(SCOPE, "execute_tool")
     if tool.name == "transfer_to_agent" and tool.name not in policies.by_name:
-        return await native.traced(HandoffCall(str(arguments.get("agent_name")), span=span), run)
+        return await native.traced(handoff_call(str(arguments.get("agent_name")), span=span), run)
     call = FrameworkTool(
         tool.name,
         arguments,

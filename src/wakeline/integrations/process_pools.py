@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from opentelemetry import context, trace
 
 from wakeline.pipeline import scope
-from wakeline.pipeline.records import CallRecord
+from wakeline.pipeline.records import NO_LABELS, CallRecord, Labels
 
 # The standard library's, and the copies of it that Celery and pathos use.
 _LIBRARIES = ("multiprocessing", "billiard", "multiprocess")
@@ -31,7 +31,7 @@ _inherited: dict[_Key, CallRecord] = {}
 
 class _Submitter(NamedTuple):
     calls: list[_Key]  # innermost first
-    labels: scope.Labels
+    labels: Labels
     span: trace.SpanContext
 
 
@@ -39,7 +39,7 @@ def carrying(here: scope.Snapshot, work: Callable[..., Any]) -> Callable[..., An
     """`work`, in a form that can be pickled, tied to the code that submits it."""
     execution = here.execution
     run = execution.run if execution else None
-    labels = (here.labels or scope.NO_LABELS)._replace(next_run_id=None, taps=())
+    labels = (here.labels or NO_LABELS)._replace(next_run_id=None, taps=())
     submitter = _Submitter(
         [_key(each) for each in execution.outwards()] if execution else [],
         labels._replace(parent_run_id=run.id) if run else labels,

@@ -11,6 +11,7 @@ from typing import Any
 from wakeline.integrations import process_pools
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import scope
+from wakeline.pipeline.records import NO_LABELS
 
 _POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
 # A pool's workers serve whoever submits next, so they must borrow nothing from who started them.
@@ -42,7 +43,7 @@ def patch(patches: Patches) -> None:
 def _here() -> scope.Snapshot | None:
     execution = scope.current()
     labels = scope.labels(execution)
-    if execution is None and labels is scope.NO_LABELS:
+    if execution is None and labels is NO_LABELS:
         return None
     return scope.snapshot()._replace(execution=execution, labels=labels)
 

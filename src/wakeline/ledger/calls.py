@@ -7,7 +7,6 @@ from wakeline.ledger import recording
 from wakeline.ledger.areas import Area, Watched, resolve_areas
 from wakeline.ledger.watching import Watching, store_files
 from wakeline.pipeline.records import CallRecord
-from wakeline.pipeline.within import store_of
 from wakeline.schema.changes import Change
 from wakeline.schema.enums import GRAVE_RISKS, Action, ChangeRisk, Reversible
 
@@ -26,7 +25,7 @@ class Recording:
         self._watching: Watching | None = None
         self._entry: Change | None = None
         run = recording.run_of(execution)
-        store = store_of(run)
+        store = run.require_store()
         self._own_areas = own = () if watch is None else resolve_areas(watch, store_files(store))
         if own:
             recording.append(run, store, [])  # refuses if the store is down

@@ -11,7 +11,6 @@ from wakeline.content import render_text
 from wakeline.ledger.journal import Entry, Journal, Lineage
 from wakeline.pipeline import publish
 from wakeline.pipeline.records import CallRecord, LiveRun
-from wakeline.pipeline.within import store_of
 from wakeline.schema.attributes import LEDGER_HEAD
 from wakeline.schema.changes import Change, encodable
 from wakeline.schema.enums import RUN_KINDS, Kind
@@ -34,7 +33,7 @@ def lineage_of(run: LiveRun) -> Lineage:
 
 
 def span_id_of(execution: CallRecord) -> str | None:
-    context = execution.span.get_span_context()
+    context = execution.context
     return f"{context.span_id:016x}" if context.is_valid else None
 
 
@@ -48,7 +47,7 @@ def write(execution: CallRecord, fields: Mapping[str, Any]) -> Change:
         execution_id=span_id_of(execution),
         **{**fields, "notified": fields.get("notified") or _was_notified(execution)},
     )
-    store = store_of(run)
+    store = run.require_store()
     [change] = append(run, store, [change])
     if run.root in _mirrored:
         with contained("copying an entry to the journal"):
@@ -84,7 +83,7 @@ def annotate(execution: CallRecord, entries: Sequence[Change], **fields: Any) ->
         return False
     run = run_of(execution)
     try:
-        with store_of(run).transaction() as tx:
+        with run.require_store().transaction() as tx:
             head = changes.annotate(tx, entries, fields)
     except StoreError as error:
         warn_once("ledger note", "wakeline could not complete a ledger entry: %s", error)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
-from wakeline._runtime import forks
+from wakeline._runtime import forks, randomness
 from wakeline._runtime.diagnostics import COMMS
 from wakeline._runtime.faults import report, warn_once
 from wakeline._runtime.forks import ForkAware
@@ -15,7 +15,6 @@ from wakeline.otlp.endpoint import Destination, Protocol
 from wakeline.otlp.otel_variables import exporter_options
 from wakeline.otlp.pending import LOOK_EVERY, PendingBatches, spans_in
 from wakeline.otlp.transport import Outcome, Response, Transport, import_before_exit
-from wakeline.pipeline import randomness
 from wakeline.store import Store, outbox
 from wakeline.store.engine import Busy
 from wakeline.store.outbox import Batch

@@ -7,7 +7,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple, Protocol
 
-from wakeline.pipeline import randomness
+from wakeline._runtime import randomness
 
 _HTTP_RETRIES = "opentelemetry.exporter.otlp.common.http"
 _GRPC_LOGGER = "opentelemetry.exporter.otlp.proto.grpc.exporter"

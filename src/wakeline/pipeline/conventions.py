@@ -81,6 +81,7 @@ USAGE_PREFIXES = (
     "llm.usage.",
     "llm.cost.",
     "operation.cost",
+    attr.COST,
 )
 
 

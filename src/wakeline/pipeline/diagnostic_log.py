@@ -1,16 +1,13 @@
 """What each diagnostics module writes about executions, runs and occurrences."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from wakeline._runtime import diagnostics
 from wakeline._runtime.diagnostics import ACTIONS, ENGINE, GOVERNANCE, SUPERVISION, TOOLS, WORKFLOWS
 from wakeline.pipeline import event_data
-from wakeline.pipeline.records import CallRecord
+from wakeline.pipeline.records import CallRecord, LiveRun
 from wakeline.schema.enums import Kind
-
-if TYPE_CHECKING:
-    from wakeline.pipeline.records import LiveRun
 
 # By the first word of an occurrence's kind
 _MODULE_OF = {
@@ -61,17 +58,17 @@ def finished(call: CallRecord) -> None:
         ENGINE.write(f"{step}.ended", **event_data.step(call), **event_data.whose(call))
 
 
-def run_changed(run: "LiveRun", kind: str) -> None:
+def run_changed(run: LiveRun, kind: str) -> None:
     if SUPERVISION.on and kind in _SUPERVISED:
         SUPERVISION.write(kind, **event_data.run(run), **event_data.whose(run.call))
     if WORKFLOWS.on and run.kind is Kind.WORKFLOW:
         WORKFLOWS.write(kind, **event_data.run(run), **event_data.whose(run.call))
     if GOVERNANCE.on and run.call.ended_ns:
-        scores = {"risk": run.scores.risk_score, "trust": run.scores.trust_score}
+        scores = {"risk": run.scores.risk, "trust": run.scores.trust.score}
         GOVERNANCE.write("run.scored", **scores, **event_data.whose(run.call))
 
 
-def gate(call: CallRecord, run: "LiveRun", stop: Exception | None) -> None:
+def gate(call: CallRecord, run: LiveRun, stop: Exception | None) -> None:
     GOVERNANCE.write(
         "gate.checked",
         kind=call.kind,

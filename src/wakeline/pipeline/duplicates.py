@@ -1,7 +1,8 @@
-"""The latest billed requests, by which a second report of one of them is recognised.
+"""Recognise a second report of a request that was already billed.
 
 Nesting shows most duplicates. This is for instrumentors that work from callbacks, whose spans are
-never current, or are made after the fact.
+never current, or are made after the fact. Time and size alone are no evidence: two reports must
+have the same response id, or else stand in the same run and trace.
 """
 
 from collections import deque
@@ -15,48 +16,84 @@ KEPT = 1024
 
 
 class Bill(NamedTuple):
+    trace_id: int
+    run_id: str | None
+    root_id: str | None
     started_ns: int
     ended_ns: int
     tokens: Tokens | None
     model: str
     response_id: str | None
-    sources: list[str]  # the instrumentation scopes that have reported it
+    reports: dict[str, int]  # the span of each source that has reported it, the billed one first
 
 
-_latest: deque[Bill] = deque(maxlen=KEPT)
+class Bills:
+    def __init__(self, by_response: dict[str, Bill] | None = None) -> None:
+        """Several may share `by_response`, the only evidence that reaches across traces."""
+        self._latest: deque[Bill] = deque(maxlen=KEPT)
+        self._by_response = {} if by_response is None else by_response
 
+    def add(self, call: CallRecord) -> Bill | None:
+        """Note a model call, or return the bill that another source already has for it."""
+        run, response_id = call.run, call.attributes.get(attr.RESPONSE_ID)
+        new = Bill(
+            call.context.trace_id,
+            run.id if run else None,
+            run.root.id if run else None,
+            *(call.started_ns, call.ended_ns, call.tokens, call.name, response_id),
+            {call.source: call.context.span_id},
+        )
+        # wakeline's own calls saw the request go out.
+        if call.source != attr.SCOPE and (first := self._first_report(new, call)):
+            first.reports.update(new.reports)
+            return first
+        self._latest.append(new)
+        if response_id:
+            known = self._by_response
+            known[response_id] = new
+            if len(known) > 2 * KEPT:
+                for stale in list(known)[:KEPT]:
+                    known.pop(stale, None)
+        return None
 
-def add(call: CallRecord, source: str) -> None:
-    _latest.append(_bill(call, source))
+    def cover(self, summary: CallRecord, ended_ns: int) -> bool:
+        """Whether the usage on an agent's own span is that of calls that were billed already.
 
-
-def is_duplicate(call: CallRecord, source: str) -> bool:
-    """Whether another source has billed this request. Each may report a bill once."""
-    new = _bill(call, source)
-    for bill in reversed(_latest.copy()):
-        if source not in bill.sources and _overlap(bill, call) and _alike(bill, new):
-            bill.sources.append(source)
+        If not, a provider hosts the agent, and that usage is all there is to bill.
+        """
+        if (run := summary.run) is None or summary.tokens is None or run.totals.model_calls:
             return True
-    return False
+        # Where the agent's span is never current, its calls stand beside it.
+        trace_id, around = run.call.context.trace_id, {None, *(each.id for each in run.lineage)}
+        beside = [
+            bill.tokens.total
+            for bill in self._latest.copy()
+            if bill.tokens and bill.trace_id == trace_id and bill.run_id in around
+            if summary.started_ns <= bill.started_ns and bill.ended_ns <= ended_ns
+        ]
+        return bool(beside) and sum(beside) == summary.tokens.total
+
+    def _first_report(self, new: Bill, call: CallRecord) -> Bill | None:
+        named = self._by_response.get(new.response_id or "")
+        source, span_id = call.source, call.context.span_id
+        for bill in (*([named] if named else ()), *reversed(self._latest.copy())):
+            # A source reports each request once, so its second span is another request.
+            is_free = bill.reports.get(source, span_id) == span_id
+            if is_free and next(iter(bill.reports)) != source and _are_one(bill, new):
+                return bill
+        return None
 
 
-def any_during(call: CallRecord, until_ns: int) -> bool:
-    return any(call.started_ns <= bill.started_ns <= until_ns for bill in _latest.copy())
-
-
-def _bill(call: CallRecord, source: str) -> Bill:
-    response_id = call.attributes.get(attr.RESPONSE_ID)
-    return Bill(call.started_ns, call.ended_ns, call.tokens, call.name, response_id, [source])
-
-
-def _overlap(bill: Bill, call: CallRecord) -> bool:
-    return bill.started_ns <= call.ended_ns and call.started_ns <= bill.ended_ns
-
-
-def _alike(one: Bill, other: Bill) -> bool:
-    if one.response_id and one.response_id == other.response_id:
-        return True
-    if one.tokens and other.tokens:
-        return one.tokens[:2] == other.tokens[:2]
+def _are_one(first: Bill, second: Bill) -> bool:
+    if first.started_ns > second.ended_ns or second.started_ns > first.ended_ns:
+        return False
+    if first.response_id and second.response_id:
+        # Some servers give the same id again.
+        unrelated = first.root_id and second.root_id and first.root_id != second.root_id
+        return first.response_id == second.response_id and not unrelated
+    if (first.trace_id, first.run_id) != (second.trace_id, second.run_id):
+        return False
+    if first.tokens and second.tokens:
+        return first.tokens[:2] == second.tokens[:2]
     # One name may have a provider before it, or a date after it.
-    return one.model in other.model or other.model in one.model
+    return first.model in second.model or second.model in first.model

@@ -1,17 +1,12 @@
 """What an event says about a run or an execution: names, counts and timings, never content."""
 
-from typing import TYPE_CHECKING
-
-from wakeline.pipeline.records import CallRecord
+from wakeline.pipeline.records import CallRecord, LiveRun
 from wakeline.schema import events
 from wakeline.schema.rows import RunRow, Tokens
 
-if TYPE_CHECKING:
-    from wakeline.pipeline.records import LiveRun
-
 
 def whose(execution: CallRecord) -> dict[str, str | None]:
-    run, span = execution.run, execution.span.get_span_context()
+    run, span = execution.run, execution.context
     return {
         "run_id": run.id if run else None,
         "agent": run.agent if run else None,
@@ -20,7 +15,7 @@ def whose(execution: CallRecord) -> dict[str, str | None]:
     }
 
 
-def run(run: "LiveRun") -> events.RunData:
+def run(run: LiveRun) -> events.RunData:
     totals, tokens = run.totals, run.totals.tokens
     return {
         "kind": run.kind,

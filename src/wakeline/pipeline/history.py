@@ -9,12 +9,17 @@ import time
 from collections import deque
 from contextlib import suppress
 from operator import attrgetter
+from typing import Any
 from weakref import WeakKeyDictionary, ref
 
 from wakeline._runtime.forks import ForkAware
 from wakeline._runtime.worker import Worker
 from wakeline.schema.errors import StoreError
+from wakeline.schema.levels import HIGH_RISK
+from wakeline.scoring import findings
 from wakeline.scoring.past import Ending, PastRun
+from wakeline.scoring.precedent import Precedent
+from wakeline.scoring.risk import RiskMeter
 from wakeline.scoring.trust import Belief, believe
 from wakeline.store import Store, Tx, caches
 from wakeline.store import scores as stored
@@ -76,7 +81,7 @@ class History(ForkAware):
 
     def start_afresh(self) -> None:
         # No `Condition`: it is written in Python, and an interrupt can leave its lock held.
-        self._lock = threading.RLock()
+        self._lock, self._reading = threading.RLock(), threading.RLock()
         self._waiting: set[queue.SimpleQueue[None]] = set()
         self._wanted: deque[Window] = deque()
         self._unwritten: dict[str, PastRun] = {}
@@ -163,13 +168,15 @@ class History(ForkAware):
                     window.edits[run.id] = run if inside else None
 
     def read_wanted(self) -> None:
-        while (store := self._store()) and (windows := list(self._wanted)):
-            found: list[list[PastRun]] = []
-            try:
-                with suppress(StoreError), store.reading(fresh=False) as tx:
-                    found = [stored.latest(tx, window.selection) for window in windows]
-            finally:
-                self._deliver(windows, found)
+        """Read the windows that were asked for, on this thread."""
+        with self._reading:
+            while (store := self._store()) and (windows := list(self._wanted)):
+                found: list[list[PastRun]] = []
+                try:
+                    with suppress(StoreError), store.reading(fresh=False) as tx:
+                        found = [stored.latest(tx, window.selection) for window in windows]
+                finally:
+                    self._deliver(windows, found)
 
     def _deliver(self, windows: list[Window], found: list[list[PastRun]]) -> None:
         with self._lock:
@@ -181,6 +188,50 @@ class History(ForkAware):
                 self._wanted.popleft()
             while self._waiting:
                 self._waiting.pop().put(None)
+
+
+class Scores:
+    """One run's risk, the trust in its agent, and the earlier runs that they draw on."""
+
+    risk = findings.score({})
+    trust = confirmed = Belief()
+    precedent = Precedent()
+    has_outcome = False  # one was recorded while the run was still going
+    was_high = False
+    declared_error: str | None = None
+    settled: dict[str, Any] | None = None  # as stored; later calls then change only the totals
+    history: History
+    # Of the agent, of its version's confirmed runs, then of the case: its own and everyone's.
+    windows: list[Window]
+    recalled: list[list[PastRun]] | None = None
+    is_recalling = False
+
+    def __init__(self) -> None:
+        self.meter = RiskMeter()
+
+    @property
+    def is_high(self) -> bool:
+        return self.risk >= HIGH_RISK
+
+    def read_trust(self) -> None:
+        self.trust, self.confirmed = self.windows[0].belief, self.windows[1].belief
+
+    def dump(self, *, done: bool) -> dict[str, Any]:
+        """A run that is done keeps its findings, and not what it would need to go on."""
+        if self.settled:
+            return self.settled
+        if self.is_recalling:
+            self.read_trust()
+        state = {"findings": dict(self.meter.findings)} if done else self.meter.to_json()
+        return {"risk": state, "trust": self.trust, "confirmed": self.confirmed}
+
+    def settle(self, state: dict[str, Any], risk: float | None) -> None:
+        self.settled, self.trust, self.risk = state, Belief(*state["trust"]), risk or self.risk
+
+    def load(self, state: dict[str, Any]) -> None:
+        self.meter = RiskMeter.from_json(state["risk"])
+        self.risk = self.meter.score
+        self.was_high = self.is_high
 
 
 _histories: WeakKeyDictionary[Store, History] = WeakKeyDictionary()

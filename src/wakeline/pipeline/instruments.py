@@ -14,10 +14,9 @@ from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Histogram, Meter, Observation
 from opentelemetry.trace import INVALID_SPAN, NonRecordingSpan, SpanContext, set_span_in_context
 
-from wakeline._runtime import forks
+from wakeline._runtime import forks, randomness
 from wakeline._runtime.faults import contained, warn_once
 from wakeline._runtime.worker import Worker
-from wakeline.pipeline import randomness
 from wakeline.schema import metrics
 from wakeline.schema.metrics import METRICS, Metric
 

@@ -12,7 +12,7 @@ from wakeline._runtime.settings import settings
 from wakeline.events import bus
 from wakeline.events.subscribe import Unsubscribe, subscribe
 from wakeline.otlp.span_rows import as_dict, span_row
-from wakeline.pipeline import observers, subscribers
+from wakeline.pipeline import subscribers
 from wakeline.pipeline.records import CallRecord, LiveRun, live
 from wakeline.schema.rows import RunRow
 from wakeline.store import spans
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 MAX_SPANS = 10_000
 MAX_CHARACTERS = 64_000_000  # of recorded content
 
-# Each is given every span, as `wakeline.testing` needs.
-watchers: list[Callable[[ReadableSpan], None]] = []
+# Each is given every span, with its call or the one that encloses it.
+watchers: list[Callable[[ReadableSpan, CallRecord], None]] = []
 
 
 class _Kept:
@@ -61,7 +61,7 @@ def on_finish(fn: "Callable[[Trace], object]") -> Unsubscribe:
 def collect(span: ReadableSpan, execution: CallRecord) -> None:
     """Take in a finished span, with its own execution or else the one that encloses it."""
     for watch in watchers:
-        watch(span)
+        watch(span, execution)
     wanted = bus.FINISHED_TRACE in bus.subscribers
     run = execution.run
     if not wanted and (run is None or run.store):
@@ -85,7 +85,7 @@ def trace_of(run: LiveRun) -> "Trace":
 
 
 def _is_own(span: ReadableSpan, execution: CallRecord) -> bool:
-    return bool(execution.span.get_span_context() == span.context)
+    return bool(execution.context == span.context)
 
 
 def _outermost(execution: CallRecord) -> CallRecord:
@@ -113,6 +113,3 @@ def _build(kept: _Kept, run: LiveRun | None) -> "Trace":
 def _row(span: ReadableSpan) -> tuple[object, ...]:
     service = span.resource.attributes.get("service.name")
     return span_row(span, as_dict(span.attributes), str(service))
-
-
-observers.trace_in_memory = trace_of

@@ -52,7 +52,7 @@ class Recorder:
             pass  # it did not run
         elif kind is Kind.TOOL:
             labels = (agent, call.name, _error(call))
-            to.record(m.TOOL_DURATION, labels, call.seconds, call.span.get_span_context())
+            to.record(m.TOOL_DURATION, labels, call.seconds, call.context)
         elif kind is Kind.GUARDRAIL:
             to.add(
                 m.GUARDRAIL_CHECKS, (agent, call.name, "triggered" if call.triggered else "passed")
@@ -60,7 +60,7 @@ class Recorder:
         self.recorded()
 
     def _model(self, call: CallRecord) -> None:
-        to, tokens, span = self.instruments, call.tokens, call.span.get_span_context()
+        to, tokens, span = self.instruments, call.tokens, call.context
         labels = (call.agent, call.operation, call.provider, call.name)
         if call.status is not ExecutionStatus.STOPPED:
             to.record(m.MODEL_DURATION, (*labels, _error(call)), call.seconds, span)
@@ -70,11 +70,8 @@ class Recorder:
             to.add(m.RETRIES, labels, call.retries)
         if call.cost is not None:
             to.add(m.COST, labels, call.cost)
-        replied = tokens is not None or call.first_chunk_seconds is not None
-        used = replied or call.status not in (ExecutionStatus.FAILED, ExecutionStatus.STOPPED)
-        if used and (call.cost is None or not call.usage_is_whole):
-            metered = tokens is not None and call.usage_is_whole
-            to.add(m.UNPRICED, (*labels, "no_price" if metered else "no_usage"))
+        if gap := call.gap:
+            to.add(m.UNPRICED, (*labels, gap))
         if tokens is None:
             return
         if tokens.input is not None:
@@ -87,16 +84,13 @@ class Recorder:
 
     def _run(self, run: LiveRun) -> None:
         to, agent, call = self.instruments, run.agent, run.call
-        risk, trust = run.scores.risk_score, run.scores.trust_score
-        level = None if risk is None else RiskLevel.of(risk)
-        to.add(m.RUNS, (agent, run.kind, run.status, level))
-        if risk is not None:
-            to.add(m.RISK, (agent,), risk)
-        if trust is not None:
-            to.set(m.TRUST, (agent,), trust)
-            to.set(m.TRUST_READ_AT, (agent,), time.time())
+        risk, trust = run.scores.risk, run.scores.trust.score
+        to.add(m.RUNS, (agent, run.kind, run.status, RiskLevel.of(risk)))
+        to.add(m.RISK, (agent,), risk)
+        to.set(m.TRUST, (agent,), trust)
+        to.set(m.TRUST_READ_AT, (agent,), time.time())
         error = (call.error_type or m.OTHER) if run.status is RunStatus.FAILED else None
-        span = call.span.get_span_context()
+        span = call.context
         if run.kind is Kind.WORKFLOW:
             to.record(m.WORKFLOW_DURATION, (agent, agent, error), call.seconds, span)
         else:

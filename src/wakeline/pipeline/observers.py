@@ -1,12 +1,9 @@
 """Where higher floors, such as metrics, ask to be told. These fire whatever the sampler says."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from wakeline.pipeline.records import CallRecord, LiveRun
-
-if TYPE_CHECKING:
-    from wakeline.reports.trace import Trace
 
 # Each finished model, tool, guardrail, handoff or phase call.
 executions: list[Callable[[CallRecord], None]] = []
@@ -18,8 +15,6 @@ occurrences: list[Callable[[CallRecord | None, str, dict[str, Any]], None]] = []
 standstills: list[Callable[[LiveRun], None]] = []
 # Called when a gate needs the clients patched, as it may without `instrument()`.
 patchers: list[Callable[[], None]] = []
-# Builds a run's trace from the spans that were kept in memory, for a run that has no store.
-trace_in_memory: "Callable[[LiveRun], Trace]"
 
 
 def need_patches() -> None:

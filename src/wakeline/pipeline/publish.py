@@ -5,23 +5,22 @@ Call it with no lock held, since subscribers run at once.
 """
 
 import sys
+import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from wakeline._runtime import diagnostics, narration
 from wakeline._runtime.diagnostics import ENGINE
 from wakeline._runtime.faults import contained
 from wakeline.events import bus
 from wakeline.pipeline import diagnostic_log, event_data, observers, subscribers
-from wakeline.pipeline.records import CallRecord
+from wakeline.pipeline.records import CallRecord, LiveRun
 from wakeline.schema.attributes import EVENT_PREFIX
-from wakeline.schema.enums import ExecutionStatus, Kind
+from wakeline.schema.enums import ExecutionStatus, Kind, RunStatus
 from wakeline.schema.events import ENGINE_KINDS, KINDS, TEXT_DELTA
 from wakeline.schema.frozen import frozen
 from wakeline.schema.rows import RunRow
-
-if TYPE_CHECKING:
-    from wakeline.pipeline.records import LiveRun
+from wakeline.store import oversight as stored
 
 Subject = TypeVar("Subject")
 
@@ -43,7 +42,53 @@ def started(execution: CallRecord) -> None:
             occurred(execution, "handoff.started", dict(event_data.handoff_start(execution)))
 
 
-def finished(execution: CallRecord) -> None:
+def finished(call: CallRecord) -> None:
+    """The pipeline's last step for a call."""
+    if call.run:
+        call.run.save()
+    if call.triggered:
+        occurred(call, "guardrail.triggered", {"guardrail": call.name, "reason": call.reason})
+    for observe in observers.executions if call.billable else ():
+        with contained("recording a call's metrics"):
+            observe(call)
+    _tell_of_end(call)
+    if call.alarm and call.run:
+        escalation(call.run, "risk", call.alarm)
+
+
+def run_finished(call: CallRecord) -> None:
+    """The pipeline's last step for a run."""
+    if (run := call.run) is None:
+        return
+    run.save()
+    if call.alarm:
+        escalation(run, "risk", call.alarm)
+    for observe in observers.runs:
+        with contained("recording a run's metrics"):
+            observe(run)
+    run_status(run)
+
+
+def run_status(run: LiveRun) -> None:
+    """Tell subscribers of the run's status, if it is news to them."""
+    with run.lock:
+        status, before, run.announced = run.status, run.announced, run.status
+    if status is not before:
+        run_changed(run, "run.resumed" if status is RunStatus.RUNNING else f"run.{status}")
+
+
+def escalation(run: LiveRun, source: str, reason: str) -> None:
+    """Ask for a person's attention, without making the agent wait for the store."""
+    if run.store is not None:
+        now = time.time_ns()
+        run.save()
+        run.store.later(
+            lambda tx: stored.add_escalation(tx, run.id, run.agent, source, reason, now)
+        )
+    occurred(run.call, "escalation.raised", {"source": source, "reason": reason})
+
+
+def _tell_of_end(execution: CallRecord) -> None:
     if execution.kind is not Kind.HANDOFF and not _attended(execution):
         return
     with contained("announcing the end of a call"):
@@ -60,7 +105,7 @@ def finished(execution: CallRecord) -> None:
             diagnostic_log.finished(execution)
 
 
-def run_changed(run: "LiveRun", kind: str) -> None:
+def run_changed(run: LiveRun, kind: str) -> None:
     if _attended(run.call):
         with contained("announcing a run"):
             if diagnostics.any_on:
@@ -89,10 +134,10 @@ def occurred(
     Outside any call there is no `execution`, and `data` then has `run_id` and `agent`.
     """
     with contained("adding a span event"):
-        if on_span and execution is not None and execution.span.is_recording():
+        if on_span and execution is not None:
             known = ((name, value) for name, value in frozen(data).items() if value is not None)
             attributes = {EVENT_PREFIX + name: value for name, value in known}
-            execution.span.add_event(EVENT_PREFIX + kind, attributes)
+            execution.add_event(EVENT_PREFIX + kind, attributes)
     for observe in observers.occurrences if in_metrics else ():
         with contained("recording an occurrence"):
             observe(execution, kind, data)

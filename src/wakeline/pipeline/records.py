@@ -1,4 +1,4 @@
-"""The live state of one run."""
+"""A call and its run as data. Readers and gates fill them in, and the pipeline reads them."""
 
 import itertools
 import json
@@ -6,19 +6,131 @@ import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
-from wakeline.pipeline.records import CallRecord
-from wakeline.pipeline.run_scores import RunScores
-from wakeline.pricing.totals import Totals
-from wakeline.schema.enums import RunStatus
+from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanContext
+
+from wakeline.pipeline.history import Scores
+from wakeline.pricing.totals import Gap, Totals, gap_of
+from wakeline.schema.attributes import SCOPE
+from wakeline.schema.enums import DONE, ChangeRisk, ExecutionStatus, Kind, RunStatus
 from wakeline.schema.errors import RunStopped
 from wakeline.schema.limits import Budget, Expect
-from wakeline.schema.rows import CheckpointRow, RunRow
-from wakeline.store import Store, Tx
+from wakeline.schema.rows import CheckpointRow, RunRow, Tokens
+from wakeline.store import Store, Tx, active
 from wakeline.store import runs as stored_runs
+
+MAX_NAME_LENGTH = 256
+
+
+class Labels(NamedTuple):
+    conversation_id: str | None = None
+    user_id: str | None = None
+    case: str | None = None
+    version: str | None = None
+    parent_run_id: str | None = None
+    # Holds one id, which the next outermost run takes out.
+    next_run_id: list[str] | None = None
+    # The listeners of the `stream()` calls that enclose this code.
+    taps: tuple[Any, ...] = ()
+
+
+NO_LABELS = Labels()
+
+
+class CallRecord:
+    """One span's worth of work, whoever reported it. For a run's own span, `run` is that run.
+
+    Defaults sit on the class, so that a call pays only for the fields that it sets.
+    """
+
+    context: SpanContext = INVALID_SPAN_CONTEXT  # its trace id and span id
+    parent: "CallRecord | None" = None
+    run: "LiveRun | None" = None
+    labels: Labels = NO_LABELS
+    source = SCOPE  # the instrumentation scope that reported it
+    started_ns = 0
+    ended_ns = 0
+    status = ExecutionStatus.RUNNING
+    error_type: str | None = None
+    error_expected = False
+    billable = True  # False when another record accounts for the same work
+
+    # Model calls
+    operation = "chat"
+    provider: str | None = None
+    request: Mapping[str, Any] = {}  # its settings, as span attributes
+    response_model: str | None = None
+    tokens: Tokens | None = None
+    cost: float | None = None
+    price_extra: Any = None
+    first_chunk_seconds: float | None = None
+    retries = 0
+    billed_outside = False  # a second report, of a request whose first belongs to no run
+
+    # Tool calls
+    call_id: str | None = None
+    risk: ChangeRisk | None = None
+    arguments_digest: str | None = None
+    result_digest: str | None = None
+    replayed = False
+
+    # Guardrails and handoffs
+    triggered = False
+    reason: str | None = None
+
+    # What the gates note
+    counted = False  # already in its runs' call counts
+    estimate: Callable[[], Tokens] | None = None  # from the request; asked for only under a budget
+    reserved: tuple[float, int] | None = None  # dollars and tokens held while in flight
+    approval_id: str | None = None
+    goes_ahead = False  # approved and at work, so another call's block does not reach into it
+    notified = False  # an approver or a subscriber had word of it before it ran
+
+    # What the pipeline notes
+    in_totals = False  # its usage has been added to its runs
+    alarm: str | None = None  # why it made its run's risk high
+
+    def __init__(self, kind: Kind, name: str) -> None:
+        self.kind = kind
+        self.name = name[:MAX_NAME_LENGTH]
+        # Content, and whatever else goes on its span when it ends
+        self.attributes: dict[str, Any] = {}
+
+    def outwards(self) -> Iterator["CallRecord"]:
+        """This call, then each that encloses it."""
+        each: CallRecord | None = self
+        while each is not None:
+            yield each
+            each = each.parent
+
+    @property
+    def agent(self) -> str | None:
+        return self.run.agent if self.run else None
+
+    @property
+    def seconds(self) -> float:
+        return (self.ended_ns - self.started_ns) / 1e9
+
+    @property
+    def model(self) -> str:
+        """The model to price: the one that answered, else the one that was asked for."""
+        return self.response_model or self.name
+
+    @property
+    def gap(self) -> Gap | None:
+        """What is not known of a finished model call's bill."""
+        replied = self.first_chunk_seconds is not None
+        return gap_of(self.status, self.operation, self.tokens, self.cost, replied)
+
+    def is_like(self, operation: str) -> bool:
+        """Whether a request of this kind could be the one that this model call stands for."""
+        return (operation == "embeddings") == (self.operation == "embeddings")
+
+    def add_event(self, name: str, attributes: Mapping[str, Any]) -> None:
+        """Only a call that is still open has a span to put it on."""
 
 
 class Signal(NamedTuple):
@@ -34,7 +146,13 @@ live: dict[str, "LiveRun"] = {}
 on_persist: list[Callable[[], None]] = []
 
 _ID_KEY = os.urandom(16)
+_KEY_WITHOUT_A_STORE = os.urandom(32)
 _numbers = itertools.count()
+
+
+def digest_key(store: Store | None) -> bytes:
+    """For the digests of tools' arguments and results."""
+    return store.key if store else _KEY_WITHOUT_A_STORE
 
 
 def _new_id() -> str:
@@ -48,7 +166,9 @@ def _new_id() -> str:
 
 
 class LiveRun:
-    """One lock, shared by an outermost run and its descendants, guards all their state."""
+    """A run while this process works on it. One lock, shared by an outermost run and its
+    descendants, guards all their state.
+    """
 
     status = RunStatus.RUNNING
     reason: str | None = None
@@ -62,7 +182,8 @@ class LiveRun:
     revision = 0
     earlier_seconds = 0.0  # at work in earlier attempts
     earlier_span: tuple[str, str] | None = None  # the last attempt's trace id and span id
-    untidy = False  # on an outermost run: it may leave approvals or stopped children behind
+    from_spans = False  # made from ended spans, so no process owns it
+    needs_closing = False  # on an outermost run: it may leave approvals or stopped children behind
     waiting = 0  # calls that wait for a person
     waiting_since_ns = 0
     waited_ns = 0
@@ -116,13 +237,54 @@ class LiveRun:
         self.unfinished: dict[tuple[str | None, str, int], tuple[RunRow, CheckpointRow | None]] = {}
         # Each ends a call that would otherwise stay open: a background response never polled.
         self.before_end: list[Callable[[], None]] = []
-        self.scores = RunScores(self)
+        self.scores = Scores()
 
     @property
     def seconds(self) -> float:
+        return self.seconds_at(self.call.ended_ns or time.time_ns())
+
+    def seconds_at(self, now_ns: int) -> float:
         """Time at work over all attempts, without the time spent waiting for a person."""
-        until = self.waiting_since_ns or self.call.ended_ns or time.time_ns()
+        until = min(self.waiting_since_ns or now_ns, self.call.ended_ns or now_ns)
         return self.earlier_seconds + max(0, until - self.call.started_ns - self.waited_ns) / 1e9
+
+    def count(self, call: CallRecord, calls: int = 1) -> None:
+        """Add a call to the counts here and above, or take it out again. Needs the lock."""
+        call.counted = calls > 0
+        for run in self.lineage:
+            if call.kind is Kind.MODEL:
+                run.totals.model_calls += calls
+            elif call.kind is Kind.TOOL:
+                run.totals.tool_calls += calls
+
+    def reserve(self, call: CallRecord, amount: tuple[float, int] | None) -> None:
+        """Hold dollars and tokens for a call in flight, or let go with None. Needs the lock."""
+        if not (call.reserved or amount):
+            return
+        changes = [(held, sign) for held, sign in ((call.reserved, -1), (amount, 1)) if held]
+        before = [(r, r.reserved_calls, r.reserved_cost, r.reserved_tokens) for r in self.lineage]
+        try:
+            for held, sign in changes:
+                for run in self.lineage:
+                    run.reserved_calls += sign
+                    run.reserved_cost += sign * held[0]
+                    run.reserved_tokens += sign * held[1]
+            call.reserved = amount
+        except BaseException:  # a signal handler raised on the way
+            for run, calls, cost, tokens in before:
+                run.reserved_calls, run.reserved_cost, run.reserved_tokens = calls, cost, tokens
+            raise
+
+    def withdraw(self, call: CallRecord) -> None:
+        """Undo an admission, for a call that turns out to be counted elsewhere."""
+        with self.lock:
+            self.reserve(call, None)
+            if call.counted:
+                self.count(call, -1)
+
+    def require_store(self) -> Store:
+        """Where its control state goes. Raises `StoreError` when the store is off."""
+        return self.store or active.require()
 
     def save(self) -> None:
         """Queue this run's row, and those of its ancestors, whose totals include it."""
@@ -141,15 +303,17 @@ class LiveRun:
             notify()
 
     def row(self) -> RunRow:
-        span = self.call.span.get_span_context()
+        span = self.call.context
         with self.lock:
             self.revision += 1
             totals, tokens = self.totals, self.totals.tokens
-            state = {
+            state: dict[str, Any] = {
                 "budget": vars(self.budget) if self.budget else None,
                 "assumed": [self.assumed_cost, self.assumed_tokens],
-                "scores": self.scores.dump(),
+                "scores": self.scores.dump(done=self.status in DONE),
             }
+            if self.from_spans:
+                state["from_spans"] = True
             return RunRow(
                 id=self.id,
                 parent_id=self.parent_id,
@@ -178,7 +342,7 @@ class LiveRun:
                 unmetered_calls=totals.unmetered_calls,
                 model_calls=totals.model_calls,
                 tool_calls=totals.tool_calls,
-                risk=self.scores.risk_score,
+                risk=self.scores.risk,
                 state=json.dumps(state),
                 attempt=self.attempt,
                 revision=self.revision,

@@ -1,40 +1,25 @@
 """Which execution is open here, and which labels apply, across tasks, threads and generators."""
 
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 from opentelemetry import context, trace
 
-if TYPE_CHECKING:
-    from wakeline.pipeline.records import CallRecord
+from wakeline.pipeline.records import NO_LABELS, CallRecord, Labels, LiveRun
+from wakeline.schema.errors import WakelineError
 
 # The attribute by which a recording span points at the execution that it belongs to.
 SPAN_TAG = "_wakeline_execution"
 
 
-class Labels(NamedTuple):
-    conversation_id: str | None = None
-    user_id: str | None = None
-    case: str | None = None
-    version: str | None = None
-    parent_run_id: str | None = None
-    # Holds one id, which the next outermost run takes out.
-    next_run_id: list[str] | None = None
-    # The listeners of the `stream()` calls that enclose this code.
-    taps: tuple[Any, ...] = ()
-
-
-NO_LABELS = Labels()
-
-
 class Snapshot(NamedTuple):
-    execution: "CallRecord | None"
+    execution: CallRecord | None
     labels: Labels | None
     otel: context.Context
 
 
 # Our own variables, not OpenTelemetry's context: a host that swaps that must not shed a budget.
-open_execution: ContextVar["CallRecord | None"] = ContextVar("wakeline.execution", default=None)
+open_execution: ContextVar[CallRecord | None] = ContextVar("wakeline.execution", default=None)
 open_labels: ContextVar[Labels | None] = ContextVar("wakeline.labels", default=None)
 # What a bare thread took from the code that started it. Such a thread may be a worker that
 # lives on, so the loan passes to a run's parent when it ends, and ends with the outermost.
@@ -53,7 +38,7 @@ def _loan() -> Snapshot | None:
     return None
 
 
-def current(span: trace.Span | None = None) -> "CallRecord | None":
+def current(span: trace.Span | None = None) -> CallRecord | None:
     """The innermost open execution, or run. `span` is the current span, if already at hand."""
     ours = open_execution.get()
     tagged: CallRecord | None = getattr(span or trace.get_current_span(), SPAN_TAG, None)
@@ -64,7 +49,7 @@ def current(span: trace.Span | None = None) -> "CallRecord | None":
     return ours
 
 
-def labels(parent: "CallRecord | None") -> Labels:
+def labels(parent: CallRecord | None) -> Labels:
     found = open_labels.get()
     if found is None and (loan := _loan()):
         found = loan.labels
@@ -96,3 +81,10 @@ def swap(wanted: Snapshot) -> Snapshot:
     open_labels.set(wanted.labels)
     context.attach(wanted.otel)
     return before
+
+
+def enclosing_run(caller: str) -> LiveRun:
+    execution = current()
+    if execution is None or execution.run is None:
+        raise WakelineError(f"{caller} needs a run: call it inside an agent or a workflow")
+    return execution.run

@@ -1,60 +1,79 @@
-"""The one way in for a finished execution, ours or adopted, recorded on a span or not."""
+"""The pipeline: what happens to each finished call, whoever reported it.
+
+A step reads the record's times, never the clock.
+"""
 
 from wakeline._runtime.faults import report
 from wakeline._runtime.settings import settings
-from wakeline.gates import admission, budgets, escalations
-from wakeline.pipeline import observers, publish
-from wakeline.pipeline.records import CallRecord, LiveRun
-from wakeline.schema.enums import ExecutionStatus, Kind
+from wakeline.pipeline import assumed_usage, publish, run_scores
+from wakeline.pipeline.duplicates import Bills
+from wakeline.pipeline.records import CallRecord
+from wakeline.pricing.prices import PriceBook
+from wakeline.schema import attributes as attr
+from wakeline.schema.enums import RUN_KINDS, Kind
 
 
-def take_in(execution: CallRecord) -> None:
-    """Price it, add it to its runs, revise their risk, and tell whoever listens."""
-    if not execution.billable:
-        admission.withdraw(execution)
-        publish.finished(execution)
-        return
-    if execution.tokens is not None and execution.cost is None:
-        _price(execution)
-    high_risk = _add_to_runs(execution, execution.run) if execution.run else None
-    for observe in observers.executions:
-        try:
-            observe(execution)
-        except Exception as error:
-            report("recording a call's metrics", error)
-    publish.finished(execution)
-    if high_risk and execution.run:
-        escalations.note(execution.run, "risk", high_risk)
+class Pipeline:
+    def __init__(self, prices: PriceBook | None = None, bills: Bills | None = None) -> None:
+        self.prices = prices  # else those of `instrument()`
+        self.bills = bills or Bills()
+        self._call_steps = (self.count_once, self.price, add_to_totals, score, publish.finished)
+        self._run_steps = (score_run, publish.run_finished)
 
+    def process(self, call: CallRecord, *, published: bool = False) -> None:
+        """A fault in one step skips no other. What was `published` before is not told again."""
+        steps = self._run_steps if call.kind in RUN_KINDS else self._call_steps
+        for step in steps[:-1] if published else steps:
+            try:
+                step(call)
+            except Exception as error:
+                report(f"recording a call ({step.__name__})", error)
 
-def _price(call: CallRecord) -> None:
-    try:
-        if call.tokens:
-            call.cost = settings.prices.cost(
+    def count_once(self, call: CallRecord) -> None:
+        if call.kind is Kind.MODEL and call.billable and (first := self.bills.add(call)):
+            call.billable, call.billed_outside = False, first.root_id is None
+
+    def price(self, call: CallRecord) -> None:
+        if call.tokens and call.cost is None and (call.billable or call.billed_outside):
+            call.cost = (self.prices or settings.prices).cost(
                 call.provider, call.model, call.tokens, call.price_extra, requested=call.name
             )
-    except Exception as error:
-        report("pricing a call", error)
 
 
-def _add_to_runs(execution: CallRecord, run: LiveRun) -> str | None:
-    """Returns the reason, if this is what made the run's risk high."""
-    # A request that was refused before any reply used nothing. Its usage is not unknown.
-    used = execution.kind is Kind.MODEL and not (
-        execution.status is ExecutionStatus.FAILED
-        and execution.tokens is None
-        and execution.first_chunk_seconds is None
-    )
-    assumed = budgets.stand_in(execution) if used else None
+def add_to_totals(call: CallRecord) -> None:
+    if (run := call.run) is None:
+        return
+    if not (call.billable or call.billed_outside):
+        run.withdraw(call)
+        return
+    is_model = call.kind is Kind.MODEL
+    gap = call.gap if is_model else None
+    assumed = assumed_usage.in_place_of(call, gap) if gap else None
     with run.lock:
-        budgets.release(execution)
-        if not execution.counted and not execution.replayed:
-            admission.tally(execution, 1)
-        if used:
-            execution.in_totals = True
-            budgets.settle(run, execution, assumed)
+        if not call.counted and not call.replayed:
+            run.count(call)
+        if is_model:
+            run.reserve(call, None)
+            call.in_totals = True
+            assumed_usage.settle(run, call, assumed)
             for each in run.lineage:
-                each.totals.add(execution.tokens, execution.cost, whole=execution.usage_is_whole)
-        high_risk = run.scores.take(execution)
-    run.save()
-    return high_risk
+                each.totals.add(call.tokens, call.cost, gap)
+
+
+def score(call: CallRecord) -> None:
+    if (run := call.run) is None or call.replayed or not call.billable:
+        return
+    with run.lock:
+        for each in run.lineage:
+            alarm = run_scores.take(each, call)
+            if alarm and not call.alarm:  # the innermost run's speaks for all
+                call.alarm = alarm
+        call.attributes[attr.RISK_SCORE] = run.scores.risk
+
+
+def score_run(call: CallRecord) -> None:
+    if call.run:
+        call.alarm = run_scores.finish(call.run)
+
+
+pipeline = Pipeline()

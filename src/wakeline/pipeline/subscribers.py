@@ -9,7 +9,7 @@ from opentelemetry import context, trace
 
 from wakeline.events import bus
 from wakeline.pipeline import event_data, scope
-from wakeline.pipeline.records import CallRecord
+from wakeline.pipeline.records import CallRecord, Labels
 from wakeline.schema.events import KINDS, TEXT_DELTA
 from wakeline.schema.frozen import frozen
 
@@ -25,7 +25,7 @@ class Tap:
 
 # Marks what a subscriber itself runs. The bus is not told of that, or it could feed on itself.
 ASIDE = Tap()
-_ASIDE_LABELS = scope.Labels(taps=(ASIDE,))
+_ASIDE_LABELS = Labels(taps=(ASIDE,))
 
 
 def listens(execution: CallRecord | None, kind: str) -> bool:

@@ -1,8 +1,30 @@
-"""What a run and its children have used."""
+"""What calls have used in all, and what that sum leaves out."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
+from wakeline.schema.enums import ExecutionStatus
 from wakeline.schema.rows import RunRow, Tokens
+
+_REFUSED = (ExecutionStatus.FAILED, ExecutionStatus.STOPPED)
+
+
+class Gap(StrEnum):
+    NO_USAGE = "no_usage"
+    NO_PRICE = "no_price"
+
+
+def gap_of(
+    status: str, operation: str, tokens: Tokens | None, cost: float | None, replied: bool
+) -> Gap | None:
+    """What is not known of a finished model call's bill."""
+    if tokens is None:
+        # A request that was refused before any reply used nothing.
+        return None if status in _REFUSED and not replied else Gap.NO_USAGE
+    # A stream that was cut short may have told its input, but not its output.
+    if tokens.output is None and operation != "embeddings":
+        return Gap.NO_USAGE
+    return Gap.NO_PRICE if cost is None else None
 
 
 def _add(total: int | None, part: int | None) -> int | None:
@@ -39,10 +61,10 @@ class Totals:
             row.tool_calls,
         )
 
-    def add(self, tokens: Tokens | None, cost: float | None, *, whole: bool) -> None:
-        """`whole` is false when some of the call's usage is unknown."""
-        self.unpriced_calls += cost is None or not whole
-        self.unmetered_calls += not whole
+    def add(self, tokens: Tokens | None, cost: float | None, gap: Gap | None) -> None:
+        if gap:
+            self.unpriced_calls += 1
+            self.unmetered_calls += gap is Gap.NO_USAGE
         if cost is not None:
             self.known_cost = (self.known_cost or 0.0) + cost
         if tokens is None:

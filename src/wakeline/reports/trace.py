@@ -1,11 +1,12 @@
 """A run's trace, built from rows: the store's, or those of a run that has just ended."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
+from wakeline.pricing.totals import Totals, gap_of
 from wakeline.reports.drawing import draw
 from wakeline.reports.records import run_record, span_record
 from wakeline.reports.tree import arrange
@@ -14,8 +15,6 @@ from wakeline.schema.enums import RUN_KINDS, ExecutionStatus, Kind, RunStatus
 from wakeline.schema.rows import RunRow, Tokens
 from wakeline.schema.runs import SpanRecord, TraceRecord, Usage
 from wakeline.store.spans import SpanRow
-
-Number = TypeVar("Number", int, float)
 
 
 class Trace(TraceRecord):
@@ -39,7 +38,7 @@ def build_trace(run_id: str | None, runs: Sequence[RunRow], spans: Sequence[Span
     tree = [span_record(row, depth) for row, depth in arrange(runs, spans)]
     run = records.pop(run_id) if run_id else None
     if run is None:
-        totals = _totals(tree)
+        totals = _totals(spans, tree)
     else:
         totals = {name: getattr(run, name) for name in _SHARED_WITH_RUN}
     return Trace(
@@ -57,29 +56,24 @@ def build_trace(run_id: str | None, runs: Sequence[RunRow], spans: Sequence[Span
 _SHARED_WITH_RUN = ("status", "started_at", "seconds", "usage", "cost", "cost_is_partial")
 
 
-def _totals(spans: list[SpanRecord]) -> dict[str, Any]:
-    calls = [span for span in spans if span.kind is Kind.MODEL]
-    unmetered = any(names.USAGE_UNKNOWN in call.attributes for call in calls)
-    unpriced = unmetered or any(c.cost is None and c.usage.total is not None for c in calls)
-    counts = {name: _sum(getattr(call.usage, name) for call in calls) for name in Tokens._fields}
-    if not unmetered:
-        counts |= {name: counts[name] or 0 for name in ("input", "output")}
-    cost = _sum(call.cost for call in calls)
+def _totals(rows: Sequence[SpanRow], spans: list[SpanRecord]) -> dict[str, Any]:
+    totals = Totals()
+    for row in rows:
+        if row.kind == Kind.MODEL:
+            tokens = None if row.tokens == Tokens() else row.tokens
+            operation = row.attributes.get(names.OPERATION, "")
+            replied = names.TIME_TO_FIRST_CHUNK in row.attributes
+            totals.add(tokens, row.cost, gap_of(row.status, operation, tokens, row.cost, replied))
     started: datetime = min(span.started_at for span in spans)
     failed = any(span.status is ExecutionStatus.FAILED and not span.depth for span in spans)
     return {
         "status": RunStatus.FAILED if failed else RunStatus.COMPLETED,
         "started_at": started,
         "seconds": (max(span.ended_at or started for span in spans) - started).total_seconds(),
-        "usage": Usage(**counts, is_partial=unmetered),
-        "cost": cost if unpriced else cost or 0.0,
-        "cost_is_partial": unpriced,
+        "usage": Usage(**totals.tokens._asdict(), is_partial=totals.unmetered_calls > 0),
+        "cost": totals.cost,
+        "cost_is_partial": totals.unpriced_calls > 0,
     }
-
-
-def _sum(figures: Iterable[Number | None]) -> Number | None:
-    known = [figure for figure in figures if figure is not None]
-    return sum(known) if known else None
 
 
 def _output(run_id: str | None, spans: list[SpanRecord]) -> Any:

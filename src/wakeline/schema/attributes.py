@@ -85,6 +85,7 @@ ERROR_EXPECTED = "wakeline.error.expected"
 
 # Executions
 COST = "wakeline.cost"
+REPORTED_BY = "wakeline.reported_by"  # the instrumentor, of a model call that we did not see
 RETRIES = "wakeline.retries"
 STREAM_END = "wakeline.stream.end"
 USAGE_UNKNOWN = "wakeline.usage.unknown"  # why, and what would make it known
@@ -120,6 +121,9 @@ ERROR_CAUSES = "wakeline.error.causes"
 # A span event is named after its bus event, and each field of its data is an attribute.
 # `approval.requested` becomes `wakeline.approval.requested`, and `tool` becomes `wakeline.tool`.
 EVENT_PREFIX = "wakeline."
+
+# In the order of the fields of `Tokens`
+TOKENS = (INPUT_TOKENS, OUTPUT_TOKENS, CACHE_READ_TOKENS, CACHE_WRITE_TOKENS, REASONING_TOKENS)
 
 # Where the span of each kind keeps its name
 NAME_BY_KIND = {

@@ -27,6 +27,7 @@ class RunStatus(Word):
 
 
 CONTINUABLE = frozenset({RunStatus.BLOCKED, RunStatus.PAUSED, RunStatus.FAILED})
+DONE = frozenset({RunStatus.COMPLETED, RunStatus.PENDING_COMMIT})
 FINISHED = frozenset({RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.ABORTED})
 
 

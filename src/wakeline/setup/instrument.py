@@ -2,13 +2,15 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
+from wakeline._runtime import exits
 from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import Approver, settings
 from wakeline.calls import finalisers
-from wakeline.calls.span_hook import HostSpans
+from wakeline.calls.delivery import HostSpans
 from wakeline.gates.watcher import watcher
 from wakeline.pipeline import history
 from wakeline.schema.limits import Duration, seconds
@@ -95,11 +97,16 @@ def flush(timeout: Duration = FLUSH_SECONDS) -> bool:
     """Store and send all that has finished. Returns whether that was done within `timeout`."""
     limit = seconds("timeout", timeout)
     with contained("flushing"):
-        if session := _session:
-            return session.flush(limit)
-        store = active.in_use()
-        return store is None or store.flush(limit)
+        deadline = time.monotonic() + limit
+        own = _session.flush if _session else _flush_store
+        done = [each(max(deadline - time.monotonic(), 0)) for each in (*exits.flushers, own)]
+        return all(done)
     return False
+
+
+def _flush_store(timeout: float) -> bool:
+    store = active.in_use()
+    return store is None or store.flush(timeout)
 
 
 def shutdown() -> None:

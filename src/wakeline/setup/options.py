@@ -6,25 +6,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, cast, get_args
 
-from wakeline._runtime.faults import warn_once
-from wakeline.calls.span_hook import HostSpans
+from wakeline.calls.delivery import HostSpans
+from wakeline.content.modes import NO, YES, content_mode
 from wakeline.events.subscribe import check_subscriber
 from wakeline.integrations import registry
 from wakeline.otlp import endpoint as endpoints
 from wakeline.schema.errors import ConfigurationError
-
-STANDARD_CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
-
-_YES, _NO = ("true", "1", "yes", "on"), ("false", "0", "no", "off")
-# Whether content goes on spans, and whether in log events.
-_CONTENT_MODES = {
-    "no_content": (False, False),
-    "span_only": (True, False),
-    "event_only": (False, True),
-    "span_and_event": (True, True),
-    **dict.fromkeys(_YES, (True, False)),
-    **dict.fromkeys(_NO, (False, False)),
-}
 
 
 @dataclass(frozen=True)
@@ -72,7 +59,7 @@ def resolve(given: Mapping[str, Any]) -> Options:
         raise ConfigurationError(f"{source} must be text, not {service_name!r}")
     if (integrations := option("integrations")[1]) is not None:
         registry.resolve(integrations)
-    on_spans, in_events = _content(*option("capture_content"))
+    on_spans, in_events = content_mode(given.get("capture_content"))
     return Options(
         service_name=service_name,
         endpoint=endpoints.resolve(given.get("endpoint")),
@@ -101,23 +88,9 @@ def _word(value: object) -> str:
 def _flag(source: str, value: object, *, default: bool) -> bool:
     if value is None:
         return default
-    if _word(value) not in _YES + _NO:
+    if _word(value) not in YES + NO:
         raise ConfigurationError(f"{source} must be true or false, not {value!r}")
-    return _word(value) in _YES
-
-
-def _content(source: str, value: object) -> tuple[bool, bool]:
-    valid = "true, false, NO_CONTENT, SPAN_ONLY, EVENT_ONLY or SPAN_AND_EVENT"
-    if value is not None:
-        if _word(value) not in _CONTENT_MODES:
-            raise ConfigurationError(f"{source} must be {valid}, not {value!r}")
-        return _CONTENT_MODES[_word(value)]
-    # Other libraries read this variable too, so a value that we do not know is no reason to fail.
-    standard = _word(os.environ.get(STANDARD_CONTENT_VARIABLE, "")) or "no_content"
-    if standard not in _CONTENT_MODES:
-        message = "%s should be %s, not %r; content stays off."
-        warn_once(STANDARD_CONTENT_VARIABLE, message, STANDARD_CONTENT_VARIABLE, valid, standard)
-    return _CONTENT_MODES.get(standard, (False, False))
+    return _word(value) in YES
 
 
 def _prices(source: str, value: Any) -> Any:

@@ -16,12 +16,12 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, Tracer, TracerProvider, sampling
 from opentelemetry.util.types import Attributes
 
+from wakeline._runtime import randomness
 from wakeline._runtime.faults import warn_once
 from wakeline._runtime.settings import settings
-from wakeline.calls.span_hook import pipeline
+from wakeline.calls.span_hook import SpanHook
 from wakeline.integrations.patching import Patches
 from wakeline.otlp import otel_variables
-from wakeline.pipeline import randomness
 from wakeline.schema.attributes import SCOPE
 from wakeline.schema.version import __version__
 
@@ -114,7 +114,7 @@ def join(provider: Any) -> None:
     if provider not in _joined and hasattr(provider, "add_span_processor"):
         _joined.add(provider)
         randomness.private_tracer(provider.get_tracer(SCOPE, __version__))  # the SDK keeps it
-        provider.add_span_processor(pipeline)
+        provider.add_span_processor(SpanHook())
 
 
 def stand_in(

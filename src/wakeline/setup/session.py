@@ -10,8 +10,7 @@ from opentelemetry import trace
 
 from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
-from wakeline.calls import adoption, finalisers
-from wakeline.calls.span_hook import pipeline
+from wakeline.calls import delivery, finalisers
 from wakeline.events.subscribe import on_any
 from wakeline.integrations.patching import Patches
 from wakeline.otlp.span_queue import SpanQueue
@@ -45,8 +44,7 @@ class Session:
         settings.capture_content = options.content_on_spans or options.content_in_events
         settings.redact, settings.approver = options.redact, options.approver
         settings.prices, settings.stream_usage = self._prices, options.stream_usage
-        pipeline.queue = SpanQueue(self.store, options.endpoint)
-        pipeline.adopt = adoption.read
+        delivery.queue = SpanQueue(self.store, options.endpoint)
         if host := options.tracer_provider or providers.host_provider():
             self._join(host)
         else:
@@ -64,7 +62,7 @@ class Session:
         self._use(provider)
         settings.light_tracer = providers.light_tracer(settings.tracer)
         settings.unsampled_tracer = None
-        pipeline.host_spans = self.options.host_spans or "all"
+        delivery.host_spans = self.options.host_spans or "all"
 
     def _join_late(self, host: trace.TracerProvider) -> None:
         with contained("joining the application's tracer provider"):
@@ -76,7 +74,7 @@ class Session:
         self._use(host)
         unsampled = providers.build(getattr(host, "resource", self.resource), sampled=False)
         settings.unsampled_tracer = unsampled.get_tracer(SCOPE, __version__) if self.store else None
-        pipeline.host_spans = self.options.host_spans or "runs"
+        delivery.host_spans = self.options.host_spans or "runs"
 
     def _use(self, provider: trace.TracerProvider) -> None:
         settings.tracer = provider.get_tracer(SCOPE, __version__)
@@ -86,14 +84,14 @@ class Session:
         deadline = time.monotonic() + timeout
         finalisers.catch_up()
         self._metrics.hurry()
-        flushers = [pipeline.queue.flush] if pipeline.queue else []
+        flushers = [delivery.queue.flush] if delivery.queue else []
         done = [flush(max(0, deadline - time.monotonic())) for flush in flushers + self._flushers]
         return all(done)
 
     def close(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
         self.flush(timeout * 0.8)
-        queue, pipeline.queue = pipeline.queue, None
+        queue, delivery.queue = delivery.queue, None
         if queue:
             queue.close(max(0, deadline - time.monotonic()))
         self._metrics.close(max(0, deadline - time.monotonic()))

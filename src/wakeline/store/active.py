@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import deque
 from pathlib import Path
 
 from wakeline._runtime import exits
@@ -26,6 +27,7 @@ _ADDRESS = re.compile(
 
 # At most one entry. `setdefault` lets racing threads agree without a lock that a fork could strand.
 _chosen: dict[str, Store | None] = {}
+_beside: deque[Store] = deque(maxlen=16)
 
 
 def configure(target: Target = None) -> Store | None:
@@ -34,12 +36,30 @@ def configure(target: Target = None) -> Store | None:
     A store that was named and can never work raises. An outage, or a default that cannot be
     used, is only reported: neither may keep the program from starting.
     """
+    previous, store = _chosen.get("store"), _open(target)
+    _chosen["store"] = store
+    if previous and previous is not store:
+        previous.close()
+    return store
+
+
+def beside(target: Target) -> Store | None:
+    """A store for a `SpanProcessor`. Where no other is named, the process reads from it too."""
+    if target is None and _chosen:
+        return in_use()
+    if store := _open(target):
+        _beside.append(store)
+    return store
+
+
+def release(store: Store | None) -> None:
+    if store and store is not in_use():
+        store.close()
+
+
+def _open(target: Target) -> Store | None:
     named = _named(target)
-    store = None if named is False else Store(_engine(named))
-    previous = _chosen.get("store")
-    if store and previous and store.engine.address == previous.engine.address:
-        store = previous
-    if store:
+    if store := _store_at(named):
         try:
             store.open(wait=0.25)
         except Busy:
@@ -48,10 +68,18 @@ def configure(target: Target = None) -> Store | None:
             if named is not True and isinstance(error, Misconfigured):
                 raise ConfigurationError(f"store: {error}") from None
             report_outage(error)
-    _chosen["store"] = store
-    if previous and previous is not store:
-        previous.close()
     return store
+
+
+def _store_at(named: str | bool) -> Store | None:
+    """One object for each address, so that a process always sees its own writes."""
+    if named is False:
+        return None
+    engine = _engine(named)
+    known = (each for each in (in_use(), *_beside) if each)
+    return next((each for each in known if each.engine.address == engine.address), None) or Store(
+        engine
+    )
 
 
 def current() -> Store | None:
@@ -90,6 +118,7 @@ def in_use() -> Store | None:
 def reset() -> None:
     _close()
     _chosen.clear()
+    _beside.clear()
 
 
 def _close() -> None:
@@ -102,7 +131,8 @@ exits.hooks.insert(0, _close)
 
 def _choose_default() -> Store | None:
     named = _named(None)
-    return _chosen.setdefault("store", None if named is False else Store(_engine(named)))
+    store = _beside[-1] if _beside and named is True else _store_at(named)
+    return _chosen.setdefault("store", store)
 
 
 def _named(target: Target) -> str | bool:

@@ -27,6 +27,11 @@ def put(tx: Tx, row: RunRow) -> bool:
     return put_many(tx, [row]) == 1
 
 
+def overrule(tx: Tx, row: RunRow) -> None:
+    """Store a decision about an attempt, so that no write of its own process can undo it."""
+    put(tx, row._replace(revision=row.revision + 2**32))
+
+
 def put_many(tx: Tx, rows: Sequence[RunRow]) -> int:
     if not rows:
         return 0
@@ -41,6 +46,11 @@ def put_many(tx: Tx, rows: Sequence[RunRow]) -> int:
 def get(tx: Tx, run_id: str) -> RunRow | None:
     rows = where(tx, "id = ?", [run_id])
     return rows[0] if rows else None
+
+
+def with_ids(tx: Tx, run_ids: Sequence[str]) -> list[RunRow]:
+    parts = in_parts(run_ids)
+    return [row for some in parts for row in where(tx, f"id IN ({marks(len(some))})", some)]
 
 
 def resolve(tx: Tx, ref: str) -> RunRow:

@@ -59,6 +59,14 @@ class SpanRow(NamedTuple):
 
 
 COLUMNS = ", ".join(SpanRow._fields)
+_RESTATED = (
+    "run_id",
+    "kind",
+    "name",
+    *(f"{n}_tokens" for n in Tokens._fields),
+    "cost",
+    "attributes",
+)
 _INTO = f"spans ({', '.join(SpanRow._fields[1:])}, written_ns)"
 
 
@@ -66,6 +74,15 @@ def insert(tx: Tx, rows: Sequence[Row]) -> None:
     """Each row has the fields of a `SpanRow` after `seq`, with the last three as JSON."""
     now = (time.time_ns(),)
     tx.insert(_INTO, [row + now for row in rows], "ON CONFLICT DO NOTHING")
+
+
+def restate(tx: Tx, rows: Sequence[Row]) -> None:
+    """Give stored spans the run, kind, usage and attributes of these rows."""
+    changes = ", ".join(f"{name} = ?" for name in _RESTATED)
+    sql = f"UPDATE spans SET {changes} WHERE trace_id = ? AND span_id = ?"
+    for row in rows:
+        values = dict(zip(SpanRow._fields[1:], row, strict=True))
+        tx.execute(sql, [values[name] for name in (*_RESTATED, "trace_id", "span_id")])
 
 
 def of_runs(tx: Tx, run_ids: Iterable[str]) -> list[SpanRow]:
@@ -78,6 +95,25 @@ def of_runs(tx: Tx, run_ids: Iterable[str]) -> list[SpanRow]:
 
 def of_trace(tx: Tx, trace_id: str) -> list[SpanRow]:
     return where(tx, "trace_id = ? ORDER BY started_ns, seq", [trace_id])
+
+
+def with_ids(tx: Tx, trace_id: str, span_ids: Sequence[str]) -> list[SpanRow]:
+    return [
+        row
+        for some in in_parts(span_ids)
+        for row in where(tx, f"trace_id = ? AND span_id IN ({marks(len(some))})", [trace_id, *some])
+    ]
+
+
+def sizes_of_traces(tx: Tx, trace_ids: Sequence[str]) -> dict[str, tuple[int, bool]]:
+    """How many spans each stored trace has, and whether one of them is a run's."""
+    sql = """SELECT trace_id, COUNT(*), COUNT(CASE WHEN kind IN ('agent', 'workflow') THEN 1 END)
+        FROM spans WHERE trace_id IN ({}) GROUP BY trace_id"""
+    return {
+        trace_id: (count, bool(has_runs))
+        for some in in_parts(trace_ids)
+        for trace_id, count, has_runs in tx.query(sql.format(marks(len(some))), some)
+    }
 
 
 def traces_starting_with(tx: Tx, start: str, limit: int = 2) -> list[str]:

@@ -62,7 +62,7 @@ def wakeline_capture(
     monkeypatch.setenv("WAKELINE_STORE", str(capture.store))
     earlier = bus.everyone()
     _Silent(capture.events.append, CONTENT_FREE_KINDS)
-    kept_traces.watchers.append(watch := capture.spans.append)
+    kept_traces.watchers.append(watch := lambda span, _: capture.spans.append(span))
     try:
         capture.instrument()
         yield capture

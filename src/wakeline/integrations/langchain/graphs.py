@@ -9,15 +9,14 @@ from typing import Any
 from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
 from wakeline.calls import exceptions, resumable, wrappers
-from wakeline.calls.call import MAX_NAME_LENGTH
+from wakeline.calls.call import Call
 from wakeline.calls.resumable import INTERRUPTED, ResumableRun
-from wakeline.calls.steps import PhaseCall
 from wakeline.gates import waiting
 from wakeline.integrations.guarded import Step, guarded
 from wakeline.integrations.langchain.tools import raised_stops
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import scope
-from wakeline.pipeline.records import CallRecord
+from wakeline.pipeline.records import MAX_NAME_LENGTH, CallRecord
 from wakeline.schema.enums import ExecutionStatus, Kind
 from wakeline.schema.errors import ApprovalDenied, ApprovalRequired, RunStopped
 
@@ -111,7 +110,7 @@ def _leave_loop(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
     return wrapped(*args, **kwargs)
 
 
-class Node(PhaseCall):
+class Node(Call):
     def opened(self) -> None:
         self._passed_before = frozenset(self.run.passed if self.run else ())
         super().opened()
@@ -141,7 +140,9 @@ class Node(PhaseCall):
 def _node(run: Any, step: Step, _: Any, args: Any, kwargs: Any) -> Step:
     task = args[0]
     return (
-        step if HIDDEN in (task.config.get("tags") or ()) else partial(run, Node(task.name), step)
+        step
+        if HIDDEN in (task.config.get("tags") or ())
+        else partial(run, Node(Kind.PHASE, task.name), step)
     )
 
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
-from wakeline.calls.call import MAX_NAME_LENGTH, NO_RESULT, Call
+from wakeline.calls.call import NO_RESULT, Call, handoff_call
 from wakeline.calls.resumable import INTERRUPTED, ResumableRun
-from wakeline.calls.steps import HandoffCall
 from wakeline.integrations.models.fields import fields, word
 from wakeline.pipeline import scope
+from wakeline.pipeline.records import MAX_NAME_LENGTH
 from wakeline.schema.enums import Kind
 
 
@@ -51,7 +51,7 @@ class Relay(ResumableRun):
             for each in self._unfinished_down_to(name):
                 self._open_next(ResumableRun(Kind.AGENT, each, resuming=True, parent=self._latest))
         if name != self._latest.name:
-            self._open_next(HandoffCall(name, parent=self._latest))
+            self._open_next(handoff_call(name, parent=self._latest))
             self._open_next(ResumableRun(Kind.AGENT, name, parent=self._latest))
         before, latest = scope.snapshot(), self._latest
         if latest is not self:

@@ -7,13 +7,14 @@ from functools import partial
 from typing import Any
 
 from wakeline.calls import wrappers
-from wakeline.calls.steps import GuardrailCall
+from wakeline.calls.call import Call
 from wakeline.integrations import native
 from wakeline.integrations.guarded import Step, guarded
 from wakeline.integrations.models.fields import NOTHING
 from wakeline.integrations.openai_agents import models, tools
 from wakeline.integrations.openai_agents.relay import Relay
 from wakeline.integrations.patching import Patches
+from wakeline.schema.enums import Kind
 
 _LOOP = "agents.run_internal.run_loop"
 _GUARDRAILS = "agents.run_internal.guardrails"
@@ -96,7 +97,7 @@ async def _as_agent(name: str, step: Step) -> Any:
         return await step()
 
 
-class Guardrail(GuardrailCall):
+class Guardrail(Call):
     def conclude(self, error: BaseException | None, result: Any) -> None:
         # Its `output_info` may quote what it checked, so only the verdict is recorded.
         verdict = getattr(result, "output", result)
@@ -109,4 +110,4 @@ class Guardrail(GuardrailCall):
 
 
 def _guardrail(step: Step, guardrail: Any, args: Any, kwargs: Any) -> Step:
-    return partial(wrappers.awaited_as, Guardrail(guardrail.get_name()), step)
+    return partial(wrappers.awaited_as, Guardrail(Kind.GUARDRAIL, guardrail.get_name()), step)

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from opentelemetry.sdk.resources import Resource
 
-from wakeline._runtime import diagnostics, narration
+from wakeline._runtime import diagnostics as modules
+from wakeline._runtime import narration
 from wakeline._runtime.faults import logger
 from wakeline._runtime.interrupts import pass_on
 from wakeline.otlp import log_export
@@ -45,7 +46,7 @@ def configure(
     if log is None:
         log = os.environ.get("WAKELINE_LOG", "").strip() or _default
     chosen = options.parse(log)
-    names = diagnostics.parse(diagnostics or os.environ.get("WAKELINE_DIAGNOSTICS", ""))
+    names = modules.parse(diagnostics or os.environ.get("WAKELINE_DIAGNOSTICS", ""))
     destination = endpoint.logs if endpoint else None
     if chosen.drain == "otlp" and destination is None and not log_export.host_has_provider():
         raise ConfigurationError(
@@ -56,7 +57,7 @@ def configure(
     flush(_RECONFIGURE_SECONDS)
     reset()
     log_export.configure(destination, resource)
-    diagnostics.switch(names)
+    modules.switch(names)
     if handler is not None:
         _attach(logger, handler)
         _undo.callback(logger.setLevel, logger.level)
@@ -75,7 +76,7 @@ def flush(timeout: float) -> bool:
 
 def reset() -> None:
     narration.on = False
-    diagnostics.switch(frozenset())
+    modules.switch(frozenset())
     _undo.close()
     while _handlers:
         _handlers.pop().backlog.close()

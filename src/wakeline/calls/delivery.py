@@ -1,0 +1,56 @@
+"""Hand the copy of a finished span to the store, the collector and the traces in memory."""
+
+from typing import Literal
+
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.trace import Span
+
+from wakeline._runtime.settings import settings
+from wakeline.calls import foreign
+from wakeline.calls.light_spans import LightSpan
+from wakeline.otlp.endpoint import Endpoint
+from wakeline.otlp.span_queue import SpanQueue
+from wakeline.pipeline import kept_traces, scope, screening
+from wakeline.pipeline.records import CallRecord
+
+HostSpans = Literal["all", "runs", "none"]
+
+queue: SpanQueue | None = None
+host_spans: HostSpans = "runs"
+
+
+def take(copy: ReadableSpan, span: Span, call: CallRecord) -> None:
+    """For the span of a finished call, which alone knows what others have written on it."""
+    if (to := queue) is not None:
+        to.add(copy, export=not _host_exports(span, to.endpoint))
+    kept_traces.collect(copy, call)
+
+
+def take_plain(span: ReadableSpan) -> None:
+    """For someone else's span that stands for no call."""
+    enclosing: CallRecord | None = getattr(span, scope.SPAN_TAG, None)
+    keep = enclosing is not None and enclosing.run is not None and host_spans != "none"
+    if (to := queue) is not None and (keep or host_spans == "all"):
+        copy = plain_copy(span, settings.content_on_spans)
+        to.add(copy, keep=keep, export=not _host_exports(span, to.endpoint))
+        if keep and enclosing:
+            kept_traces.collect(copy, enclosing)
+
+
+def plain_copy(span: ReadableSpan, keeps_content: bool) -> ReadableSpan:
+    run = getattr(getattr(span, scope.SPAN_TAG, None), "run", None)
+    return screening.plain_copy(span, foreign.parent_of(span), run, keeps_content)
+
+
+def _host_exports(span: object, endpoint: Endpoint | None) -> bool:
+    """Whether the span's own provider sends it there. The host may add an exporter at any time."""
+    if endpoint is None:
+        return False
+    if isinstance(span, LightSpan):
+        processor: object = span._tracer.span_processor
+    else:
+        processor = getattr(span, "_span_processor", None)
+    for each in getattr(processor, "_span_processors", ()):
+        if (exporter := getattr(each, "span_exporter", None)) and endpoint.is_served_by(exporter):
+            return True
+    return False

@@ -1,0 +1,79 @@
+"""What budgets count for a call whose usage or price is not known, before it and after it."""
+
+from typing import NamedTuple
+
+from wakeline._runtime.faults import contained, warn_once
+from wakeline._runtime.settings import settings
+from wakeline.pipeline.records import CallRecord, LiveRun
+from wakeline.pricing.totals import Gap
+from wakeline.schema.rows import Tokens
+
+ASSUMED_OUTPUT_TOKENS = 1024  # for a request that sets no limit
+ASSUMED_DOLLARS_PER_TOKEN = 10 / 1_000_000  # for a model with no price
+
+
+class Guess(NamedTuple):
+    cost: float
+    tokens: int
+    priced: bool
+
+
+def _metered(run: LiveRun) -> bool:
+    return any(
+        each.budget and (each.budget.cost is not None or each.budget.tokens is not None)
+        for each in run.lineage
+    )
+
+
+def guess(call: CallRecord) -> Guess | None:
+    """Estimate a model call from its request. None where no budget needs it."""
+    if call.run is None or not _metered(call.run):
+        return None
+    asked, cost = Tokens(0, ASSUMED_OUTPUT_TOKENS), None
+    with contained("estimating a call"):
+        if call.estimate:
+            asked = call.estimate()
+            if asked.output is None and call.operation != "embeddings":
+                asked = asked._replace(output=ASSUMED_OUTPUT_TOKENS)
+        if any(run.budget and run.budget.cost is not None for run in call.run.lineage):
+            cost = settings.prices.cost(
+                call.provider, call.model, asked, call.price_extra, requested=call.name
+            )
+    assumed = asked.total * ASSUMED_DOLLARS_PER_TOKEN
+    return Guess(assumed if cost is None else cost, asked.total, priced=cost is not None)
+
+
+def in_place_of(call: CallRecord, gap: Gap) -> tuple[float, int] | None:
+    """What budgets count for a finished call of unknown cost or usage, so that it is not free."""
+    if call.run is None or (guessed := guess(call)) is None:
+        return None
+    if call.tokens is None or gap is Gap.NO_USAGE:
+        warn_once(
+            ("budget", "usage", call.model),
+            "A call to %r did not report all its usage, so budgets count an estimate from its"
+            " request. For chat streams set stream_usage=True; Budget(strict=True) stops the run"
+            " instead.",
+            call.model,
+        )
+        told = call.tokens.total if call.tokens else 0
+        return max(0, guessed.cost - (call.cost or 0)), max(0, guessed.tokens - told)
+    if any(run.budget and run.budget.cost is not None for run in call.run.lineage):
+        warn_once(
+            ("budget", "price", call.model),
+            "%r has no known price, so cost budgets count $%g per million tokens for it."
+            " Give its rates in instrument(prices=); Budget(strict=True) refuses it instead.",
+            call.model,
+            ASSUMED_DOLLARS_PER_TOKEN * 1_000_000,
+        )
+    return call.tokens.total * ASSUMED_DOLLARS_PER_TOKEN, 0
+
+
+def settle(run: LiveRun, call: CallRecord, assumed: tuple[float, int] | None) -> None:
+    """Learn from a finished model call. The caller holds the lock."""
+    run.root.largest_cost = max(run.root.largest_cost, call.cost or 0)
+    if call.tokens:
+        run.root.largest_call_tokens = max(run.root.largest_call_tokens, call.tokens.total)
+    if assumed:
+        for each in run.lineage:
+            each.assumed_cost += assumed[0]
+            each.assumed_tokens += assumed[1]

@@ -1,0 +1,118 @@
+"""A call's span: its name, the attributes that it starts with, and those that it ends with."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from wakeline.pipeline.records import CallRecord, LiveRun
+from wakeline.schema import attributes as attr
+from wakeline.schema.enums import RUN_KINDS, ExecutionStatus, Kind
+from wakeline.schema.levels import RiskLevel
+
+_CHAIN = {attr.OPENINFERENCE_KIND: "CHAIN"}
+# The first word of the span's name, and the attributes that every span of that kind has
+_SHAPES: dict[Kind, tuple[str, dict[str, Any]]] = {
+    Kind.AGENT: ("invoke_agent", {attr.OPERATION: "invoke_agent"}),
+    Kind.WORKFLOW: ("invoke_workflow", {attr.OPERATION: "invoke_workflow", **_CHAIN}),
+    Kind.PHASE: ("phase", _CHAIN),
+    Kind.MODEL: ("", {}),
+    Kind.TOOL: ("execute_tool", {attr.OPERATION: "execute_tool"}),
+    Kind.GUARDRAIL: ("guardrail", {attr.OPENINFERENCE_KIND: "GUARDRAIL"}),
+    Kind.HANDOFF: ("handoff", _CHAIN),
+}
+
+
+def opening(call: CallRecord) -> tuple[str, dict[str, Any]]:
+    """The span's name, and the attributes that a sampler may want to see."""
+    kind, run = call.kind, call.run
+    word, fixed = _SHAPES[kind]
+    attributes = {**fixed, attr.KIND: kind.value}
+    if kind is Kind.MODEL:
+        word = attributes[attr.OPERATION] = call.operation
+        attributes.update(call.request)
+        if call.provider:
+            attributes[attr.PROVIDER] = call.provider
+    elif call.call_id:
+        attributes[attr.TOOL_CALL_ID] = call.call_id
+    elif run and kind in RUN_KINDS:
+        about = {
+            attr.RUN_PARENT_ID: run.parent_id,
+            attr.RUN_CASE: run.case,
+            attr.RUN_VERSION: run.version,
+            attr.USER_ID: call.labels.user_id,
+        }
+        attributes |= _known(about)
+    if call.name:
+        attributes[attr.NAME_BY_KIND[kind]] = call.name
+    if run:
+        attributes[attr.RUN_ID] = run.id
+        attributes[attr.AGENT_NAME] = run.agent
+    if call.labels.conversation_id:
+        attributes[attr.CONVERSATION_ID] = call.labels.conversation_id
+    return f"{word} {call.name}" if call.name else word, attributes
+
+
+def closing(call: CallRecord) -> dict[str, Any]:
+    """Add to the call's attributes what is known once it has been through the pipeline."""
+    kind, attributes = call.kind, call.attributes
+    if kind is Kind.MODEL:
+        _add_model(call, attributes)
+    elif kind is Kind.TOOL:
+        if call.risk:
+            attributes[attr.TOOL_RISK] = call.risk.value
+        if call.approval_id:
+            attributes[attr.APPROVAL_ID] = call.approval_id
+        if call.replayed:
+            attributes[attr.TOOL_REPLAYED] = True
+    elif kind is Kind.GUARDRAIL:
+        attributes[attr.GUARDRAIL_TRIGGERED] = call.triggered
+    elif call.run and kind in RUN_KINDS:
+        attributes |= _known(_figures(call.run))
+    if call.reason:
+        attributes[attr.REASON] = call.reason
+    if call.status is ExecutionStatus.FAILED:
+        attributes[attr.ERROR_TYPE] = call.error_type or "_OTHER"
+        if call.error_expected:
+            attributes[attr.ERROR_EXPECTED] = True
+    elif call.status is not ExecutionStatus.COMPLETED:
+        attributes[attr.STATUS] = call.status.value
+    return attributes
+
+
+def _add_model(call: CallRecord, attributes: dict[str, Any]) -> None:
+    if call.response_model:
+        attributes[attr.RESPONSE_MODEL] = call.response_model
+    if call.first_chunk_seconds is not None:
+        attributes[attr.TIME_TO_FIRST_CHUNK] = call.first_chunk_seconds
+    if call.retries:
+        attributes[attr.RETRIES] = call.retries
+    if not call.billable:
+        attributes[attr.KIND], attributes[attr.PHASE_NAME] = Kind.PHASE.value, call.name
+        return
+    for name, count in zip(attr.TOKENS, call.tokens or (), strict=False):
+        if count is not None:
+            attributes[name] = count
+    if call.cost is not None:
+        attributes[attr.COST] = call.cost
+    if call.source != attr.SCOPE:
+        attributes[attr.REPORTED_BY] = call.source
+
+
+def _figures(run: LiveRun) -> dict[str, Any]:
+    totals, tokens, scores = run.totals, run.totals.tokens, run.scores
+    return {
+        attr.RUN_STATUS: run.status.value,
+        attr.REASON: run.reason,
+        attr.RUN_INPUT_TOKENS: tokens.input,
+        attr.RUN_OUTPUT_TOKENS: tokens.output,
+        attr.RUN_COST: totals.cost,
+        attr.RUN_COST_IS_PARTIAL: totals.unpriced_calls > 0 or None,
+        attr.RUN_MODEL_CALLS: totals.model_calls,
+        attr.RUN_TOOL_CALLS: totals.tool_calls,
+        attr.RISK_SCORE: scores.risk,
+        attr.RISK_LEVEL: RiskLevel.of(scores.risk).value,
+        attr.TRUST_SCORE: scores.trust.score,
+    }
+
+
+def _known(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if value is not None}

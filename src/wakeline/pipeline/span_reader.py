@@ -1,0 +1,111 @@
+"""Read an OpenTelemetry span into a `CallRecord`."""
+
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.trace import StatusCode
+
+from wakeline import content
+from wakeline.pipeline import conventions, screening
+from wakeline.pipeline.conventions import Attributes, text
+from wakeline.pipeline.records import MAX_NAME_LENGTH, CallRecord, Labels
+from wakeline.schema import attributes as attr
+from wakeline.schema.enums import RUN_KINDS, ChangeRisk, ExecutionStatus, Kind, Word
+
+W = TypeVar("W", bound=Word)
+
+_TOOL_TEXTS = {attr.TOOL_ARGUMENTS: "input.value", attr.TOOL_RESULT: "output.value"}
+
+
+def record_of(span: ReadableSpan, key: bytes) -> CallRecord | None:
+    """The ended span's call, if it says that it is one. `key` is for a tool's digests."""
+    attributes = span.attributes or {}
+    if kind := word_of(Kind, attributes, attr.KIND):
+        name = text(attributes, attr.NAME_BY_KIND[kind]) or span.name
+    elif kind := conventions.kind_of(attributes):
+        name = conventions.name_of(kind, attributes, span.name)
+    else:
+        return None
+    call = CallRecord(kind, name)
+    call.context, call.source = span.context, source_of(span)
+    call.started_ns = span.start_time or 0
+    call.ended_ns = max(span.end_time or 0, call.started_ns)
+    call.labels = labels_of(attributes)
+    call.error_type = error_type_of(span)
+    ending = ExecutionStatus.FAILED if call.error_type else ExecutionStatus.COMPLETED
+    call.status = word_of(ExecutionStatus, attributes, attr.STATUS) or ending
+    call.error_expected = attributes.get(attr.ERROR_EXPECTED) is True
+    call.reason = None if kind in RUN_KINDS else text(attributes, attr.REASON)
+    if kind is Kind.MODEL:
+        read_model(call, attributes)
+    elif kind is Kind.TOOL:
+        read_tool(call, attributes, key)
+    elif kind is Kind.GUARDRAIL:
+        call.triggered = attributes.get(attr.GUARDRAIL_TRIGGERED) is True or bool(call.error_type)
+    return call
+
+
+def source_of(span: ReadableSpan) -> str:
+    attributes = span.attributes or {}
+    if attr.KIND in attributes:  # it has been through wakeline before
+        return text(attributes, attr.REPORTED_BY) or attr.SCOPE
+    return (span.instrumentation_scope and span.instrumentation_scope.name) or "unknown"
+
+
+def labels_of(attributes: Attributes) -> Labels:
+    found = (
+        text(attributes, attr.CONVERSATION_ID, "session.id"),
+        text(attributes, attr.USER_ID),
+        text(attributes, attr.RUN_CASE),
+        text(attributes, attr.RUN_VERSION),
+        text(attributes, attr.RUN_PARENT_ID),
+    )
+    labels: list[Any] = [label and label[:MAX_NAME_LENGTH] for label in found]
+    return Labels(*labels)
+
+
+def error_type_of(span: ReadableSpan) -> str | None:
+    if span.status.status_code is not StatusCode.ERROR:
+        return None
+    told = [span.attributes or {}, *(event.attributes or {} for event in reversed(span.events))]
+    types = (text(each, attr.ERROR_TYPE, attr.EXCEPTION_TYPE) for each in told)
+    return next(filter(None, types), "").rpartition(".")[2][:MAX_NAME_LENGTH] or "_OTHER"
+
+
+def read_model(call: CallRecord, attributes: Attributes) -> None:
+    call.name = conventions.name_of(Kind.MODEL, attributes, "")[:MAX_NAME_LENGTH]
+    call.operation = conventions.operation_of(attributes)
+    call.provider = conventions.provider_of(attributes)
+    call.response_model = conventions.response_model_of(attributes)
+    call.tokens = conventions.tokens_of(attributes)
+    if isinstance(cost := attributes.get(attr.COST), float) and 0 <= cost < 2**53:
+        call.cost = cost
+    if isinstance(seconds := attributes.get(attr.TIME_TO_FIRST_CHUNK), float):
+        call.first_chunk_seconds = seconds
+    if response_id := text(attributes, attr.RESPONSE_ID):
+        call.attributes[attr.RESPONSE_ID] = response_id
+
+
+def read_tool(call: CallRecord, attributes: Attributes, key: bytes) -> None:
+    call.call_id = text(attributes, attr.TOOL_CALL_ID, "tool.id")
+    call.risk = word_of(ChangeRisk, attributes, attr.TOOL_RISK) or call.risk
+    call.replayed |= attributes.get(attr.TOOL_REPLAYED) is True
+    # Calls whose arguments are not known must not look like one call, repeated.
+    unknown = f"{call.context.span_id:016x}"
+    call.arguments_digest, call.result_digest = (
+        content.digest(text(attributes, *names) or unknown, key) for names in _TOOL_TEXTS.items()
+    )
+
+
+def tool_content(attributes: Attributes) -> dict[str, str]:
+    """A tool's arguments and result, masked, under the conventions' names."""
+    found = {names[0]: text(attributes, *names) for names in _TOOL_TEXTS.items()}
+    return {name: screening.masked(value) for name, value in found.items() if value is not None}
+
+
+def word_of(words: type[W], attributes: Attributes, name: str) -> W | None:
+    if word := text(attributes, name):
+        with suppress(ValueError):
+            return words(word)
+    return None
