@@ -19,7 +19,7 @@ from tests.frameworks.drivers.langchain import chat_model
 from tests.frameworks.scenario import COST_OF_A_TURN, PRICES, Model, outermost, stored_bytes, tree
 from tests.support import providers
 from tests.support.providers import CLAUDE, GPT, Server, failure
-from wakeline.integrations.langchain.tools import LangChainTool
+from wakeline.integrations.langchain.base_tool import LangChainTool
 
 USAGE = {"input_tokens": 100, "output_tokens": 20, "total_tokens": 120}
 ONE_CALL = ["a > model: completed", "a: completed"]

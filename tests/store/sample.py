@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 import wakeline
 from tests.support.receiver import HttpReceiver
-from wakeline.calls.resumable import ResumableRun
+from wakeline.calls.resumption import ResumableRun
 from wakeline.cli.app import app
 from wakeline.schema.enums import Kind
 from wakeline.store import active, drops

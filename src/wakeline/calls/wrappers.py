@@ -10,8 +10,8 @@ from types import BuiltinFunctionType, CoroutineType, FunctionType, MethodType
 from typing import Any, TypeAlias, cast
 
 from wakeline.calls.call import Call
+from wakeline.calls.pickling import DecoratedFunction, DecoratedObject, at_its_name
 from wakeline.calls.recovery import recover
-from wakeline.calls.stand_ins import DecoratedFunction, DecoratedObject, at_its_name
 from wakeline.pipeline import scope
 
 Function: TypeAlias = Callable[..., Any]

@@ -6,7 +6,7 @@ from typing import Any
 from opentelemetry.trace import Span
 
 from wakeline._runtime.interrupts import suppress
-from wakeline.calls import policies, resumable
+from wakeline.calls import policies, resumption
 from wakeline.calls.call import NO_RESULT
 from wakeline.calls.tool_call import ToolCall
 
@@ -18,7 +18,7 @@ class FrameworkTool(ToolCall):
     repeats the framework's validation, so it is used only where a gate reads them.
     """
 
-    owner: resumable.ResumableRun | None = None
+    owner: resumption.ResumableRun | None = None
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class FrameworkTool(ToolCall):
 
     def _prepare(self) -> policies.ToolPolicy:
         self.place()
-        self.owner = resumable.around(self.parent)
+        self.owner = resumption.around(self.parent)
         if self.owner:
             self.owner.tools_at_work.add(self)
         return super()._prepare()

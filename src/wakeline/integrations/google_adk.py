@@ -18,13 +18,13 @@ from wakeline.api.blocks import Scope
 from wakeline.calls import exceptions, foreign, policies
 from wakeline.calls.call import Call, handoff_call
 from wakeline.calls.reported_model import ReportedModelCall
-from wakeline.calls.resumable import INTERRUPTED, ResumableRun
+from wakeline.calls.resumption import INTERRUPTED, ResumableRun
 from wakeline.calls.run_call import RunCall
 from wakeline.calls.signatures import Signature
-from wakeline.integrations import native
+from wakeline.integrations import framework_calls
+from wakeline.integrations.framework_calls import Events
 from wakeline.integrations.framework_tool import FrameworkTool
 from wakeline.integrations.guarded import Step, guarded
-from wakeline.integrations.native import Events
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import conventions
 from wakeline.schema import attributes as attr
@@ -42,8 +42,8 @@ Wrapped = Callable[..., Any]
 
 
 def patch(patches: Patches) -> None:
-    native.cover(patches, SCOPE, scaffolding=("execute_tool (merged)", "call_llm"))
-    native.cover(patches, "google_adk")
+    framework_calls.cover(patches, SCOPE, scaffolding=("execute_tool (merged)", "call_llm"))
+    framework_calls.cover(patches, "google_adk")
     for module, name, wrapper in (
         ("runners", "Runner.run_async", _take_turn),
         ("telemetry._instrumentation", "record_invocation", _record_invocation),
@@ -76,7 +76,9 @@ def _kind_and_name(node: Any) -> tuple[Kind, str]:
 
 
 def _span_in(otel: context.Context) -> trace.Span | None:
-    return native.own_span(SCOPE, "invoke_", "invocation", span=trace.get_current_span(otel))
+    return framework_calls.own_span(
+        SCOPE, "invoke_", "invocation", span=trace.get_current_span(otel)
+    )
 
 
 @contextmanager
@@ -112,7 +114,7 @@ def _stream(step: Step, _: object, args: Any, kwargs: Any) -> Step:
     otel, events = args
     if pending := context.get_value(_PENDING, otel):
         call = pending.pop()  # type: ignore[attr-defined]
-        args[1] = native.watched(call, events, partial(_read_event, call))
+        args[1] = framework_calls.watched(call, events, partial(_read_event, call))
     return step
 
 
@@ -137,7 +139,7 @@ def _run_node(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Iterator[A
     name = str(getattr(args[-1] if args else None, "name", "node"))
 
     def make(*_: object) -> Call:
-        return Call(Kind.PHASE, name, span=native.own_span(SCOPE, "invoke_node"))
+        return Call(Kind.PHASE, name, span=framework_calls.own_span(SCOPE, "invoke_node"))
 
     with (
         wrapped(*args, **kwargs) as telemetry,
@@ -153,9 +155,11 @@ def _ask_model(step: Step, _: object, args: Any, kwargs: Any) -> Step:
     provider = None if "/" in prefix or prefix == "models" else conventions.provider_named(prefix)
 
     async def inside_its_span() -> Events:
-        span = native.own_span(SCOPE, "generate_content")
+        span = framework_calls.own_span(SCOPE, "generate_content")
         call = ReportedModelCall(name, provider=provider or None, span=span)
-        async with aclosing(native.watched(call, responses, partial(_read_reply, call))) as replies:
+        async with aclosing(
+            framework_calls.watched(call, responses, partial(_read_reply, call))
+        ) as replies:
             async for reply in replies:
                 if span:  # it stays current while the tools run, which are no part of it
                     foreign.note_on(span).skipped = True
@@ -190,9 +194,11 @@ def _run_tool_node(step: Step, node: Any, args: Any, kwargs: Any) -> Step:
 
 
 async def _run_tool(tool: Any, arguments: dict[str, Any], tool_context: Any, run: Step) -> Any:
-    span = native.own_span(SCOPE, "execute_tool")
+    span = framework_calls.own_span(SCOPE, "execute_tool")
     if tool.name == "transfer_to_agent" and tool.name not in policies.by_name:
-        return await native.traced(handoff_call(str(arguments.get("agent_name")), span=span), run)
+        return await framework_calls.traced(
+            handoff_call(str(arguments.get("agent_name")), span=span), run
+        )
     call = FrameworkTool(
         tool.name,
         arguments,
@@ -210,6 +216,6 @@ async def _run_tool(tool: Any, arguments: dict[str, Any], tool_context: Any, run
             call.error_type = "tool_error"  # how ADK's own tools report one
 
     try:
-        return await native.traced_tool(call, run, read)
+        return await framework_calls.traced_tool(call, run, read)
     except ApprovalDenied as denial:
         return {"error": str(denial)}

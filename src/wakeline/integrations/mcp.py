@@ -12,7 +12,7 @@ from weakref import WeakSet
 
 from wakeline.calls import exceptions, policies
 from wakeline.calls.tool_call import ToolCall
-from wakeline.integrations import native
+from wakeline.integrations import framework_calls
 from wakeline.integrations.guarded import Step, guarded
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import scope
@@ -26,8 +26,8 @@ Wrapped = Callable[..., Any]
 
 
 def patch(patches: Patches) -> None:
-    native.cover(patches, SCOPE)
-    native.cover(patches, "fastmcp")
+    framework_calls.cover(patches, SCOPE)
+    framework_calls.cover(patches, "fastmcp")
     # One call of a `Client` may ask back, and so make several of its session.
     patches.wrap_later("mcp.client.client", "Client.call_tool", _call_tool, gate=True)
     patches.wrap_later("mcp.client.session", "ClientSession.call_tool", _call_tool, gate=True)
@@ -55,7 +55,7 @@ async def _call_tool(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Any
     outer = scope.current()
     outer = outer if isinstance(outer, ToolCall) and not outer.ended_ns else None
     call = _call_for(name, arguments, outer)
-    result = await (native.traced(call, send, partial(_read, call)) if call else send())
+    result = await (framework_calls.traced(call, send, partial(_read, call)) if call else send())
     if outer and outer.framework and not (call and call.framework) and _is_error(result):
         outer.error_type = "tool_error"  # some frameworks pass it on as a success
     return result
@@ -124,10 +124,10 @@ async def _serve(request: Any, handle: Wrapped) -> Any:
         name,
         given if isinstance(given, Mapping) else {},
         framework=True,
-        span=native.own_span(SCOPE, "tools/call"),
+        span=framework_calls.own_span(SCOPE, "tools/call"),
     )
     try:
-        return await native.traced(call, partial(handle, request), partial(_read, call))
+        return await framework_calls.traced(call, partial(handle, request), partial(_read, call))
     except WakelineError as refusal:
         content = [{"type": "text", "text": str(refusal)}]
         return {"content": content, "isError": True, "resultType": "complete"}

@@ -14,7 +14,7 @@ from typing import Any
 import wrapt
 
 from wakeline._runtime.faults import contained, warn_once
-from wakeline.calls.stand_ins import asked_by_cloudpickle
+from wakeline.calls.pickling import asked_by_cloudpickle
 
 Wrapper = Callable[[Callable[..., Any], Any, tuple[Any, ...], dict[str, Any]], Any]
 """wrapt's signature: `wrapper(wrapped, instance, args, kwargs)`."""

@@ -13,9 +13,9 @@ from pydantic_ai.toolsets import AbstractToolset, WrapperToolset
 
 from wakeline.calls import exceptions
 from wakeline.calls.reported_model import ReportedModelCall
-from wakeline.calls.resumable import INTERRUPTED, ResumableRun
+from wakeline.calls.resumption import INTERRUPTED, ResumableRun
 from wakeline.calls.signatures import Signature
-from wakeline.integrations import native
+from wakeline.integrations import framework_calls
 from wakeline.integrations.framework_tool import FrameworkTool
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import conventions
@@ -28,7 +28,7 @@ SCOPE = "pydantic-ai"
 
 
 def patch(patches: Patches) -> None:
-    native.cover(patches, SCOPE)
+    framework_calls.cover(patches, SCOPE)
     # Every run goes through it.
     patches.wrap("pydantic_ai.agent", "Agent.iter", _with_capabilities, gate=True)
 
@@ -65,7 +65,7 @@ class WakelineRun(_Added):
             arguments={"prompt": ctx.prompt},
             bookmark=ctx.conversation_id if self.resuming else None,
             resuming=self.resuming,
-            span=native.own_span(SCOPE, "invoke_agent", "agent run"),
+            span=framework_calls.own_span(SCOPE, "invoke_agent", "agent run"),
         )
         call.label(conversation_id=None, user_id=ctx.user_id)
         result: Any = None
@@ -77,7 +77,7 @@ class WakelineRun(_Added):
                 call.ending, call.bookmark = INTERRUPTED, ctx.conversation_id
             return result.output
 
-        await native.traced(call, run)
+        await framework_calls.traced(call, run)
         return result
 
     async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> Any:
@@ -102,9 +102,11 @@ class WakelineCalls(_Added):
         call = ReportedModelCall(
             model.model_name,
             provider=conventions.provider_named(model.system),
-            span=native.own_span(SCOPE, "chat"),
+            span=framework_calls.own_span(SCOPE, "chat"),
         )
-        return await native.traced(call, partial(handler, request_context), partial(_read, call))
+        return await framework_calls.traced(
+            call, partial(handler, request_context), partial(_read, call)
+        )
 
 
 def _read(call: ReportedModelCall, response: Any) -> None:
@@ -136,10 +138,10 @@ class GatedToolset(WrapperToolset[Any]):
             tool_args,
             returns=partial(_return_type, tool),
             call_id=ctx.tool_call_id,
-            span=native.own_span(SCOPE, "execute_tool", "running tool"),
+            span=framework_calls.own_span(SCOPE, "execute_tool", "running tool"),
         )
         try:
-            return await native.traced_tool(
+            return await framework_calls.traced_tool(
                 call, partial(self.wrapped.call_tool, name, tool_args, ctx, tool)
             )
         except ApprovalDenied as denial:

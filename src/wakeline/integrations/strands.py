@@ -15,12 +15,12 @@ from strands.types.events import ModelStopReason, ToolResultEvent
 from wakeline._runtime.faults import contained
 from wakeline.calls import exceptions, wrappers
 from wakeline.calls.reported_model import ReportedModelCall
-from wakeline.calls.resumable import INTERRUPTED, ResumableRun
+from wakeline.calls.resumption import INTERRUPTED, ResumableRun
 from wakeline.gates import admission
-from wakeline.integrations import native
+from wakeline.integrations import framework_calls
+from wakeline.integrations.framework_calls import Events
 from wakeline.integrations.framework_tool import FrameworkTool
 from wakeline.integrations.guarded import Step, guarded
-from wakeline.integrations.native import Events
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import conventions
 from wakeline.schema import attributes as attr
@@ -40,7 +40,7 @@ _ENDINGS = {
 
 
 def patch(patches: Patches) -> None:
-    native.cover(patches, SCOPE, scaffolding=("execute_event_loop_cycle",))
+    framework_calls.cover(patches, SCOPE, scaffolding=("execute_event_loop_cycle",))
     patches.wrap("strands.agent.agent", "Agent._run_loop", guarded(_run_agent))
     patches.wrap("strands.models._model_proxy", "ModelProxy.stream", guarded(_ask_model))
     run_tool = guarded(_run_tool, runs_a_tool=True)
@@ -62,7 +62,7 @@ def _run_agent(step: Step, agent: Any, args: Any, kwargs: Any) -> Step:
         arguments={"messages": args[0]} if args else None,
         bookmark=_bookmark(agent, agent.session_id),
         resuming=agent._interrupt_state.activated,
-        span=native.own_span(SCOPE, "invoke_agent"),
+        span=framework_calls.own_span(SCOPE, "invoke_agent"),
     )
 
     def read(event: Any) -> None:
@@ -71,7 +71,7 @@ def _run_agent(step: Step, agent: Any, args: Any, kwargs: Any) -> Step:
             call.ending, call.bookmark = _ENDINGS.get(reason), _bookmark(agent, agent.session_id)
             call.capture(attr.RUN_OUTPUT, message)
 
-    return lambda: native.watched(call, _to_its_end(call, step), read)
+    return lambda: framework_calls.watched(call, _to_its_end(call, step), read)
 
 
 def _run_team(step: Step, team: Any, args: Any, kwargs: Any) -> Step:
@@ -82,7 +82,7 @@ def _run_team(step: Step, team: Any, args: Any, kwargs: Any) -> Step:
         team.id,
         bookmark=_bookmark(team, session_id),
         resuming=team._interrupt_state.activated,
-        span=native.own_span(SCOPE, "invoke_graph", "invoke_swarm"),
+        span=framework_calls.own_span(SCOPE, "invoke_graph", "invoke_swarm"),
     )
 
     def read_state() -> None:
@@ -115,14 +115,14 @@ def _ask_model(step: Step, proxy: Any, args: Any, kwargs: Any) -> Step:
     call = ReportedModelCall(
         name or "unknown",
         provider=conventions.provider_named(provider),
-        span=native.own_span(SCOPE, "chat"),
+        span=framework_calls.own_span(SCOPE, "chat"),
     )
 
     def read(event: Any) -> None:
         if isinstance(event, ModelStopReason):
             call.tokens = _tokens(event["stop"][2])
 
-    return lambda: native.watched(call, step(), read)
+    return lambda: framework_calls.watched(call, step(), read)
 
 
 def _tokens(usage: Any) -> Tokens | None:
@@ -141,7 +141,7 @@ def _run_tool(step: Step, _: object, args: Any, kwargs: Any) -> Step:
         given if isinstance(given, dict) else {"input": given},
         call_id=use.get("toolUseId"),
         parse=lambda: tool._metadata.validate_input(given),
-        span=native.own_span(SCOPE, "execute_tool"),
+        span=framework_calls.own_span(SCOPE, "execute_tool"),
     )
 
     async def body() -> Events:

@@ -5,6 +5,19 @@ for a tool that has already run. So the calls themselves are wrapped, and nothin
 a start and an end.
 """
 
-from wakeline.integrations.langchain.core import patch
+from functools import partial
 
-__all__ = ["patch"]
+from wakeline.integrations import framework_calls
+from wakeline.integrations.langchain import base_tool, language_models
+from wakeline.integrations.patching import Patches
+
+
+def patch(patches: Patches) -> None:
+    """`langchain_core` loads its parts on first use."""
+    framework_calls.cover(patches, "langchain")
+    for name, patch_module in (
+        ("base_tool.base", base_tool.patch),
+        ("language_models.chat_models", language_models.patch_chat_models),
+        ("language_models.llms", language_models.patch_text_models),
+    ):
+        patches.when_imported(f"langchain_core.{name}", partial(patch_module, patches))

@@ -8,12 +8,12 @@ from typing import Any
 
 from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
-from wakeline.calls import exceptions, resumable, wrappers
+from wakeline.calls import exceptions, resumption, wrappers
 from wakeline.calls.call import Call
-from wakeline.calls.resumable import INTERRUPTED, ResumableRun
+from wakeline.calls.resumption import INTERRUPTED, ResumableRun
 from wakeline.gates import waiting
 from wakeline.integrations.guarded import Step, guarded
-from wakeline.integrations.langchain.tools import raised_stops
+from wakeline.integrations.langchain.base_tool import raised_stops
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import scope
 from wakeline.pipeline.records import MAX_NAME_LENGTH, CallRecord
@@ -97,13 +97,13 @@ def _graph_run(main: ModuleType, graph: Any, args: Any, kwargs: Any) -> Resumabl
 
 
 def _note_interrupt(error: object, where: CallRecord | None) -> None:
-    if type(error).__name__ == "GraphInterrupt" and (graph := resumable.around(where)):
+    if type(error).__name__ == "GraphInterrupt" and (graph := resumption.around(where)):
         graph.ending = INTERRUPTED
 
 
 def _leave_loop(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
     """The outermost graph swallows an interrupt here, and returns as usual."""
-    graph = resumable.around(scope.current())
+    graph = resumption.around(scope.current())
     _note_interrupt(args[1], graph)
     if settings.content_on_spans and isinstance(graph, GraphRun):
         graph.loop = loop
@@ -132,7 +132,7 @@ class Node(Call):
         try:
             return await wrappers.awaited_as(self, step)
         except ApprovalRequired:
-            if graph := resumable.around(self):
+            if graph := resumption.around(self):
                 await graph.let_tools_finish(self)
             raise
 

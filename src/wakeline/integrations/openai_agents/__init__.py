@@ -4,6 +4,114 @@ Its trace processors cannot stop a call and fall silent when its tracing is off,
 own steps are wrapped. The SDK's tracing is left as it is.
 """
 
-from wakeline.integrations.openai_agents.runner import patch
+import sys
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
 
-__all__ = ["patch"]
+from wakeline.calls import wrappers
+from wakeline.calls.call import Call
+from wakeline.integrations import framework_calls
+from wakeline.integrations.guarded import Step, guarded
+from wakeline.integrations.models.fields import NOTHING
+from wakeline.integrations.openai_agents import local_tools, model_requests
+from wakeline.integrations.openai_agents.handoffs import Relay
+from wakeline.integrations.patching import Patches
+from wakeline.schema.enums import Kind
+
+_LOOP = "agents.run_internal.run_loop"
+_GUARDRAILS = "agents.run_internal.guardrails"
+
+# The SDK takes a run's turns in several tasks, which share this.
+_relay: ContextVar[Relay | None] = ContextVar("wakeline.relay", default=None)
+
+
+def patch(patches: Patches) -> None:
+    if "agents.run_internal" not in sys.modules:
+        return  # the program has a package of its own by that name
+    framework_calls.cover(patches, "openai_agents")
+    for module, name, prepare in (
+        ("agents.run", "AgentRunner.run", _run),  # `run_sync` calls it too
+        ("agents.run", "start_streaming", _run_streamed),
+        ("agents.run", "run_single_turn", _turn),
+        ("agents.run", "resolve_interrupted_turn", _turn),
+        (_LOOP, "run_single_turn_streamed", _turn),
+        (_LOOP, "resolve_interrupted_turn", _turn),
+        (_GUARDRAILS, "run_single_input_guardrail", partial(_for_agent_at, 0)),
+        (_GUARDRAILS, "run_single_output_guardrail", partial(_for_agent_at, 1)),
+    ):
+        patches.wrap(module, name, guarded(prepare))
+    for checked in ("Input", "Output", "ToolInput", "ToolOutput"):
+        patches.wrap("agents", f"{checked}Guardrail.run", guarded(_guardrail))
+    local_tools.patch(patches)
+    model_requests.patch(patches, _LOOP)
+
+
+async def _within(relay: Relay, step: Step) -> Any:
+    token = _relay.set(relay)
+    try:
+        return await wrappers.awaited_as(relay, step)
+    finally:
+        with suppress(ValueError):  # a pending coroutine is collected in another context
+            _relay.reset(token)
+
+
+def _run(step: Step, _: Any, args: Any, kwargs: Any) -> Step:
+    given = dict(zip(("starting_agent", "input"), args, strict=False)) | kwargs
+    return partial(_within, Relay(given["starting_agent"], given["input"], kwargs), step)
+
+
+def _run_streamed(step: Step, _: Any, args: Any, kwargs: Any) -> Step:
+    given = kwargs["run_state" if kwargs.get("is_resumed_state") else "starting_input"]
+    relay = Relay(kwargs["starting_agent"], given, kwargs)
+    return partial(_stream, relay, step, kwargs["streamed_result"])
+
+
+async def _stream(relay: Relay, step: Step, streamed: Any) -> None:
+    started = False
+
+    async def loop() -> Any:
+        nonlocal started
+        started = True
+        await step()
+        return streamed
+
+    try:
+        await _within(relay, loop)
+    finally:
+        if not started:  # a gate refused the run, and the reader of its events still waits
+            streamed.is_complete = True
+            streamed._event_queue.put_nowait(sys.modules[_LOOP].QueueCompleteSentinel())
+
+
+def _turn(step: Step, _: Any, args: Any, kwargs: Any) -> Step:
+    bindings = kwargs.get("bindings") or args[1]
+    return partial(_as_agent, bindings.public_agent.name, step)
+
+
+def _for_agent_at(position: int, step: Step, _: Any, args: Any, kwargs: Any) -> Step:
+    return partial(_as_agent, args[position].name, step)
+
+
+async def _as_agent(name: str, step: Step) -> Any:
+    if (relay := _relay.get()) is None or relay.ended_ns:
+        return await step()
+    with relay.turn_of(name):
+        return await step()
+
+
+class Guardrail(Call):
+    def conclude(self, error: BaseException | None, result: Any) -> None:
+        # Its `output_info` may quote what it checked, so only the verdict is recorded.
+        verdict = getattr(result, "output", result)
+        behaviour = getattr(verdict, "behavior", NOTHING).get("type", "allow")
+        if getattr(verdict, "tripwire_triggered", False):
+            self.trigger("tripwire")
+        elif behaviour != "allow":
+            self.trigger(behaviour)
+        super().conclude(error, result)
+
+
+def _guardrail(step: Step, guardrail: Any, args: Any, kwargs: Any) -> Step:
+    return partial(wrappers.awaited_as, Guardrail(Kind.GUARDRAIL, guardrail.get_name()), step)

@@ -9,7 +9,7 @@ from typing import Any
 from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
 from wakeline.calls.call import NO_RESULT, Call, handoff_call
-from wakeline.calls.resumable import INTERRUPTED, ResumableRun
+from wakeline.calls.resumption import INTERRUPTED, ResumableRun
 from wakeline.integrations.models.fields import fields, word
 from wakeline.pipeline import scope
 from wakeline.pipeline.records import MAX_NAME_LENGTH

@@ -9,7 +9,7 @@ from typing import Any
 from wakeline._runtime.faults import contained
 from wakeline.calls import exceptions
 from wakeline.calls.call import NO_RESULT
-from wakeline.integrations import native
+from wakeline.integrations import framework_calls
 from wakeline.integrations.framework_tool import FrameworkTool
 from wakeline.integrations.guarded import Step, guarded
 from wakeline.integrations.models.fields import Fields, fields, word
@@ -77,7 +77,7 @@ async def _invoke(call: SdkTool, step: Step, tool: Any, context: Any) -> Any:
         return NO_RESULT
 
     try:
-        output = await native.traced_tool(call, invoke)
+        output = await framework_calls.traced_tool(call, invoke)
     except ApprovalDenied as denial:
         if call.started_ns:  # the tool's own failure handler has let it through
             raise
@@ -169,7 +169,7 @@ async def _act(call: SdkTool, step: Step, kind: str, agent: Any) -> Any:
         return reply
 
     try:
-        reply = await native.traced_tool(call, act)
+        reply = await framework_calls.traced_tool(call, act)
     except ApprovalDenied as denial:
         if (reply := _refusal(kind, str(denial))) is None:
             raise

@@ -8,7 +8,7 @@ from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
 from wakeline.integrations.framework_model import FrameworkModel
 from wakeline.integrations.guarded import Step, guarded
-from wakeline.integrations.langchain import messages
+from wakeline.integrations.langchain import message_parts
 from wakeline.integrations.models import estimates
 from wakeline.integrations.models.fields import NOTHING, count, fields, word
 from wakeline.integrations.patching import Patches
@@ -39,7 +39,7 @@ class LangChainModel(FrameworkModel):
     def read_chunk(self, chunk: Any) -> None:
         self._chunks.append(chunk)
         if self.wants_text:
-            self.text(messages.text_of(chunk))
+            self.text(message_parts.text_of(chunk))
 
     def is_billed_elsewhere(self, error: BaseException | None) -> bool:
         return self.cached or super().is_billed_elsewhere(error)
@@ -52,9 +52,9 @@ class LangChainModel(FrameworkModel):
             # A message merges a list of others in one pass.
             replies = ["".join(chunks) if isinstance(chunks[0], str) else chunks[0] + chunks[1:]]
         else:
-            replies = messages.replies_in(result)
+            replies = message_parts.replies_in(result)
             if replies and self.wants_text:
-                self.text(messages.text_of(replies[0]))
+                self.text(message_parts.text_of(replies[0]))
         first = fields(replies[0]) if replies else NOTHING
         about = {
             **fields(getattr(result, "llm_output", None)),
@@ -65,9 +65,9 @@ class LangChainModel(FrameworkModel):
         if self.tokens is None and replies:
             self.attributes[attr.USAGE_UNKNOWN] = "the reply reported no usage"
         if settings.capture_content:
-            self.capture(attr.INPUT_MESSAGES, messages.prompt(self._model, self._prompt))
+            self.capture(attr.INPUT_MESSAGES, message_parts.prompt(self._model, self._prompt))
             if replies:
-                self.capture(attr.OUTPUT_MESSAGES, [*map(messages.answer, replies)])
+                self.capture(attr.OUTPUT_MESSAGES, [*map(message_parts.answer, replies)])
 
 
 def _tokens(usage: Any, legacy: Any) -> Tokens | None:
