@@ -31,6 +31,7 @@ class Bills:
     def __init__(self, by_response: dict[str, Bill] | None = None) -> None:
         """Several may share `by_response`, the only evidence that reaches across traces."""
         self._latest: deque[Bill] = deque(maxlen=KEPT)
+        self._sources: set[str] = set()
         self._by_response = {} if by_response is None else by_response
 
     def add(self, call: CallRecord) -> Bill | None:
@@ -48,6 +49,7 @@ class Bills:
             first.reports.update(new.reports)
             return first
         self._latest.append(new)
+        self._sources.add(call.source)
         if response_id:
             known = self._by_response
             known[response_id] = new
@@ -76,7 +78,8 @@ class Bills:
     def _first_report(self, new: Bill, call: CallRecord) -> Bill | None:
         named = self._by_response.get(new.response_id or "")
         source, span_id = call.source, call.context.span_id
-        for bill in (*([named] if named else ()), *reversed(self._latest.copy())):
+        others = self._latest.copy() if self._sources - {source} else ()
+        for bill in (*([named] if named else ()), *reversed(others)):
             # A source reports each request once, so its second span is another request.
             is_free = bill.reports.get(source, span_id) == span_id
             if is_free and next(iter(bill.reports)) != source and _are_one(bill, new):
