@@ -3,6 +3,7 @@
 python benchmarks/ledger.py
 """
 
+import asyncio
 import os
 import statistics
 import sys
@@ -17,6 +18,7 @@ FILES = 10_000
 ROUNDS = 40
 MOST_TIME = 2.0  # times a walk before the call and another after it
 MOST_GROWTH = 1.5  # in peak memory, from the smallest file to the largest
+MOST_CROWDING = 12.0  # in processor time, from ten runs that watch one folder to fifty
 
 
 def walk(folder):
@@ -77,6 +79,32 @@ def peak_memory(root, mebibytes):
     return peak / 2**20
 
 
+async def crowd(root, runs):
+    """The processor time of runs that watch one folder at once, and write a file each."""
+    root.mkdir()
+    together = asyncio.Barrier(runs)
+
+    async def write(number):
+        async with wakeline.agent("benchmark", watch=root):
+            await together.wait()
+            (root / f"{number}.txt").write_text(str(number))
+
+    started = time.process_time()
+    await asyncio.gather(*map(write, range(runs)))
+    wakeline.flush()
+    return time.process_time() - started
+
+
+def crowd_ratio(folder):
+    def cost(runs, number):
+        return asyncio.run(crowd(folder / f"crowd{runs}-{number}", runs))
+
+    cost(1, 0)  # imports
+    ratio = statistics.median(cost(50, number) / cost(10, number) for number in range(5))
+    print(f"Fifty runs that watch one folder cost {ratio:.1f} times what ten do")
+    return ratio
+
+
 def main(folder):
     os.environ["WAKELINE_DATA_DIR"] = str(folder / "data")
     wakeline.instrument(store=folder / "wakeline.db")
@@ -85,8 +113,10 @@ def main(folder):
     peaks = {size: peak_memory(folder / f"file{size}", size) for size in (1, 32, 512)}
     for size, peak in peaks.items():
         print(f"A file of {size:>3} MiB: peak memory {peak:.2f} MiB")
+    crowding = crowd_ratio(folder)
     wakeline.shutdown()
-    return max(ratios) <= MOST_TIME and peaks[512] <= peaks[1] * MOST_GROWTH
+    flat = peaks[512] <= peaks[1] * MOST_GROWTH
+    return max(ratios) <= MOST_TIME and flat and crowding <= MOST_CROWDING
 
 
 if __name__ == "__main__":

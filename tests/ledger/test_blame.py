@@ -86,6 +86,22 @@ async def test_a_tool_at_work_beside_a_waiting_one_owns_its_changes(work):
     assert rolled_back(run.id) == (["mine"], [])
 
 
+async def test_many_runs_in_one_folder_share_each_entry(work):
+    together = asyncio.Barrier(8)
+
+    async def one(number):
+        async with wakeline.agent("a", watch=work) as run:
+            await together.wait()
+            (work / str(number)).touch()
+            await together.wait()
+        return run.id
+
+    run_ids = await asyncio.gather(*map(one, range(8)))
+    assert sorted(len(changes_of(run_id)) for run_id in run_ids) == [1] * 7 + [8]
+    for run_id in run_ids:
+        assert rolled_back(run_id) == ([], list("01234567"))
+
+
 def write(path, calls=1):
     for _ in range(calls):
         with wakeline.tool("write", watch=path.parent):

@@ -354,10 +354,8 @@ def test_a_crash_is_settled_by_the_next_watcher_and_later_edits_are_conflicts(wo
     later = watched(work, (work / "later").touch)
     assert [(Path(c.target).name, c.concurrent) for c in changes_of(later)] == [("later", False)]
     result = wakeline.rollback(run_id)
-    assert (names(result.restored), names(result.conflicts)) == (
-        ["src", "app.py"],
-        ["notes.txt", "new"],
-    )
+    assert result.restored == ()
+    assert sorted(names(result.conflicts)) == ["app.py", "new", "notes.txt", "src"]
 
 
 KILLED_IN_A_ROLLBACK = """

@@ -4,7 +4,9 @@ import os
 import uuid
 from collections.abc import Container, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 
+from wakeline._runtime.interrupts import suppress
 from wakeline.ledger.areas import Area
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.journal import Call, Doubt, Entry
@@ -16,6 +18,9 @@ from wakeline.schema.enums import ChangeRisk, Reversible
 
 # How long after its last heartbeat a killed process, or a child of it, is believed to have written.
 _GRACE = 5 * HEARTBEAT
+# Up to this many outermost runs get an entry each for a change that any of them may have made.
+# More share one, or the ledger would grow with the square of their number.
+_MAX_COPIES = 4
 
 
 def attribute(
@@ -26,26 +31,29 @@ def attribute(
     waiting: Container[str],
     backups: Backups,
 ) -> Iterator[Entry]:
-    """Yields one entry for each difference and each outermost run that may have made it."""
+    """Yields the entries of each difference, for the outermost runs that may have made it."""
     if not running:
         return
     now, differences = datetime.now(UTC), list(survey.differences.values())
     renames, arrivals = _renames(differences), _Arrivals(survey)
     for difference in _in_order(differences):
-        path, before, after, changed_at = difference
-        watchers = {call: area for call in running if (area := _area_of(call, difference))}
+        path, before, after, _ = difference
+        found = {areas: _area_of(areas, difference) for areas in {call.areas for call in running}}
+        watchers = {call: area for call in running if (area := found[call.areas])}
         enclosing = {call_id for call in watchers for call_id in call.inside}
         suspects = [call for call in watchers if call.id not in enclosing]
-        # A folder's time also moves when someone puts a file into it.
-        written_at = 0 if is_folder(after) else changed_at
-        late = {c for c in suspects if c in deaths and written_at > deaths[c] + _GRACE}
+        late = {
+            c for c in suspects if c in deaths and _latest(path, survey, c) > deaths[c] + _GRACE
+        }
         absent: dict[Call, Doubt] = {c: "while_waiting" for c in suspects if c.id in waiting}
         absent |= dict.fromkeys(late, "after_death")
         suspects = [call for call in suspects if call not in absent] or suspects
         owners: dict[str, Call] = {}
         for call in sorted(suspects, key=lambda call: call != ending):
             owners.setdefault(call.lineage[0], call)
-        for call in owners.values():
+        shared = len(owners) > _MAX_COPIES
+        lineages = tuple(dict.fromkeys(suspect.lineage for suspect in suspects))
+        for call in [*owners.values()][: 1 if shared else None]:
             area = watchers[call]
             moved_in = arrivals.moved_in(path, call)
             reversible, caveat = _reversibility(difference, backups, moved_in)
@@ -76,10 +84,28 @@ def attribute(
                 call.lineage,
                 call_id=call.id,
                 area=area,
-                suspects=tuple(dict.fromkeys(suspect.lineage for suspect in suspects)),
+                suspects=lineages,
+                shared=shared,
                 doubt=absent.get(call, "moved_in" if moved_in else None),
                 undoes=call.undoes,
             )
+
+
+def _latest(path: str, survey: Survey, call: Call) -> float:
+    """The latest time at which a path can have become what it is.
+
+    A delete leaves its time on the folder above, and a move on what was moved and nothing in it.
+    """
+    latest = 0.0
+    for each in Path(path), *Path(path).parents:
+        with suppress(OSError):
+            status = each.lstat()
+            latest = max(latest, status.st_mtime if os.name == "nt" else status.st_ctime)
+        above = survey.differences.get(str(each.parent))
+        in_a_new_folder = above is not None and not is_folder(above.before)
+        if not in_a_new_folder and not has_settled(latest, call.started_at):
+            break
+    return latest
 
 
 class _Arrivals:
@@ -122,9 +148,9 @@ def _reversibility(
     return Reversible.YES, ""
 
 
-def _area_of(call: Call, difference: Difference) -> Area | None:
+def _area_of(areas: Sequence[Area], difference: Difference) -> Area | None:
     kinds = {is_folder(state) for state in (difference.before, difference.after) if state}
-    for area in call.areas:
+    for area in areas:
         if any(area.covers(difference.path, is_folder=kind) for kind in kinds):
             return area
     return None

@@ -51,7 +51,7 @@ def read_history(ref: str, *, skip_rollbacks: bool = False) -> History:
     found = {
         entry.change.id: entry.change
         for entry in entries
-        if entry.change.run_id in family or run_id in entry.lineage
+        if entry.change.run_id in family or run_id in entry.lineage or entry.shared
     }
     try:
         with active.require().reading() as tx:

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -45,6 +45,7 @@ class Entry:
     call_id: str | None = None
     area: Area | None = None
     suspects: tuple[Lineage, ...] = ()  # every run that may have made it
+    shared: bool = False  # the other suspects have no entry of their own for it
     doubt: Doubt | None = None
     undoes: str | None = None
 
@@ -74,7 +75,7 @@ class Journal:
 
     def calls(self) -> list[Call]:
         rows = self.database.query("SELECT call FROM calls ORDER BY rowid")
-        return [_load_call(json.loads(call)) for (call,) in rows]
+        return [_load_call(call) for (call,) in rows]
 
     def add_call(self, call: Call) -> None:
         self.database.query("INSERT INTO calls VALUES (?, ?)", call.id, json.dumps(asdict(call)))
@@ -157,6 +158,17 @@ class Journal:
     def entries_of_call(self, call_id: str) -> list[Entry]:
         return self._entries("call = ?", call_id)
 
+    def count_shared(self, call: Call) -> int:
+        """How many changes that a call may have made are entered under other runs alone."""
+        [(count,)] = self.database.query(
+            "SELECT count(*) FROM entry_runs JOIN entries USING (sequence) WHERE run_id = ? "
+            "AND root_id <> ? AND recorded_at >= ? AND json_extract(entry, '$.shared')",
+            call.lineage[-1],
+            call.lineage[0],
+            call.started_at,
+        )
+        return int(count)
+
     def entries_under(self, path: str) -> list[Entry]:
         return self._entries(*under("target", path))
 
@@ -222,6 +234,7 @@ class Journal:
                 call_id=call_id,
                 area=area_id and area_of(area_id),
                 suspects=tuple(map(tuple, fields["suspects"])),
+                shared=fields.get("shared", False),
                 doubt=fields["doubt"],
                 undoes=undoes,
             )
@@ -237,10 +250,12 @@ def _dump_entry(entry: Entry) -> str:
         "suspects": entry.suspects,
         "doubt": entry.doubt,
     }
-    return json.dumps(fields, default=str)
+    return json.dumps(fields | ({"shared": True} if entry.shared else {}), default=str)
 
 
-def _load_call(fields: dict[str, Any]) -> Call:
+@lru_cache(maxsize=1024)  # each scan reads every running call
+def _load_call(text: str) -> Call:
+    fields = json.loads(text)
     return Call(**_with_tuples(fields | {"areas": [*map(_load_area, fields["areas"])]}))
 
 

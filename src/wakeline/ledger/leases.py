@@ -7,7 +7,9 @@ from pathlib import Path
 
 from wakeline._runtime.interrupts import pass_on, suppress
 
-HEARTBEAT = 1.0
+HEARTBEAT = 0.2
+
+_held: set["Lease"] = set()
 
 if sys.platform == "win32":
     import msvcrt
@@ -22,11 +24,12 @@ else:
 
 
 class Lease:
-    """A locked file, touched every second. The system drops the lock when the process dies."""
+    """A locked file, touched at each heartbeat. The system drops the lock when the process dies."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._file = path.open("wb")
+        self._file = path.open("wb", buffering=0)
+        _held.add(self)
         _lock(self._file.fileno())
         self._released = threading.Event()
         threading.Thread(target=self._beat, name="wakeline-watch", daemon=True).start()
@@ -35,8 +38,15 @@ class Lease:
         """Let go. If the call's changes were not settled, the next scan recovers them."""
         self._released.set()
         self._file.close()
+        _held.discard(self)
         with suppress(OSError):
             self._path.unlink() if settled else os.utime(self._path)
+
+    @staticmethod
+    def leave_to_parent() -> None:
+        """A forked child shares each lock, and would keep it after its parent's death."""
+        while _held:
+            _held.pop()._file.close()
 
     def _beat(self) -> None:
         while not self._released.wait(HEARTBEAT):
@@ -55,3 +65,7 @@ def time_of_death(path: Path) -> float | None:
     except OSError:
         pass_on()
         return None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=Lease.leave_to_parent)

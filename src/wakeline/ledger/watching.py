@@ -5,19 +5,21 @@ import time
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from weakref import WeakKeyDictionary
 
 from wakeline._runtime.faults import logger, warn_once
 from wakeline._runtime.interrupts import pass_on
 from wakeline.ledger import recording
 from wakeline.ledger.areas import Area, is_within
-from wakeline.ledger.journal import Call, Journal
+from wakeline.ledger.journal import Call, Entry, Journal
 from wakeline.ledger.leases import Lease
 from wakeline.ledger.scan import Survey
 from wakeline.ledger.settle import settle
 from wakeline.pipeline import observers
 from wakeline.pipeline.records import CallRecord, LiveRun
 from wakeline.schema.changes import Change
+from wakeline.schema.enums import Action, Reversible
 from wakeline.schema.errors import ConfigurationError, StoreError
 from wakeline.schema.formats import plural, printable
 from wakeline.store import Store
@@ -110,6 +112,7 @@ class Watching:
         try:
             self._warn_of_failures(settle(self._journal, self._call.areas, ending=self._call))
             settled = True
+            self._point_to_shared_changes()
             published = self._publish()
             entries = [entry.change for entry in self._journal.entries_of_call(self._call.id)]
             if entries and self._store and not published:
@@ -143,6 +146,26 @@ class Watching:
         except _JOURNAL_ERRORS as error:
             message = "wakeline could not note a wait for a person in %s: %s"
             warn_once("ledger wait", message, journal.folder, error)
+
+    def _point_to_shared_changes(self) -> None:
+        """Or the store would say that a run changed nothing, when it may have."""
+        call = self._call
+        if call.inside or not (count := self._journal.count_shared(call)):
+            return
+        change = Change(
+            id=uuid.uuid4().hex,
+            timestamp=datetime.now(UTC),
+            run_id=self._run.id,
+            execution_id=call.execution_id,
+            action=Action.EDIT,
+            target=call.areas[0].root,
+            reversible=Reversible.PARTIAL,
+            rollback=f"see which are its own with `wakeline changes {self._run.id}`",
+            description=f"may have made {plural(count, 'change')} entered under other runs",
+            concurrent=True,
+        )
+        with self._journal.database.transaction():
+            self._journal.add_entries([Entry(change, call.store, call.lineage, call.id)])
 
     def _publish(self) -> bool:
         """Copy new entries to the store. If it is down, they wait in the journal."""
