@@ -29,7 +29,7 @@ from tests.support.receiver import HANG, HttpReceiver
 from wakeline.otlp.endpoint import resolve
 from wakeline.otlp.span_queue import SpanQueue
 from wakeline.store import active
-from wakeline.store.tables import MIGRATIONS
+from wakeline.store.migrations import MIGRATIONS
 
 RUNS = (10_000, 100_000)  # of ten spans each
 CONTENTION_ROUNDS = 10

@@ -17,7 +17,7 @@ import openai
 
 import wakeline
 from wakeline.cli.demo.agents import HelpDesk
-from wakeline.cli.demo.server import scripted_model
+from wakeline.cli.demo.scripted_model import scripted_model
 
 QUESTIONS = [
     "What happened to order A-17?",

@@ -9,12 +9,11 @@ from wakeline.api.ledger_verbs import record_change, rollback
 from wakeline.api.run_handle import Run, current_run
 from wakeline.calls.policies import configure_tool
 from wakeline.events.subscribe import on, on_any
+from wakeline.gates.approval_decisions import approve, deny
 from wakeline.gates.checkpoints import checkpoint
-from wakeline.gates.commits import commit, list_commits
-from wakeline.gates.decisions import approve, deny
-from wakeline.gates.escalations import escalate
+from wakeline.gates.lifecycle import commit, list_commits
 from wakeline.gates.outcomes import record_outcome
-from wakeline.gates.supervision import abort, pause, resume
+from wakeline.gates.supervision import abort, escalate, pause, resume
 from wakeline.pipeline.kept_traces import on_finish
 from wakeline.schema.enums import Action, ApprovalStatus, ChangeRisk, Reversible, RunStatus
 from wakeline.schema.errors import (

@@ -28,7 +28,7 @@ from tests.events.agents import (
     think,
 )
 from wakeline._runtime import faults
-from wakeline.cli.demo.server import scripted_model
+from wakeline.cli.demo.scripted_model import scripted_model
 from wakeline.pipeline import event_data, kept_traces, publish, scope, subscribers
 from wakeline.schema.events import KINDS
 

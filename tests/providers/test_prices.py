@@ -79,7 +79,7 @@ def test_other_units_and_tiers_are_the_librarys_too():
     ],
 )
 def test_aliases_resolve(provider, model):
-    assert LISTED.knows(provider, model) and LISTED.cost(provider, model, MILLION) > 0
+    assert LISTED.cost(provider, model, MILLION) > 0
 
 
 @pytest.mark.parametrize(

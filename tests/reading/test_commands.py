@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import wakeline
 from wakeline.cli.app import app
-from wakeline.cli.demo.server import scripted_model
+from wakeline.cli.demo.scripted_model import scripted_model
 from wakeline.store import active
 
 NASTY = "[red]x[/] :smile: \x1b]0;title\x07\nrow"

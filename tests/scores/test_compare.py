@@ -6,7 +6,7 @@ import pytest
 import wakeline
 from tests.scores.agents import crash, run, think
 from wakeline.reports import comparison
-from wakeline.store.stats import RunFigures
+from wakeline.store.stats_queries import RunFigures
 
 
 def suite(version, *, cases=12, failing=0, tokens=1000, model="m"):

@@ -6,8 +6,8 @@ import random
 
 import pytest
 
-from wakeline.scoring.intervals import pass_k, percentile, wilson
-from wakeline.scoring.paired import difference
+from wakeline.scoring.estimators import pass_k, percentile, wilson
+from wakeline.scoring.paired_difference import difference
 from wakeline.scoring.risk import RiskMeter
 
 

@@ -14,7 +14,7 @@ import wakeline
 from tests.scores.agents import crash, elsewhere, risk, run, search, searches, swallow, think
 from wakeline import Budget, Expect
 from wakeline.pipeline import history
-from wakeline.store import scores as stored
+from wakeline.store import score_tables as stored
 
 CALM = pytest.approx(0.119, abs=0.001)
 

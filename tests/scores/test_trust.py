@@ -12,7 +12,7 @@ from tests.scores.agents import (
     trust,
 )
 from wakeline.pipeline import history
-from wakeline.store import active, scores
+from wakeline.store import active, score_tables
 
 
 def earn(runs=15, agent="a", **options):
@@ -107,14 +107,14 @@ with wakeline.agent("a"):
 
 
 def test_runs_that_end_during_a_batch_share_one_write(store, monkeypatch):
-    sizes, put = [], scores.put
+    sizes, put = [], score_tables.put
 
     def counted(tx, runs):
         if runs:
             sizes.append(len(runs))
         put(tx, runs)
 
-    monkeypatch.setattr(scores, "put", counted)
+    monkeypatch.setattr(score_tables, "put", counted)
     opened = active.configure(store)
     with opened.transaction():  # holds the batch back
         for _ in range(20):

@@ -11,7 +11,7 @@ from tests.store.support import Saved, run_row, start_python
 from wakeline._runtime import faults
 from wakeline.otlp.span_queue import SpanQueue
 from wakeline.schema.errors import ConfigurationError, RunNotFound, StoreError
-from wakeline.store import active, drops, migrations, outbox, runs, spans
+from wakeline.store import active, drops, migrations, outbox, run_table, spans
 
 
 def ids(rows):
@@ -20,7 +20,7 @@ def ids(rows):
 
 def put(store, *rows):
     with store.transaction() as tx:
-        return [runs.put(tx, row) for row in rows]
+        return [run_table.put(tx, row) for row in rows]
 
 
 def record(store, *attribute_sets):
@@ -53,12 +53,12 @@ class Contract:
         row = run_row("a", agent="it's ? 100% 名前", started_ns=2**62, cost=0.1 + 0.2)
         put(store, row)
         with store.reading() as tx:
-            assert (runs.get(tx, "a"), runs.get(tx, "b")) == (row, None)
+            assert (run_table.get(tx, "a"), run_table.get(tx, "b")) == (row, None)
 
     def test_text_that_a_database_refuses_is_still_stored_and_found(self, store):
         put(store, run_row("a", agent="caf\udce9\0"))
         with store.reading() as tx:
-            assert ids(runs.select(tx, agent="caf\udce9\0")) == ["a"]
+            assert ids(run_table.select(tx, agent="caf\udce9\0")) == ["a"]
 
     def test_the_dialect(self, store):
         with store.reading() as tx:
@@ -74,20 +74,20 @@ class Contract:
 
     def test_a_failed_transaction_leaves_nothing(self, store):
         with pytest.raises(StoreError, match="refused a statement"), store.transaction() as tx:
-            runs.put(tx, run_row("a"))
+            run_table.put(tx, run_row("a"))
             with store.transaction() as inner:
-                runs.put(inner, run_row("b"))
+                run_table.put(inner, run_row("b"))
             tx.execute("INSERT INTO runs (id) VALUES ('c')")
         with store.reading() as tx:
-            assert runs.select(tx) == []
+            assert run_table.select(tx) == []
 
     def test_a_process_reads_its_own_queued_writes(self, store):
         seen = []
-        store.later(lambda tx: seen.append(runs.get(tx, "a")))
+        store.later(lambda tx: seen.append(run_table.get(tx, "a")))
         store.save_run(Saved(run_row("a", revision=1)))
-        store.later(lambda tx: seen.append(runs.get(tx, "a").revision))
+        store.later(lambda tx: seen.append(run_table.get(tx, "a").revision))
         with store.reading() as tx:
-            assert runs.get(tx, "a")
+            assert run_table.get(tx, "a")
         assert seen[-1] == 1
 
     def test_one_bad_write_takes_no_other_with_it(self, store):
@@ -97,7 +97,7 @@ class Contract:
             store.later(work)
         assert counter(store) == 2
         with store.reading() as tx:
-            assert ids(runs.select(tx)) == ["good"]
+            assert ids(run_table.select(tx)) == ["good"]
         assert faults.drops == {"runs": 1, "writes": 1}
         store.close()
         with store.reading() as tx:
@@ -111,9 +111,9 @@ class Contract:
             for _ in range(10):
                 with store.transaction() as tx:
                     tx.lock("a")
-                    row = runs.get(tx, "a")
+                    row = run_table.get(tx, "a")
                     time.sleep(0.001)
-                    runs.put(tx, row._replace(revision=row.revision + 1))
+                    run_table.put(tx, row._replace(revision=row.revision + 1))
 
         put(store, run_row("a", revision=0))
         threads = [threading.Thread(target=add_ten) for _ in range(4)]
@@ -122,19 +122,19 @@ class Contract:
         for thread in threads:
             thread.join()
         with store.reading() as tx:
-            assert runs.get(tx, "a").revision == 40
+            assert run_table.get(tx, "a").revision == 40
 
     def test_finding_a_run(self, store):
         rows = [run_row(name, started_ns=n) for n, name in enumerate(["ab", "abc1", "abd", "z_1"])]
         put(store, *rows, run_row("child", parent_id="z_1", started_ns=9))
         with store.reading() as tx:
-            found = [runs.resolve(tx, ref).id for ref in ("ab", "abc", " ABD ", "Last")]
+            found = [run_table.resolve(tx, ref).id for ref in ("ab", "abc", " ABD ", "Last")]
             assert found == ["ab", "abc1", "abd", "z_1"]
             with pytest.raises(RunNotFound, match="more than one"):
-                runs.resolve(tx, "a")
+                run_table.resolve(tx, "a")
             for ref in ("", "%", "_", "q"):
                 with pytest.raises(RunNotFound, match="no run"):
-                    runs.resolve(tx, ref)
+                    run_table.resolve(tx, ref)
 
     def test_listing_runs_and_families(self, store):
         put(
@@ -146,13 +146,13 @@ class Contract:
             run_row("loop", started_ns=0, parent_id="loop"),
         )
         with store.reading() as tx:
-            assert ids(runs.select(tx, limit=2)) == ["d", "c"]
-            assert ids(runs.select(tx, agent="x", since_ns=2)) == ["c"]
-            assert ids(runs.select(tx, status="failed")) == ["b"]
-            assert ids(runs.select(tx, roots_only=True)) == ["d", "a"]
-            assert ids(runs.children(tx, "a")) == ["b"]
-            assert ids(runs.descendants(tx, "a")) == ["b", "c"]
-            assert runs.descendants(tx, "loop") == []
+            assert ids(run_table.select(tx, limit=2)) == ["d", "c"]
+            assert ids(run_table.select(tx, agent="x", since_ns=2)) == ["c"]
+            assert ids(run_table.select(tx, status="failed")) == ["b"]
+            assert ids(run_table.select(tx, roots_only=True)) == ["d", "a"]
+            assert ids(run_table.children(tx, "a")) == ["b"]
+            assert ids(run_table.descendants(tx, "a")) == ["b", "c"]
+            assert run_table.descendants(tx, "loop") == []
 
     def test_a_span_comes_back_with_its_columns(self, store):
         queue, tracer = (
@@ -199,10 +199,10 @@ class Contract:
         child = start_python(
             """
             from tests.store.support import run_row
-            from wakeline.store import active, outbox, runs
+            from wakeline.store import active, outbox, run_table
             with active.require().transaction() as tx:
-                runs.put(tx, run_row("busy", status="running", ended_ns=None, tool_calls=3))
-                runs.put(tx, run_row("waits", status="blocked", ended_ns=None))
+                run_table.put(tx, run_row("busy", status="running", ended_ns=None, tool_calls=3))
+                run_table.put(tx, run_row("waits", status="blocked", ended_ns=None))
                 outbox.put(tx, "endpoint", "label", outbox.Batch(b"spans", 1))
             print(flush=True)
             input()
@@ -213,19 +213,19 @@ class Contract:
             child.stdout.readline()
             child.freeze()
             with store.transaction() as tx:
-                assert runs.is_alive(tx, "busy")
-                assert runs.is_alive(tx, "waits")
-                assert ids(runs.select(tx, status="running")) == ["busy"]
+                assert run_table.is_alive(tx, "busy")
+                assert run_table.is_alive(tx, "waits")
+                assert ids(run_table.select(tx, status="running")) == ["busy"]
                 assert outbox.claim(tx, "endpoint", 100) == []
             child.kill()
         for _ in range(2):  # as inferred, then as written down
             with store.reading() as tx:
-                [row] = runs.select(tx, status="failed")
+                [row] = run_table.select(tx, status="failed")
                 assert (row.id, row.reason, row.tool_calls) == ("busy", "crashed", 3)
-                assert runs.get(tx, "busy") == row
-                assert runs.select(tx, status="running") == []
-                assert runs.get(tx, "waits").status == "blocked"
-                assert not runs.is_alive(tx, "waits")
+                assert run_table.get(tx, "busy") == row
+                assert run_table.select(tx, status="running") == []
+                assert run_table.get(tx, "waits").status == "blocked"
+                assert not run_table.is_alive(tx, "waits")
             store.record_crashes()
         with store.transaction() as tx:
             assert tx.one("SELECT status FROM runs WHERE id = 'busy'") == ("failed",)
@@ -235,7 +235,7 @@ class Contract:
         put(store, run_row("a", status="running", ended_ns=None))
         active.reset()
         with active.configure(target).reading() as tx:
-            assert runs.get(tx, "a").status == "running"
+            assert run_table.get(tx, "a").status == "running"
 
     def test_the_key_belongs_to_the_store(self, store, target):
         key = store.key
@@ -264,14 +264,14 @@ class Contract:
         code = """
             import sys
             from tests.store.support import run_row
-            from wakeline.store import active, migrations, runs
+            from wakeline.store import active, migrations, run_table
             for step in [], [["ALTER TABLE runs ADD COLUMN extra INTEGER"]]:
                 migrations.MIGRATIONS += step
                 store = active.require()
                 print(flush=True)
                 input()
                 with store.transaction() as tx:
-                    runs.put(tx, run_row(f"{sys.argv[1]} {len(step)}"))
+                    run_table.put(tx, run_row(f"{sys.argv[1]} {len(step)}"))
                 active.reset()
             print(store.key.hex())
         """

@@ -18,7 +18,7 @@ from wakeline.calls.resumption import ResumableRun
 from wakeline.cli.app import app
 from wakeline.schema.enums import Kind
 from wakeline.store import active, drops
-from wakeline.store.tables import MIGRATIONS
+from wakeline.store.migrations import MIGRATIONS
 
 SAMPLES = Path(__file__).with_name("samples")
 VERSIONS = range(1, len(MIGRATIONS) + 1)

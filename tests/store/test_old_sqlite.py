@@ -6,7 +6,7 @@ import pytest
 
 import wakeline
 from tests.store.support import run_row
-from wakeline.store import active, outbox, runs, sqlite
+from wakeline.store import active, outbox, run_table, sqlite
 
 MANY = 1100
 
@@ -36,14 +36,17 @@ def test_a_large_family_is_stored_read_stripped_and_removed():
 
 
 def test_the_runs_of_many_dead_processes_are_told_from_a_live_one(store, monkeypatch):
-    monkeypatch.setattr(runs, "record_crashes", lambda tx: None)
+    monkeypatch.setattr(run_table, "record_crashes", lambda tx: None)
     rows = [run_row(str(n), status="running", started_ns=n, ended_ns=None) for n in range(MANY)]
     with store.transaction() as tx:
-        runs.put_many(tx, rows)
+        run_table.put_many(tx, rows)
         tx.execute("UPDATE runs SET owner = id WHERE id <> '7'")
-        assert [row.id for row in runs.select(tx, status="running")] == ["7"]
-        assert len(runs.select(tx, status="failed")) == MANY - 1
-        assert [row.id for row in runs.select(tx, status="failed", limit=2)] == ["1099", "1098"]
+        assert [row.id for row in run_table.select(tx, status="running")] == ["7"]
+        assert len(run_table.select(tx, status="failed")) == MANY - 1
+        assert [row.id for row in run_table.select(tx, status="failed", limit=2)] == [
+            "1099",
+            "1098",
+        ]
 
 
 def test_an_outbox_of_many_small_rows_is_trimmed(store, monkeypatch):

@@ -15,7 +15,7 @@ from tests.store.support import Saved, run_row, start_python
 from tests.support.receiver import until
 from wakeline._runtime import faults
 from wakeline.schema.errors import ConfigurationError, StoreError
-from wakeline.store import active, runs, writer
+from wakeline.store import active, run_table, writer
 from wakeline.store import store as store_module
 
 
@@ -41,7 +41,7 @@ def store(target):
 
 def stored(store):
     with store.reading() as tx:
-        return sorted(ids(runs.select(tx)))
+        return sorted(ids(run_table.select(tx)))
 
 
 class TestContract(Contract):
@@ -115,11 +115,11 @@ def test_a_path_may_look_a_little_like_an_address(path, tmp_path):
 def test_a_change_to_what_is_found_creates_no_store(tmp_path):
     store = active.current()
     with store.transaction(create=False) as tx:
-        assert runs.select(tx) == []
+        assert run_table.select(tx) == []
     assert not (tmp_path / ".wakeline").exists()
     store.save_run(Saved(run_row("a")))
     with store.transaction(create=False) as tx:
-        runs.put(tx, runs.get(tx, "a")._replace(id="b"))
+        run_table.put(tx, run_table.get(tx, "a")._replace(id="b"))
     assert stored(store) == ["a", "b"]
 
 
@@ -182,7 +182,7 @@ def test_a_deleted_store_is_made_anew(delete, store, target, caplog):
     put(store, run_row("new", status="running", ended_ns=None))
     active.reset()
     with active.configure(target).reading() as tx:
-        assert [(row.id, row.status) for row in runs.select(tx)] == [("new", "running")]
+        assert [(row.id, row.status) for row in run_table.select(tx)] == [("new", "running")]
     [warning] = caplog.messages
     assert "deleted" in warning
 
@@ -226,7 +226,7 @@ def test_a_full_disk_is_reported_once_and_outlived(target):
         """
         import resource
         from tests.store.support import Saved, run_row
-        from wakeline.store import active, runs
+        from wakeline.store import active, run_table
         store = active.configure()
         resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, resource.RLIM_INFINITY))
         for number in range(3):
@@ -234,7 +234,7 @@ def test_a_full_disk_is_reported_once_and_outlived(target):
             print(store.flush())
         resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
         with store.reading() as tx:
-            print(len(runs.select(tx)))
+            print(len(run_table.select(tx)))
         """,
         store=target,
     )
@@ -253,14 +253,14 @@ def test_a_read_only_store_can_be_read_and_refuses_the_rest(store, target):
         import ctypes, os
         from tests.store.support import Saved, run_row
         from wakeline.schema.errors import ConfigurationError
-        from wakeline.store import active, runs
+        from wakeline.store import active, run_table
         if os.geteuid() == 0:  # give up the capabilities with which root ignores permissions
             libc = ctypes.CDLL(None)
             assert libc.capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()) == 0
         store = active.current()
         store.save_run(Saved(run_row("b")))
         with store.reading() as tx:
-            print([row.id for row in runs.select(tx)], store.flush())
+            print([row.id for row in run_table.select(tx)], store.flush())
         try:
             active.configure()
         except ConfigurationError as error:

@@ -9,8 +9,8 @@ from opentelemetry import trace
 import wakeline
 from tests.store.support import run_row
 from tests.support.receiver import HttpReceiver
-from wakeline.store import active, runs, scores
-from wakeline.store.tables import RUN_TABLES
+from wakeline.store import active, run_table, score_tables
+from wakeline.store.migrations import RUN_TABLES
 
 
 @wakeline.tool
@@ -83,10 +83,10 @@ class Upkeep:
         ]
         old = [run_row(s, status=s) for s in ("completed", "failed", "aborted")]
         with active.require().transaction() as tx:
-            runs.put_many(tx, [*kept, *old, run_row("old child", parent_id="failed")])
+            run_table.put_many(tx, [*kept, *old, run_row("old child", parent_id="failed")])
         assert wakeline.cleanup(run_retention=0).runs == 4
         with active.require().reading() as tx:
-            assert {row.id for row in runs.select(tx)} == {row.id for row in kept}
+            assert {row.id for row in run_table.select(tx)} == {row.id for row in kept}
 
     def test_content_goes_and_the_figures_stay(self):
         run_id = support("SECRET")
@@ -125,7 +125,7 @@ class Upkeep:
         assert "5" in verified.output
 
     def test_of_removed_runs_only_what_trust_reads_is_kept(self, monkeypatch):
-        monkeypatch.setattr(scores, "RUNS_OF_AGENT", 2)
+        monkeypatch.setattr(score_tables, "RUNS_OF_AGENT", 2)
         for name in ["passed"] * 3 + ["failed"] * 3 + ["unjudged"] * 3:
             with suppress(ValueError), wakeline.agent("a") as run:
                 if name == "failed":

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from wakeline.pipeline import kept_traces, run_scores, scope
 from wakeline.pipeline.records import LiveRun
 from wakeline.schema.limits import amount
-from wakeline.store.oversight import checkpoint_record
+from wakeline.store.oversight_tables import checkpoint_record
 
 if TYPE_CHECKING:
     from wakeline.reports.trace import Trace

@@ -16,7 +16,7 @@ from wakeline._runtime.backlog import Backlog, Undelivered
 from wakeline._runtime.faults import contained, count_drop
 from wakeline._runtime.settings import settings
 from wakeline.calls import delivery, foreign, span_hook
-from wakeline.content.modes import content_mode
+from wakeline.content.capture_mode import content_mode
 from wakeline.pipeline import kept_traces, scope, screening
 from wakeline.pipeline.assembler import Assembler
 from wakeline.pipeline.records import CallRecord

@@ -16,8 +16,8 @@ from wakeline.pipeline.records import CallRecord
 from wakeline.schema.enums import Kind, RunStatus
 from wakeline.schema.errors import InvalidTransition, StoreError
 from wakeline.store import Store, active, bookmarks
-from wakeline.store import oversight as stored
-from wakeline.store import runs as stored_runs
+from wakeline.store import oversight_tables as stored
+from wakeline.store import run_table as stored_runs
 from wakeline.store.bookmarks import Bookmark
 
 INTERRUPTED = (RunStatus.BLOCKED, "interrupted")

@@ -114,7 +114,7 @@ class ToolCall(LedgeredCall):
         if policy.approval is None or self.run is None or subject.approval_id:
             return None
         from wakeline.gates.approval_gate import ApprovalGate
-        from wakeline.gates.requests import Question, why_ask
+        from wakeline.gates.approval_requests import Question, why_ask
 
         if (reason := why_ask(policy.approval, self.arguments)) is None:
             return None

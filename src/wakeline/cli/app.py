@@ -1,26 +1,32 @@
 """The `wakeline` command. Each subcommand is a function in a module beside this one."""
 
-from collections.abc import Callable
+import functools
+import inspect
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
 
 from wakeline.cli import (
-    compare,
+    compare_command,
     demo,
-    doctor,
-    ledger,
-    maintenance,
-    oversight,
-    scores,
-    script,
-    tail,
-    traces,
+    doctor_command,
+    ledger_commands,
+    maintenance_commands,
+    oversight_commands,
+    run_command,
+    score_commands,
+    tail_command,
+    trace_commands,
 )
-from wakeline.cli.commands import as_command, environment
-from wakeline.cli.options import Store
-from wakeline.cli.output import say
+from wakeline.cli.output import BAD_USAGE, NEGATIVE_ANSWER, fail, say
+from wakeline.cli.shared_options import Store
+from wakeline.schema.errors import ConfigurationError, StoreError, WakelineError
 from wakeline.schema.version import __version__
+
+_STORE = inspect.Parameter("store", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Store)
 
 app = typer.Typer(
     name="wakeline",
@@ -29,6 +35,38 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+@contextmanager
+def environment(**variables: str | None) -> Iterator[None]:
+    """Set the variables that have a value, for the block and the processes that it starts."""
+    given = {name: value for name, value in variables.items() if value is not None}
+    before = {name: os.environ[name] for name in given if name in os.environ}
+    os.environ.update(given)
+    try:
+        yield
+    finally:
+        for name in given:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+def as_command(function: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(function)
+    def command(*, store: str | None = None, **arguments: Any) -> None:
+        try:
+            with environment(WAKELINE_STORE=store):
+                function(**arguments)
+        except (ConfigurationError, StoreError) as error:
+            fail(error, BAD_USAGE)  # the question was not answered, so this is no "no"
+        except WakelineError as error:
+            fail(error, NEGATIVE_ANSWER)
+
+    signature = inspect.signature(function, eval_str=True)
+    parameters = [*signature.parameters.values(), _STORE]
+    command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
 
 
 def add(panel: str, *functions: Callable[..., None], **options: Any) -> None:
@@ -56,13 +94,26 @@ def _root(
 
 
 # The commands, in the order of the help
-add("Trace", script.run, context_settings={"allow_interspersed_args": False})
-add("Trace", traces.runs, traces.show, tail.tail, demo.demo)
-add("Oversee", oversight.approvals, oversight.approve, oversight.deny)
-add("Oversee", oversight.pause, oversight.resume, oversight.abort, oversight.commit)
-add("Scores", scores.top, scores.stats, compare.compare, scores.outcome, scores.report)
-add("Undo", ledger.changes, ledger.rollback, ledger.verify)
-add("Maintain", doctor.doctor, maintenance.cleanup, maintenance.export)
+add("Trace", run_command.run, context_settings={"allow_interspersed_args": False})
+add("Trace", trace_commands.runs, trace_commands.show, tail_command.tail, demo.demo)
+add("Oversee", oversight_commands.approvals, oversight_commands.approve, oversight_commands.deny)
+add(
+    "Oversee",
+    oversight_commands.pause,
+    oversight_commands.resume,
+    oversight_commands.abort,
+    oversight_commands.commit,
+)
+add(
+    "Scores",
+    score_commands.top,
+    score_commands.stats,
+    compare_command.compare,
+    score_commands.outcome,
+    score_commands.report,
+)
+add("Undo", ledger_commands.changes, ledger_commands.rollback, ledger_commands.verify)
+add("Maintain", doctor_command.doctor, maintenance_commands.cleanup, maintenance_commands.export)
 
 
 def main() -> None:

@@ -9,9 +9,8 @@ from typing import Any
 from wakeline._runtime.faults import warn_once
 from wakeline._runtime.interrupts import pass_on
 from wakeline.content.credentials import MASK, names_credential
-from wakeline.content.media import placeholder, without_media
-from wakeline.content.objects import attributes_of, fields_of, items_of, pairs_of, text_of
-from wakeline.content.shortening import SHORTENED, gap
+from wakeline.content.introspection import attributes_of, fields_of, items_of, pairs_of, text_of
+from wakeline.content.shortening import SHORTENED, gap, placeholder, without_media
 
 MAX_DEPTH = 32
 MAX_ITEMS = 2_000  # of one list or mapping

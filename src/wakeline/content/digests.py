@@ -10,7 +10,7 @@ from types import AsyncGeneratorType, FunctionType, GeneratorType, MethodType, M
 from typing import Any
 
 from wakeline._runtime.interrupts import pass_on
-from wakeline.content import objects, reducing
+from wakeline.content import introspection, pickle_state
 
 QUICK_VALUES = 1_000
 QUICK_LENGTH = 4_096  # of one string
@@ -79,7 +79,7 @@ class _Speller:
         if value is None or kind is bool:
             return repr(value)
 
-        if kind is reducing.Sealed:
+        if kind is pickle_state.Sealed:
             return self.spell(value.sealed)
 
         inside = self._open
@@ -130,28 +130,28 @@ class _Speller:
         if kind is list or kind is tuple:
             return self._sequence(value)
         if issubclass(kind, Enum):
-            return self.spell(objects.attributes_of(value)["_value_"])
+            return self.spell(introspection.attributes_of(value)["_value_"])
         for base, exact in (str, str.__str__), (int, int.__int__), (float, float.__float__):
             if issubclass(kind, base):
                 return self.spell(exact(value))
         if issubclass(kind, bytes | bytearray):
             data = value if kind is bytes or kind is bytearray else bytes(memoryview(value))
             return f"b{len(data)}:{_hash(self._sample(data))}"
-        if (text := objects.text_of(value)) is not None:
+        if (text := introspection.text_of(value)) is not None:
             return "t" + self.spell(text)
-        if (fields := objects.fields_of(value, hidden=True)) is not None:
-            if any(field is objects.NOT_LOADED for field in fields.values()):
-                fields |= objects.attributes_of(value)  # which say what would be loaded
+        if (fields := introspection.fields_of(value, hidden=True)) is not None:
+            if any(field is introspection.NOT_LOADED for field in fields.values()):
+                fields |= introspection.attributes_of(value)  # which say what would be loaded
             return kind.__name__ + self._mapping(fields.items())
-        if (pairs := objects.pairs_of(value)) is not None:
+        if (pairs := introspection.pairs_of(value)) is not None:
             return self._mapping(pairs)
-        if (items := objects.items_of(value)) is not None:
+        if (items := introspection.items_of(value)) is not None:
             if issubclass(kind, Set):
                 kept = islice(items, self._values + 1)
                 return "set" + self._mapping([(item, None) for item in kept])
             return self._sequence(items)
         if issubclass(kind, ModuleType):  # a lazy one is imported when it is asked anything
-            return f"<{objects.attributes_of(value)['__name__']}>"
+            return f"<{introspection.attributes_of(value)['__name__']}>"
         if issubclass(kind, type | FunctionType | MethodType):
             return f"<{getattr(value, '__qualname__', value.__name__)}>"
         return f"<{kind.__name__}>{self._state(value)}"
@@ -163,31 +163,31 @@ class _Speller:
             return self.spell((value if whole else value.flat[:QUICK_VALUES]).tolist())
         if type(value) is memoryview:
             return self.spell(bytes(value if self._exact else value[:QUICK_LENGTH]))
-        if reducing.is_means(type(value)):
+        if pickle_state.is_means(type(value)):
             return ""
-        held = objects.attributes_of(value)
+        held = introspection.attributes_of(value)
         return self._exact_state(value, held) if self._exact else self._mapping(held.items())
 
     def _exact_state(self, value: Any, held: dict[str, Any]) -> str:
         kind = type(value)
         if issubclass(kind, GeneratorType | AsyncGeneratorType):
             raise Unreadable("a generator cannot be read without using it up; pass a list")
-        if objects.is_proxy(kind):
+        if introspection.is_proxy(kind):
             if all(
                 each is None or type(each) is object or callable(each) for each in held.values()
             ):
                 raise _not_loaded(kind)
             return self._mapping(held.items())
-        is_file = issubclass(kind, IOBase) and not objects.runs_own_code(
+        is_file = issubclass(kind, IOBase) and not introspection.runs_own_code(
             kind, "name", "__getattr__"
         )
         if is_file and hasattr(value, "name"):
             return self.spell(value.name)
         strict = self._strict
         try:
-            if reducing.has_hooks(kind):
+            if pickle_state.has_hooks(kind):
                 try:
-                    state = reducing.reduced(value)
+                    state = pickle_state.reduced(value)
                 except TypeError:  # a socket, say, which has no value to speak of
                     pass
                 except LookupError:
@@ -195,7 +195,11 @@ class _Speller:
                 else:
                     return self.spell(state)
             # Two such values would read alike, and one's approval would let the other through.
-            if self._strict and objects.is_opaque(kind) and kind.__module__ not in _WITHOUT_A_VALUE:
+            if (
+                self._strict
+                and introspection.is_opaque(kind)
+                and kind.__module__ not in _WITHOUT_A_VALUE
+            ):
                 raise _not_loaded(kind)
             return self._mapping(held.items())
         finally:

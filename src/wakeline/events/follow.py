@@ -9,7 +9,7 @@ from wakeline.events import stored
 from wakeline.events.event import Event
 from wakeline.schema.enums import RUN_KINDS, RunStatus
 from wakeline.schema.rows import RunRow
-from wakeline.store import Store, Tx, approvals, runs, spans
+from wakeline.store import Store, Tx, approvals, run_table, spans
 from wakeline.store.engine import in_parts, marks
 
 # A run's last row may be stored before its last spans. Its end waits this long for them.
@@ -37,7 +37,7 @@ class Follower:
         self._store = store
         self._told: dict[str, _Told] = {}
         with store.reading() as tx:
-            self._run_id = None if run is None else runs.resolve(tx, run).id
+            self._run_id = None if run is None else run_table.resolve(tx, run).id
             self._seq = spans.last_seq(tx)
             self._earlier = spans.of_runs(tx, self._family(tx)) if self._run_id else []
 
@@ -78,15 +78,15 @@ class Follower:
         return earlier + new
 
     def _family(self, tx: Tx) -> dict[str, RunRow]:
-        root = runs.resolve(tx, str(self._run_id))
-        return {row.id: row for row in (root, *runs.descendants(tx, root.id))}
+        root = run_table.resolve(tx, str(self._run_id))
+        return {row.id: row for row in (root, *run_table.descendants(tx, root.id))}
 
     def _active(self, tx: Tx, new: Iterable[spans.SpanRow]) -> dict[str, RunRow]:
-        rows = runs.where(tx, "ended_ns IS NULL AND status IN ('running', 'blocked')")
+        rows = run_table.where(tx, "ended_ns IS NULL AND status IN ('running', 'blocked')")
         wanted = {span.run_id for span in new if span.run_id}
         wanted |= {id_ for id_, t in self._told.items() if not t.ended or t.status in _WAITING}
         for some in in_parts(list(wanted - {row.id for row in rows})):
-            rows += runs.where(tx, f"id IN ({marks(len(some))})", some)
+            rows += run_table.where(tx, f"id IN ({marks(len(some))})", some)
         return {row.id: row for row in rows}
 
     def _start(self, row: RunRow, own: list[spans.SpanRow]) -> Iterator[Event]:
@@ -123,13 +123,13 @@ class Follower:
         if row.ended_ns and not told.ended:
             told.end_seen_at = told.end_seen_at or time.monotonic()
             overdue = time.monotonic() - told.end_seen_at > SPAN_GRACE_SECONDS
-            told.ended = told.has_span or row.reason == runs.CRASHED or overdue
+            told.ended = told.has_span or row.reason == run_table.CRASHED or overdue
             if not told.ended:
                 return
         if row.status != told.status:
             told.status = row.status
             kind = "run.resumed" if row.status == RunStatus.RUNNING else f"run.{row.status}"
-            exact = row.ended_ns and not was_ended and row.reason != runs.CRASHED
+            exact = row.ended_ns and not was_ended and row.reason != run_table.CRASHED
             yield stored.of_run(
                 row, kind, row.ended_ns if exact and row.ended_ns else time.time_ns()
             )

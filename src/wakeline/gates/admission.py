@@ -6,7 +6,7 @@ Nothing here is contained, and nothing here reads the store.
 from copy import copy
 
 from wakeline._runtime.diagnostics import GOVERNANCE
-from wakeline.gates import budgets, standstill
+from wakeline.gates import budgets, human_waits
 from wakeline.pipeline import assumed_usage, diagnostic_log, publish
 from wakeline.pipeline.records import CallRecord, LiveRun, Signal
 from wakeline.schema.enums import Kind
@@ -57,9 +57,9 @@ def admit(
         diagnostic_log.gate(execution, run, stop)
     if stop is None:
         if run.root.stopped_in:
-            standstill.go_on(run)
+            human_waits.note_at_work(run)
         return
-    standstill.turned_back(run, execution, stop)
+    human_waits.note_stop(run, execution, stop)
     if overrun:
         publish.occurred(overrun.run.call, "budget.exceeded", overrun.data)
         publish.escalation(overrun.run, "budget", str(stop))

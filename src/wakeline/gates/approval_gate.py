@@ -8,8 +8,15 @@ from functools import partial
 from wakeline._runtime.faults import warn_once
 from wakeline._runtime.settings import settings
 from wakeline.events import loops
-from wakeline.gates import admission, approvers, decisions, results, standstill, waiting
-from wakeline.gates.requests import Question, Taken
+from wakeline.gates import (
+    admission,
+    approval_decisions,
+    approval_results,
+    approval_state,
+    approvers,
+    human_waits,
+)
+from wakeline.gates.approval_requests import Question, Taken
 from wakeline.pipeline import publish
 from wakeline.pipeline.records import CallRecord, Signal
 from wakeline.schema.errors import (
@@ -22,8 +29,8 @@ from wakeline.schema.errors import (
 from wakeline.schema.limits import seconds
 from wakeline.schema.oversight import Decision
 from wakeline.store import Store, approvals
-from wakeline.store import oversight as stored
-from wakeline.store import runs as stored_runs
+from wakeline.store import oversight_tables as stored
+from wakeline.store import run_table as stored_runs
 from wakeline.store.approvals import ApprovalRow
 
 POLL_SECONDS = 0.1
@@ -40,7 +47,7 @@ class ApprovalGate:
     def __init__(self, call: CallRecord, question: Question) -> None:
         self.call, self.question, self.run = call, question, question.run
         self.approver = settings.approver
-        self.replay: results.Replay | None = None
+        self.replay: approval_results.Replay | None = None
         self.request: ApprovalRow | None = None
         self.store: Store | None = None  # stays None when the approver works from memory
         self._blocked_on: str | None = None
@@ -51,7 +58,7 @@ class ApprovalGate:
 
     def clear(self) -> None:
         try:
-            with waiting.clock_stopped(self.run):
+            with approval_state.clock_stopped(self.run):
                 while pending := self._step():
                     if self.approver:
                         self._answer(pending, approvers.ask(self.approver, pending.record()))
@@ -65,7 +72,7 @@ class ApprovalGate:
 
     async def clear_async(self) -> None:
         try:
-            with waiting.clock_stopped(self.run):
+            with approval_state.clock_stopped(self.run):
                 while pending := await self._step_async():
                     if self.approver:
                         decision = await approvers.ask_async(self.approver, pending.record())
@@ -73,7 +80,7 @@ class ApprovalGate:
                         continue
                     while await loops.in_thread(partial(self._still_pending, pending)):
                         # A task group, or the end of the loop, would cancel those other calls.
-                        busy = waiting.others_at_work(self.run, self.call)
+                        busy = approval_state.others_at_work(self.run, self.call)
                         self._stop_if_waited_out(pending, GRACE_SECONDS if busy else 0)
                         await loops.current().sleep(POLL_SECONDS)
         except (ApprovalRequired, ApprovalDenied, GeneratorExit) as error:
@@ -89,7 +96,7 @@ class ApprovalGate:
         """Store the approved call's result. Without one, a continued run asks again."""
         if not (self.store and self.request):
             return
-        if kept := results.dump(result, self.question.returns(), deferred=deferred):
+        if kept := approval_results.dump(result, self.question.returns(), deferred=deferred):
             approval_id = self.request.id
             try:
                 with self.store.transaction() as tx:
@@ -98,10 +105,10 @@ class ApprovalGate:
                 self.store.later(lambda tx: approvals.set_result(tx, approval_id, kept))
 
     def close(self) -> None:
-        waiting.release(self.run, self.call)
+        approval_state.release(self.run, self.call)
 
     async def _step_async(self) -> ApprovalRow | None:
-        with waiting.at_work(self.run, self.call):
+        with approval_state.at_work(self.run, self.call):
             return await loops.in_thread(self._step)
 
     def _step(self) -> ApprovalRow | None:
@@ -115,7 +122,7 @@ class ApprovalGate:
 
     def _advance(self) -> ApprovalRow | None:
         self._check_stops()
-        standstill.begin(self.run, self.call)  # before anyone can see the request
+        human_waits.begin(self.run, self.call)  # before anyone can see the request
         from_memory = self.request if self.store is None else None
         request, is_new, self.replay = Taken(from_memory) if from_memory else self._take()
         self.request = request
@@ -159,24 +166,24 @@ class ApprovalGate:
             if taken.request.is_pending and self.approver is None:
                 self._block_on(taken.request.id)
             else:
-                waiting.pass_by(run, self.call, taken.request.id)
+                approval_state.mark_passed(run, self.call, taken.request.id)
             run.persist(store, tx)
         return taken
 
     def _block_on(self, approval_id: str | None) -> None:
         if self._blocked_on and self._blocked_on != approval_id:
-            waiting.unblock(self.run, self._blocked_on)
+            approval_state.unblock(self.run, self._blocked_on)
         self._blocked_on = approval_id
         if approval_id:
-            waiting.block(self.run, approval_id)
+            approval_state.block(self.run, approval_id)
 
     def _act_on(self, request: ApprovalRow) -> None:
         self._block_on(None)
-        waiting.unblock(self.run, request.id)
-        standstill.end(self.run, self.call)
-        waiting.tell(self.run)
+        approval_state.unblock(self.run, request.id)
+        human_waits.end(self.run, self.call)
+        approval_state.publish_status(self.run)
         if request.used_ns is None:
-            decisions.announce_at_gate(self.run.call, request)
+            approval_decisions.publish_at_gate(self.run.call, request)
         if not request.granted:
             note = f": {request.note}" if request.note else ""
             raise ApprovalDenied(
@@ -200,14 +207,14 @@ class ApprovalGate:
     def _stop_if_waited_out(self, request: ApprovalRow, grace: float = 0) -> None:
         if time.monotonic() < self._wait_until + grace:
             if self.question.rule.wait:
-                waiting.tell(self.run)
+                approval_state.publish_status(self.run)
             return
         message = (
             f"{request.tool} needs approval: decide with `wakeline approve {request.id[:8]}`"
             f" or `deny`, then continue with context(run_id={request.run_id!r})"
         )
         stop = ApprovalRequired(message, run_id=request.run_id, approval_id=request.id)
-        raise waiting.stop_for(self.run, self.call, stop)
+        raise approval_state.stop_for(self.run, self.call, stop)
 
     def _answer(self, request: ApprovalRow, decision: Decision) -> None:
         verdict = (decision.approved, decision.by, decision.note)
@@ -215,14 +222,14 @@ class ApprovalGate:
             try:
                 # If someone else decided first, or it expired, the next step finds that.
                 with suppress(InvalidTransition), self.store.transaction() as tx:
-                    decisions.record(tx, request.id, *verdict)
+                    approval_decisions.record(tx, request.id, *verdict)
                 return
             except StoreError as error:
                 warn_once("approver", "The approver's decisions are not being stored: %s", error)
                 self.store.later(lambda tx: approvals.cancel(tx, request.id))
                 self.store = None
         if request.is_pending:
-            self.request = decisions.decided(request, *verdict)
+            self.request = approval_decisions.decided(request, *verdict)
 
     def _give_up(self, error: BaseException) -> None:
         """The tool will not run. If a thread is taking a step, that thread does this after it."""
@@ -233,7 +240,7 @@ class ApprovalGate:
             request, self.request = self.request, None
             if request and not isinstance(error, ApprovalRequired | ApprovalDenied):
                 self._hand_back(request, cancelled=not isinstance(error, WakelineError))
-            standstill.end(self.run, self.call, error)
+            human_waits.end(self.run, self.call, error)
             self.close()
         finally:
             self._stepping.release()
@@ -250,4 +257,4 @@ class ApprovalGate:
         elif cancelled and store:
             store.later(lambda tx: approvals.cancel(tx, request.id))
         self._block_on(None)
-        waiting.unpass(self.run, request.id)
+        approval_state.unmark_passed(self.run, request.id)

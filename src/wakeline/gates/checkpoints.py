@@ -12,7 +12,7 @@ from wakeline.pipeline.records import LiveRun
 from wakeline.pipeline.scope import enclosing_run
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.rows import CheckpointRow
-from wakeline.store import oversight as stored
+from wakeline.store import oversight_tables as stored
 
 MAX_STATE_BYTES = 32 * 1024 * 1024
 

@@ -1,13 +1,15 @@
-"""How a run starts, is continued and ends."""
+"""How a run starts, is continued, ends and is committed."""
 
 import os
 import re
+import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from wakeline._runtime.faults import contained
 from wakeline._runtime.interrupts import is_interrupt
 from wakeline._runtime.settings import settings
-from wakeline.gates import admission, commits
+from wakeline.gates import admission
 from wakeline.gates.watcher import watcher
 from wakeline.pipeline import observers, publish, run_scores
 from wakeline.pipeline.records import CallRecord, LiveRun, Signal, live
@@ -15,6 +17,7 @@ from wakeline.schema.enums import CONTINUABLE, Kind, RunStatus
 from wakeline.schema.errors import (
     ApprovalRequired,
     BudgetExceeded,
+    ConfigurationError,
     InvalidTransition,
     RunNotFound,
     RunPaused,
@@ -23,12 +26,17 @@ from wakeline.schema.errors import (
 )
 from wakeline.schema.limits import Budget, Expect
 from wakeline.store import Store, Tx, active, approvals
-from wakeline.store import oversight as stored
-from wakeline.store import runs as stored_runs
+from wakeline.store import oversight_tables as stored
+from wakeline.store import run_table as stored_runs
+
+if TYPE_CHECKING:
+    from wakeline.schema.oversight import Commit
 
 # A person will act on these from another process, so they are on disk before the call returns.
 _PARKED = (RunStatus.BLOCKED, RunStatus.PAUSED)
 _AWAITING_A_PERSON = (*_PARKED, RunStatus.PENDING_COMMIT)
+
+MAX_SUMMARY_LENGTH = 100_000
 
 
 def create(call: CallRecord, budget: Budget | None, expect: Expect | None) -> LiveRun:
@@ -188,7 +196,7 @@ def end(run: LiveRun, status: RunStatus, reason: str | None, *, manual_commit: b
         run.save()
         run.store.later(lambda tx: _close_leftovers(tx, run))
     if run.status is RunStatus.COMPLETED and run.kind is Kind.WORKFLOW:
-        commits.commit_automatically(run)
+        commit_automatically(run)
 
 
 def _park(run: LiveRun, store: Store) -> None:
@@ -217,3 +225,40 @@ def _close_leftovers(tx: Tx, run: LiveRun) -> None:
             if child.root_id == run.id and child.status in _PARKED and child.id not in live:
                 left = child._replace(status="aborted", reason="not_continued")
                 stored_runs.overrule(tx, left)
+
+
+def commit(run_id: str, summary: str) -> "Commit":
+    """Complete a workflow that waits in `pending_commit`."""
+    if not isinstance(summary, str) or not 0 < len(summary.strip()) <= MAX_SUMMARY_LENGTH:
+        raise ConfigurationError(f"a commit's summary is 1 to {MAX_SUMMARY_LENGTH:,} characters")
+    with active.require().transaction(create=False) as tx:
+        row = stored_runs.claim(tx, run_id)
+        if row.status != RunStatus.PENDING_COMMIT:
+            raise InvalidTransition(f"run {row.id} is {row.status}, not waiting for a commit")
+        row = row._replace(
+            status=RunStatus.COMPLETED.value,
+            ended_ns=row.ended_ns or time.time_ns(),
+        )
+        stored_runs.overrule(tx, row)
+        stored.add_commit(tx, row.id, row.agent, summary, automatic=False)
+        (done,) = stored.commits(tx, [row.id])
+    for kind in ("commit.attempted", "commit.done"):
+        publish.occurred(None, kind, {"run_id": row.id, "agent": row.agent})
+    publish.stored_run_changed(row)
+    return done
+
+
+def list_commits(*, agent: str | None = None) -> "list[Commit]":
+    """Commits, newest first."""
+    with active.require().reading() as tx:
+        return stored.commits(tx, agent=agent)
+
+
+def commit_automatically(run: LiveRun) -> None:
+    publish.occurred(run.call, "commit.attempted", {})
+    if run.store is not None:
+        totals = run.totals
+        summary = f"completed; model calls: {totals.model_calls}, tool calls: {totals.tool_calls}"
+        run.store.later(lambda tx: stored.add_commit(tx, run.id, run.agent, summary, True))
+    publish.occurred(run.call, "commit.auto", {})
+    publish.occurred(run.call, "commit.done", {})

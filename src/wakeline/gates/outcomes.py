@@ -7,7 +7,7 @@ from wakeline.pipeline.history import history_of
 from wakeline.pipeline.records import live
 from wakeline.schema import attributes as names
 from wakeline.schema.errors import ConfigurationError
-from wakeline.store import active, runs, scores
+from wakeline.store import active, run_table, score_tables
 
 MAX_NOTE_LENGTH = 10_000
 
@@ -23,8 +23,8 @@ def record_outcome(run_id: str, passed: bool, *, note: str | None = None) -> Non
     note = content.redacted(note) if note else None
     store = active.require()
     with store.transaction(create=False) as tx:
-        row = runs.resolve(tx, run_id)
-        evidence = scores.set_outcome(tx, row, bool(passed), note)
+        row = run_table.resolve(tx, run_id)
+        evidence = score_tables.set_outcome(tx, row, bool(passed), note)
     if run := live.get(row.id):
         run.scores.has_outcome = True
     history_of(store).amend(evidence)

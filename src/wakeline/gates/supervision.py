@@ -1,20 +1,25 @@
-"""Pause, resume and abort, from any process."""
+"""Pause, resume and abort a run from any process, and let a run escalate to a person."""
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
+from wakeline.events import loops
 from wakeline.gates.watcher import signal, watcher
 from wakeline.pipeline import publish
 from wakeline.pipeline.records import Signal, live
+from wakeline.pipeline.scope import enclosing_run
 from wakeline.schema.enums import FINISHED, RunStatus
 from wakeline.schema.errors import InvalidTransition, StoreError
 from wakeline.schema.rows import RunRow
 from wakeline.store import Tx, active, approvals
-from wakeline.store import oversight as stored
-from wakeline.store import runs as stored_runs
+from wakeline.store import oversight_tables as stored
+from wakeline.store import run_table as stored_runs
 
 # Writes the request, and returns the runs that it touched and those whose status it changed.
 Request = Callable[[Tx, RunRow, Signal | None], tuple[list[RunRow], list[RunRow]]]
+
+MAX_REASON_LENGTH = 2000
 
 
 def pause(run_id: str) -> None:
@@ -111,3 +116,29 @@ def _restate_idle(tx: Tx, rows: list[RunRow], status: RunStatus, reason: str) ->
     for row in changed:
         stored_runs.overrule(tx, row)
     return changed
+
+
+def escalate(reason: str) -> None:
+    """Flag the current run for a person's attention. The run goes on.
+
+    On an event loop it is queued for the store. Elsewhere it is stored before this returns.
+    """
+    run, reason = enclosing_run("escalate()"), str(reason)[:MAX_REASON_LENGTH]
+    if loops.running():
+        with suppress(StoreError):
+            store = run.require_store()
+            for each in run.lineage:
+                each.store = store
+            watcher.ensure()
+        publish.escalation(run, "agent", reason)
+        return
+    try:
+        store = run.require_store()
+        with store.transaction() as tx:
+            run.persist(store, tx)
+            stored.add_escalation(tx, run.id, run.agent, "agent", reason, time.time_ns())
+    except StoreError:
+        # Subscribers must hear of it even now.
+        publish.escalation(run, "agent", reason)
+    else:
+        publish.occurred(run.call, "escalation.raised", {"source": "agent", "reason": reason})

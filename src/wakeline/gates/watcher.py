@@ -9,7 +9,7 @@ from wakeline._runtime.forks import ForkAware
 from wakeline.pipeline import publish
 from wakeline.pipeline.records import LiveRun, Signal, live, on_persist
 from wakeline.schema.errors import StoreError
-from wakeline.store import oversight as stored
+from wakeline.store import oversight_tables as stored
 
 POLL_SECONDS = 0.3
 IDLE_POLLS_BEFORE_EXIT = 20

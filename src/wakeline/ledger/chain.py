@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 
 from wakeline.schema.errors import ConfigurationError
-from wakeline.store import Tx, changes
-from wakeline.store.changes import Head, Link
+from wakeline.store import Tx, change_tables
+from wakeline.store.change_tables import Head, Link
 
 
 class Verdict(NamedTuple):
@@ -17,8 +17,8 @@ class Verdict(NamedTuple):
 def verify(tx: Tx, anchor: str | None = None) -> Verdict:
     """`anchor` is a head that was kept elsewhere, such as on an exported span."""
     anchored = _parse(anchor) if anchor is not None else None
-    recorded, end, last = changes.head(tx), Head(), None
-    for link in changes.links(tx):
+    recorded, end, last = change_tables.head(tx), Head(), None
+    for link in change_tables.links(tx):
         if link.position > end.position + 1:
             return _removed(tx, end, recorded)
         if link.hash != link.digest() or link.position != end.position + 1:
@@ -54,7 +54,7 @@ def _altered(end: Head, link: Link) -> Verdict:
 
 def _removed(tx: Tx, end: Head, recorded: Head) -> Verdict:
     number = end.number + 1
-    if number <= recorded.number and not changes.has_entry(tx, number):
+    if number <= recorded.number and not change_tables.has_entry(tx, number):
         return Verdict(end, f"entry {number} was removed", number)
     return Verdict(end, f"a note that followed entry {end.number} was removed", end.number)
 

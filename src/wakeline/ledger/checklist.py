@@ -13,7 +13,7 @@ from wakeline.schema.changes import Change, Check, Checklist
 from wakeline.schema.enums import GRAVE_RISKS, ChangeRisk
 from wakeline.schema.errors import ConfigurationError, StoreError
 from wakeline.schema.formats import plural
-from wakeline.store import active, changes
+from wakeline.store import active, change_tables
 
 
 def preflight(target: str | os.PathLike[str], *, risk: ChangeRisk | str | None = None) -> Checklist:
@@ -52,7 +52,9 @@ def _entries(name: str, path: str, journal: Journal) -> list[Change]:
     if journal.database.path.exists():
         found = {entry.change.id: entry.change for entry in journal.entries_under(path)}
     with suppress(StoreError), active.require().reading() as tx:
-        found |= {change.id: change for change in changes.of_targets(tx, [mask_text(name), path])}
+        found |= {
+            change.id: change for change in change_tables.of_targets(tx, [mask_text(name), path])
+        }
     return sorted(found.values(), key=lambda change: change.timestamp)
 
 

@@ -15,7 +15,7 @@ from wakeline.schema.changes import Change
 from wakeline.schema.errors import RunNotFound, StoreError
 from wakeline.schema.record import moment
 from wakeline.schema.rows import RunRow
-from wakeline.store import Store, Tx, active, changes, runs
+from wakeline.store import Store, Tx, active, change_tables, run_table
 
 ROLLBACK_AGENT = "wakeline.rollback"
 
@@ -39,10 +39,10 @@ def read_history(ref: str, *, skip_rollbacks: bool = False) -> History:
             row = (
                 _last_but_rollbacks(tx)
                 if skip_rollbacks and _is_last(ref)
-                else runs.resolve(tx, ref)
+                else run_table.resolve(tx, ref)
             )
             run_id, started_at = row.id, moment(row.started_ns)
-            family = [run_id, *(child.id for child in runs.descendants(tx, run_id))]
+            family = [run_id, *(child.id for child in run_table.descendants(tx, run_id))]
     except (RunNotFound, StoreError) as error:
         run_id, started_at = _from_journal(journal, store, ref, skip_rollbacks, error), None
         family = [run_id]
@@ -55,7 +55,7 @@ def read_history(ref: str, *, skip_rollbacks: bool = False) -> History:
     }
     try:
         with active.require().reading() as tx:
-            found |= {change.id: change for change in changes.of_runs(tx, family)}
+            found |= {change.id: change for change in change_tables.of_runs(tx, family)}
     except StoreError:
         if started_at is not None and not entries:
             raise
@@ -75,7 +75,7 @@ def _journal_entries(journal: Journal, store: Store | None, family: list[str]) -
         with suppress(StoreError):
             waiting = waiting_for(store, journal, family[0])
             with store.transaction() as tx:
-                numbered, _ = changes.append(tx, waiting)
+                numbered, _ = change_tables.append(tx, waiting)
             journal.set_numbers(numbered)
     return journal.entries_of_runs(family)
 
@@ -88,7 +88,7 @@ def _last_but_rollbacks(tx: Tx) -> RunRow:
     """Or else running `wakeline rollback last` twice would undo the first time."""
     is_root = "NOT EXISTS (SELECT 1 FROM runs parent WHERE parent.id = runs.parent_id)"
     condition = f"agent <> ? AND {is_root} ORDER BY started_ns DESC, id DESC LIMIT 1"
-    for row in runs.where(tx, condition, [ROLLBACK_AGENT]):
+    for row in run_table.where(tx, condition, [ROLLBACK_AGENT]):
         return row
     raise RunNotFound(f"there is no run to roll back in the store at {tx.engine.location}")
 
@@ -116,4 +116,6 @@ def _from_journal(
 
 def _store_has_any(prefix: str) -> bool:
     with active.require().reading() as tx:
-        return bool(runs.where(tx, "id >= ? AND id < ? LIMIT 1", [prefix, prefix + "\U0010ffff"]))
+        return bool(
+            run_table.where(tx, "id >= ? AND id < ? LIMIT 1", [prefix, prefix + "\U0010ffff"])
+        )

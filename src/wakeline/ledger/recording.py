@@ -15,8 +15,8 @@ from wakeline.schema.attributes import LEDGER_HEAD
 from wakeline.schema.changes import Change, encodable
 from wakeline.schema.enums import RUN_KINDS, Kind
 from wakeline.schema.errors import StoreError
-from wakeline.store import Store, changes, runs
-from wakeline.store.changes import Head
+from wakeline.store import Store, change_tables, run_table
+from wakeline.store.change_tables import Head
 from wakeline.store.sqlite import SQLite
 
 # Outermost runs whose entries also go to the journal, as their tools may delete the store.
@@ -58,7 +58,7 @@ def write(execution: CallRecord, fields: Mapping[str, Any]) -> Change:
 def append(run: LiveRun, store: Store, entries: Sequence[Change]) -> list[Change]:
     with store.transaction() as tx:
         run.persist(store, tx)
-        numbered, head = changes.append(tx, entries)
+        numbered, head = change_tables.append(tx, entries)
     if entries:
         _anchor(run, head)
     return numbered
@@ -84,7 +84,7 @@ def annotate(execution: CallRecord, entries: Sequence[Change], **fields: Any) ->
     run = run_of(execution)
     try:
         with run.require_store().transaction() as tx:
-            head = changes.annotate(tx, entries, fields)
+            head = change_tables.annotate(tx, entries, fields)
     except StoreError as error:
         warn_once("ledger note", "wakeline could not complete a ledger entry: %s", error)
         return False
@@ -100,7 +100,7 @@ def waiting_for(store: Store, journal: Journal, run_id: str) -> list[Change]:
     is_file = isinstance(store.engine, SQLite)
     if is_file and (first := journal.first_numbered(store.location, run_id)):
         with store.reading(fresh=False) as tx:
-            is_new_store = not changes.has_id(tx, first)
+            is_new_store = not change_tables.has_id(tx, first)
         if is_new_store:
             journal.clear_numbers(store.location, run_id)
     return [entry.change for entry in journal.unnumbered(store.location)]
@@ -113,8 +113,8 @@ def start_mirroring(run: LiveRun, store: Store, journal: Journal) -> None:
         return
     _mirrored.add(root)
     with store.reading(fresh=False) as tx:
-        family = {row.id: row.parent_id for row in runs.descendants(tx, root.id)}
-        earlier = [c for c in changes.of_runs(tx, [root.id, *family]) if c.folder is None]
+        family = {row.id: row.parent_id for row in run_table.descendants(tx, root.id)}
+        earlier = [c for c in change_tables.of_runs(tx, [root.id, *family]) if c.folder is None]
 
     def lineage(run_id: str) -> Lineage:
         return (*lineage(parent), run_id) if (parent := family.get(run_id)) else (run_id,)

@@ -9,7 +9,7 @@ from wakeline._runtime.interrupts import suppress
 from wakeline.ledger.areas import is_real_folder, overlap
 from wakeline.ledger.journal import Journal
 from wakeline.ledger.leases import time_of_death
-from wakeline.store import Store, runs
+from wakeline.store import Store, run_table
 
 _DAY = 86_400
 
@@ -37,7 +37,7 @@ def drop_unused_backups(
     before = None if before_ns is None else before_ns / 1e9
     old = [] if before is None else journal.runs_finished_before(store.location, before)
     with store.reading() as tx:
-        expired = [run for run in old if run in doomed or runs.get(tx, run) is None]
+        expired = [run for run in old if run in doomed or run_table.get(tx, run) is None]
     with suppress(_DryRun), journal.database.transaction():
         journal.forget_runs(store.location, expired)
         _forget_idle_folders(journal, before)

@@ -34,7 +34,7 @@ from wakeline.schema import attributes as attr
 from wakeline.schema.enums import Kind
 from wakeline.schema.errors import StoreError
 from wakeline.schema.rows import RunRow
-from wakeline.store import Store, Tx, runs, spans
+from wakeline.store import Store, Tx, run_table, spans
 from wakeline.store.spans import SpanRow
 
 HOLD_SECONDS = 5.0  # after a trace's latest span, once its root has come
@@ -246,7 +246,7 @@ class Assembler(ForkAware):
                     trace.stored_spans = count
                     self._add_stored(tx, name, trace, has_runs)
                 nodes = [node for trace in traces.values() for node in trace.nodes.values()]
-                found = runs.with_ids(tx, [node.run_id for node in nodes if node.run_id])
+                found = run_table.with_ids(tx, [node.run_id for node in nodes if node.run_id])
         except StoreError:
             for trace in traces.values():
                 trace.stored_spans = None

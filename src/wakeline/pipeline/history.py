@@ -16,14 +16,13 @@ from wakeline._runtime.forks import ForkAware
 from wakeline._runtime.worker import Worker
 from wakeline.schema.errors import StoreError
 from wakeline.schema.levels import HIGH_RISK
-from wakeline.scoring import findings
-from wakeline.scoring.past import Ending, PastRun
-from wakeline.scoring.precedent import Precedent
+from wakeline.scoring import risk_findings
+from wakeline.scoring.baselines import Ending, PastRun, Precedent
 from wakeline.scoring.risk import RiskMeter
 from wakeline.scoring.trust import Belief, believe
 from wakeline.store import Store, Tx, caches
-from wakeline.store import scores as stored
-from wakeline.store.scores import Selection
+from wakeline.store import score_tables as stored
+from wakeline.store.score_tables import Selection
 
 FRESH_FOR = 1.0
 """Seconds until a window is read again, when a run next asks for it."""
@@ -193,7 +192,7 @@ class History(ForkAware):
 class Scores:
     """One run's risk, the trust in its agent, and the earlier runs that they draw on."""
 
-    risk = findings.score({})
+    risk = risk_findings.score({})
     trust = confirmed = Belief()
     precedent = Precedent()
     has_outcome = False  # one was recorded while the run was still going

@@ -20,7 +20,7 @@ from wakeline.schema.enums import ExecutionStatus, Kind, RunStatus
 from wakeline.schema.events import ENGINE_KINDS, KINDS, TEXT_DELTA
 from wakeline.schema.frozen import frozen
 from wakeline.schema.rows import RunRow
-from wakeline.store import oversight as stored
+from wakeline.store import oversight_tables as stored
 
 Subject = TypeVar("Subject")
 

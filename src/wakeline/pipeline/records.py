@@ -20,7 +20,7 @@ from wakeline.schema.errors import RunStopped
 from wakeline.schema.limits import Budget, Expect
 from wakeline.schema.rows import CheckpointRow, RunRow, Tokens
 from wakeline.store import Store, Tx, active
-from wakeline.store import runs as stored_runs
+from wakeline.store import run_table as stored_runs
 
 MAX_NAME_LENGTH = 256
 

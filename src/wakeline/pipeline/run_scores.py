@@ -7,11 +7,10 @@ from wakeline.pipeline.history import history_of
 from wakeline.pipeline.records import CallRecord, LiveRun
 from wakeline.schema.enums import DONE, ExecutionStatus, Kind, RunStatus
 from wakeline.schema.errors import StoreError
-from wakeline.scoring import findings
-from wakeline.scoring.past import Ending, PastRun
-from wakeline.scoring.precedent import ENOUGH_OWN, NOBODY, PEERS, Peers, Precedent
+from wakeline.scoring import risk_findings
+from wakeline.scoring.baselines import ENOUGH_OWN, NOBODY, PEERS, Ending, PastRun, Peers, Precedent
 from wakeline.scoring.trust import believe
-from wakeline.store import scores as stored
+from wakeline.store import score_tables as stored
 
 _STEPS = (Kind.TOOL, Kind.MODEL)
 
@@ -123,7 +122,7 @@ def _alarm(run: LiveRun) -> str | None:
     if scores.was_high or not scores.is_high:
         return None
     scores.was_high = True
-    reasons = " ".join(findings.reasons(scores.meter.findings)[:3])
+    reasons = " ".join(risk_findings.reasons(scores.meter.findings)[:3])
     return f"The risk of {run.agent} is high, at {scores.risk:.2f}. {reasons}"
 
 

@@ -81,12 +81,6 @@ class PriceBook:
         listed = prices.find(provider, model, url) or prices.find(provider, requested, url)
         return listed.cost(tokens, api, usage, context) if listed else None
 
-    def knows(
-        self, provider: str | None, model: str | None, extra: PriceExtra | None = None
-    ) -> bool:
-        url = extra.url if extra else None
-        return bool(self._own_rates(model) or _list_prices().find(provider, model, url))
-
     def warm(self) -> None:
         """Load the list prices while the first model call waits for its reply."""
         global _loader

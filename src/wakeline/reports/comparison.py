@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from math import inf
 
-from wakeline.reports import wording
+from wakeline.reports import stats_text
 from wakeline.reports.statistics import checked_name, snapshot
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.formats import plural
 from wakeline.schema.limits import amount
 from wakeline.schema.stats import Comparison, Difference, Figure, Verdict
-from wakeline.scoring.paired import difference, growth
-from wakeline.store import stats
-from wakeline.store.stats import RunFigures
+from wakeline.scoring.paired_difference import difference, growth
+from wakeline.store import stats_queries
+from wakeline.store.stats_queries import RunFigures
 
 ERROR_RATE = 0.03
 """How often two equal versions may be told apart. The deciding figures share it."""
@@ -38,7 +38,7 @@ def compare(
     if checked_name("baseline", baseline) == checked_name("candidate", candidate):
         raise ConfigurationError(f"the baseline and the candidate are both {baseline!r}")
     with snapshot() as tx:
-        runs = stats.figures(tx, checked_name("agent", agent))
+        runs = stats_queries.figures(tx, checked_name("agent", agent))
     before, after = _cases(runs, agent, baseline), _cases(runs, agent, candidate)
     pairs = [(before[case], after[case]) for case in before if case in after]
     if not pairs:
@@ -151,7 +151,7 @@ def _loss(found: Difference) -> float:
 
 
 def _reason(found: Difference) -> str:
-    figure, margin = found.figure, wording.margin(found)
+    figure, margin = found.figure, stats_text.margin(found)
     if found.verdict is not Verdict.INCONCLUSIVE:
         judgement = f"past its margin of {margin}"
     elif abs(_loss(found)) > (found.margin or 0):
@@ -159,7 +159,7 @@ def _reason(found: Difference) -> str:
     else:
         judgement = f"within its margin of {margin}"
     return (
-        f"{figure} went from {wording.value(figure, found.baseline)} to "
-        f"{wording.value(figure, found.candidate)}: {wording.change(found)} "
-        f"({wording.interval(found)}), {judgement}."
+        f"{figure} went from {stats_text.value(figure, found.baseline)} to "
+        f"{stats_text.value(figure, found.candidate)}: {stats_text.change(found)} "
+        f"({stats_text.interval(found)}), {judgement}."
     )

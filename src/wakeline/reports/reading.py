@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import date, timedelta
 
-from wakeline.reports.records import run_record
+from wakeline.reports.from_rows import run_record
 from wakeline.reports.trace import Trace, build_trace
 from wakeline.schema.enums import RUN_KINDS, RunStatus
 from wakeline.schema.errors import ConfigurationError, RunNotFound
@@ -12,7 +12,16 @@ from wakeline.schema.limits import amount
 from wakeline.schema.rows import RunRow
 from wakeline.schema.runs import Inspection, RecordedOutcome, RunRecord
 from wakeline.schema.times import parse_moment
-from wakeline.store import Tx, active, caches, changes, oversight, runs, scores, spans
+from wakeline.store import (
+    Tx,
+    active,
+    caches,
+    change_tables,
+    oversight_tables,
+    run_table,
+    score_tables,
+    spans,
+)
 from wakeline.store.spans import SpanRow
 
 Since = str | float | timedelta | date
@@ -60,7 +69,7 @@ def list_runs(
         limit = int(min(amount("limit", limit, whole=True), _MOST))
     since_ns = _nanoseconds(since)
     with active.require().reading() as tx:
-        rows = runs.select(
+        rows = run_table.select(
             tx, agent=agent, status=status, since_ns=since_ns, limit=limit, roots_only=not children
         )
     return [run_record(row) for row in rows]
@@ -82,7 +91,7 @@ def _nanoseconds(since: Since | None) -> int | None:
 def _resolve(tx: Tx, run_id: object) -> RunRow:
     if not isinstance(run_id, str):
         raise ConfigurationError(f"run_id must be a string, not {type(run_id).__name__}")
-    return runs.resolve(tx, run_id)
+    return run_table.resolve(tx, run_id)
 
 
 def _trace(tx: Tx, ref: str) -> Trace:
@@ -92,7 +101,7 @@ def _trace(tx: Tx, ref: str) -> Trace:
         typed = ref.strip().lower()
         if typed == "last":
             found = spans.traces_outside_runs(tx, limit=1)
-        elif runs.where(tx, "id >= ? AND id < ? LIMIT 1", [typed, typed + "\U0010ffff"]):
+        elif run_table.where(tx, "id >= ? AND id < ? LIMIT 1", [typed, typed + "\U0010ffff"]):
             raise  # several runs start so
         else:
             found = spans.traces_starting_with(tx, typed)
@@ -102,13 +111,17 @@ def _trace(tx: Tx, ref: str) -> Trace:
             raise RunNotFound(f"more than one trace starts with {typed!r}") from error
     trace = _whole_trace(tx, found[0])
     top = [span for span in trace.spans if not span.depth]
-    if len(top) == 1 and top[0].kind in RUN_KINDS and (row := runs.get(tx, top[0].run_id or "")):
+    if (
+        len(top) == 1
+        and top[0].kind in RUN_KINDS
+        and (row := run_table.get(tx, top[0].run_id or ""))
+    ):
         return _trace_of_run(tx, row)
     return trace
 
 
 def _trace_of_run(tx: Tx, row: RunRow) -> Trace:
-    family = [row, *runs.descendants(tx, row.id)]
+    family = [row, *run_table.descendants(tx, row.id)]
     own = spans.of_runs(tx, (member.id for member in family))
     return build_trace(row.id, family, [*own, *_served_elsewhere(tx, own)])
 
@@ -128,25 +141,27 @@ def _served_elsewhere(tx: Tx, own: list[SpanRow]) -> Iterator[SpanRow]:
 
 def _whole_trace(tx: Tx, trace_id: str) -> Trace:
     found = spans.of_trace(tx, trace_id)
-    rows = (runs.get(tx, run_id) for run_id in {span.run_id for span in found} if run_id)
+    rows = (run_table.get(tx, run_id) for run_id in {span.run_id for span in found} if run_id)
     return build_trace(None, [row for row in rows if row and row.trace_id == trace_id], found)
 
 
 def _inspection(tx: Tx, trace: Trace) -> Inspection:
     assert trace.run
     ids = [trace.run.id, *(child.id for child in trace.descendants)]
-    approvals = {asked.id: asked for run_id in ids for asked in oversight.approvals(tx, run_id)}
+    approvals = {
+        asked.id: asked for run_id in ids for asked in oversight_tables.approvals(tx, run_id)
+    }
     calls = (span for span in trace.spans if span.kind and span.kind not in RUN_KINDS)
     executions = [span for span in calls if span.run_id]
-    outcome = scores.outcome_of(tx, trace.run.id)
+    outcome = score_tables.outcome_of(tx, trace.run.id)
     return Inspection(
         run=trace.run,
         children=[child for child in trace.descendants if child.parent_id == trace.run.id],
         executions=sorted(executions, key=lambda execution: execution.started_at),
-        latest_checkpoint=oversight.latest_checkpoint(tx, trace.run.id),
-        escalations=oversight.escalations(tx, ids),
+        latest_checkpoint=oversight_tables.latest_checkpoint(tx, trace.run.id),
+        escalations=oversight_tables.escalations(tx, ids),
         approvals=sorted(approvals.values(), key=lambda asked: asked.requested_at),
-        commits=oversight.commits(tx, ids)[::-1],
-        changes=changes.of_runs(tx, ids),
+        commits=oversight_tables.commits(tx, ids)[::-1],
+        changes=change_tables.of_runs(tx, ids),
         outcome=RecordedOutcome(passed=outcome[0], note=outcome[1]) if outcome else None,
     )

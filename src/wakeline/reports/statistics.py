@@ -6,15 +6,15 @@ from contextlib import AbstractContextManager
 from math import fsum
 from typing import Any
 
-from wakeline.reports.scores import trust_record
+from wakeline.reports.from_rows import trust_record
 from wakeline.schema.enums import FINISHED, ExecutionStatus, RunStatus
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.record import moment
 from wakeline.schema.stats import AgentStats, PhaseStats, Ranking, Spread, TrustPoint, WorkflowStats
-from wakeline.scoring.intervals import pass_k, percentile, wilson
+from wakeline.scoring.estimators import pass_k, percentile, wilson
 from wakeline.scoring.trust import believe, trajectory
-from wakeline.store import Tx, active, scores, stats
-from wakeline.store.stats import RunFigures, Tally
+from wakeline.store import Tx, active, score_tables, stats_queries
+from wakeline.store.stats_queries import RunFigures, Tally
 
 
 def agent_stats(agent: str) -> AgentStats:
@@ -27,9 +27,9 @@ def workflow_stats(workflow: str) -> WorkflowStats:
     """How a workflow and each of its phases have done. A name with no runs gets zeros."""
     by_name = defaultdict(list)
     with snapshot() as tx:
-        runs = stats.figures(tx, checked_name("workflow", workflow))
-        summary = _summary(runs, stats.recursions(tx, workflow))
-        for name, status, seconds in stats.phases(tx, workflow):
+        runs = stats_queries.figures(tx, checked_name("workflow", workflow))
+        summary = _summary(runs, stats_queries.recursions(tx, workflow))
+        for name, status, seconds in stats_queries.phases(tx, workflow):
             by_name[name].append((status, seconds))
     phases = {
         name: PhaseStats(
@@ -51,7 +51,7 @@ def top_agents(by: Ranking | str = "completed_runs", limit: int = 10) -> list[Ag
     if isinstance(limit, bool) or not isinstance(limit, int) or limit < 1:
         raise ConfigurationError(f"limit must be a whole number, 1 or more, not {limit!r}")
     with snapshot() as tx:
-        agents = [tally for tally in stats.tallies(tx) if not tally.is_workflow]
+        agents = [tally for tally in stats_queries.tallies(tx) if not tally.is_workflow]
         return [read_agent(tx, tally.agent) for tally in ranked(tx, agents, ranking)[:limit]]
 
 
@@ -71,7 +71,7 @@ def checked_name(what: str, name: object) -> str:
 def ranked(tx: Tx, tallies: Iterable[Tally], by: Ranking) -> list[Tally]:
     def merit(tally: Tally) -> float:
         if by is Ranking.TRUST_SCORE:
-            return believe(scores.latest(tx, scores.of_agent(tally.agent))).score
+            return believe(score_tables.latest(tx, score_tables.of_agent(tally.agent))).score
         if by is Ranking.SUCCESS_RATE:
             return wilson(tally.passed, tally.judged)[0]
         return tally.completed
@@ -80,24 +80,24 @@ def ranked(tx: Tx, tallies: Iterable[Tally], by: Ranking) -> list[Tally]:
 
 
 def read_agent(tx: Tx, agent: str) -> AgentStats:
-    runs = stats.figures(tx, agent)
-    recent = scores.latest(tx, scores.of_agent(agent))
+    runs = stats_queries.figures(tx, agent)
+    recent = score_tables.latest(tx, score_tables.of_agent(agent))
     version = recent[-1].version if recent else None
-    confirmed = believe(scores.latest(tx, scores.confirmed_of(agent, version)))
+    confirmed = believe(score_tables.latest(tx, score_tables.confirmed_of(agent, version)))
     by_case = defaultdict(list)
     for run in runs:
         if run.case is not None and run.passed is not None:
             by_case[run.case].append(run.passed)
     return AgentStats(
         agent=agent,
-        failures_by_tool=stats.tool_failures(tx, agent),
+        failures_by_tool=stats_queries.tool_failures(tx, agent),
         trust=trust_record(believe(recent), confirmed),
         trust_trajectory=tuple(
             TrustPoint(run_id=run.id, at=moment(run.ended_ns), score=b.score, expected=b.expected)
             for run, b in zip(recent, trajectory(recent), strict=True)
         ),
         pass_k=pass_k((sum(results), len(results)) for results in by_case.values()),
-        **_summary(runs, stats.recursions(tx, agent)),
+        **_summary(runs, stats_queries.recursions(tx, agent)),
     )
 
 

@@ -7,8 +7,8 @@ from math import log, log1p
 from typing import Any, Self
 from zlib import crc32
 
-from wakeline.scoring.findings import Findings, score
-from wakeline.scoring.precedent import MEASURES, Precedent, Usual
+from wakeline.scoring.baselines import MEASURES, Precedent, Usual
+from wakeline.scoring.risk_findings import Findings, score
 
 # Weights, in log-odds.
 REPEAT = 0.75

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from wakeline.scoring.intervals import wilson
-from wakeline.scoring.past import Ending, PastRun
+from wakeline.scoring.baselines import Ending, PastRun
+from wakeline.scoring.estimators import wilson
 
 MEMORY = 0.98
 """What is left of older evidence after one more run: it halves every 34 runs."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, cast, get_args
 
 from wakeline.calls.delivery import HostSpans
-from wakeline.content.modes import NO, YES, content_mode
+from wakeline.content.capture_mode import NO, YES, content_mode
 from wakeline.events.subscribe import check_subscriber
 from wakeline.integrations import registry
 from wakeline.otlp import endpoint as endpoints

@@ -16,8 +16,8 @@ from wakeline._runtime.interrupts import suppress
 from wakeline.schema.errors import StoreError
 from wakeline.store import migrations
 from wakeline.store.engine import Engine, Misconfigured, Mode, Params, Row, Tx, storable
-from wakeline.store.pool import Connection, Pool
-from wakeline.store.presence import Presence
+from wakeline.store.postgres_pool import Connection, Pool
+from wakeline.store.process_locks import Presence
 from wakeline.store.spool import user_data
 
 SCHEMA = "wakeline"

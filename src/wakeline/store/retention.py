@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from wakeline.schema.attributes import CONTENT, OTHER_CONTENT
-from wakeline.store import runs, scores, spans
+from wakeline.store import run_table, score_tables, spans
 from wakeline.store.engine import Row, Tx, in_parts, marks
+from wakeline.store.migrations import RUN_TABLES
 from wakeline.store.store import Store
-from wakeline.store.tables import RUN_TABLES
 
 FAMILIES_PER_STEP = 200
 SPANS_PER_STEP = 2000
@@ -49,10 +49,10 @@ class Pruner:
                 self.spans += self._delete(tx, "spans", f"{window} AND {runless}", before_ns)
         if not self._dry_run:
             with self._store.reading(fresh=False) as tx:
-                unread = scores.unread(tx)
+                unread = score_tables.unread(tx)
             for some in in_parts(unread):
                 with self._step() as tx:
-                    scores.forget(tx, some)
+                    score_tables.forget(tx, some)
             with self._step() as tx:
                 self._delete(tx, "drops", "last_ns < ?", before_ns)
 
@@ -147,7 +147,7 @@ def _expired_families(tx: Tx, roots: list[str], before_ns: int, *, lock: bool) -
     if lock:  # against a process that continues one of them just now
         sql = f"SELECT id FROM runs WHERE status = 'failed' AND id IN ({marks(len(roots))})"
         for (root,) in tx.query(sql, roots):
-            runs.lock(tx, root)
+            run_table.lock(tx, root)
     sql = f"""WITH RECURSIVE family (root, id) AS (
             SELECT id, id FROM runs WHERE id IN ({marks(len(roots))})
             UNION SELECT family.root, runs.id FROM runs JOIN family ON runs.parent_id = family.id

@@ -20,7 +20,7 @@ from wakeline._runtime.faults import count_drop, warn_once
 from wakeline._runtime.interrupts import pass_on, suppress
 from wakeline.schema.errors import StoreError
 from wakeline.store.engine import Engine, Mode, Params, Row, Tx, Unavailable
-from wakeline.store.tables import MIGRATIONS
+from wakeline.store.migrations import MIGRATIONS
 
 MAX_BYTES = 2**30
 _SUFFIX = ".json.gz"

@@ -25,7 +25,7 @@ from wakeline.store.engine import (
     Unavailable,
     storable,
 )
-from wakeline.store.presence import Presence
+from wakeline.store.process_locks import Presence
 
 FOLDER = ".wakeline"
 SIDE_FILES = ("-wal", "-shm", "-journal", "-processes")  # what follows the store's name

@@ -11,7 +11,7 @@ from wakeline._runtime import exits
 from wakeline._runtime.faults import unrecorded_drops, warn_once
 from wakeline._runtime.forks import ForkAware
 from wakeline.schema.errors import StoreError
-from wakeline.store import drops, runs
+from wakeline.store import drops, run_table
 from wakeline.store.engine import Engine, Mode, Tx
 from wakeline.store.spool import Spool
 from wakeline.store.writer import Job, SavedRun, Writer
@@ -105,10 +105,10 @@ class Store(ForkAware):
             if not self._joined():
                 self._spool.take_in(1)  # it may hold the end of a run
             with self.reading(fresh=False) as tx:
-                crashes = runs.dead_owners(tx)
+                crashes = run_table.dead_owners(tx)
             if crashes:
                 with self._joined() or self._begin(Mode.BATCH, 1) as tx:
-                    runs.record_crashes(tx)
+                    run_table.record_crashes(tx)
 
     def flush(self, timeout: float = WAIT) -> bool:
         deadline = time.monotonic() + timeout

@@ -17,7 +17,7 @@ from wakeline._runtime.forks import ForkAware
 from wakeline._runtime.worker import Worker
 from wakeline.schema.errors import StoreError
 from wakeline.schema.rows import RunRow
-from wakeline.store import runs
+from wakeline.store import run_table
 from wakeline.store.engine import Busy, Misconfigured, Mode, Tx, is_outage
 from wakeline.store.spool import Spool
 
@@ -114,7 +114,7 @@ class Writer(ForkAware):
                 return
             if not isinstance(self.failure, Misconfigured):  # or nobody would ever take them in
                 try:
-                    puts = [partial(runs.put, row=row) for row in rows]
+                    puts = [partial(run_table.put, row=row) for row in rows]
                     self._spool.keep(puts, [j.work for j in tried], token, [j.work for j in rest])
                 except OSError as error:
                     cause += f", and {self._spool.folder} cannot keep them ({error})"
@@ -182,7 +182,7 @@ class Writer(ForkAware):
         refused: dict[int, str] = {}
         try:
             with self._begin(Mode.BATCH, wait) as tx:
-                runs.put_many(tx, rows)
+                run_table.put_many(tx, rows)
                 for job in self._jobs_to_run(tx):
                     job.work(tx)
                 self._check_still_ours(jobs)
@@ -192,7 +192,7 @@ class Writer(ForkAware):
             # One item may be at fault, and must not take the rest with it.
             with self._begin(Mode.BATCH, wait) as tx:
                 for row in rows:
-                    if cause := tx.try_alone(partial(runs.put, row=row)):
+                    if cause := tx.try_alone(partial(run_table.put, row=row)):
                         count_drop("runs", cause)
                 for place, job in enumerate(self._jobs_to_run(tx)):
                     if cause := tx.try_alone(job.work):

@@ -15,7 +15,7 @@ from tests.store.contract import Contract, count, counter, record
 from tests.store.sample import VERSIONS, check, load, tables_of
 from tests.store.support import ROOT, start_python
 from tests.store.upkeep import Upkeep, refund
-from wakeline.store import active, migrations, pool, postgres, spans
+from wakeline.store import active, migrations, postgres, postgres_pool, spans
 
 
 class TestContract(Contract):
@@ -254,8 +254,8 @@ def test_following_spans_waits_for_a_slower_writer(target):
 
 
 def test_a_server_that_freezes_is_given_up_on(target, monkeypatch):
-    monkeypatch.setattr(pool, "ANSWER_WITHIN", 0.3)
-    monkeypatch.setattr(pool, "REST_AFTER_TIMEOUT", 0.3)
+    monkeypatch.setattr(postgres_pool, "ANSWER_WITHIN", 0.3)
+    monkeypatch.setattr(postgres_pool, "REST_AFTER_TIMEOUT", 0.3)
     store = active.configure(target)
     with store.reading() as tx:
         [(backend,)] = tx.query("SELECT pg_backend_pid()")

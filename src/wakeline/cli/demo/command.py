@@ -9,7 +9,7 @@ import typer
 
 import wakeline
 from wakeline.cli.output import BAD_USAGE, fail, print_fields, say, styled
-from wakeline.cli.traces import print_trace
+from wakeline.cli.trace_commands import print_trace
 
 if TYPE_CHECKING:
     from wakeline.cli.demo.agents import HelpDesk
@@ -33,7 +33,7 @@ def demo(
     import openai
 
     from wakeline.cli.demo.agents import HelpDesk
-    from wakeline.cli.demo.server import scripted_model
+    from wakeline.cli.demo.scripted_model import scripted_model
 
     wakeline.instrument("wakeline-demo", capture_content=True, approver=_approve)
     with ExitStack() as stack:

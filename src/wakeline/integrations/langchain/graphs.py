@@ -11,7 +11,7 @@ from wakeline._runtime.settings import settings
 from wakeline.calls import exceptions, resumption, wrappers
 from wakeline.calls.call import Call
 from wakeline.calls.resumption import INTERRUPTED, ResumableRun
-from wakeline.gates import waiting
+from wakeline.gates import approval_state
 from wakeline.integrations.guarded import Step, guarded
 from wakeline.integrations.langchain.base_tool import raised_stops
 from wakeline.integrations.patching import Patches
@@ -120,7 +120,7 @@ class Node(Call):
             if not isinstance(error, ApprovalDenied):
                 # LangGraph will run it again from its top, and its approved calls must replay.
                 for approval_id in self.run.passed - self._passed_before:
-                    waiting.unpass(self.run, approval_id)
+                    approval_state.unmark_passed(self.run, approval_id)
             # A caller that stops reading at the interrupt never lets the graph see it.
             _note_interrupt(error, self)
         super().conclude(error, result)

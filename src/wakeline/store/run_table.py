@@ -6,7 +6,7 @@ from typing import Any
 
 from wakeline.schema.errors import RunNotFound
 from wakeline.schema.rows import RunRow
-from wakeline.store import scores
+from wakeline.store import score_tables
 from wakeline.store.engine import Params, Tx, in_parts, marks
 
 CRASHED = "crashed"
@@ -162,7 +162,7 @@ def _owners_at_work(tx: Tx) -> set[str]:
 def record_crashes(tx: Tx) -> None:
     """Write down what reading infers. The revision stays, so an owner that returns still wins."""
     for owner in dead_owners(tx):
-        scores.note_crashes(tx, owner)
+        score_tables.note_crashes(tx, owner)
         tx.execute(
             "UPDATE runs SET status = 'failed', reason = ?, ended_ns = written_ns "
             f"WHERE owner = ? AND {_AT_WORK}",

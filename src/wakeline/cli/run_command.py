@@ -14,8 +14,8 @@ import typer
 
 import wakeline
 from wakeline.cli.output import BAD_USAGE, fail, note, say
-from wakeline.cli.oversight import terminal_approver
-from wakeline.cli.traces import print_trace
+from wakeline.cli.oversight_commands import terminal_approver
+from wakeline.cli.trace_commands import print_trace
 from wakeline.events.event import Event, json_line
 from wakeline.reports.trace import Trace
 from wakeline.setup import logs

@@ -16,34 +16,34 @@ def begin(run: LiveRun, call: CallRecord) -> None:
     """The call is about to ask for approval."""
     with run.lock:
         run.root.asking |= {call}
-    _tell(run)
+    _notify_ledger(run)
 
 
 def end(run: LiveRun, call: CallRecord, error: BaseException | None = None) -> None:
     """The call asks no longer. `error` is what it raises."""
-    turned_back(run, call, error)
+    note_stop(run, call, error)
     with run.lock:
         run.root.asking -= {call}
-    go_on(run)
+    note_at_work(run)
 
 
-def turned_back(run: LiveRun, call: CallRecord, stop: BaseException | None) -> None:
+def note_stop(run: LiveRun, call: CallRecord, stop: BaseException | None) -> None:
     # A forked child may exit with the stop, and would never say that its parent is at work.
     if isinstance(stop, RunPaused | ApprovalRequired) and call.parent and run.pid == os.getpid():
         with run.lock:
             run.root.stopped_in |= {call.parent}
-        _tell(run)
+        _notify_ledger(run)
 
 
-def go_on(run: LiveRun) -> None:
+def note_at_work(run: LiveRun) -> None:
     """The run is at work again, if its stops have been lifted."""
     with run.lock:
         if not run.root.stops:
             run.root.stopped_in = frozenset()
-    _tell(run)
+    _notify_ledger(run)
 
 
-def _tell(run: LiveRun) -> None:
+def _notify_ledger(run: LiveRun) -> None:
     for observe in observers.standstills:
         with contained("noting a wait in the ledger"):
             observe(run.root)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from wakeline.schema.rows import RunRow
-from wakeline.store import runs, spans
+from wakeline.store import run_table, spans
 from wakeline.store.engine import Tx, marks
 
 _JUDGED = "runs LEFT JOIN outcomes ON outcomes.run_id = runs.id"
@@ -96,7 +96,9 @@ def overview(tx: Tx, high_risk: float) -> Overview:
 
 
 def riskiest(tx: Tx, limit: int) -> list[RunRow]:
-    return runs.where(tx, "risk IS NOT NULL ORDER BY risk DESC, started_ns DESC LIMIT ?", [limit])
+    return run_table.where(
+        tx, "risk IS NOT NULL ORDER BY risk DESC, started_ns DESC LIMIT ?", [limit]
+    )
 
 
 def first_spans(tx: Tx, run_ids: list[str], limit: int) -> list[spans.SpanRow]:

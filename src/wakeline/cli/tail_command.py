@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from wakeline._runtime import narration
-from wakeline.cli.options import Agent
 from wakeline.cli.output import console, note
+from wakeline.cli.shared_options import Agent
 from wakeline.events.event import Event, json_line
 from wakeline.events.follow import Follower
 from wakeline.setup.logs.console import line

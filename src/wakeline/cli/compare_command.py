@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from wakeline.cli.options import Json
 from wakeline.cli.output import (
     BAD_USAGE,
     NEGATIVE_ANSWER,
@@ -17,7 +16,8 @@ from wakeline.cli.output import (
     say_lines,
     status,
 )
-from wakeline.reports import comparison, wording
+from wakeline.cli.shared_options import Json
+from wakeline.reports import comparison, stats_text
 from wakeline.schema.formats import plural, printable
 from wakeline.schema.stats import Comparison, Verdict
 
@@ -76,8 +76,8 @@ def _rows(found: Comparison) -> list[tuple[str, ...]]:
     return [
         (
             figure,
-            *(wording.value(figure, mean) for mean in (each.baseline, each.candidate)),
-            *(wording.change(each), wording.interval(each), wording.margin(each)),
+            *(stats_text.value(figure, mean) for mean in (each.baseline, each.candidate)),
+            *(stats_text.change(each), stats_text.interval(each), stats_text.margin(each)),
             "-" if each.margin is None else each.verdict,
         )
         for figure, each in found.figures.items()

@@ -93,19 +93,19 @@ def release(run: LiveRun, call: CallRecord) -> None:
         run.root.at_work.pop(call, None)
 
 
-def pass_by(run: LiveRun, call: CallRecord, approval_id: str) -> None:
+def mark_passed(run: LiveRun, call: CallRecord, approval_id: str) -> None:
     with run.lock:
         run.root.in_use[call] = approval_id
         for each in run.lineage:
             each.passed.add(approval_id)
 
 
-def unpass(run: LiveRun, approval_id: str) -> None:
+def unmark_passed(run: LiveRun, approval_id: str) -> None:
     with run.lock:
         for each in run.lineage:
             each.passed.discard(approval_id)
 
 
-def tell(run: LiveRun) -> None:
+def publish_status(run: LiveRun) -> None:
     for each in run.lineage:
         publish.run_status(each)

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from wakeline._runtime.interrupts import pass_on
-from wakeline.content.objects import is_loaded
+from wakeline.content.introspection import is_loaded
 
 MAX_RESULT_BYTES = 32 * 1024 * 1024
 DEFERRED = ",deferred"

@@ -12,7 +12,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from wakeline._runtime.interrupts import pass_on
-from wakeline.content.objects import attributes_of, defined, is_opaque, runs_own_code
+from wakeline.content.introspection import attributes_of, defined, is_opaque, runs_own_code
 
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__")
 _MEANS = ("Client", "Session", "Connection", "Engine", "Pool", "Logger")

@@ -1,15 +1,19 @@
-"""Turn the store's rows into public records."""
+"""Turn the store's rows, and the scores in them, into public records."""
 
 import json
 import time
+from collections.abc import Mapping
+from typing import Any
 
-from wakeline.reports.scores import risk_of, trust_of
 from wakeline.schema import attributes as names
 from wakeline.schema.enums import ExecutionStatus, Kind, RunStatus
 from wakeline.schema.limits import Budget
 from wakeline.schema.record import moment
 from wakeline.schema.rows import RunRow
 from wakeline.schema.runs import RunRecord, SpanEventRecord, SpanRecord, Usage
+from wakeline.schema.scores import Risk, Trust
+from wakeline.scoring import risk_findings
+from wakeline.scoring.trust import Belief, explain
 from wakeline.store.spans import SpanRow
 
 
@@ -84,4 +88,25 @@ def _usage(row: RunRow | SpanRow, *, is_partial: bool = False) -> Usage:
         cache_write=row.cache_write_tokens,
         reasoning=row.reasoning_tokens,
         is_partial=is_partial,
+    )
+
+
+def risk_of(state: Mapping[str, Any]) -> Risk:
+    """From the `scores` of a run's stored state."""
+    found = state["risk"]["findings"]
+    return Risk(score=risk_findings.score(found), reasons=risk_findings.reasons(found))
+
+
+def trust_of(state: Mapping[str, Any]) -> Trust:
+    """From the `scores` of a run's stored state."""
+    return trust_record(Belief(*state["trust"]), Belief(*state["confirmed"]))
+
+
+def trust_record(overall: Belief, confirmed: Belief) -> Trust:
+    return Trust(
+        score=overall.score,
+        expected=overall.expected,
+        evidence=overall.good + overall.bad,
+        confirmed=confirmed.score,
+        reasons=explain(overall, confirmed),
     )

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from wakeline.cli.options import Json
 from wakeline.cli.output import (
     NEGATIVE_ANSWER,
     Column,
@@ -18,6 +17,7 @@ from wakeline.cli.output import (
     say,
     styled,
 )
+from wakeline.cli.shared_options import Json
 from wakeline.schema.formats import format_time, plural
 
 if TYPE_CHECKING:

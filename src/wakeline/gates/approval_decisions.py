@@ -9,7 +9,7 @@ from wakeline.pipeline.records import CallRecord, live
 from wakeline.schema.enums import ApprovalStatus
 from wakeline.schema.errors import InvalidTransition
 from wakeline.store import Tx, active, approvals
-from wakeline.store import runs as stored_runs
+from wakeline.store import run_table as stored_runs
 from wakeline.store.approvals import ApprovalRow
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def _decide(
         row = record(tx, approval_id, approved, by, note, counted=bool(observers.occurrences))
         run = live.get(row.caller_id)
         _told.append(row.id)
-    _announce(run.call if run else None, row, on_span=False)
+    _publish(run.call if run else None, row, on_span=False)
     return row.record()
 
 
@@ -70,12 +70,12 @@ def decided(row: ApprovalRow, approved: bool, by: str | None, note: str | None) 
     )
 
 
-def announce_at_gate(execution: CallRecord, row: ApprovalRow) -> None:
+def publish_at_gate(execution: CallRecord, row: ApprovalRow) -> None:
     """Put a decision on the run's span, and tell whoever the deciding process could not."""
-    _announce(execution, row, on_bus=row.id not in _told, in_metrics=not row.counted)
+    _publish(execution, row, on_bus=row.id not in _told, in_metrics=not row.counted)
 
 
-def _announce(execution: CallRecord | None, row: ApprovalRow, **where: bool) -> None:
+def _publish(execution: CallRecord | None, row: ApprovalRow, **where: bool) -> None:
     origin = {} if execution else {"run_id": row.caller_id, "agent": row.agent}
     until = row.decided_ns or (row.requested_ns if row.waived else row.expires_ns)
     data = {

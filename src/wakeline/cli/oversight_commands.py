@@ -10,15 +10,15 @@ from typing import Annotated
 import typer
 
 import wakeline
-from wakeline.cli.options import Json, RunId
 from wakeline.cli.output import Column, note, print_fields, print_json, print_table, say, status
-from wakeline.cli.traces import how_to_continue
+from wakeline.cli.shared_options import Json, RunId
+from wakeline.cli.trace_commands import how_to_continue
 from wakeline.schema.enums import RunStatus
 from wakeline.schema.formats import format_time, short_id
 from wakeline.schema.oversight import ApprovalRequest, Decision
 from wakeline.store import active
-from wakeline.store import oversight as stored
-from wakeline.store import runs as stored_runs
+from wakeline.store import oversight_tables as stored
+from wakeline.store import run_table as stored_runs
 
 ApprovalId = Annotated[
     str, typer.Argument(metavar="APPROVAL", help="A request's id, or its start.")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from wakeline import content
 from wakeline._runtime.interrupts import pass_on
-from wakeline.gates import results
+from wakeline.gates import approval_results
 from wakeline.pipeline import run_scores
 from wakeline.pipeline.records import LiveRun
 from wakeline.schema.errors import WakelineError
@@ -32,7 +32,7 @@ UNKNOWN_PAST = "the store is down, so an earlier attempt at this run may have ma
 class Taken(NamedTuple):
     request: ApprovalRow
     is_new: bool = False
-    replay: results.Replay | None = None
+    replay: approval_results.Replay | None = None
 
 
 @dataclass
@@ -72,7 +72,7 @@ class Question:
                 continue
             if not (row.granted and row.used_ns):
                 return Taken(_used(tx, row))
-            if replay := results.load(row.result, self.returns()):
+            if replay := approval_results.load(row.result, self.returns()):
                 return Taken(row, replay=replay)
             approvals.supersede(tx, row.id)
             reason, waiver = UNKNOWN_OUTCOME, None

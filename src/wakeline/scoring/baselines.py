@@ -1,13 +1,13 @@
-"""What earlier runs predict for a new one, and how a finished run compares with them."""
+"""What is remembered of finished runs, what they predict for a new one, and how it compares."""
 
 from collections import Counter
 from collections.abc import Sequence
+from enum import StrEnum
 from math import dist, expm1, fsum, log, log1p, sqrt
 from operator import attrgetter
 from typing import NamedTuple
 
-from wakeline.scoring.findings import Findings
-from wakeline.scoring.past import PastRun
+from wakeline.scoring.risk_findings import Findings
 
 MEASURES = ("steps", "seconds", "tokens")
 _MEASURED = attrgetter(*MEASURES)
@@ -25,6 +25,44 @@ NOVELTY = 1.5
 SHORTFALL = 0.5
 LIKENESS = 1.5
 LENGTH_LIMIT = 1.0
+
+
+class Ending(StrEnum):
+    """How a run ended, as far as can be told without an outcome."""
+
+    CLEAN = "clean"
+    DECLARED_ERRORS = "declared_errors"  # completed past errors listed in `expected_errors`
+    ERRORS = "errors"  # completed past other errors
+    DECLARED_FAILURE = "declared_failure"
+    FAILURE = "failure"
+    STOPPED = "stopped"  # by a person, which says nothing about the agent
+
+
+FAILURES = (Ending.DECLARED_FAILURE, Ending.FAILURE)
+
+
+class PastRun(NamedTuple):
+    id: str
+    ended_ns: int
+    agent: str
+    version: str | None
+    case: str | None
+    nested: bool
+    ending: Ending
+    outcome: bool | None = None
+    steps: int = 0
+    seconds: float = 0.0
+    tokens: int = 0
+    tools: Sequence[str] = ()
+    marks: Sequence[int] = ()
+    """Checksums of the tools that it called, their arguments and their results."""
+
+    @property
+    def passed(self) -> bool | None:
+        """What is known for sure. Completing is not passing: most failures raise no error."""
+        if self.outcome is None and self.ending in FAILURES:
+            return False
+        return self.outcome
 
 
 class Usual(NamedTuple):

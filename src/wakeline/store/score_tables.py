@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from wakeline.schema.rows import RunRow
-from wakeline.scoring.past import Ending, PastRun
+from wakeline.scoring.baselines import Ending, PastRun
 from wakeline.store.engine import Row, Tx, marks
 
 # How many runs the scores look back on. Those before would weigh under 1% of trust together.

@@ -9,7 +9,6 @@ import typer
 
 import wakeline
 from wakeline._runtime.faults import logger
-from wakeline.cli.options import Json
 from wakeline.cli.output import (
     NEGATIVE_ANSWER,
     Column,
@@ -19,6 +18,7 @@ from wakeline.cli.output import (
     print_json,
     print_table,
 )
+from wakeline.cli.shared_options import Json
 from wakeline.otlp import exporter
 from wakeline.otlp.endpoint import resolve
 from wakeline.schema.errors import ConfigurationError

@@ -6,8 +6,6 @@ from typing import Annotated
 
 import typer
 
-from wakeline.cli.destinations import refuse_if_stored_data
-from wakeline.cli.options import Json, Limit, RunId
 from wakeline.cli.output import (
     BAD_USAGE,
     NO_RUNS,
@@ -20,13 +18,15 @@ from wakeline.cli.output import (
     say,
     styled,
 )
+from wakeline.cli.output_paths import refuse_if_stored_data
+from wakeline.cli.shared_options import Json, Limit, RunId
 from wakeline.gates.outcomes import record_outcome
-from wakeline.reports import wording
+from wakeline.reports import stats_text
 from wakeline.reports.statistics import agent_stats, snapshot, top_agents, workflow_stats
 from wakeline.schema.formats import format_cost, format_duration, plural, short_id
 from wakeline.schema.stats import AgentStats, Ranking, RunStats, Spread, WorkflowStats
-from wakeline.store import runs
-from wakeline.store.stats import is_workflow
+from wakeline.store import run_table
+from wakeline.store.stats_queries import is_workflow
 
 _OUTCOMES = dict.fromkeys(["pass", "passed", "true", "yes", "1"], True) | dict.fromkeys(
     ["fail", "failed", "false", "no", "0"], False
@@ -61,11 +61,11 @@ def top(
     rows = (
         (
             *(rank, each.agent, f"{each.runs:,}", f"{each.completed_runs:,}"),
-            wording.success(each),
+            stats_text.success(each),
             f"{each.trust.score:.2f}",
             format_cost(each.cost, each.cost_is_partial),
-            wording.cost_per_success(each),
-            wording.median_time(each),
+            stats_text.cost_per_success(each),
+            stats_text.median_time(each),
         )
         for rank, each in enumerate(agents, 1)
     )
@@ -95,10 +95,10 @@ def _run_fields(found: RunStats) -> list[tuple[str, str]]:
         return [("Runs", "0")]
     cost = format_cost(found.cost, found.cost_is_partial)
     if found.cost is not None and found.passed_runs:
-        cost += f" in all, {wording.cost_per_success(found)} per success"
+        cost += f" in all, {stats_text.cost_per_success(found)} per success"
     return [
         ("Runs", f"{found.runs:,}: {found.passed_runs:,} passed, {found.failed_runs:,} failed"),
-        ("Success (95%)", wording.success(found)),
+        ("Success (95%)", stats_text.success(found)),
         ("Cost", cost),
         ("Cost of a run", _percentiles(found.costs, format_cost)),
         ("Time of a run", _percentiles(found.durations, format_duration)),
@@ -157,7 +157,7 @@ def outcome(
     if (passed := _OUTCOMES.get(result.strip().lower())) is None:
         fail(f"an outcome is pass or fail, not {result!r}", BAD_USAGE)
     with snapshot() as tx:
-        row = runs.resolve(tx, run)
+        row = run_table.resolve(tx, run)
     if (collector := endpoint.resolve(None)) and collector.logs:
         log_export.configure(collector.logs, Resource.create())
     record_outcome(row.id, passed, note=why)
@@ -180,7 +180,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write an HTML report that works offline."""
-    from wakeline.reports.report import render_report
+    from wakeline.reports.html_report import render_report
 
     page = render_report(limit)
     try:

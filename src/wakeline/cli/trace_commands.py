@@ -8,12 +8,12 @@ import typer
 from rich.text import Text
 
 from wakeline.cli import output
-from wakeline.cli.options import Agent, Json, Limit, RunId, Since
 from wakeline.cli.output import Column, note, print_json, print_table, say, styled
+from wakeline.cli.shared_options import Agent, Json, Limit, RunId, Since
 from wakeline.reports.captions import as_text, brief, budget_figure
-from wakeline.reports.drawing import draw
 from wakeline.reports.reading import inspect_trace, list_runs, list_traces_outside_runs
 from wakeline.reports.trace import Trace
+from wakeline.reports.trace_text import draw
 from wakeline.schema.enums import RunStatus
 from wakeline.schema.formats import (
     format_cost,

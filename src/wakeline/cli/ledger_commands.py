@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from wakeline.cli.options import Json, RunId
 from wakeline.cli.output import (
     BAD_USAGE,
     NEGATIVE_ANSWER,
@@ -19,6 +18,7 @@ from wakeline.cli.output import (
     styled,
     styled_lines,
 )
+from wakeline.cli.shared_options import Json, RunId
 from wakeline.schema.formats import plural
 
 if TYPE_CHECKING:
