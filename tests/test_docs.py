@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from wakeline.cli.demo.scripted_model import scripted_model
+from tests.support.commands import scripted_model
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(

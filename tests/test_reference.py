@@ -8,7 +8,6 @@ import pytest
 
 import wakeline
 from wakeline.schema import attributes, metrics
-from wakeline.setup import options
 
 ROOT = Path(__file__).parent.parent
 PAGE = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
@@ -47,10 +46,12 @@ SETTINGS = zip(column("Settings", 0), column("Settings", 1), strict=True)
 @pytest.mark.parametrize(
     "variable", [names[0] for argument, names in SETTINGS if argument and names]
 )
-def test_each_variable_is_read(variable, monkeypatch):
+def test_each_variable_is_read(variable, monkeypatch, request):
     monkeypatch.setenv(variable, "wrong://")
     if variable == "WAKELINE_SERVICE_NAME":  # no name is wrong
-        assert options.resolve({}).service_name == "wrong://"
+        capture = request.getfixturevalue("wakeline_capture")
+        wakeline.tool("t")(lambda: None)()
+        assert capture.spans[0].resource.attributes["service.name"] == "wrong://"
     else:
         with pytest.raises(wakeline.ConfigurationError):
             wakeline.instrument()

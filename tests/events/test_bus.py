@@ -27,9 +27,8 @@ from tests.events.agents import (
     text,
     think,
 )
-from wakeline._runtime import faults
-from wakeline.cli.demo.scripted_model import scripted_model
-from wakeline.pipeline import event_data, kept_traces, publish, scope, subscribers
+from tests.support import internals
+from tests.support.commands import scripted_model
 from wakeline.schema.events import KINDS
 
 
@@ -101,7 +100,7 @@ def test_a_subscriber_that_raises_is_reported_once_without_its_message(wakeline_
     wakeline.on_any(later.append)
     assert support("x") == "found x"
     assert kinds(later) == SUPPORT_KINDS
-    assert faults.drops["events"] == len(SUPPORT_KINDS)
+    assert internals.drops()["events"] == len(SUPPORT_KINDS)
     assert caplog.text.count("faulty raised RuntimeError") == 1
     assert SECRET not in caplog.text
 
@@ -143,9 +142,7 @@ def test_a_subscriber_reads_the_hosts_context_variables_but_cannot_change_them(w
 
 def test_events_are_immutable_bounded_json(wakeline_capture):
     with wakeline.context(conversation_id="c" * 200), wakeline.agent("a" * 5000):
-        publish.occurred(
-            scope.current(), "handoff.started", {"to": "\udcff", "reason": "r" * 10**6}
-        )
+        wakeline.handoff("\udcff", reason="r" * 10**6)(lambda: None)()
     event = wakeline_capture.events[1]
     with pytest.raises(pydantic.ValidationError):
         event.kind = "other"
@@ -183,9 +180,8 @@ def test_text_is_given_only_by_name(wakeline_capture, client):
 def test_nothing_is_built_without_a_subscriber(tmp_path, monkeypatch):
     calls = []
     wakeline.instrument(store=False)
-    monkeypatch.setattr(subscribers, "send", lambda *args: calls.append("send"))
-    for name in ("run", "model", "tool", "tool_start", "whose"):
-        monkeypatch.setattr(event_data, name, lambda *args: calls.append("describe"))
+    internals.replace(monkeypatch, "send an event", lambda *_: calls.append("send"))
+    internals.spy_on_event_data(monkeypatch, lambda _: calls.append("describe"))
     support()
     off = wakeline.on("run.failed", print)
     support()
@@ -285,13 +281,13 @@ def test_a_runs_trace_needs_no_store(wakeline_capture):
 
 
 def test_a_trace_in_memory_is_bounded_and_goes_with_its_run(monkeypatch):
-    monkeypatch.setattr(kept_traces, "MAX_SPANS", 5)
+    internals.set_limits(monkeypatch, trace_spans=5)
     wakeline.instrument(store=False)
     with wakeline.agent("long") as run:
         for _ in range(20):
             think()
-    assert (len(run.trace.spans), run.trace.usage.total, faults.drops["spans"]) == (5, 300, 16)
-    kept = [weakref.ref(each) for each in kept_traces._kept.values()]
+    assert (len(run.trace.spans), run.trace.usage.total, internals.drops()["spans"]) == (5, 300, 16)
+    kept = [weakref.ref(each) for each in internals.kept_traces()]
     del run
     gc.collect()
     assert kept

@@ -9,14 +9,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 import wakeline
 from tests.events.agents import SUPPORT_KINDS, desk, kinds, lookup, support, think
-from wakeline.cli.app import app
+from tests.support import internals
+from tests.support.commands import cli
 from wakeline.events.follow import Follower
 from wakeline.schema.events import ENGINE_KINDS
-from wakeline.store import active
 
 WAKELINE = [sys.executable, "-m", "wakeline"]
 SCRIPT = """
@@ -79,7 +78,7 @@ def test_tail_and_show_see_another_process_while_it_works():
         with process(sys.executable, "agent.py") as agent:
             started, called = next_events(2)
             assert (started["kind"], called["kind"]) == ("run.started", "model.completed")
-            shown = CliRunner().invoke(app, ["show", started["run_id"]]).stdout
+            shown = cli("show", started["run_id"]).stdout
             assert "running" in shown
             assert "gpt-4o-mini" in shown
             agent.kill()
@@ -93,7 +92,7 @@ def test_tail_of_one_run_gives_the_events_that_its_process_had(wakeline_capture)
     desk()
     live = [event for event in wakeline_capture.events if event.kind != "tool.started"]
     support("another run")
-    result = CliRunner().invoke(app, ["tail", "--json", live[0].run_id[:8]])
+    result = cli("tail", "--json", live[0].run_id[:8])
     stored = [wakeline.Event.model_validate_json(line) for line in result.stdout.splitlines()]
     stored = [event for event in stored if event.kind not in ENGINE_KINDS]
     assert kinds(stored) == kinds(live)
@@ -106,15 +105,15 @@ def test_tail_of_one_run_gives_the_events_that_its_process_had(wakeline_capture)
 def test_tail_prints_names_as_text_and_filters_by_agent(wakeline_capture):
     with wakeline.agent("outer"), wakeline.tool("[red]\x1b[2J"):
         support()
-    lines = CliRunner().invoke(app, ["tail", "last", "--agent", "outer"]).stdout.splitlines()
+    lines = cli("tail", "last", "--agent", "outer").stdout.splitlines()
     assert [line.split()[3] for line in lines] == ["run.started", "tool.completed", "run.completed"]
     assert r"[red]\x1b[2J" in lines[1]
-    assert CliRunner().invoke(app, ["tail", "no-such-run"]).exit_code == 1
+    assert cli("tail", "no-such-run").exit_code == 1
 
 
 def test_following_skips_the_past_and_tells_each_change_once(wakeline_capture):
     support("before")
-    follower = Follower(active.require())
+    follower = Follower(internals.store())
 
     def news():
         return [kind for kind in kinds(follower.poll()) if kind.startswith(("run", "tool"))]
@@ -134,7 +133,7 @@ def test_following_skips_the_past_and_tells_each_change_once(wakeline_capture):
     wakeline.abort(asked.value.run_id)
     assert news() == ["run.aborted"]
     assert news() == []
-    history = kinds(Follower(active.require(), asked.value.run_id).poll())
+    history = kinds(Follower(internals.store(), asked.value.run_id).poll())
     assert [kind for kind in history if kind.startswith("run")] == [
         "run.started",
         "run.blocked",
@@ -144,7 +143,7 @@ def test_following_skips_the_past_and_tells_each_change_once(wakeline_capture):
 
 
 def test_following_tells_of_a_request_while_its_run_waits_and_only_then(wakeline_capture):
-    follower = Follower(active.require())
+    follower = Follower(internals.store())
     refund = wakeline.tool("refund", approval=wakeline.Approval(wait=60))(lambda: "done")
     handle = wakeline.stream(wakeline.agent("clerk")(refund))
     asked = next(event for event in handle.events if event.kind == "approval.requested")

@@ -6,8 +6,7 @@ import pytest
 
 import wakeline
 from tests.events.agents import SECRET, SUPPORT_KINDS, desk, lookup, support, think
-from wakeline._runtime.diagnostics import MODULES, Module
-from wakeline.pipeline import event_data
+from tests.support import internals
 
 WRITES = {
     "actions": {"execution.ended"},
@@ -48,7 +47,7 @@ def a_bit_of_everything():
     wakeline.flush()  # what the first one's writing logged
 
 
-@pytest.mark.parametrize("module", MODULES)
+@pytest.mark.parametrize("module", WRITES)
 def test_each_module_is_switched_on_alone(wakeline_capture, module):
     entries = []
     log = wakeline.Log(level="error", drain=entries.append)
@@ -59,6 +58,11 @@ def test_each_module_is_switched_on_alone(wakeline_capture, module):
     assert {entry["message"] for entry in written} - {"cache.evicted"} == WRITES[module]
     assert any("seconds" in entry["data"] for entry in written)
     assert SECRET not in json.dumps(entries)
+
+
+def test_there_is_no_other_module():
+    with pytest.raises(wakeline.ConfigurationError, match=f"any of {', '.join(WRITES)}, or all"):
+        wakeline.instrument(diagnostics="other")
 
 
 def test_the_gate_says_what_it_decided(wakeline_capture, caplog):
@@ -74,22 +78,16 @@ def test_the_gate_says_what_it_decided(wakeline_capture, caplog):
 
 
 def test_a_module_that_is_off_touches_no_logger_and_builds_nothing(monkeypatch):
-    touched = []
+    touched, is_enabled_for = [], logging.Logger.isEnabledFor
 
-    def spy(owner, name):
-        real = getattr(owner, name)
+    def record(logger, level):  # every logging call starts with this
+        if logger.name.startswith("wakeline"):
+            touched.append("isEnabledFor")
+        return is_enabled_for(logger, level)
 
-        def record(first, *args, **kwargs):
-            if not isinstance(first, logging.Logger) or first.name.startswith("wakeline"):
-                touched.append(name)
-            return real(first, *args, **kwargs)
-
-        monkeypatch.setattr(owner, name, record)
-
-    spy(logging.Logger, "isEnabledFor")  # every logging call starts with this
-    spy(Module, "write")
-    for name in ("whose", "run", "step", "step_start", "model", "tool", "tool_start"):
-        spy(event_data, name)
+    monkeypatch.setattr(logging.Logger, "isEnabledFor", record)
+    internals.spy(monkeypatch, "write a diagnostic", lambda *_, **__: touched.append("write"))
+    internals.spy_on_event_data(monkeypatch, touched.append)
     wakeline.instrument()
     a_bit_of_everything()
     assert touched == []

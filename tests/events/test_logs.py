@@ -21,8 +21,8 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import (
 
 import wakeline
 from tests.events.agents import QUESTION, SECRET, broken, desk, lookup, support
+from tests.support import internals
 from wakeline import Log
-from wakeline._runtime import backlog, faults
 from wakeline.setup.logs.options import parse
 
 LOGGED = ["run.started", "model.completed", "tool.completed", "run.completed"]
@@ -108,7 +108,7 @@ def test_a_warning_in_a_run_reaches_the_drain_and_the_host(wakeline_capture, cap
     wakeline.on("tool.started", lambda event: 1 / 0)
     support()
     with wakeline.agent("a") as run:
-        faults.warn_once("key", "something is %s", "odd")
+        logging.getLogger("wakeline").warning("something is %s", "odd")
     wakeline.flush()
     assert "raised ZeroDivisionError" in entries[0]["message"]
     assert (entries[1]["message"], entries[1]["run_id"]) == ("something is odd", run.id)
@@ -249,7 +249,7 @@ def test_logs_that_a_collector_refuses_are_counted(wakeline_capture, collector, 
     wakeline_capture.instrument(endpoint=collector.url, log="otlp")
     support()
     wakeline.flush()
-    assert faults.drops["log entries"] == len(LOGGED)
+    assert internals.drops()["log entries"] == len(LOGGED)
     assert f"could not deliver to {collector.url}/v1/logs" in caplog.text
 
 
@@ -288,7 +288,7 @@ def test_a_drain_that_raises_loses_only_that_entry(wakeline_capture, caplog):
     assert support("x") == "found x"
     assert wakeline.flush()
     assert messages(entries) == ["run.started", "tool.completed", "run.completed"]
-    assert faults.drops["log entries"] == 1
+    assert internals.drops()["log entries"] == 1
     assert "the function drain raised SystemExit" in caplog.text
     assert SECRET not in caplog.text
 
@@ -306,11 +306,11 @@ def test_a_drain_recovers_when_its_folder_does(wakeline_capture, tmp_path, caplo
     lookup("x")
     wakeline.flush()
     [file] = folder.iterdir()
-    assert (file.read_bytes().count(b"tool.completed"), faults.drops["log entries"]) == (1, 1)
+    assert (file.read_bytes().count(b"tool.completed"), internals.drops()["log entries"]) == (1, 1)
 
 
 def test_a_drain_that_hangs_stalls_nothing(wakeline_capture, monkeypatch, caplog):
-    monkeypatch.setattr(backlog, "MAX_WAITING", 20)
+    internals.set_limits(monkeypatch, waiting_log_entries=20)
     entered, release = threading.Event(), threading.Event()
     wakeline_capture.instrument(log=lambda entry: (entered.set(), release.wait()))
     try:
@@ -319,7 +319,7 @@ def test_a_drain_that_hangs_stalls_nothing(wakeline_capture, monkeypatch, caplog
         for number in range(50):
             lookup(number)
         assert not wakeline.flush(timeout=0.05)
-        assert faults.drops["log entries"] >= 30
+        assert internals.drops()["log entries"] >= 30
         assert caplog.text.count("the function drain does not keep up") == 1
     finally:
         release.set()

@@ -4,7 +4,7 @@ import pytest
 
 import wakeline
 from tests.events.agents import SECRET, kinds
-from wakeline._runtime import faults
+from tests.support import internals
 from wakeline.schema.events import KINDS
 
 
@@ -62,4 +62,4 @@ def test_subscribers_that_set_each_other_off_are_stopped(wakeline_capture):
     wakeline.on("run.signalled", contradict)
     with suppress(wakeline.RunPaused), wakeline.agent("a") as run:
         wakeline.pause(run.id)
-    assert faults.drops["events"] == 1
+    assert internals.drops()["events"] == 1

@@ -12,8 +12,7 @@ from fastapi.testclient import TestClient
 
 import wakeline
 from tests.events.agents import QUESTION, SUPPORT_KINDS, kinds, lookup, support, text
-from wakeline._runtime import faults
-from wakeline.events import feed
+from tests.support import internals
 
 pytestmark = pytest.mark.usefixtures("wakeline_capture")
 
@@ -201,27 +200,28 @@ async def test_100_tasks_each_see_their_own_events():
 
 
 def test_a_slow_reader_gets_fewer_deltas_and_all_the_text():
-    words = [f"{number} " for number in range(feed.JOIN_AFTER + 500)]
+    join_after = internals.limit("stream_join_after")
+    words = [f"{number} " for number in range(join_after + 500)]
     handle = wakeline.stream(talker, speaking(words))
     reply = handle.result(timeout=60)
     events = list(handle.events)
     assert text(events) == reply == "".join(words)
-    assert len(events) < feed.JOIN_AFTER + 10
+    assert len(events) < join_after + 10
     assert handle.events.dropped == 0
 
 
 def test_past_its_limit_a_stream_drops_the_oldest_events_and_says_so(monkeypatch, caplog):
-    monkeypatch.setattr(feed, "MAX_EVENTS", 10)
+    internals.set_limits(monkeypatch, stream_events=10)
     handle = wakeline.stream(wakeline.agent("busy")(lambda: [lookup(n) for n in range(50)]))
     assert len(handle.result(timeout=60)) == 50
     events = list(handle.events)
     assert (len(events), events[-1].kind) == (10, "run.completed")
-    assert handle.events.dropped == faults.drops["events"] == 92
+    assert handle.events.dropped == internals.drops()["events"] == 92
     assert "too far behind" in caplog.text
 
 
 def test_unread_text_is_bounded_too(monkeypatch):
-    monkeypatch.setattr(feed, "MAX_CHARACTERS", 1000)
+    internals.set_limits(monkeypatch, stream_characters=1000)
     handle = wakeline.stream(talker, speaking(["x" * 400] * 10))
     assert len(handle.result(timeout=60)) == 4000
     assert len(text(handle.events)) == 800

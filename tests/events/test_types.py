@@ -1,8 +1,7 @@
 import typing
 from pathlib import Path
 
-from wakeline.events import subscribe
-from wakeline.events.event import Event
+import wakeline
 from wakeline.schema.events import KINDS
 
 
@@ -11,9 +10,9 @@ def test_each_kind_has_an_overload_of_on_with_its_data():
         def __class_getitem__(cls, data):
             return data
 
-    typed = {}
-    for overload in typing.get_overloads(subscribe.on):
-        hints = typing.get_type_hints(overload, localns={"Subscriber": Subscriber, "Event": Event})
+    typed, names = {}, {"Subscriber": Subscriber, "Event": wakeline.Event}
+    for overload in typing.get_overloads(wakeline.on):
+        hints = typing.get_type_hints(overload, localns=names)
         typed |= dict.fromkeys(typing.get_args(hints["kind"]), hints["fn"])
     assert typed == {kind: data for kind, data in KINDS.items() if data.__annotations__}
 

@@ -14,6 +14,7 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 import wakeline
+from tests.support import internals
 from tests.support.receiver import HANG, GrpcReceiver, HttpReceiver, until
 
 STORE = "store.db"
@@ -21,8 +22,7 @@ STORE = "store.db"
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("wakeline.otlp.exporter.FIRST_BACKOFF", 0.02)
-    monkeypatch.setattr("wakeline.otlp.exporter.DELAY", 0.05)
+    internals.set_limits(monkeypatch, export_backoff=0.02, export_delay=0.05)
 
 
 @pytest.fixture
@@ -252,8 +252,7 @@ def test_a_silent_collector_keeps_the_deadline_and_the_store_fills(receiver):
 
 
 def test_a_backlog_leaves_memory_for_the_disk_and_comes_back(receiver, monkeypatch):
-    monkeypatch.setattr("wakeline.otlp.pending.SPILL_AT", 20_000)
-    monkeypatch.setattr("wakeline.otlp.pending.MAX_MEMORY", 100_000)
+    internals.set_limits(monkeypatch, export_spill_at=20_000, export_memory=100_000)
     receiver.answer = 503
     dropped = start(receiver.url)
     for count, name in enumerate(numbered(40), 1):
@@ -265,9 +264,9 @@ def test_a_backlog_leaves_memory_for_the_disk_and_comes_back(receiver, monkeypat
 
 
 def test_without_a_store_memory_is_bounded_and_every_loss_is_counted(receiver, monkeypatch):
-    monkeypatch.setattr("wakeline.otlp.pending.SPILL_AT", 20_000)
-    monkeypatch.setattr("wakeline.otlp.pending.MAX_MEMORY", 100_000)
-    monkeypatch.setattr("wakeline.otlp.span_queue.MAX_BATCH_BYTES", 1)
+    internals.set_limits(
+        monkeypatch, export_spill_at=20_000, export_memory=100_000, export_batch_bytes=1
+    )
     receiver.answer = 503
     dropped = start(receiver.url, False)
     add(*numbered(40), text="x" * 10_000)
@@ -279,8 +278,7 @@ def test_without_a_store_memory_is_bounded_and_every_loss_is_counted(receiver, m
 
 
 def test_the_outbox_has_a_limit(receiver, monkeypatch):
-    monkeypatch.setattr("wakeline.store.outbox.MAX_BYTES", 35_000)
-    monkeypatch.setattr("wakeline.otlp.pending.LOOK_EVERY", 0)
+    internals.set_limits(monkeypatch, outbox_bytes=35_000, outbox_look_every=0)
     receiver.answer = 401
     dropped = start(receiver.url)
     for name in numbered(6):

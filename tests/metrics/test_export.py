@@ -10,7 +10,7 @@ import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
 import wakeline
-from wakeline._runtime import faults
+from tests.support import internals
 
 
 class Receiver(ThreadingHTTPServer):
@@ -159,20 +159,20 @@ def test_a_refusal_warns_once_and_the_totals_arrive_later(receiver, caplog):
     assert "HTTP 404" in warning
     assert "OTEL_METRICS_EXPORTER=none" in warning
     assert [tokens for _, tokens in receiver.input_tokens()] == [14]
-    assert not faults.drops
+    assert not internals.drops()
 
 
 def test_a_receiver_that_never_answers_holds_up_nothing_and_the_loss_is_counted(
     receiver, monkeypatch, caplog
 ):
-    monkeypatch.setattr("wakeline.setup.instrument.SHUTDOWN_SECONDS", 0.1)
+    internals.set_limits(monkeypatch, shutdown_seconds=0.1)
     receiver.answering.clear()
     start()
     ask(7)
     assert not wakeline.flush(0.05)
     assert f"metrics have not reached {receiver.url}" in caplog.text
     wakeline.shutdown()
-    assert faults.drops == {"metrics": 1}
+    assert internals.drops() == {"metrics": 1}
 
 
 def test_a_name_that_is_not_valid_text_spoils_no_export(receiver):

@@ -8,7 +8,7 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 import wakeline
-from wakeline._runtime import faults
+from tests.support import internals
 from wakeline.schema import metrics as m
 
 PRICES = {"acme-1": {"input": 2.0, "output": 10.0}}
@@ -161,7 +161,7 @@ def test_budgets_changes_and_scores(host):
 
 def test_drops_are_reported_once_each(host):
     for _ in range(2):
-        faults.count_drop("spans", "a test", 3)
+        internals.count_drop("spans", "a test", 3)
         host.points(m.DROPPED)
     assert host.by(m.DROPPED, m.SIGNAL) == {"spans": 6}
 
@@ -193,7 +193,7 @@ def test_combinations_of_names_are_capped_and_totals_hold(host, monkeypatch):
 
 
 def test_totals_are_exact_while_threads_record_and_the_host_collects(host, monkeypatch):
-    monkeypatch.setattr("wakeline.pipeline.instruments.MAX_WAITING", 50)
+    internals.set_limits(monkeypatch, waiting_measurements=50)
     threads = [
         threading.Thread(target=lambda: [ask(input=1, output=1) for _ in range(250)])
         for _ in range(4)

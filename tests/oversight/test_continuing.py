@@ -7,8 +7,8 @@ import pytest
 from pydantic import BaseModel
 
 import wakeline
+from tests.support import internals
 from wakeline import ApprovalRequired, Budget, InvalidTransition
-from wakeline.store import active
 
 pytestmark = pytest.mark.usefixtures("wakeline_capture")
 
@@ -189,8 +189,7 @@ def test_a_replay_uses_up_no_tool_call(send, sent):
 def test_results_are_dropped_once_the_run_cannot_be_continued(wakeline_capture):
     tool = wakeline.tool("t", approval=True)(lambda: "a private result")
     approve_until_done(wakeline.agent("a")(tool), most=1)
-    with active.require().reading() as tx:
-        assert tx.query("SELECT result FROM approvals") == [(None,)]
+    assert internals.query("SELECT result FROM approvals") == [(None,)]
 
 
 def test_only_the_next_outermost_run_takes_the_name():

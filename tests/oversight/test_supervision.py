@@ -2,20 +2,15 @@ import contextlib
 import json
 
 import pytest
-from typer.testing import CliRunner
 
 import wakeline
+from tests.support.commands import cli
 from wakeline import InvalidTransition, RunAborted, RunPaused
-from wakeline.cli.app import app
 
 pytestmark = pytest.mark.usefixtures("wakeline_capture")
 
 step = wakeline.tool("step")(lambda: None)
 ask = wakeline.tool("ask", approval=True)(lambda note="": None)
-
-
-def cli(*arguments):
-    return CliRunner().invoke(app, arguments)
 
 
 def test_a_paused_run_cannot_go_on_until_it_is_resumed(wakeline_capture):

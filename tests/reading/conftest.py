@@ -1,7 +1,7 @@
 import openai
 import pytest
 
-from wakeline.cli.demo.scripted_model import scripted_model
+from tests.support.commands import scripted_model
 
 
 @pytest.fixture

@@ -5,12 +5,10 @@ import subprocess
 import sys
 
 import pytest
-from typer.testing import CliRunner
 
 import wakeline
-from wakeline.cli.app import app
-from wakeline.cli.demo.scripted_model import scripted_model
-from wakeline.store import active
+from tests.support import internals
+from tests.support.commands import cli, scripted_model
 
 NASTY = "[red]x[/] :smile: \x1b]0;title\x07\nrow"
 SPELLED = r"[red]x[/] :smile: \x1b]0;title\x07\nrow"
@@ -22,10 +20,6 @@ def store(tmp_path, monkeypatch):
     monkeypatch.setenv("WAKELINE_STORE", str(tmp_path / "runs.db"))
     monkeypatch.delenv("FORCE_COLOR", raising=False)
     return tmp_path / "runs.db"
-
-
-def cli(*arguments, **environment):
-    return CliRunner().invoke(app, arguments, env=environment, catch_exceptions=False)
 
 
 def process(*arguments, **options):
@@ -71,7 +65,7 @@ def test_the_store_option_works_before_and_after_the_command():
     wakeline.shutdown()
     for arguments in (["--store", "other.db", "runs"], ["runs", "--store", "other.db"]):
         assert "elsewhere" in cli(*arguments).stdout
-        active.reset()
+        internals.close_store()
     assert cli("runs").stdout == ""
 
 
@@ -202,6 +196,6 @@ def test_a_stream_that_is_not_utf8_gets_an_ascii_tree():
     wakeline.instrument()
     with wakeline.agent("日本"), wakeline.tool("lookup"):
         pass
-    shown = CliRunner(charset="ascii").invoke(app, ["show"], catch_exceptions=False).stdout
+    shown = cli("show", charset="ascii").stdout
     assert r"agent \u65e5\u672c" in shown
     assert "`- tool lookup" in shown

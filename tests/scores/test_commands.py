@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
-from typer.testing import CliRunner
 
 import wakeline
 from tests.scores.agents import crash, run, swallow, think
-from wakeline.cli.app import app
+from tests.support import commands
 
 NASTY = "<img src=x>[red]`|\x1b]0;t\x07"
 
@@ -18,9 +17,7 @@ NASTY = "<img src=x>[red]`|\x1b]0;t\x07"
 @pytest.fixture
 def cli(store):
     def cli(*arguments, exits=0, **environment):
-        result = CliRunner().invoke(
-            app, ["--store", str(store), *arguments], env=environment, catch_exceptions=False
-        )
+        result = commands.cli("--store", str(store), *arguments, **environment)
         assert result.exit_code == exits, result.output
         return result.output
 

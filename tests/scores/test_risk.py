@@ -12,9 +12,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 import wakeline
 from tests.scores.agents import crash, elsewhere, risk, run, search, searches, swallow, think
+from tests.support import internals
 from wakeline import Budget, Expect
-from wakeline.pipeline import history
-from wakeline.store import score_tables as stored
 
 CALM = pytest.approx(0.119, abs=0.001)
 
@@ -239,17 +238,18 @@ def test_runs_go_on_under_a_lock_and_still_learn_from_each_other(store):
 
 def test_a_store_that_never_answers_is_waited_for_once(monkeypatch):
     answer, waits = threading.Event(), []
-    monkeypatch.setattr(stored, "latest", lambda *_: answer.wait(60) and [])
+    internals.replace(monkeypatch, "read scores", lambda *_: answer.wait(60) and [])
 
     class Bell(queue.SimpleQueue):
         def get(self, timeout):
             waits.append(timeout)
             return super().get(timeout=timeout)
 
-    monkeypatch.setattr(history, "queue", SimpleNamespace(SimpleQueue=Bell, Empty=queue.Empty))
+    bells = SimpleNamespace(SimpleQueue=Bell, Empty=queue.Empty)
+    internals.replace(monkeypatch, "history's queue module", bells)
     try:
         for case in "abcde":
             run(search, case=case)
     finally:
         answer.set()
-    assert sum(waits) <= history.PATIENCE
+    assert sum(waits) <= internals.limit("history_patience")

@@ -11,8 +11,7 @@ from tests.scores.agents import (
     swallow,
     trust,
 )
-from wakeline.pipeline import history
-from wakeline.store import active, score_tables
+from tests.support import internals
 
 
 def earn(runs=15, agent="a", **options):
@@ -93,7 +92,7 @@ def test_a_continued_run_counts_once():
 
 
 def test_what_other_processes_learn_arrives_crashes_included(store, monkeypatch):
-    monkeypatch.setattr(history, "FRESH_FOR", 0)
+    internals.set_limits(monkeypatch, history_fresh_for=0)
     run()
     code = """
 wakeline.record_outcome("last", False)
@@ -107,15 +106,8 @@ with wakeline.agent("a"):
 
 
 def test_runs_that_end_during_a_batch_share_one_write(store, monkeypatch):
-    sizes, put = [], score_tables.put
-
-    def counted(tx, runs):
-        if runs:
-            sizes.append(len(runs))
-        put(tx, runs)
-
-    monkeypatch.setattr(score_tables, "put", counted)
-    opened = active.configure(store)
+    sizes, opened = [], internals.store()
+    internals.spy(monkeypatch, "write scores", lambda tx, runs: runs and sizes.append(len(runs)))
     with opened.transaction():  # holds the batch back
         for _ in range(20):
             run()
