@@ -142,15 +142,19 @@ def test_a_subscriber_reads_the_hosts_context_variables_but_cannot_change_them(w
 
 def test_events_are_immutable_bounded_json(wakeline_capture):
     with wakeline.context(conversation_id="c" * 200), wakeline.agent("a" * 5000):
-        wakeline.handoff("\udcff", reason="r" * 10**6)(lambda: None)()
+        wakeline.escalate("\udcff" + "r" * 10**6)
     event = wakeline_capture.events[1]
     with pytest.raises(pydantic.ValidationError):
         event.kind = "other"
-    for change in (event.data.clear, lambda: event.data.update(to=1), lambda: event.data.pop("to")):
+    for change in (
+        event.data.clear,
+        lambda: event.data.update(to=1),
+        lambda: event.data.pop("reason"),
+    ):
         with pytest.raises(TypeError):
             change()
     with pytest.raises(TypeError):
-        event.data["to"] = "c"
+        event.data["reason"] = "c"
     assert len(event.model_dump_json()) < 3000
     assert json.loads(json.dumps(event.data))["reason"].endswith("r…")
     assert wakeline.Event.model_validate_json(event.model_dump_json()) == event
