@@ -3,7 +3,7 @@
 from typer.testing import CliRunner
 
 from wakeline.cli.app import app
-from wakeline.cli.demo.server import scripted_model
+from wakeline.cli.demo.scripted_model import scripted_model
 
 __all__ = ["cli", "scripted_model"]
 

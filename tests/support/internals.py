@@ -27,7 +27,7 @@ LIMITS = {
     "history_expires_after": "wakeline.pipeline.history.EXPIRES_AFTER",
     "history_fresh_for": "wakeline.pipeline.history.FRESH_FOR",
     "history_patience": "wakeline.pipeline.history.PATIENCE",
-    "scored_runs_of_agent": "wakeline.store.scores.RUNS_OF_AGENT",
+    "scored_runs_of_agent": "wakeline.store.score_tables.RUNS_OF_AGENT",
     "cleanup_families_per_step": "wakeline.store.retention.FAMILIES_PER_STEP",
     "cleanup_spans_per_step": "wakeline.store.retention.SPANS_PER_STEP",
     "postgres_silent_for": "wakeline.store.postgres.SILENT_FOR",
@@ -38,8 +38,8 @@ PARTS = {
     "send an event": "wakeline.pipeline.subscribers.send",
     "write a diagnostic": "wakeline._runtime.diagnostics.Module.write",
     "read a reply": "wakeline.integrations.models.exchange.fields",
-    "read scores": "wakeline.store.scores.latest",
-    "write scores": "wakeline.store.scores.put",
+    "read scores": "wakeline.store.score_tables.latest",
+    "write scores": "wakeline.store.score_tables.put",
     "history's queue module": "wakeline.pipeline.history.queue",
     "back up a file": "wakeline.ledger.backups.Backups.add",
     "copy to the backups": "wakeline.ledger.backups.copy_and_hash",
@@ -49,7 +49,7 @@ PARTS = {
     "apply a rollback's steps": "wakeline.ledger.undo.apply_steps",
     "a file's signature": "wakeline.ledger.scan._SIGNATURE",
     "the /proc folder": "wakeline.ledger.holders._PROC",
-    "a LangChain tool's arguments": "wakeline.integrations.langchain.tools.LangChainTool._visible",
+    "a LangChain tool's arguments": "wakeline.integrations.langchain.base_tool.LangChainTool._visible",
 }
 
 
