@@ -49,7 +49,7 @@ PARTS = {
     "apply a rollback's steps": "wakeline.ledger.undo.apply_steps",
     "a file's signature": "wakeline.ledger.scan._SIGNATURE",
     "the /proc folder": "wakeline.ledger.holders._PROC",
-    "a LangChain tool's arguments": "wakeline.integrations.langchain.base_tool.LangChainTool._visible",
+    "LangChain's arguments": "wakeline.integrations.langchain.base_tool.LangChainTool._visible",
 }
 
 
