@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from wakeline.api.stream import Stream, stream
     from wakeline.events.event import Event
     from wakeline.events.measures import measure
-    from wakeline.ledger.checklist import preflight
+    from wakeline.ledger.preflight import preflight
     from wakeline.reports.comparison import compare
     from wakeline.reports.reading import get_trace, inspect, list_runs
     from wakeline.reports.statistics import agent_stats, top_agents, workflow_stats
@@ -63,7 +63,7 @@ _LAZY = {
     "reports.reading": ["get_trace", "inspect", "list_runs"],
     "reports.statistics": ["agent_stats", "top_agents", "workflow_stats"],
     "reports.trace": ["Trace"],
-    "ledger.checklist": ["preflight"],
+    "ledger.preflight": ["preflight"],
     "schema.changes": ["Change", "Checklist", "Rollback", "Watch"],
     "schema.oversight": ["ApprovalRequest", "Decision"],
     "schema.scores": ["Risk", "Trust"],

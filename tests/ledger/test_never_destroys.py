@@ -13,10 +13,10 @@ import wakeline
 from tests.ledger.test_rollback import KILLED_IN_A_ROLLBACK
 from tests.ledger.trees import changes_of, cli, names, posix_only, snapshot, start_python, watched
 from wakeline.api.ledger_verbs import apply_rollback
-from wakeline.ledger import holders, undo
+from wakeline.ledger import open_files, rollbacks
 from wakeline.ledger.backups import Backups
-from wakeline.ledger.history import read_history
 from wakeline.ledger.journal import Journal
+from wakeline.ledger.run_changes import read_history
 
 pytestmark = posix_only
 
@@ -176,7 +176,7 @@ def either_source(request, monkeypatch):
     if request.param == "lsof":
         if not shutil.which("lsof"):
             pytest.skip("needs lsof")
-        monkeypatch.setattr(holders, "_PROC", "/no such folder")
+        monkeypatch.setattr(open_files, "_PROC", "/no such folder")
 
 
 def test_a_file_that_another_process_writes_to_is_a_conflict(work, either_source):
@@ -222,7 +222,7 @@ def test_the_mode_of_an_open_file_is_restored(work):
 
 def test_a_file_that_was_opened_after_the_plan_was_shown_stays(work):
     history = read_history(watched(work, (work / "new.log").touch))
-    plan = undo.plan_rollback(history, force=False)
+    plan = rollbacks.plan_rollback(history, force=False)
     with (work / "new.log").open("a"):
         assert names(apply_rollback(plan, history).conflicts) == ["new.log"]
     assert (work / "new.log").exists()

@@ -240,7 +240,7 @@ def test_only_one_rollback_works_in_a_folder_at_a_time(work):
         refusals.append(refusal)
         return apply_steps(steps, backups)
 
-    with mock.patch("wakeline.ledger.undo.apply_steps", meanwhile):
+    with mock.patch("wakeline.ledger.rollbacks.apply_steps", meanwhile):
         result = wakeline.rollback(run_id)
     assert (snapshot(work), len(refusals)) == (before, 1)
     assert changes_of(result.run_id)[0].description.endswith(f"rolling back run {run_id}")
@@ -361,7 +361,7 @@ def test_a_crash_is_settled_by_the_next_watcher_and_later_edits_are_conflicts(wo
 KILLED_IN_A_ROLLBACK = """
     # Dies just before its Nth change to the tree, for each N in turn, with no chance to tidy up.
     import itertools, signal
-    import wakeline.ledger.undo
+    import wakeline.ledger.rollbacks
     work, run_id, steps = sys.argv[1], sys.argv[2], itertools.count()
     def die(event, arguments):
         changes = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.chmod", "os.symlink")

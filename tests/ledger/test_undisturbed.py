@@ -17,7 +17,7 @@ import pytest
 import wakeline
 from tests.ledger.trees import changes_of, cli, names, posix_only, start_python, summary, watched
 from wakeline.ledger import file_access
-from wakeline.ledger.holders import _descriptors, _processes
+from wakeline.ledger.open_files import _descriptors, _processes
 from wakeline.ledger.scan import has_settled
 
 pytestmark = posix_only

@@ -15,8 +15,8 @@ import pytest
 import wakeline
 from tests.ledger.trees import changes_of, names, posix_only, snapshot, summary, watched
 from wakeline.ledger import scan
+from wakeline.ledger.backup_cleanup import drop_unused_backups
 from wakeline.ledger.journal import Journal
-from wakeline.ledger.retention import drop_unused_backups
 from wakeline.store import active
 
 

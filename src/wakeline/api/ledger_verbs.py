@@ -10,8 +10,8 @@ from wakeline.schema.enums import Action, ChangeRisk, Reversible
 from wakeline.schema.errors import ConfigurationError
 
 if TYPE_CHECKING:
-    from wakeline.ledger.history import History
-    from wakeline.ledger.plan import Plan
+    from wakeline.ledger.rollback_plan import RollbackPlan
+    from wakeline.ledger.run_changes import History
     from wakeline.pipeline.records import CallRecord
     from wakeline.schema.changes import Change, Rollback
 
@@ -35,9 +35,9 @@ def record_change(
     `rollback` tells a person how to undo it, and is never executed. `status` and `cost` are for API
     calls. Outside any run, the change gets a run of its own.
     """
-    from wakeline.ledger import recording, reports
+    from wakeline.ledger import recording, reported_changes
 
-    fields = reports.check(
+    fields = reported_changes.check(
         action,
         target,
         before=before,
@@ -66,29 +66,29 @@ def rollback(run_id: str, *, dry_run: bool = False, force: bool = False) -> "Rol
     A file that has changed since is a conflict, and is left alone without `force`. Whatever was not
     watched is listed under `manual`. The rollback is a run too, so it can be rolled back in turn.
     """
-    from wakeline.ledger import undo
-    from wakeline.ledger.history import read_history
+    from wakeline.ledger import rollbacks
+    from wakeline.ledger.run_changes import read_history
 
     if not isinstance(run_id, str):
         raise ConfigurationError(f"rollback() takes a run's id, not {run_id!r}")
     history = read_history(run_id, skip_rollbacks=True)
-    plan = undo.plan_rollback(history, force=force)
-    return undo.outcome(plan) if dry_run else apply_rollback(plan, history)
+    plan = rollbacks.plan_rollback(history, force=force)
+    return rollbacks.outcome(plan) if dry_run else apply_rollback(plan, history)
 
 
-def apply_rollback(plan: "Plan", history: "History") -> "Rollback":
-    from wakeline.ledger import undo
-    from wakeline.ledger.history import ROLLBACK_AGENT
+def apply_rollback(plan: "RollbackPlan", history: "History") -> "Rollback":
+    from wakeline.ledger import rollbacks
+    from wakeline.ledger.run_changes import ROLLBACK_AGENT
     from wakeline.ledger.watching import calls_around
 
     if not plan.steps:
-        return undo.outcome(plan)
+        return rollbacks.outcome(plan)
     inside = calls_around(scope.current())
 
     def as_a_run() -> "Rollback":
         with agent(ROLLBACK_AGENT) as run:
-            undo.carry_out(plan, history, _opened(), inside)
-        return undo.outcome(plan, run.id)
+            rollbacks.carry_out(plan, history, _opened(), inside)
+        return rollbacks.outcome(plan, run.id)
 
     # Apart from the caller's run, whose spent budget or abort may be the very reason to roll back.
     return contextvars.Context().run(as_a_run)

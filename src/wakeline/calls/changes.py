@@ -8,8 +8,8 @@ from wakeline.calls.call import NO_RESULT, Call
 from wakeline.events import loops
 
 if TYPE_CHECKING:
-    from wakeline.ledger.calls import Recording
-    from wakeline.ledger.scope import Plan
+    from wakeline.ledger.declarations import Plan
+    from wakeline.ledger.watching import Recording
 
 
 class LedgeredCall(Call):
@@ -26,7 +26,7 @@ class LedgeredCall(Call):
         if inherited and self.framework and loops.running():
             inherited = ()  # a hook may not hold up the loop, and the run's own watch sees all
         if inherited or self.plan is not None:
-            from wakeline.ledger.scope import Plan
+            from wakeline.ledger.declarations import Plan
 
             try:
                 self._recording = (self.plan or Plan()).open(self, inherited)

@@ -9,7 +9,7 @@ from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.limits import Approval
 
 if TYPE_CHECKING:
-    from wakeline.ledger.scope import Plan
+    from wakeline.ledger.declarations import Plan
 
 ExpectedErrors = type[BaseException] | tuple[type[BaseException], ...] | list[type[BaseException]]
 
@@ -79,7 +79,7 @@ def ledger_plan(
 ) -> "Plan | None":
     if watch is None and action is None and risk not in GRAVE_RISKS:
         return None
-    from wakeline.ledger.scope import Plan
+    from wakeline.ledger.declarations import Plan
 
     return Plan(watch=watch, action=action, risk=risk)
 

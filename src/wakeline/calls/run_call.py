@@ -22,7 +22,7 @@ from wakeline.schema.errors import ApprovalDenied
 from wakeline.schema.limits import Budget, Expect
 
 if TYPE_CHECKING:
-    from wakeline.ledger.scope import Plan
+    from wakeline.ledger.declarations import Plan
 
 _SPAN_STATUS = {
     RunStatus.COMPLETED: ExecutionStatus.COMPLETED,

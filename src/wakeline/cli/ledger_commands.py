@@ -35,9 +35,9 @@ def changes(
     as_json: Json = False,
 ) -> None:
     """List what a run and its children changed."""
-    from wakeline.ledger import diffs, forms, undo
-    from wakeline.ledger.history import read_history
+    from wakeline.ledger import change_text, diffs, rollbacks
     from wakeline.ledger.journal import Journal
+    from wakeline.ledger.run_changes import read_history
 
     if full + diff + markdown + as_json > 1:
         fail("choose one of --full, --diff, --markdown and --json", BAD_USAGE)
@@ -45,14 +45,16 @@ def changes(
     if as_json:
         print_json(history.changes)
     elif markdown:
-        still_open = undo.outcome(undo.plan_rollback(history, force=False))
-        _print(forms.as_markdown(history.run_id, history.started_at, history.changes, still_open))
+        still_open = rollbacks.outcome(rollbacks.plan_rollback(history, force=False))
+        _print(
+            change_text.as_markdown(history.run_id, history.started_at, history.changes, still_open)
+        )
     elif not history.changes:
         note(f"Run {history.run_id} recorded no changes.")
     elif diff:
         _print(diffs.as_diff(history.changes, Journal().backups), as_diff=True)
     else:
-        _print((forms.in_full if full else forms.as_lines)(history.changes))
+        _print((change_text.in_full if full else change_text.as_lines)(history.changes))
 
 
 def rollback(
@@ -66,22 +68,22 @@ def rollback(
 ) -> None:
     """Undo a run's changes to watched files. Exits 1 if a conflict is left."""
     from wakeline.api.ledger_verbs import apply_rollback
-    from wakeline.ledger import copies, undo
-    from wakeline.ledger.history import read_history
+    from wakeline.ledger import rollbacks
+    from wakeline.ledger.run_changes import read_history
     from wakeline.store import active
 
     history = read_history(run, skip_rollbacks=True)
     if (home := history.elsewhere) is not None:  # record it there, not in a new store here
         active.configure(home if Path(home).is_file() else False)
         history = read_history(history.run_id)
-    plan = undo.plan_rollback(history, force=force)
+    plan = rollbacks.plan_rollback(history, force=force)
     roots = {step.area.root for step in plan.steps.values()}
-    if run.strip().lower() == "last" and (original := copies.original_of_here(roots)):
+    if run.strip().lower() == "last" and (original := rollbacks.original_of_here(roots)):
         fail(
             f"the last run changed {original}, and this folder looks like a copy of it. "
             f"To roll back the original, give the run's id: {history.run_id}"
         )
-    result = shown = undo.outcome(plan)
+    result = shown = rollbacks.outcome(plan)
     asks = bool(plan.steps) and not (yes or dry_run)
     if asks or not as_json:
         say(f"Rollback of run {history.run_id}", style="bold", stderr=as_json)
@@ -106,12 +108,12 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Check that no ledger entry was altered or removed. Exits 1 if one was."""
-    from wakeline.ledger import chain
+    from wakeline.ledger import hash_chain
     from wakeline.store import active
 
     store = active.require()
     with store.reading() as tx:
-        end, problem, number = chain.verify(tx, head)
+        end, problem, number = hash_chain.verify(tx, head)
     if as_json:
         sound = {"entries": end.number, "head": str(end) if end.position else None}
         print_json({"intact": problem is None, "problem": problem, "number": number, **sound})
@@ -136,7 +138,7 @@ def _print(lines: Iterable[str], *, as_diff: bool = False) -> None:
 
 
 def _print_plan(plan: "Rollback", *, stderr: bool = False) -> None:
-    from wakeline.ledger.forms import short_path, without_repeats
+    from wakeline.ledger.change_text import short_path, without_repeats
 
     for item in plan.restored:
         say("  ", styled(f"{item.detail:<9} ", "green"), short_path(item.target), stderr=stderr)

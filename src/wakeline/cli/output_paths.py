@@ -18,7 +18,7 @@ def refuse_if_stored_data(output: Path) -> None:
 
 
 def _own_data_at(target: Path) -> Path | None:
-    from wakeline.ledger.database import data_folder
+    from wakeline.ledger.journal_file import data_folder
     from wakeline.store import active
     from wakeline.store.sqlite import SIDE_FILES, SQLite
 

@@ -1,4 +1,9 @@
-"""Turns differences in a tree into ledger entries, each owned by a call."""
+"""Brings the index up to date, and charges each difference to the calls that were running.
+
+This happens whenever a watched call, or its wait for a person, starts or ends. The index, the new
+entries and the list of running calls change in one transaction, so a process that is killed leaves
+the old state of every file behind, and the next scan of that folder finishes its work.
+"""
 
 import os
 import uuid
@@ -7,20 +12,94 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from wakeline._runtime.interrupts import suppress
-from wakeline.ledger.areas import Area
 from wakeline.ledger.backups import Backups
-from wakeline.ledger.journal import Call, Doubt, Entry
-from wakeline.ledger.leases import HEARTBEAT
-from wakeline.ledger.scan import Difference, Survey, has_settled
-from wakeline.ledger.states import action_between, describe_move, is_folder, same_content
+from wakeline.ledger.file_states import action_between, describe_move, is_folder, same_content
+from wakeline.ledger.journal import Call, Doubt, Entry, Journal
+from wakeline.ledger.leases import HEARTBEAT, time_of_death
+from wakeline.ledger.scan import Difference, Scan, Survey, has_settled
+from wakeline.ledger.watched_paths import Area, overlap
 from wakeline.schema.changes import Change
 from wakeline.schema.enums import ChangeRisk, Reversible
+from wakeline.schema.errors import StoreError, WakelineError
 
 # How long after its last heartbeat a killed process, or a child of it, is believed to have written.
 _GRACE = 5 * HEARTBEAT
 # Up to this many outermost runs get an entry each for a change that any of them may have made.
 # More share one, or the ledger would grow with the square of their number.
 _MAX_COPIES = 4
+
+
+def settle(
+    journal: Journal,
+    areas: Sequence[Area],
+    *,
+    starting: Call | None = None,
+    ending: Call | None = None,
+    limited: Sequence[Area] = (),
+) -> Survey:
+    deaths = _deaths(journal, areas)
+    scanned = dict.fromkeys([*areas, *(area for call in deaths for area in call.areas)])
+    roots = {area.root for area in scanned}
+
+    def survey_all() -> Survey:
+        survey = Survey()
+        for area in scanned:
+            scan = Scan(area, journal.index, journal.backups, survey)
+            scan.run(enforce_limits=area in limited)
+        journal.backups.make_durable(survey.backed_up)
+        if starting and not starting.undoes:  # a rollback checks each file for itself
+            survey.require_backups()
+        return survey
+
+    # The first scan of a large tree is slow, so it holds no lock that other agents wait for.
+    version = journal.index.version(roots)
+    survey = survey_all()
+    with journal.database.transaction():
+        if journal.index.version(roots) != version:
+            survey = survey_all()
+        if survey.differences:
+            running, waiting = journal.calls(), journal.waiting()
+            journal.add_entries(
+                attribute(survey, running, ending, deaths, waiting, journal.backups)
+            )
+        journal.index.update(survey.folders, survey.files)
+        journal.index.advance(roots)
+        journal.remove_calls([*deaths, ending] if ending else deaths)
+        if starting:
+            _refuse_a_second_rollback(journal, starting)
+            journal.add_call(starting)
+    for call in deaths:
+        with suppress(OSError):
+            journal.lease_path(call.id).unlink()
+    return survey
+
+
+def settle_run(journal: Journal, family: Sequence[str]) -> None:
+    """Record what these runs, and rollbacks of them, have changed in calls that have not ended."""
+    calls = [c for c in journal.calls() if not {*c.lineage, c.undoes}.isdisjoint(family)]
+    try:
+        if calls:
+            settle(journal, [area for call in calls for area in call.areas])
+    except OSError as error:
+        raise StoreError(f"an unfinished call's folder cannot be scanned: {error}") from error
+
+
+def _refuse_a_second_rollback(journal: Journal, starting: Call) -> None:
+    if starting.undoes and any(call.undoes for call in _nearby(journal, starting.areas)):
+        raise WakelineError("another rollback is at work in this folder; try again when it is done")
+
+
+def _nearby(journal: Journal, areas: Sequence[Area]) -> list[Call]:
+    return [
+        call
+        for call in journal.calls()
+        if any(overlap(theirs.root, ours.root) for theirs in call.areas for ours in areas)
+    ]
+
+
+def _deaths(journal: Journal, areas: Sequence[Area]) -> dict[Call, float]:
+    times = {call: time_of_death(journal.lease_path(call.id)) for call in _nearby(journal, areas)}
+    return {call: died_at for call, died_at in times.items() if died_at is not None}
 
 
 def attribute(

@@ -13,8 +13,8 @@ from typing import IO
 
 from wakeline._runtime.interrupts import pass_on
 from wakeline.ledger.file_access import read_chunks
+from wakeline.ledger.file_states import State
 from wakeline.ledger.reader_process import CHUNK
-from wakeline.ledger.states import State
 
 # The program may write to the same disk, so backups leave it this much, or a twentieth of it.
 _RESERVE = 2**26

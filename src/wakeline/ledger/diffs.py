@@ -10,9 +10,9 @@ from typing import Any
 
 from wakeline._runtime.interrupts import pass_on
 from wakeline.ledger.backups import Backups
-from wakeline.ledger.forms import describe, name_of, net_changes
-from wakeline.ledger.settings_text import masked_lines
-from wakeline.ledger.states import State
+from wakeline.ledger.change_text import describe, name_of, net_changes
+from wakeline.ledger.file_states import State
+from wakeline.ledger.masking import masked_lines
 from wakeline.schema.changes import Change
 from wakeline.schema.enums import Action
 from wakeline.schema.formats import printable

@@ -16,7 +16,7 @@ from contextlib import closing, contextmanager
 
 from wakeline._runtime.interrupts import pass_on, suppress
 from wakeline.ledger import reader_process
-from wakeline.ledger.holders import is_open_here
+from wakeline.ledger.open_files import is_open_here
 from wakeline.ledger.reader_process import CHUNK, CLOSED, REPLY, REQUEST, open_unnoticed
 from wakeline.schema.errors import StoreError
 

@@ -5,7 +5,7 @@ import os
 
 from wakeline._runtime.interrupts import suppress
 from wakeline.ledger.file_access import list_folder, read_chunks
-from wakeline.ledger.states import State
+from wakeline.ledger.file_states import State
 
 REPOSITORY = State("repository")  # with no commit, or of which nothing more is known
 

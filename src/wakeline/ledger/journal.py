@@ -8,10 +8,10 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
-from wakeline.ledger.areas import Area
 from wakeline.ledger.backups import Backups
-from wakeline.ledger.database import Database, data_folder
-from wakeline.ledger.index import Index, under
+from wakeline.ledger.file_index import Index, under
+from wakeline.ledger.journal_file import Database, data_folder
+from wakeline.ledger.watched_paths import Area
 from wakeline.schema.changes import Change
 
 Lineage = tuple[str, ...]  # run ids, from the outermost run inwards

@@ -151,6 +151,7 @@ def _event_data(change: Change) -> dict[str, Any]:
 
 def _was_notified(execution: CallRecord | None) -> bool:
     """Whether an approver or a subscriber has had word of the tool call that this is part of."""
-    while execution is not None and execution.kind is not Kind.TOOL:
-        execution = None if execution.kind in RUN_KINDS else execution.parent
-    return execution is not None and execution.notified
+    for call in execution.outwards() if execution else ():
+        if call.kind is Kind.TOOL or call.kind in RUN_KINDS:
+            return call.kind is Kind.TOOL and call.notified
+    return False

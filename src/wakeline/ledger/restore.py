@@ -8,11 +8,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from wakeline._runtime.interrupts import pass_on, suppress
-from wakeline.ledger.areas import SCRATCH_PREFIX, is_real_folder, is_within
 from wakeline.ledger.backups import Backups, syncs_all_at_once
 from wakeline.ledger.file_access import overwrite
-from wakeline.ledger.plan import Step, holders_of_steps, look_at
-from wakeline.ledger.states import State, is_folder
+from wakeline.ledger.file_states import State, is_folder
+from wakeline.ledger.rollback_plan import Step, holders_of_steps, look_at
+from wakeline.ledger.watched_paths import SCRATCH_PREFIX, is_real_folder, is_within
 
 
 def apply_steps(steps: Sequence[Step], backups: Backups) -> dict[str, str]:

@@ -18,14 +18,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from wakeline._runtime.interrupts import pass_on, suppress
-from wakeline.ledger import sqlite_files
-from wakeline.ledger.areas import REPOSITORIES, Area, is_real_folder
+from wakeline.ledger import database_files
 from wakeline.ledger.backups import Backups, syncs_all_at_once
 from wakeline.ledger.file_access import list_folder, read_start
+from wakeline.ledger.file_index import FileRow, FolderRow, Index
+from wakeline.ledger.file_states import State, is_folder, read_state
 from wakeline.ledger.git_refs import REPOSITORY, read_refs, refs_stamp
-from wakeline.ledger.holders import mapped_files
-from wakeline.ledger.index import FileRow, FolderRow, Index
-from wakeline.ledger.states import State, is_folder, read_state
+from wakeline.ledger.open_files import mapped_files
+from wakeline.ledger.watched_paths import REPOSITORIES, Area, is_real_folder
 from wakeline.schema.errors import ConfigurationError, StoreError
 
 # Mode, size, mtime, ctime, inode. Little-endian ones in an index were taken without a flush, and
@@ -288,12 +288,14 @@ class Scan:
         """Their main files, each with the time of its last change."""
         found: dict[str, float] = {}
         for path in self._examined.keys() & self._survey.differences.keys():
-            main, difference = sqlite_files.main_file(path), self._survey.differences[path]
-            if path.endswith(sqlite_files.SHARED_MEMORY) and path != main:
+            main, difference = database_files.main_file(path), self._survey.differences[path]
+            if path.endswith(database_files.SHARED_MEMORY) and path != main:
                 continue
             own = self._survey.differences.get(main)
             states = (own.before, own.after) if own else (self._state_of(main),)
-            if any(sqlite_files.is_database(main, s, self._backups, path != main) for s in states):
+            if any(
+                database_files.is_database(main, s, self._backups, path != main) for s in states
+            ):
                 found[main] = max(found.get(main, 0), difference.changed_at)
         return found
 
@@ -302,7 +304,9 @@ class Scan:
 
         Frames that were appended to the log meanwhile do no harm.
         """
-        files = [p for p in sqlite_files.data_files(main) if self._area.covers(p, is_folder=False)]
+        files = [
+            p for p in database_files.data_files(main) if self._area.covers(p, is_folder=False)
+        ]
         if all(_signature_of(path) == self._signature_seen(path) for path in files):
             return
 
@@ -329,7 +333,7 @@ class Scan:
 
     def _complete_database(self, main: str, changed_at: float) -> None:
         """Its other files go on record too, so that a rollback knows the whole earlier state."""
-        files = sqlite_files.data_files(main)
+        files = database_files.data_files(main)
         if self._survey.differences.keys().isdisjoint(files):
             return
         for path in files:

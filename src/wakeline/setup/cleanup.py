@@ -4,7 +4,7 @@ import re
 import time
 from datetime import timedelta
 
-from wakeline.ledger.retention import drop_unused_backups
+from wakeline.ledger.backup_cleanup import drop_unused_backups
 from wakeline.otlp.protobuf_messages import without_content
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.maintenance import Cleanup

@@ -7,8 +7,8 @@ from wakeline.pipeline.records import CallRecord
 from wakeline.schema.enums import GRAVE_RISKS, Action, ChangeRisk
 
 if TYPE_CHECKING:
-    from wakeline.ledger.areas import Area, Watched
-    from wakeline.ledger.calls import Recording
+    from wakeline.ledger.watched_paths import Area, Watched
+    from wakeline.ledger.watching import Recording
 
 
 class Plan:
@@ -23,7 +23,7 @@ class Plan:
     ) -> None:
         self.watch, self.action, self.risk = watch, action, risk
         if watch is not None:
-            from wakeline.ledger.areas import resolve_areas
+            from wakeline.ledger.watched_paths import resolve_areas
 
             resolve_areas(watch)
 
@@ -39,6 +39,6 @@ class Plan:
                 execution.notified = True
         if self.watch is None and self.action is None and not inherited:
             return None
-        from wakeline.ledger.calls import Recording
+        from wakeline.ledger.watching import Recording
 
         return Recording(execution, self.watch, self.action, inherited)

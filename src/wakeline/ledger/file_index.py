@@ -11,8 +11,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from typing import NamedTuple
 
-from wakeline.ledger.database import Database
-from wakeline.ledger.states import State
+from wakeline.ledger.file_states import State
+from wakeline.ledger.journal_file import Database
 from wakeline.store.engine import in_parts, marks
 
 

@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from wakeline.ledger.attribution import settle_run
 from wakeline.ledger.journal import Entry, Journal
 from wakeline.ledger.recording import waiting_for
-from wakeline.ledger.settle import settle_run
 from wakeline.schema.changes import Change
 from wakeline.schema.errors import RunNotFound, StoreError
 from wakeline.schema.record import moment

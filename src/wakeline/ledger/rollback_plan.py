@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from wakeline._runtime.interrupts import pass_on, suppress
-from wakeline.ledger import sqlite_files
-from wakeline.ledger.areas import SCRATCH_PREFIX, Area, is_real_folder, is_within
+from wakeline.ledger import database_files
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.file_access import list_folder, names_in
+from wakeline.ledger.file_states import State, describe_move, is_folder, read_state, same_content
 from wakeline.ledger.git_refs import read_refs
-from wakeline.ledger.history import History
-from wakeline.ledger.holders import Holder, holders_of
 from wakeline.ledger.journal import Doubt, Entry
-from wakeline.ledger.states import State, describe_move, is_folder, read_state, same_content
+from wakeline.ledger.open_files import Holder, holders_of
+from wakeline.ledger.run_changes import History
+from wakeline.ledger.watched_paths import SCRATCH_PREFIX, Area, is_real_folder, is_within
 from wakeline.schema.changes import RollbackItem
 
 _DOUBTS: dict[Doubt, str] = {
@@ -46,7 +46,7 @@ class Step:
 
 
 @dataclass
-class Plan:
+class RollbackPlan:
     steps: dict[str, Step] = field(default_factory=dict)  # newest first
     conflicts: list[RollbackItem] = field(default_factory=list)
     manual: list[RollbackItem] = field(default_factory=list)
@@ -56,7 +56,7 @@ class Plan:
         items.append(step.item(reason))
 
 
-def plan_restore(history: History, backups: Backups, *, force: bool) -> Plan:
+def plan_restore(history: History, backups: Backups, *, force: bool) -> RollbackPlan:
     """Each path goes straight back to its first state, so repeating a rollback is safe."""
     by_path: dict[str, list[Entry]] = {}
     for entry in reversed(history.entries):
@@ -67,7 +67,7 @@ def plan_restore(history: History, backups: Backups, *, force: bool) -> Plan:
             by_path.setdefault(entry.change.target, [replace(entry, suspects=())])
         elif _removed_a_log(entry) and entry.change.target in by_path:
             by_path[entry.change.target].insert(0, replace(entry, suspects=(), doubt=None))
-    plan, listing = Plan(), cache(_names_in)
+    plan, listing = RollbackPlan(), cache(_names_in)
     for path, entries in by_path.items():
         by_path[path] = _without_refs(plan, entries[::-1])
     by_path = {path: entries for path, entries in by_path.items() if entries}
@@ -99,7 +99,7 @@ _Listing = Callable[[str], frozenset[str] | None]
 
 
 def _plan_path(
-    plan: Plan, entries: list[Entry], family: frozenset[str], listing: _Listing, force: bool
+    plan: RollbackPlan, entries: list[Entry], family: frozenset[str], listing: _Listing, force: bool
 ) -> None:
     newest = entries[-1]
     assert newest.area is not None
@@ -125,7 +125,7 @@ def _plan_path(
         plan.steps[path] = replace(step, forced=bool(doubt))
 
 
-def _without_refs(plan: Plan, entries: list[Entry]) -> list[Entry]:
+def _without_refs(plan: RollbackPlan, entries: list[Entry]) -> list[Entry]:
     """Lists a change to a repository's refs as manual, and returns the path's other entries."""
     moved = [e for e in entries if e.change.after and e.change.after["kind"] == "repository"]
     if not moved:
@@ -141,23 +141,27 @@ def _databases(by_path: Mapping[str, list[Entry]], backups: Backups) -> list[str
     """The main files of the databases that the run changed."""
     found: dict[str, None] = {}
     for path, entries in by_path.items():
-        main = sqlite_files.main_file(path)
+        main = database_files.main_file(path)
         states = [state for entry in by_path.get(main, ()) for state in _move_of(entry)]
         if not states and entries[0].area:
             with suppress(OSError):
                 states = [read_state(main, max_bytes=0) or State("file")]
-        if any(sqlite_files.is_database(main, s, backups, path != main) for s in states):
+        if any(database_files.is_database(main, s, backups, path != main) for s in states):
             found[main] = None
     return list(found)
 
 
 def _complete_database(
-    plan: Plan, main: str, by_path: Mapping[str, list[Entry]], family: frozenset[str], force: bool
+    plan: RollbackPlan,
+    main: str,
+    by_path: Mapping[str, list[Entry]],
+    family: frozenset[str],
+    force: bool,
 ) -> None:
     """Makes sure that the steps leave every file of a database as it was at one moment."""
-    for path in plan.steps.keys() & sqlite_files.all_files(main):
+    for path in plan.steps.keys() & database_files.all_files(main):
         plan.steps[path] = replace(plan.steps[path], database=main)
-    recorded = {path: by_path[path] for path in sqlite_files.data_files(main) if path in by_path}
+    recorded = {path: by_path[path] for path in database_files.data_files(main) if path in by_path}
     if plan.steps.keys().isdisjoint(recorded) and not any(map(_changed_data, recorded.values())):
         return
     first = min((entries[0] for entries in recorded.values()), key=lambda e: e.change.timestamp)
@@ -165,7 +169,7 @@ def _complete_database(
     try:
         found = {
             path: _as_it_was(path, first.area, recorded.get(path, []), first, family)
-            for path in sqlite_files.data_files(main)
+            for path in database_files.data_files(main)
         }
     except OSError as error:
         pass_on()
@@ -208,7 +212,7 @@ def _as_it_was(
             return step, "changed since the run"
         return replace(step, wanted=current), None
     moves = [*map(_move_of, entries)]
-    is_log = sqlite_files.main_file(path) != path
+    is_log = database_files.main_file(path) != path
     if is_log and entries[0].change.timestamp != began:
         moves.insert(0, (None, None))  # the first change would have recorded it
     step = replace(step, wanted=moves[0][0])
@@ -216,9 +220,9 @@ def _as_it_was(
     return step, _doubt(entries, moves, family) if is_ours else "changed since the run"
 
 
-def _check_database(plan: Plan, main: str) -> None:
+def _check_database(plan: RollbackPlan, main: str) -> None:
     """Half of a database is a corrupt one, so if one of its files stays, all do."""
-    files = sqlite_files.all_files(main)
+    files = database_files.all_files(main)
     for items in plan.conflicts, plan.manual:
         for stays in [item.target for item in items if item.target in files[:-1]]:
             for path in plan.steps.keys() & files:
@@ -229,7 +233,7 @@ def _check_database(plan: Plan, main: str) -> None:
 def holders_of_steps(steps: Iterable[Step]) -> dict[str, list[Holder]]:
     """By path: who would not see a step. For a database, whoever has any of its files open."""
     files = {
-        step.path: sqlite_files.all_files(step.database) if step.database else [step.path]
+        step.path: database_files.all_files(step.database) if step.database else [step.path]
         for step in steps
         if not step.mode_only
     }
@@ -238,7 +242,7 @@ def holders_of_steps(steps: Iterable[Step]) -> dict[str, list[Holder]]:
     return {path: theirs for path, theirs in found.items() if theirs}
 
 
-def _check_holders(plan: Plan, force: bool) -> None:
+def _check_holders(plan: RollbackPlan, force: bool) -> None:
     """A process goes on using the file that it opened, whatever is put in its place."""
     for path, holders in holders_of_steps(plan.steps.values()).items():
         step = plan.steps[path]
@@ -290,7 +294,7 @@ def _was_left_open(entry: Entry) -> bool:
 def _removed_a_log(entry: Entry) -> bool:
     """A rollback takes a database's log away before it replaces the main file."""
     path = entry.change.target
-    return entry.change.after is None and sqlite_files.main_file(path) != path
+    return entry.change.after is None and database_files.main_file(path) != path
 
 
 def _is_ours(current: State | None, moves: _Moves) -> bool:
@@ -323,7 +327,7 @@ def _doubt(entries: Sequence[Entry], moves: _Moves, family: frozenset[str]) -> s
     return None
 
 
-def _check_contents(plan: Plan, backups: Backups) -> None:
+def _check_contents(plan: RollbackPlan, backups: Backups) -> None:
     """No bytes go without a copy, even by force, and none can come back without one."""
     # A file too large for a backup may only have been renamed: it is copied before it is removed.
     removed = {s.current.sha256 for s in plan.steps.values() if s.current and not s.wanted} - {None}
@@ -341,7 +345,7 @@ def _check_contents(plan: Plan, backups: Backups) -> None:
                 plan.give_up(step, plan.manual, "no backup of its earlier state exists")
 
 
-def _check_emptied(plan: Plan, step: Step) -> None:
+def _check_emptied(plan: RollbackPlan, step: Step) -> None:
     """A folder goes only once it is empty, even by force."""
     if not is_folder(step.current) or is_folder(step.wanted):
         return
@@ -365,7 +369,7 @@ def _check_emptied(plan: Plan, step: Step) -> None:
         plan.give_up(step, plan.manual, "it holds files that are not watched; move or remove them")
 
 
-def _check_parent(plan: Plan, step: Step, force: bool) -> None:
+def _check_parent(plan: RollbackPlan, step: Step, force: bool) -> None:
     """Something can be put back only into a real folder. Force makes missing ones, in the area."""
     if step.wanted is None:
         return

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from wakeline._runtime.interrupts import suppress
-from wakeline.ledger.areas import is_real_folder, overlap
 from wakeline.ledger.journal import Journal
 from wakeline.ledger.leases import time_of_death
+from wakeline.ledger.watched_paths import is_real_folder, overlap
 from wakeline.store import Store, run_table
 
 _DAY = 86_400

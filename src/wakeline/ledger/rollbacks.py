@@ -1,14 +1,22 @@
-"""A rollback: the plan for a whole run, and carrying it out under a watch of its own."""
+"""A rollback: the plan for a whole run, and carrying it out under a watch of its own.
 
-from collections.abc import Iterator
+A copy of a project brings along the store, and so the run, whose paths are those of the original.
+A rollback that is asked for in the copy acts on the copy.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from pathlib import PurePath
 
+from wakeline._runtime.interrupts import suppress
 from wakeline.ledger import recording
-from wakeline.ledger.copies import in_this_copy
-from wakeline.ledger.history import History
+from wakeline.ledger.file_access import names_in
 from wakeline.ledger.journal import Entry, Journal
-from wakeline.ledger.plan import Plan, plan_restore
 from wakeline.ledger.restore import apply_steps
+from wakeline.ledger.rollback_plan import RollbackPlan, plan_restore
+from wakeline.ledger.run_changes import History
+from wakeline.ledger.watched_paths import is_real_folder, is_within, overlap
 from wakeline.ledger.watching import Watching
 from wakeline.pipeline.records import CallRecord
 from wakeline.schema.changes import Change, Rollback, RollbackItem
@@ -16,7 +24,7 @@ from wakeline.schema.enums import ChangeRisk, Reversible
 from wakeline.store import active
 
 
-def plan_rollback(history: History, *, force: bool) -> Plan:
+def plan_rollback(history: History, *, force: bool) -> RollbackPlan:
     store, left_out = active.current(), {}
 
     def here(entries: list[Entry]) -> Iterator[Entry]:
@@ -41,7 +49,9 @@ def plan_rollback(history: History, *, force: bool) -> Plan:
     return plan
 
 
-def carry_out(plan: Plan, history: History, execution: CallRecord, inside: list[str]) -> None:
+def carry_out(
+    plan: RollbackPlan, history: History, execution: CallRecord, inside: list[str]
+) -> None:
     """Apply the plan. A step that fails moves to its conflicts."""
     journal = Journal()
     areas = list(dict.fromkeys(step.area for step in plan.steps.values()))
@@ -58,7 +68,7 @@ def carry_out(plan: Plan, history: History, execution: CallRecord, inside: list[
         plan.give_up(plan.steps[path], plan.conflicts, reason)
 
 
-def outcome(plan: Plan, run_id: str | None = None) -> Rollback:
+def outcome(plan: RollbackPlan, run_id: str | None = None) -> Rollback:
     def newest_first(items: list[RollbackItem]) -> tuple[RollbackItem, ...]:
         return tuple(sorted(items, key=lambda item: -(item.number or 0)))
 
@@ -98,3 +108,51 @@ def _instruction(change: Change) -> str | None:
     if change.reversible is Reversible.NO:
         return f"this {change.action} action cannot be undone"
     return f"undo this {change.action} action; no way of doing so was recorded"
+
+
+def in_this_copy(entry: Entry, store: str) -> Entry | None:
+    """The entry as the store at `store` sees it, or None if its folder was not copied along."""
+    if entry.area is None or entry.store == store or not (bases := _bases(entry.store, store)):
+        return entry
+    original, copy = bases
+
+    def moved(path: str) -> str:
+        if not is_within(path, original):
+            return path
+        return os.path.normpath(os.path.join(copy, os.path.relpath(path, original)))
+
+    root = moved(entry.area.root)
+    if root == entry.area.root or not is_real_folder(os.path.dirname(root)):
+        # A store that was moved, and not copied, is still the one of that folder.
+        return None if os.path.exists(entry.store) else entry
+    area = replace(entry.area, root=root, store_files=tuple(map(moved, entry.area.store_files)))
+    change = entry.change.model_copy(update={"target": moved(entry.change.target), "folder": root})
+    return replace(entry, area=area, change=change)
+
+
+def original_of_here(roots: Iterable[str]) -> str | None:
+    """A watched folder of which the working folder seems to be, or to hold, a copy.
+
+    Where both use one store, nothing but the names in them shows it.
+    """
+    for root in roots:
+        for name in os.curdir, os.path.basename(root):
+            with suppress(OSError):
+                twin = os.path.realpath(name)
+                if not overlap(twin, root) and _plain_names(twin) == _plain_names(root) != set():
+                    return root
+    return None
+
+
+def _plain_names(folder: str) -> set[str]:
+    return {name for name in names_in(folder) if not name.startswith(".")}
+
+
+def _bases(original: str, copy: str) -> tuple[str, str] | None:
+    """The folder that was copied and its copy: what is left without the ending that both share."""
+    old, new = PurePath(original), PurePath(copy)
+    if not (old.is_absolute() and new.is_absolute()) or old.name != new.name:
+        return None
+    while old.name and old.name == new.name:
+        old, new = old.parent, new.parent
+    return str(old), str(new)

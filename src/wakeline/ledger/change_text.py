@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from wakeline.ledger.states import State, action_between, describe_move
+from wakeline.ledger.file_states import State, action_between, describe_move
 from wakeline.schema.changes import Change, Rollback, RollbackItem
 from wakeline.schema.enums import Action
 from wakeline.schema.formats import format_cost, plural, printable

@@ -4,7 +4,7 @@ import os
 
 from wakeline._runtime.interrupts import pass_on
 from wakeline.ledger.backups import Backups
-from wakeline.ledger.states import State
+from wakeline.ledger.file_states import State
 
 LOGS = ("-wal", "-journal", ".wal")  # SQLite's two, and DuckDB's
 SHARED_MEMORY = "-shm"  # an index of the log, which SQLite builds again
