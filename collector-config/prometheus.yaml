@@ -14,6 +14,7 @@ scrape_configs:
 
 otlp:
   promote_resource_attributes: [service.name] # the dashboards' service_name label
+  promote_scope_metadata: true # tells wakeline's gen_ai metrics from a framework's
 
 storage:
   tsdb:

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from wakeline.schema import metrics
+from wakeline.schema import attributes, metrics
 from wakeline.schema.metrics import Metric
 
 SERVICE = "service.name"
+# Frameworks emit the standard metrics too, for the same calls. The label is empty on a
+# Prometheus that does not keep scopes.
+OUR_SCOPE = f'otel_scope_name=~"{attributes.SCOPE}|"'
 
 
 def label(attribute: str) -> str:
@@ -42,8 +45,9 @@ class Series:
         return replace(self, matchers=(*self.matchers, f'{label(attribute)}=~"{pattern}"'))
 
     def selector(self, part: str = "") -> str:
-        matchers = f"{{{', '.join(self.matchers)}}}" if self.matchers else ""
-        return series_name(self.metric, part) + matchers
+        is_standard = self.metric.name.startswith("gen_ai.")
+        matchers = ", ".join((OUR_SCOPE, *self.matchers) if is_standard else self.matchers)
+        return series_name(self.metric, part) + (f"{{{matchers}}}" if matchers else "")
 
     def last(self, part: str = "") -> str:
         return f"last_over_time({self.selector(part)}[{self.window}])"

@@ -26,6 +26,30 @@ with wakeline.agent("one-shot"), wakeline.model("acme-1", provider="acme") as ca
     call.usage(input=1000 + 37 * tokens, output=tokens)
 """
 
+# As Pydantic AI does, a framework records the standard metrics on the program's own provider.
+WITH_A_FRAMEWORK = """
+import sys, wakeline
+from opentelemetry import metrics
+from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+from opentelemetry.sdk.resources import Resource
+
+readers = [PeriodicExportingMetricReader(OTLPMetricExporter())]
+metrics.set_meter_provider(MeterProvider(readers, Resource.create({"service.name": sys.argv[1]})))
+wakeline.instrument(sys.argv[1])
+with wakeline.model("acme-1", provider="acme") as call:
+    call.usage(input=100, output=20)
+
+meter = metrics.get_meter("a-framework")
+labels = {"gen_ai.request.model": "acme-1", "gen_ai.operation.name": "chat"}
+usage = meter.create_histogram("gen_ai.client.token.usage", "{token}")
+usage.record(100, {**labels, "gen_ai.token.type": "input"})
+usage.record(20, {**labels, "gen_ai.token.type": "output"})
+duration = meter.create_histogram("gen_ai.client.operation.duration", "s")
+duration.record(1, {**labels, "error.type": "Timeout"})
+"""
+
 
 def python(collector, *arguments, **env):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("OTEL_", "WAKELINE_"))}
@@ -164,6 +188,16 @@ def test_totals_equal_the_stores_after_50_one_call_processes(
     ]
     assert len(series["values"]) > 1
     assert sum(float(value) for _, value in series["values"]) == pytest.approx(cost, rel=1e-9)
+
+
+def test_a_frameworks_own_standard_metrics_are_left_out(collector, prometheus, service, tmp_path):
+    python(collector, "-c", WITH_A_FRAMEWORK, service, WAKELINE_STORE=str(tmp_path / "w.db"))
+
+    from_both = f'sum(gen_ai_client_token_usage_sum{{service_name="{service}"}})'
+    eventually(lambda: prometheus.query(from_both) == [({}, 240)])
+    assert shown(prometheus, "overview", "Tokens", service) == 120
+    assert shown(prometheus, "models", "Tokens by type", service) == 120
+    assert shown(prometheus, "overview", "Model errors", service) == 0
 
 
 def test_a_long_lived_process_counts_only_what_fell_in_the_time_range(
