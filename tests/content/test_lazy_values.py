@@ -1,12 +1,16 @@
 """Looking at an argument or a result never loads, consumes or changes it."""
 
+import configparser
+import hashlib
 import io
 import json
+import re
 import sqlite3
 import threading
 import types
 from collections import ChainMap, OrderedDict, UserDict, defaultdict, deque, namedtuple
 from collections.abc import Mapping, Set
+from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -15,9 +19,10 @@ from pathlib import PurePosixPath
 
 import pydantic
 import pytest
-from sqlalchemy import ForeignKey, create_engine, event, orm
+from sqlalchemy import ForeignKey, create_engine, delete, event, orm
 
 import wakeline
+from tests.content.approving import assert_approved_alone
 from wakeline.content import digest, render
 
 KEY = b"k" * 32
@@ -167,6 +172,12 @@ def test_an_expired_row_has_one_digest_in_any_session_and_not_another_rows(engin
     assert expired(1) == expired(1) != expired(2)
 
 
+def test_an_approval_tells_statements_apart(engine):
+    wakeline.instrument()
+    statements = {number: delete(Order).where(Order.id == number) for number in (1, 2)}
+    assert_approved_alone(statements.get)
+
+
 @dataclass(slots=True)
 class Line:
     price: Decimal
@@ -205,3 +216,58 @@ def test_digests_of_data_are_those_of_the_first_release():
         "5343acad71527275ccbab4511de9113e",
         "2be46ffb5592d7cd1a39fcb83a112f0b",
     ]
+
+
+class Picture:
+    """Its value is in C, as an image's is, and its hook reads that through a method."""
+
+    def __init__(self, number):
+        self.pixels = hashlib.md5(bytes([number]))
+
+    def to_bytes(self):
+        return self.pixels.digest()
+
+    def __getstate__(self):
+        return self.to_bytes()
+
+
+class Label:
+    def __init__(self, number):
+        self._text = str(number)
+
+    text = property(lambda self: self._text)
+
+    def __getstate__(self):
+        return {"text": getattr(self, "text", None)}
+
+
+def row_of(number):
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        return database.execute("select ?", [number]).fetchone()
+
+
+def settings_of(number):
+    parser = configparser.ConfigParser()
+    parser["service"] = {"port": number}
+    return parser
+
+
+EVERYDAY = {
+    "state in C": Picture,
+    "a hook with a default": Label,
+    "url": lambda number: pydantic.HttpUrl(f"https://shop.example/{number}"),
+    "pattern": lambda number: re.compile(str(number)),
+    "row": row_of,
+    "settings": settings_of,
+}
+
+
+@pytest.mark.parametrize("kind", EVERYDAY)
+def test_an_approval_is_for_that_value_and_no_other(kind):
+    wakeline.instrument()
+    assert_approved_alone(EVERYDAY[kind])
+
+
+def test_the_standard_librarys_settings_are_shown():
+    assert json.loads(render(settings_of(1))) == {"DEFAULT": {}, "service": {"port": "1"}}

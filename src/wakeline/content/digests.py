@@ -1,7 +1,7 @@
 """Keyed digests, which tell whether two values are equal without keeping either."""
 
 import sys
-from collections.abc import Collection, Set
+from collections.abc import Collection, Iterator, Sequence, Set
 from enum import Enum
 from hashlib import blake2b
 from io import IOBase
@@ -16,6 +16,7 @@ QUICK_VALUES = 1_000
 QUICK_LENGTH = 4_096  # of one string
 EXACT_VALUES = 1_000_000
 MAX_DEPTH = 100
+MAX_REREADS = 1_000  # of objects that are reached by several paths
 
 # Types whose state is in C, and is no part of any value
 _WITHOUT_A_VALUE = ("_thread", "weakref")
@@ -23,6 +24,10 @@ _WITHOUT_A_VALUE = ("_thread", "weakref")
 
 class Unreadable(ValueError):
     """An exact digest cannot cover the whole of this value."""
+
+
+class _Opaque(Unreadable):
+    """A part is loaded, but in C, where only the methods of the object around it can read it."""
 
 
 def digest(value: object, key: bytes, *, exact: bool = False) -> str:
@@ -58,12 +63,14 @@ def _spell_flat(value: object) -> str | None:
 class _Speller:
     """Spells a value so that no two different values read alike."""
 
-    __slots__ = ("_exact", "_open", "_strict", "_values")
+    __slots__ = ("_exact", "_open", "_read", "_rereads", "_strict", "_values")
 
     def __init__(self, exact: bool) -> None:
         self._exact = exact
         self._values = EXACT_VALUES if exact else QUICK_VALUES
         self._open: list[int] = []
+        self._read: dict[tuple[int, bool], tuple[object, str]] = {}  # keeps each object alive
+        self._rereads = 0
         self._strict = False  # inside an object whose own account of its state was not to be had
 
     def spell(self, value: Any) -> str:
@@ -166,7 +173,16 @@ class _Speller:
         if pickle_state.is_means(type(value)):
             return ""
         held = introspection.attributes_of(value)
-        return self._exact_state(value, held) if self._exact else self._mapping(held.items())
+        if not self._exact:
+            return self._mapping(held.items())
+        # A web of objects, such as an ORM's statement and its tables, has too many paths to follow.
+        if known := self._read.get(key := (id(value), self._strict)):
+            self._rereads += 1
+            if self._rereads > MAX_REREADS:
+                return known[1]
+        state = self._exact_state(value, held)
+        self._read[key] = value, "*" + _hash(state.encode(errors="surrogatepass"))
+        return state
 
     def _exact_state(self, value: Any, held: dict[str, Any]) -> str:
         kind = type(value)
@@ -183,7 +199,7 @@ class _Speller:
         )
         if is_file and hasattr(value, "name"):
             return self.spell(value.name)
-        strict = self._strict
+        strict, needs_methods = self._strict, False
         try:
             if pickle_state.has_hooks(kind):
                 try:
@@ -191,23 +207,32 @@ class _Speller:
                 except TypeError:  # a socket, say, which has no value to speak of
                     pass
                 except LookupError:
-                    self._strict = True
+                    self._strict = needs_methods = True
                 else:
                     return self.spell(state)
-            # Two such values would read alike, and one's approval would let the other through.
-            if (
-                self._strict
-                and introspection.is_opaque(kind)
-                and kind.__module__ not in _WITHOUT_A_VALUE
-            ):
-                raise _not_loaded(kind)
+            if introspection.is_opaque(kind) and kind.__module__ not in _WITHOUT_A_VALUE:
+                if issubclass(kind, Sequence) and introspection.is_native(kind):  # a database's row
+                    return self._sequence(value)
+                # Two such values would read alike, and one's approval would let the other through.
+                if self._strict:
+                    raise _not_loaded(kind, Unreadable if issubclass(kind, Iterator) else _Opaque)
             return self._mapping(held.items())
+        except _Opaque:
+            if not needs_methods:
+                raise
+            # As with an image's pixels: it holds its value already, so its hook need not fetch it.
+            self._strict = False
+            try:
+                state = pickle_state.as_pickled(value)
+            except TypeError:  # it refuses to be pickled, as a handle does
+                return self._mapping(held.items())
+            return self.spell(state)
         finally:
             self._strict = strict
 
 
-def _not_loaded(kind: type) -> Unreadable:
-    return Unreadable(f"a {kind.__name__} cannot be read without running its code; pass its data")
+def _not_loaded(kind: type, error: type[Unreadable] = Unreadable) -> Unreadable:
+    return error(f"a {kind.__name__} cannot be read without running its code; pass its data")
 
 
 def _hash(data: bytes) -> str:

@@ -32,6 +32,7 @@ NOT_LOADED = "[not loaded]"  # stands for a field that only the object's own cod
 # Values that `str` spells in full
 _SPELLED = (date, time, timedelta, Number, PurePath, UUID, range)
 _CONTAINERS = (list, tuple, deque, set, frozenset)
+_SETTINGS = ("os", "configparser")  # their mappings are all in memory
 
 
 def defined(kind: type, name: str) -> Any:
@@ -39,14 +40,14 @@ def defined(kind: type, name: str) -> Any:
     return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
 
 
-def runs_own_code(kind: type, *names: str) -> bool:
-    """Whether any of these is Python code from outside the standard library."""
+def runs_own_code(kind: type, *names: str, trusted: Collection[str] = ()) -> bool:
+    """Whether any of these is Python code from outside the standard library and `trusted`."""
     for name in names:
         found = defined(kind, name)
         found = found.fget if type(found) is property else found
         if type(found) is FunctionType:
             package = found.__globals__.get("__name__", "").partition(".")[0]
-            if package not in sys.stdlib_module_names:
+            if package not in sys.stdlib_module_names and package not in trusted:
                 return True
     return False
 
@@ -147,7 +148,7 @@ def pairs_of(value: Any) -> Collection[tuple[Any, Any]] | None:
         return pairs_of(gc.get_referents(value)[0])
     if not issubclass(kind, Mapping):
         return None
-    if _is_native(kind):
+    if is_native(kind) or kind.__module__ in _SETTINGS:
         return list(value.items())
     held = [each for each in attributes_of(value).values() if each is not None]
     if len(held) != 1:
@@ -169,10 +170,10 @@ def items_of(value: Any) -> Collection[Any] | None:
     for base in _CONTAINERS:
         if issubclass(kind, base):
             return list(base.__iter__(value))
-    return value if issubclass(kind, Set) and _is_native(kind) else None
+    return value if issubclass(kind, Set) and is_native(kind) else None
 
 
-def _is_native(kind: type) -> bool:
+def is_native(kind: type) -> bool:
     return type(defined(kind, "__iter__")) is WrapperDescriptorType and not is_proxy(kind)
 
 

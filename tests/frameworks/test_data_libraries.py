@@ -1,0 +1,38 @@
+"""Tables and images as the arguments of a gated tool."""
+
+import io
+
+import pandas
+import pytest
+from PIL import Image
+
+import wakeline
+from tests.content.approving import assert_approved_alone
+from wakeline.content import digest
+
+
+def opened(number):
+    file = io.BytesIO()
+    Image.new("L", (2, 2), number).save(file, "PNG")
+    return Image.open(file)
+
+
+VALUES = {
+    "frame": lambda number: pandas.DataFrame({"amount": [number, 5], "name": ["a", "b"]}),
+    "dates": lambda number: pandas.date_range(f"2026-01-0{number}", periods=2, tz="UTC"),
+    "categories": lambda number: pandas.Series([number], dtype="category"),
+    "image": lambda number: Image.new("L", (2, 2), number),
+    "opened image": opened,
+}
+
+
+@pytest.mark.parametrize("kind", VALUES)
+def test_an_approval_is_for_that_value_and_no_other(kind):
+    wakeline.instrument()
+    assert_approved_alone(VALUES[kind])
+
+
+def test_using_a_frame_leaves_its_digest_alone():
+    used, fresh = VALUES["frame"](1).set_index("name"), VALUES["frame"](1).set_index("name")
+    assert used.loc["a", "amount"] == 1
+    assert digest(used, b"key", exact=True) == digest(fresh, b"key", exact=True)
