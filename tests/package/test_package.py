@@ -66,10 +66,10 @@ def test_opentelemetry_instrument_picks_it_up(wheel, runner, monkeypatch):
 @pytest.mark.parametrize(
     ("file", "before", "after", "is_break"),
     [
-        ("oversight/supervision.py", "def abort(run_id: str,", "def abort(id_: str,", True),
+        ("gates/supervision.py", "def abort(run_id: str,", "def abort(id_: str,", True),
         ("schema/runs.py", "    cost_is_partial: bool\n", "", True),
         ("schema/attributes.py", '"wakeline.cost"', '"wakeline.price"', True),
-        ("oversight/gates.py", "def tally(", "def count(", False),
+        ("gates/admission.py", "def rank(", "def order(", False),
     ],
 )
 def test_the_api_check_tells_a_break_from_an_inner_change(file, before, after, is_break):

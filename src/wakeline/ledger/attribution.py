@@ -14,8 +14,7 @@ from pathlib import Path
 from wakeline._runtime.interrupts import suppress
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.file_states import action_between, describe_move, is_folder, same_content
-from wakeline.ledger.journal import Call, Doubt, Entry, Journal
-from wakeline.ledger.leases import HEARTBEAT, time_of_death
+from wakeline.ledger.journal import HEARTBEAT, Call, Doubt, Entry, Journal, time_of_death
 from wakeline.ledger.scan import Difference, Scan, Survey, has_settled
 from wakeline.ledger.watched_paths import Area, overlap
 from wakeline.schema.changes import Change

@@ -6,8 +6,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from wakeline._runtime.interrupts import suppress
-from wakeline.ledger.journal import Journal
-from wakeline.ledger.leases import time_of_death
+from wakeline.ledger.journal import Journal, time_of_death
 from wakeline.ledger.watched_paths import is_real_folder, overlap
 from wakeline.store import Store, run_table
 

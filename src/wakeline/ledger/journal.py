@@ -2,12 +2,15 @@
 
 import json
 import os
+import sys
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
+from wakeline._runtime.interrupts import pass_on, suppress
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.file_index import Index, under
 from wakeline.ledger.journal_file import Database, data_folder
@@ -17,6 +20,10 @@ from wakeline.schema.changes import Change
 Lineage = tuple[str, ...]  # run ids, from the outermost run inwards
 # Why undoing a change may undo more than the run's work.
 Doubt = Literal["after_death", "while_waiting", "moved_in"]
+
+HEARTBEAT = 0.2
+
+_held: set["Lease"] = set()
 
 
 @dataclass(frozen=True)
@@ -265,3 +272,63 @@ def _load_area(fields: dict[str, Any]) -> Area:
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
+
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _lock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+else:
+    import fcntl
+
+    def _lock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+class Lease:
+    """A locked file, touched at each heartbeat. The system drops the lock when the process dies."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file = path.open("wb", buffering=0)
+        _held.add(self)
+        _lock(self._file.fileno())
+        self._released = threading.Event()
+        threading.Thread(target=self._beat, name="wakeline-watch", daemon=True).start()
+
+    def release(self, *, settled: bool) -> None:
+        """Let go. If the call's changes were not settled, the next scan recovers them."""
+        self._released.set()
+        self._file.close()
+        _held.discard(self)
+        with suppress(OSError):
+            self._path.unlink() if settled else os.utime(self._path)
+
+    @staticmethod
+    def leave_to_parent() -> None:
+        """A forked child shares each lock, and would keep it after its parent's death."""
+        while _held:
+            _held.pop()._file.close()
+
+    def _beat(self) -> None:
+        while not self._released.wait(HEARTBEAT):
+            with suppress(OSError):
+                os.utime(self._path)
+
+
+def time_of_death(path: Path) -> float | None:
+    """When a lease's holder was last known to be alive, or None if it still is."""
+    try:
+        with path.open("rb") as file:
+            _lock(file.fileno())
+            return os.fstat(file.fileno()).st_mtime
+    except FileNotFoundError:
+        return 0.0
+    except OSError:
+        pass_on()
+        return None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=Lease.leave_to_parent)

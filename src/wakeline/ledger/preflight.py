@@ -13,8 +13,7 @@ from wakeline._runtime.interrupts import pass_on
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.file_access import names_in
 from wakeline.ledger.file_states import State, read_state
-from wakeline.ledger.journal import Journal
-from wakeline.ledger.leases import time_of_death
+from wakeline.ledger.journal import Journal, time_of_death
 from wakeline.ledger.masking import mask_text
 from wakeline.ledger.restore import write_state
 from wakeline.pipeline import scope

@@ -13,8 +13,7 @@ from wakeline._runtime.faults import contained, logger, warn_once
 from wakeline._runtime.interrupts import pass_on
 from wakeline.ledger import recording
 from wakeline.ledger.attribution import settle
-from wakeline.ledger.journal import Call, Entry, Journal
-from wakeline.ledger.leases import Lease
+from wakeline.ledger.journal import Call, Entry, Journal, Lease
 from wakeline.ledger.scan import Survey
 from wakeline.ledger.watched_paths import Area, Watched, is_within, resolve_areas
 from wakeline.pipeline import observers

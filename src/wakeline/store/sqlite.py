@@ -284,12 +284,17 @@ def _file_id(path: Path) -> FileId:
     return status.st_dev, status.st_ino
 
 
+def make_private_folder(folder: Path) -> None:
+    """Only its user can enter it, and git ignores it."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (folder / ".gitignore").write_text("*\n")
+
+
 def _create(path: Path) -> None:
     """Make an empty file that only its user can read, in a folder that git ignores."""
     folder = path.parent
     if not folder.exists() or folder.name == FOLDER:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (folder / ".gitignore").write_text("*\n")
+        make_private_folder(folder)
     sides = (Path(f"{path}-wal"), Path(f"{path}-shm"))
     leftovers = [side for side in sides if side.exists()]
     with suppress(FileExistsError):

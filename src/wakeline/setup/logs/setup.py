@@ -20,7 +20,7 @@ from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.logs import Log
 from wakeline.setup.logs import options
 from wakeline.setup.logs.handler import DrainHandler
-from wakeline.store.sqlite import FOLDER
+from wakeline.store.sqlite import FOLDER, make_private_folder
 
 _RECONFIGURE_SECONDS = 1
 
@@ -128,8 +128,7 @@ def _own_folder() -> Path:
     folder = next(filter(Path.is_dir, nearest), here / FOLDER)
     try:
         if not folder.is_dir():
-            folder.mkdir(mode=0o700, exist_ok=True)
-            (folder / ".gitignore").write_text("*\n")
+            make_private_folder(folder)
     except OSError as error:
         pass_on()
         raise ConfigurationError(f"the log cannot be written to {folder}: {error}") from error
