@@ -24,7 +24,7 @@ import wakeline
 from tests.events.agents import QUESTION, SECRET, broken, desk, lookup, support
 from tests.support import internals
 from wakeline import Log
-from wakeline.setup.logs.options import parse
+from wakeline.setup.logs.log_option import parse
 
 LOGGED = ["run.started", "model.completed", "tool.completed", "run.completed"]
 

@@ -21,7 +21,7 @@ from wakeline.cli.shared_options import Json
 from wakeline.schema.formats import format_time, plural
 
 if TYPE_CHECKING:
-    from wakeline.setup.checkup import Checkup, EndpointCheck, StoreCheck
+    from wakeline.setup.health import EndpointCheck, Health, StoreCheck
 
 _STYLES = {
     **dict.fromkeys(("patched", "ready", "works", "new", "answers"), "green"),
@@ -41,10 +41,10 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Check the integrations, the store and the endpoint. Exits 1 if any is broken."""
-    from wakeline.setup.checkup import check_up
+    from wakeline.setup.health import check_health
 
     with redirect_stdout(sys.stderr):  # some libraries print when they are imported
-        found = check_up(url=endpoint, import_libraries=import_libraries)
+        found = check_health(url=endpoint, import_libraries=import_libraries)
     if as_json:
         print_json(found)
     else:
@@ -53,7 +53,7 @@ def doctor(
         raise typer.Exit(NEGATIVE_ANSWER)
 
 
-def _print(found: "Checkup") -> None:
+def _print(found: "Health") -> None:
     fields: list[tuple[str, object]] = [
         ("Versions", ", ".join(f"{name} {version}" for name, version in found.versions.items())),
         ("Store", _store(found.store)),

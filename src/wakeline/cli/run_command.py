@@ -18,7 +18,7 @@ from wakeline.cli.oversight_commands import terminal_approver
 from wakeline.cli.trace_commands import print_trace
 from wakeline.events.event import Event, json_line
 from wakeline.reports.trace import Trace
-from wakeline.setup import logs
+from wakeline.setup.logs import log_setup
 
 MAX_TRACES = 100
 INTERRUPTED = 130
@@ -51,7 +51,7 @@ def run(
     except OSError as error:
         fail(f"cannot open {script}: {error.strerror}", BAD_USAGE)
     run_id = None if continued is None else wakeline.inspect(continued).run.id
-    logs.set_default("dev", console_is_taken=events_jsonl or quiet)
+    log_setup.set_default("dev", console_is_taken=events_jsonl or quiet)
     if events_jsonl:
         _write_events()
     wakeline.instrument(capture_content=content or None, approver=terminal_approver())

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from wakeline._runtime import narration
 from wakeline.cli.output import console, note
 from wakeline.cli.shared_options import Agent
+from wakeline.events import event_log
 from wakeline.events.event import Event, json_line
 from wakeline.events.follow import Follower
 from wakeline.setup.logs.console import line
@@ -46,6 +46,6 @@ def _print(event: Event, as_json: bool) -> None:
         sys.stdout.write(json_line(event))
         sys.stdout.flush()
     else:
-        level = narration.level_name(event.kind)
+        level = event_log.level_name(event.kind)
         text = line(event.timestamp, level, event.agent, event.run_id, event.kind, event.data)
         console().print(text, soft_wrap=True)

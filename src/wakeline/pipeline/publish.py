@@ -9,10 +9,10 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from wakeline._runtime import diagnostics, narration
+from wakeline._runtime import diagnostics
 from wakeline._runtime.diagnostics import ENGINE
 from wakeline._runtime.faults import contained
-from wakeline.events import bus
+from wakeline.events import bus, event_log
 from wakeline.pipeline import diagnostic_log, event_data, observers, subscribers
 from wakeline.pipeline.records import CallRecord, LiveRun
 from wakeline.schema.attributes import EVENT_PREFIX
@@ -161,7 +161,7 @@ def text(execution: CallRecord, delta: str) -> None:
 
 
 def _attended(execution: CallRecord) -> bool:
-    return bool(bus.subscribers or execution.labels.taps or narration.on or diagnostics.any_on)
+    return bool(bus.subscribers or execution.labels.taps or event_log.on or diagnostics.any_on)
 
 
 def _tell(
@@ -171,12 +171,12 @@ def _tell(
     subject: Subject,
 ) -> int:
     heard = subscribers.listens(execution, kind)
-    logged = narration.on and kind not in ENGINE_KINDS  # the engine's diagnostics log those
+    logged = event_log.on and kind not in ENGINE_KINDS  # the engine's diagnostics log those
     if not (heard or logged):
         return 0
     data = describe_it(subject)
     if logged:
         whose = event_data.whose(execution) if execution else {}
         error = sys.exception() if kind.endswith(".failed") else None
-        narration.tell(kind, {**whose, **data}, error)
+        event_log.tell(kind, {**whose, **data}, error)
     return subscribers.send(execution, kind, data) if heard else 0

@@ -14,7 +14,9 @@ from wakeline.calls.delivery import HostSpans
 from wakeline.gates.watcher import watcher
 from wakeline.pipeline import history
 from wakeline.schema.limits import Duration, seconds
-from wakeline.setup import logs, options, patches
+from wakeline.setup import configuration, patches
+from wakeline.setup.logs import log_setup
+from wakeline.setup.logs.log_option import LogOption
 from wakeline.setup.session import Session
 from wakeline.store import active
 
@@ -46,7 +48,7 @@ def instrument(
     prices: Mapping[str, Mapping[str, float]] | None = None,
     observer: "Callable[[Event], object] | None" = None,
     approver: Approver | None = None,
-    log: logs.LogOption | None = None,
+    log: LogOption | None = None,
     diagnostics: Iterable[str] = (),
     stream_usage: bool | None = None,
     host_spans: HostSpans | None = None,
@@ -78,7 +80,7 @@ def instrument(
     global _session
     with _lock:
         given = _given | {name: value for name, value in arguments.items() if value is not None}
-        chosen = options.resolve(given)
+        chosen = configuration.resolve(given)
         if _session is None or chosen != _session.options:
             if _session is not None:
                 _session.flush(SHUTDOWN_SECONDS)  # its store may be about to close
@@ -123,5 +125,5 @@ def shutdown() -> None:
         watcher.stop()
         history.forget()
         settings.reset()
-        logs.reset()
+        log_setup.reset()
         active.reset()

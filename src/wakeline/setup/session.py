@@ -17,9 +17,10 @@ from wakeline.otlp.span_queue import SpanQueue
 from wakeline.pricing.prices import PriceBook
 from wakeline.schema.attributes import SCOPE
 from wakeline.schema.version import __version__
-from wakeline.setup import logs, processes, providers
-from wakeline.setup.metrics import Metrics
-from wakeline.setup.options import Options
+from wakeline.setup import termination, tracer_provider
+from wakeline.setup.configuration import Options
+from wakeline.setup.logs import log_setup
+from wakeline.setup.meter_provider import Metrics
 from wakeline.store import active
 
 
@@ -27,14 +28,14 @@ class Session:
     def __init__(self, options: Options) -> None:
         """Do all that can fail, before the session that this one replaces is closed."""
         self.options = options
-        self.resource = providers.resource_for(options.service_name, _program_name())
+        self.resource = tracer_provider.resource_for(options.service_name, _program_name())
         self._prices = PriceBook(options.prices)
         self._metrics = Metrics(options, self.resource)
-        logs.configure(options.log, options.diagnostics, options.endpoint, self.resource)
+        log_setup.configure(options.log, options.diagnostics, options.endpoint, self.resource)
         self.store = active.configure(options.store)
         self._undo = ExitStack()
         # Each drains one signal within the seconds that it is given.
-        self._flushers: list[Callable[[float], bool]] = [self._metrics.flush, logs.flush]
+        self._flushers: list[Callable[[float], bool]] = [self._metrics.flush, log_setup.flush]
 
     def open(self) -> None:
         options = self.options
@@ -45,22 +46,22 @@ class Session:
         settings.redact, settings.approver = options.redact, options.approver
         settings.prices, settings.stream_usage = self._prices, options.stream_usage
         delivery.queue = SpanQueue(self.store, options.endpoint)
-        if host := options.tracer_provider or providers.host_provider():
+        if host := options.tracer_provider or tracer_provider.host_provider():
             self._join(host)
         else:
             self._stand_in()
         self._metrics.open()
-        processes.install(self.flush)
-        self._undo.callback(processes.uninstall)
+        termination.install(self.flush)
+        self._undo.callback(termination.uninstall)
         if options.observer:
             self._undo.callback(on_any(options.observer))
 
     def _stand_in(self) -> None:
-        provider, patches = providers.build(self.resource), Patches("opentelemetry")
+        provider, patches = tracer_provider.build(self.resource), Patches("opentelemetry")
         self._undo.callback(patches.undo)
-        providers.stand_in(provider, patches, self._join_late)
+        tracer_provider.stand_in(provider, patches, self._join_late)
         self._use(provider)
-        settings.light_tracer = providers.light_tracer(settings.tracer)
+        settings.light_tracer = tracer_provider.light_tracer(settings.tracer)
         settings.unsampled_tracer = None
         delivery.host_spans = self.options.host_spans or "all"
 
@@ -70,15 +71,15 @@ class Session:
 
     def _join(self, host: trace.TracerProvider) -> None:
         settings.light_tracer = None
-        providers.join(host)
+        tracer_provider.join(host)
         self._use(host)
-        unsampled = providers.build(getattr(host, "resource", self.resource), sampled=False)
+        unsampled = tracer_provider.build(getattr(host, "resource", self.resource), sampled=False)
         settings.unsampled_tracer = unsampled.get_tracer(SCOPE, __version__) if self.store else None
         delivery.host_spans = self.options.host_spans or "runs"
 
     def _use(self, provider: trace.TracerProvider) -> None:
         settings.tracer = provider.get_tracer(SCOPE, __version__)
-        settings.max_attribute_length = providers.max_attribute_length(provider)
+        settings.max_attribute_length = tracer_provider.max_attribute_length(provider)
 
     def flush(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout

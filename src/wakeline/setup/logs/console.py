@@ -10,7 +10,7 @@ from rich.text import Text
 
 from wakeline.schema.formats import format_cost, format_duration, printable
 from wakeline.schema.rows import Tokens
-from wakeline.setup.logs.entries import Entry
+from wakeline.setup.logs.handler import Entry
 
 _COLOURS = {"debug": "dim", "info": "cyan", "warning": "yellow", "error": "bold red"}
 # The field that says what a line is about stands first, without its name.

@@ -12,7 +12,7 @@ from wakeline._runtime.backlog import Undelivered
 from wakeline.otlp import log_export
 from wakeline.schema import attributes
 from wakeline.schema.errors import ConfigurationError
-from wakeline.setup.logs.entries import Entry
+from wakeline.setup.logs.handler import Entry
 
 
 def _json_lines(entries: list[Entry]) -> str:

@@ -10,15 +10,15 @@ from pathlib import Path
 from opentelemetry.sdk.resources import Resource
 
 from wakeline._runtime import diagnostics as modules
-from wakeline._runtime import narration
 from wakeline._runtime.faults import logger
 from wakeline._runtime.interrupts import pass_on
+from wakeline.events import event_log
 from wakeline.otlp import log_export
 from wakeline.otlp.endpoint import Endpoint
 from wakeline.otlp.transport import import_before_exit
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.logs import Log
-from wakeline.setup.logs import options
+from wakeline.setup.logs import log_option
 from wakeline.setup.logs.handler import DrainHandler
 from wakeline.store.sqlite import FOLDER, make_private_folder
 
@@ -26,18 +26,18 @@ _RECONFIGURE_SECONDS = 1
 
 _handlers: list[DrainHandler] = []
 _undo = ExitStack()
-_default: options.LogOption = "quiet"
+_default: log_option.LogOption = "quiet"
 _console_is_taken = False
 
 
-def set_default(log: options.LogOption, *, console_is_taken: bool = False) -> None:
+def set_default(log: log_option.LogOption, *, console_is_taken: bool = False) -> None:
     """For `wakeline run`, whose choice must outlast the script's own call of `instrument()`."""
     global _default, _console_is_taken
     _default, _console_is_taken = log, console_is_taken
 
 
 def configure(
-    log: options.LogOption | None,
+    log: log_option.LogOption | None,
     diagnostics: str | Iterable[str] | None,
     endpoint: Endpoint | None,
     resource: Resource | None,
@@ -45,7 +45,7 @@ def configure(
     """Replace the earlier choice. A wrong option raises before anything has changed."""
     if log is None:
         log = os.environ.get("WAKELINE_LOG", "").strip() or _default
-    chosen = options.parse(log)
+    chosen = log_option.parse(log)
     names = modules.parse(diagnostics or os.environ.get("WAKELINE_DIAGNOSTICS", ""))
     destination = endpoint.logs if endpoint else None
     if chosen.drain == "otlp" and destination is None and not log_export.host_has_provider():
@@ -62,7 +62,7 @@ def configure(
         _attach(logger, handler)
         _undo.callback(logger.setLevel, logger.level)
         logger.setLevel(str(chosen.level).upper())
-        narration.on = True
+        event_log.on = True
     elif names and not _console_is_taken and not logger.hasHandlers():
         # With no handler anywhere, `logging` would show nothing below a warning.
         _attach(logging.getLogger("wakeline.diagnostics"), _coloured())
@@ -75,7 +75,7 @@ def flush(timeout: float) -> bool:
 
 
 def reset() -> None:
-    narration.on = False
+    event_log.on = False
     modules.switch(frozenset())
     _undo.close()
     while _handlers:

@@ -13,7 +13,7 @@ from wakeline.integrations.patching import Patches
 from wakeline.pipeline.measurements import Recorder
 from wakeline.schema.attributes import SCOPE
 from wakeline.schema.version import __version__
-from wakeline.setup.options import Options
+from wakeline.setup.configuration import Options
 
 if TYPE_CHECKING:
     from wakeline.otlp.metric_export import MetricExport

@@ -17,7 +17,7 @@ from wakeline.otlp.transport import Outcome
 from wakeline.schema.errors import ConfigurationError, StoreError
 from wakeline.schema.record import Record, moment
 from wakeline.schema.version import __version__
-from wakeline.setup import options
+from wakeline.setup import configuration
 from wakeline.store import Store, active, drops, outbox
 from wakeline.store.sqlite import SQLite
 
@@ -57,7 +57,7 @@ class Loss(Record):
     last_at: datetime
 
 
-class Checkup(Record):
+class Health(Record):
     """`outbox` and `dropped` are `None` when there is no store that could tell."""
 
     versions: dict[str, str]
@@ -80,9 +80,9 @@ class Checkup(Record):
         return self.settings_problem is None and states.isdisjoint({"broken", "failed"})
 
 
-def check_up(*, url: str | None = None, import_libraries: bool = False) -> Checkup:
+def check_health(*, url: str | None = None, import_libraries: bool = False) -> Health:
     store, waiting, dropped = _check_store()
-    return Checkup(
+    return Health(
         versions={
             "wakeline": __version__,
             "python": platform.python_version(),
@@ -99,7 +99,7 @@ def check_up(*, url: str | None = None, import_libraries: bool = False) -> Check
 
 def _settings_problem(url: str | None) -> str | None:
     try:
-        options.resolve({"endpoint": url})
+        configuration.resolve({"endpoint": url})
     except ConfigurationError as error:
         return str(error)
     return None
