@@ -9,7 +9,7 @@ import pytest
 
 import wakeline
 from tests.support import offline
-from wakeline.cli.demo.scripted_model import scripted_model
+from tests.support.commands import scripted_model
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = {path.stem: path for path in sorted(ROOT.glob("examples/frameworks/*.py"))}

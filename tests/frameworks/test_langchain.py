@@ -17,9 +17,8 @@ from langgraph.pregel import Pregel
 import wakeline
 from tests.frameworks.drivers.langchain import chat_model
 from tests.frameworks.scenario import COST_OF_A_TURN, PRICES, Model, outermost, stored_bytes, tree
-from tests.support import providers
+from tests.support import internals, providers
 from tests.support.providers import CLAUDE, GPT, Server, failure
-from wakeline.integrations.langchain.base_tool import LangChainTool
 
 USAGE = {"input_tokens": 100, "output_tokens": 20, "total_tokens": 120}
 ONE_CALL = ["a > model: completed", "a: completed"]
@@ -217,7 +216,7 @@ def test_an_error_that_the_tool_handles_is_a_failure():
 @pytest.mark.contained_errors
 def test_a_tool_that_cannot_be_read_runs_untraced_unless_it_might_have_a_gate(monkeypatch):
     wakeline.instrument()
-    monkeypatch.setattr(LangChainTool, "_visible", None)  # as if LangChain had changed
+    internals.replace(monkeypatch, "LangChain's arguments", None)  # as if LangChain had changed
     assert tool(refund).invoke({"order": "1"}) == "refunded"
     wakeline.configure_tool("refund", approval=True)
     with pytest.raises(wakeline.WakelineError, match="cannot gate"):

@@ -18,14 +18,12 @@ from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, RetryPolicy, interrupt
 from opentelemetry.sdk.trace import TracerProvider
-from wakeline.pipeline.execution import Execution
 
 import wakeline
 from tests.frameworks.drivers import langchain, langgraph
 from tests.frameworks.scenario import ANSWER, QUESTION, REFUND, Model, outermost
+from tests.support import internals
 from tests.support.providers import GPT, HELLO, Server, chat_reply
-from wakeline.pipeline.records import live
-from wakeline.store import active, spans
 
 THREAD = {"configurable": {"thread_id": "t-1"}}
 NOTHING = {"log": []}
@@ -194,9 +192,9 @@ def test_a_new_process_continues_the_run_and_links_to_it():
     run = outermost()
     assert (run.id, run.status, run.attempts) == (blocked.id, "completed", 2)
     assert [line.split()[-1] for line in lines() if "confirm" in line] == ["stopped", "completed"]
-    with active.require().reading() as tx:
-        (resumed,) = [row for row in spans.of_trace(tx, run.trace_id) if row.kind == "workflow"]
-    assert blocked.trace_id in str(resumed.links)
+    links = "SELECT links FROM spans WHERE trace_id = ? AND kind = 'workflow'"
+    [(resumed,)] = internals.query(links, run.trace_id)
+    assert blocked.trace_id in resumed
 
 
 def test_a_static_interrupt_blocks_too():
@@ -448,11 +446,7 @@ async def test_streams_that_are_dropped_leave_nothing_behind():
     wakeline.instrument()
     graph = chain("report", a=step, b=step)
 
-    def executions():
-        gc.collect()
-        return sum(issubclass(type(each), Execution) for each in gc.get_objects())
-
-    before = executions()
+    before = internals.count_call_records()
     for _ in range(20):
         next(graph.stream(NOTHING))
         await anext(graph.astream(NOTHING))
@@ -460,6 +454,6 @@ async def test_streams_that_are_dropped_leave_nothing_behind():
         gc.collect()
         await asyncio.sleep(0.2)
     assert wakeline.flush()
-    assert not live
-    assert executions() - before < 10
+    assert not internals.live_runs()
+    assert internals.count_call_records() - before < 10
     assert [run.ended_at is not None for run in wakeline.list_runs(limit=None)] == [True] * 40

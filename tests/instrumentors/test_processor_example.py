@@ -5,7 +5,7 @@ from pathlib import Path
 
 import wakeline
 from tests.support import offline
-from wakeline.cli.demo.scripted_model import scripted_model
+from tests.support.commands import scripted_model
 
 ROOT = Path(__file__).parents[2]
 

@@ -10,8 +10,14 @@ import pytest
 from markdown_it import MarkdownIt
 
 import wakeline
-from tests.ledger.trees import changes_of, cli, posix_only, snapshot, watched
-from wakeline.ledger.journal import Journal
+from tests.ledger.trees import (
+    backup_of,
+    changes_of,
+    posix_only,
+    snapshot,
+    watched,
+)
+from tests.support.commands import cli
 
 FORMS = [(), ("--full",), ("--diff",), ("--markdown",)]
 
@@ -168,7 +174,7 @@ def test_preflight_of_a_watched_file(work):
         notes.write_text("new")
     assert wakeline.preflight(notes).passed
     [change] = changes_of("last")
-    Journal().backups.path(change.after["sha256"]).write_bytes(b"bad")
+    backup_of(change.after["sha256"]).write_bytes(b"bad")
     assert passed(notes) == {"backup", "ledger", "notified"}
     notes.write_text("newer")
     assert passed(notes) == {"ledger", "notified"}

@@ -3,7 +3,8 @@ import json
 import pytest
 
 import wakeline
-from tests.ledger.trees import cli, watched
+from tests.ledger.trees import watched
+from tests.support.commands import cli
 
 PEM = "-----BEGIN RSA PRIVATE KEY-----\nHIDDEN\nHIDDEN\n-----END RSA PRIVATE KEY-----"
 NESTED = {"a": "SHOWN", "DB_PASS": 'x"HIDDEN', "secrets": {"k": ["}", "HIDDEN"]}, "z": "SHOWN"}

@@ -14,7 +14,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import wakeline
-from tests.ledger.trees import changes_of, cli, start_python, watched
+from tests.ledger.trees import changes_of, start_python, watched
+from tests.support.commands import cli
 
 
 def sql(statement, *parameters):

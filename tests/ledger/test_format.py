@@ -14,9 +14,8 @@ from pathlib import Path
 import pytest
 
 import wakeline
-from tests.ledger.trees import names, posix_only, snapshot, watched
+from tests.ledger.trees import data_folder, names, posix_only, snapshot, watched
 from tests.store.sample import RELEASES
-from wakeline.ledger.journal import Journal
 
 COLUMNS = {
     "folders": "path fingerprint rules files size readable repository",
@@ -40,8 +39,10 @@ KEYS = {
 
 @posix_only
 def test_the_data_folder_has_the_released_format(work):
-    journal = Journal()
-    query = journal.database.query
+    def query(sql, *params):
+        with closing(sqlite3.connect(data_folder() / "journal.db")) as journal:
+            return journal.execute(sql, params).fetchall()
+
     with wakeline.agent("a", watch=work):
         watched(work, (work / "notes.txt").unlink)
         call, area, entry = (
@@ -54,8 +55,8 @@ def test_the_data_folder_has_the_released_format(work):
     columns = "SELECT group_concat(name, ' ') FROM pragma_table_info(?)"
     assert {table: query(columns, table)[0][0] for table in COLUMNS} == COLUMNS
     sha256 = hashlib.sha256(b"notes\n").hexdigest()
-    assert (journal.folder / "backups" / sha256[:2] / sha256[2:]).read_bytes() == b"notes\n"
-    assert journal.folder.stat().st_mode & 0o777 == 0o700
+    assert (data_folder() / "backups" / sha256[:2] / sha256[2:]).read_bytes() == b"notes\n"
+    assert data_folder().stat().st_mode & 0o777 == 0o700
 
 
 WITH_A_RELEASE = """
@@ -92,7 +93,7 @@ def test_what_a_release_recorded_rolls_back(work, tmp_path, release):
 
 
 def test_a_journal_from_a_newer_version_is_refused(work):
-    path = Journal().database.path
+    path = data_folder() / "journal.db"
     path.parent.mkdir(parents=True)
     with closing(sqlite3.connect(path)) as connection:
         connection.execute("PRAGMA user_version = 999")

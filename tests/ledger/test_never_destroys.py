@@ -1,9 +1,11 @@
 """Rollbacks of databases, open files, copies of a project and git repositories."""
 
+import json
 import os
 import shutil
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -11,12 +13,17 @@ import pytest
 
 import wakeline
 from tests.ledger.test_rollback import KILLED_IN_A_ROLLBACK
-from tests.ledger.trees import changes_of, cli, names, posix_only, snapshot, start_python, watched
-from wakeline.api.ledger_verbs import apply_rollback
-from wakeline.ledger import open_files, rollbacks
-from wakeline.ledger.backups import Backups
-from wakeline.ledger.journal import Journal
-from wakeline.ledger.run_changes import read_history
+from tests.ledger.trees import (
+    backup_of,
+    changes_of,
+    names,
+    posix_only,
+    snapshot,
+    start_python,
+    watched,
+)
+from tests.support import internals
+from tests.support.commands import cli
 
 pytestmark = posix_only
 
@@ -111,7 +118,7 @@ def test_a_database_stays_if_one_of_its_backups_is_lost(work, harm):
     write(work, 10, crash=True)
     run_id = watched(work, lambda: write(work, 20))
     [log] = [change for change in changes_of(run_id) if change.target.endswith("-wal")]
-    harm(Journal().backups.path(log.before["sha256"]))
+    harm(backup_of(log.before["sha256"]))
     files, result = snapshot(work), wakeline.rollback(run_id, force=True)
     assert (snapshot(work), result.restored) == (files, ())
     assert "app.db" in names(result.conflicts + result.manual)
@@ -141,12 +148,12 @@ def test_a_checkpoint_between_the_copies_of_a_database_and_its_log(
             db.execute("pragma wal_checkpoint(truncate)")
         return copied
 
-    real, left = Backups.add, iter(range(checkpoints))
+    real, left = internals.part("back up a file"), iter(range(checkpoints))
     with closing(connect(work)) as db:
         insert(db, 10)
-        monkeypatch.setattr(Backups, "add", add)
+        internals.replace(monkeypatch, "back up a file", add)
         with wakeline.agent("a", watch=work) as run:
-            monkeypatch.setattr(Backups, "add", real)
+            internals.replace(monkeypatch, "back up a file", real)
             db.close()
             (work / "app.db").unlink()
     result = wakeline.rollback(run.id)
@@ -176,7 +183,7 @@ def either_source(request, monkeypatch):
     if request.param == "lsof":
         if not shutil.which("lsof"):
             pytest.skip("needs lsof")
-        monkeypatch.setattr(open_files, "_PROC", "/no such folder")
+        internals.replace(monkeypatch, "the /proc folder", "/no such folder")
 
 
 def test_a_file_that_another_process_writes_to_is_a_conflict(work, either_source):
@@ -221,10 +228,18 @@ def test_the_mode_of_an_open_file_is_restored(work):
 
 
 def test_a_file_that_was_opened_after_the_plan_was_shown_stays(work):
-    history = read_history(watched(work, (work / "new.log").touch))
-    plan = rollbacks.plan_rollback(history, force=False)
-    with (work / "new.log").open("a"):
-        assert names(apply_rollback(plan, history).conflicts) == ["new.log"]
+    run_id = watched(work, (work / "new.log").touch)
+    command = [sys.executable, "-m", "wakeline", "rollback", run_id, "--json"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, **pipes) as asking:
+        shown = b""
+        while b"Restore 1 path?" not in shown:
+            more = asking.stderr.read1()
+            assert more, shown
+            shown += more
+        with (work / "new.log").open("a"):
+            answer = asking.communicate(b"y\n")[0]
+    assert [each["target"] for each in json.loads(answer)["conflicts"]] == [str(work / "new.log")]
     assert (work / "new.log").exists()
 
 

@@ -7,14 +7,22 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
 import wakeline
-from tests.ledger.trees import changes_of, cli, names, posix_only, snapshot, start_python, watched
-from wakeline.ledger.journal import Journal
-from wakeline.ledger.restore import apply_steps
+from tests.ledger.trees import (
+    backup_of,
+    changes_of,
+    data_folder,
+    names,
+    posix_only,
+    snapshot,
+    start_python,
+    watched,
+)
+from tests.support import internals
+from tests.support.commands import cli
 
 NAMES = ["a", "b", "c", "x y", "é|\n", "-\x1b[31m"] + [os.fsdecode(b"\xff")] * (
     sys.platform == "linux"
@@ -188,8 +196,8 @@ def test_a_file_stays_if_it_cannot_be_backed_up_first(work, monkeypatch):
 
     run_id = watched(work, lambda: (work / "notes.txt").write_text("agent"))
     (work / "notes.txt").write_text("mine")
-    monkeypatch.setattr("wakeline.ledger.backups.copy_and_hash", disk_full)
-    monkeypatch.setattr("wakeline.ledger.restore.write_state", pytest.fail)
+    internals.replace(monkeypatch, "copy to the backups", disk_full)
+    internals.replace(monkeypatch, "restore a file", pytest.fail)
     [conflict] = wakeline.rollback(run_id, force=True).conflicts
     assert ("No space" in conflict.detail, (work / "notes.txt").read_text()) == (True, "mine")
 
@@ -230,18 +238,17 @@ def test_a_rename_that_changes_only_the_case(work):
     assert not wakeline.rollback(run_id).restored
 
 
-def test_only_one_rollback_works_in_a_folder_at_a_time(work):
+def test_only_one_rollback_works_in_a_folder_at_a_time(work, monkeypatch):
     before, refusals = snapshot(work), []
     run_id = watched(work, (work / "notes.txt").unlink, (work / ".env").unlink)
 
-    def meanwhile(steps, backups):
+    def meanwhile(*_):
         with pytest.raises(wakeline.WakelineError, match="another rollback") as refusal:
             wakeline.rollback(run_id)
         refusals.append(refusal)
-        return apply_steps(steps, backups)
 
-    with mock.patch("wakeline.ledger.rollbacks.apply_steps", meanwhile):
-        result = wakeline.rollback(run_id)
+    internals.spy(monkeypatch, "apply a rollback's steps", meanwhile)
+    result = wakeline.rollback(run_id)
     assert (snapshot(work), len(refusals)) == (before, 1)
     assert changes_of(result.run_id)[0].description.endswith(f"rolling back run {run_id}")
 
@@ -273,7 +280,7 @@ def test_commands_and_reported_files_are_manual_steps(work):
 
 def test_a_damaged_backup_is_reported_and_never_written(work):
     run_id = watched(work, lambda: (work / "notes.txt").write_text("agent"))
-    Journal().backups.path(changes_of(run_id)[0].before["sha256"]).write_bytes(b"NOTES\n")
+    backup_of(changes_of(run_id)[0].before["sha256"]).write_bytes(b"NOTES\n")
     after = snapshot(work)
     [conflict] = wakeline.rollback(run_id).conflicts
     assert "damaged" in conflict.detail
@@ -349,7 +356,7 @@ def test_a_process_killed_in_a_tool_loses_nothing(work):
 
 def test_a_crash_is_settled_by_the_next_watcher_and_later_edits_are_conflicts(work):
     run_id = kill_in_a_tool(work)
-    [lease] = Journal().folder.glob("*.lease")
+    [lease] = data_folder().glob("*.lease")
     os.utime(lease, (time.time() - 3600,) * 2)  # as if the files were written an hour after it died
     later = watched(work, (work / "later").touch)
     assert [(Path(c.target).name, c.concurrent) for c in changes_of(later)] == [("later", False)]
@@ -361,7 +368,7 @@ def test_a_crash_is_settled_by_the_next_watcher_and_later_edits_are_conflicts(wo
 KILLED_IN_A_ROLLBACK = """
     # Dies just before its Nth change to the tree, for each N in turn, with no chance to tidy up.
     import itertools, signal
-    import wakeline.ledger.rollbacks
+    wakeline.rollback(sys.argv[2], dry_run=True)  # so that no fork has to import anything
     work, run_id, steps = sys.argv[1], sys.argv[2], itertools.count()
     def die(event, arguments):
         changes = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.chmod", "os.symlink")

@@ -15,7 +15,15 @@ from pathlib import Path
 import pytest
 
 import wakeline
-from tests.ledger.trees import changes_of, cli, names, posix_only, start_python, summary, watched
+from tests.ledger.trees import (
+    changes_of,
+    names,
+    posix_only,
+    start_python,
+    summary,
+    watched,
+)
+from tests.support.commands import cli
 from wakeline.ledger import file_access
 from wakeline.ledger.open_files import _descriptors, _processes
 from wakeline.ledger.scan import has_settled

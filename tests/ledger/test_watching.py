@@ -13,11 +13,18 @@ from pathlib import Path
 import pytest
 
 import wakeline
-from tests.ledger.trees import changes_of, names, posix_only, snapshot, summary, watched
-from wakeline.ledger import scan
-from wakeline.ledger.backup_cleanup import drop_unused_backups
-from wakeline.ledger.journal import Journal
-from wakeline.store import active
+from tests.ledger.trees import (
+    backup_of,
+    backups,
+    changes_of,
+    data_folder,
+    names,
+    posix_only,
+    snapshot,
+    summary,
+    watched,
+)
+from tests.support import internals
 
 
 def sha256(content):
@@ -44,7 +51,7 @@ def test_a_failing_tool_and_its_subprocess_are_recorded(work):
     moved, _, _, edited = changes_of(run.id)
     assert moved.description == "renamed to moved.txt"
     assert (edited.before["sha256"], edited.after["sha256"]) == (sha256(original), sha256(b"two"))
-    assert Journal().backups.path(sha256(original)).read_bytes() == original
+    assert backup_of(sha256(original)).read_bytes() == original
 
 
 def test_nested_watches_record_each_change_once_under_the_innermost_call(work):
@@ -143,7 +150,7 @@ def test_a_store_inside_the_folder_is_left_out(work):
 
 def test_a_same_size_edit_within_one_tick_of_the_clock_is_seen(work, monkeypatch):
     """Stands in for a file system whose timestamps do not move between the two writes."""
-    real, frozen = scan._SIGNATURE, float(int(time.time()) + 60)
+    real, frozen = internals.part("a file's signature"), float(int(time.time()) + 60)
 
     class Coarse:
         size, unpack = real.size, real.unpack
@@ -151,7 +158,7 @@ def test_a_same_size_edit_within_one_tick_of_the_clock_is_seen(work, monkeypatch
         def pack(mode, size, mtime, ctime, inode):
             return real.pack(mode, size, mtime and frozen, ctime and frozen, inode)
 
-    monkeypatch.setattr(scan, "_SIGNATURE", Coarse)
+    internals.replace(monkeypatch, "a file's signature", Coarse)
     notes = work / "notes.txt"
     run_id = watched(work, lambda: notes.write_text("NOTES\n"), lambda: notes.write_text("Notes\n"))
     assert summary(run_id) == [("edit", "notes.txt")] * 2
@@ -162,8 +169,7 @@ def test_settled_files_are_not_read_and_a_forged_mtime_hides_nothing(work, monke
     notes, read = work / "notes.txt", []
     time.sleep(0.06)
     watched(work, lambda: None)
-    real = scan.read_state
-    monkeypatch.setattr(scan, "read_state", lambda path, **k: read.append(path) or real(path, **k))
+    internals.spy(monkeypatch, "read a file's state", lambda path, **_: read.append(path))
 
     def edit():
         status = notes.stat()
@@ -198,7 +204,7 @@ def test_a_file_that_one_watch_passed_over_is_backed_up_by_the_next(work):
 def test_backups_that_were_deleted_are_made_again(work):
     time.sleep(0.06)
     watched(work, lambda: None)
-    shutil.rmtree(Journal().backups.folder)
+    shutil.rmtree(data_folder() / "backups")
     assert changes_of(watched(work, (work / "notes.txt").unlink))[0].reversible == "yes"
 
 
@@ -206,7 +212,7 @@ def test_backups_that_were_deleted_are_made_again(work):
 def test_a_folder_past_a_limit_is_refused_before_the_tool_runs(work, limit):
     with pytest.raises(wakeline.ConfigurationError, match=next(iter(limit))):
         watched(wakeline.Watch(work, **limit), pytest.fail)
-    assert not list(Journal().backups.hashes())
+    assert not backups()
     watched(wakeline.Watch(work, ignore=".env", **limit), lambda: None)
 
 
@@ -262,8 +268,8 @@ def test_a_change_that_another_run_may_have_made_is_a_conflict(work):
 
 
 async def test_an_async_tool_scans_off_the_loop_and_a_cancelled_one_is_recorded(work, monkeypatch):
-    threads, real, wrote = set(), scan._list, asyncio.Event()
-    monkeypatch.setattr(scan, "_list", lambda f: threads.add(threading.get_ident()) or real(f))
+    threads, wrote = set(), asyncio.Event()
+    internals.spy(monkeypatch, "list a folder", lambda _: threads.add(threading.get_ident()))
 
     @wakeline.tool(watch=work)
     async def hang():
@@ -282,22 +288,23 @@ async def test_an_async_tool_scans_off_the_loop_and_a_cancelled_one_is_recorded(
 
 
 def test_cleanup_drops_only_the_backups_that_nothing_needs(work):
-    notes, store, backups = work / "notes.txt", active.require(), Journal().backups
+    notes = work / "notes.txt"
     watched(work, lambda: None)
     notes.write_text("mine")  # so the first content belongs to no change
     run_id = watched(work, lambda: notes.write_text("the agent's"))
-    held = set(backups.hashes())
-    assert drop_unused_backups(store, None, dry_run=True).backups == 1
-    assert drop_unused_backups(store, time.time_ns(), dry_run=True, doomed=[run_id]).backups == 5
-    assert set(backups.hashes()) == held
+    held = backups()
+    assert wakeline.cleanup(dry_run=True).backups == 1
+    assert wakeline.cleanup(run_retention=0, dry_run=True).backups == 5
+    assert backups() == held
 
-    drop_unused_backups(store, time.time_ns())
-    assert set(backups.hashes()) == {sha256(b"mine"), sha256(b"the agent's")}
+    tomorrow = time.time_ns() + 86_400 * 10**9  # so that only the idle folder's index expires
+    internals.execute("UPDATE runs SET ended_ns = ? WHERE id = ?", tomorrow, run_id)
+    wakeline.cleanup(run_retention=0)
+    assert backups() == {sha256(b"mine"), sha256(b"the agent's")}
     wakeline.rollback(run_id)
     assert notes.read_text() == "mine"
 
-    with store.transaction() as tx:
-        tx.execute("DELETE FROM runs")
-    drop_unused_backups(store, time.time_ns())
-    assert not list(backups.hashes())
+    internals.execute("DELETE FROM runs")
+    wakeline.cleanup(run_retention=0)
+    assert not backups()
     assert changes_of(watched(work, notes.unlink))[0].reversible == "yes"

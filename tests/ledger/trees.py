@@ -3,12 +3,11 @@ import stat
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 import wakeline
-from wakeline.cli.app import app
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX file names, modes or signals")
 
@@ -25,6 +24,19 @@ def snapshot(folder):
         else:
             found[path] = mode, path.read_bytes() if stat.S_ISREG(mode) else None
     return found
+
+
+def data_folder():
+    """Where the journal and the backups are. Its layout is a released format."""
+    return Path(os.environ["WAKELINE_DATA_DIR"], "ledger")
+
+
+def backup_of(sha256):
+    return data_folder() / "backups" / sha256[:2] / sha256[2:]
+
+
+def backups():
+    return {path.parent.name + path.name for path in data_folder().glob("backups/??/*")}
 
 
 def watched(watch, *steps):
@@ -46,10 +58,6 @@ def summary(run_id):
 
 def names(items):
     return [os.path.split(item.target)[1] for item in items]
-
-
-def cli(*arguments, typed=None):
-    return CliRunner().invoke(app, arguments, input=typed, catch_exceptions=False)
 
 
 def start_python(code, *arguments):

@@ -3,7 +3,7 @@ import gc
 import pytest
 
 import wakeline
-from wakeline.pipeline import kept_traces
+from tests.support import internals
 from wakeline.testing import Capture
 
 
@@ -28,9 +28,9 @@ def traced():
     capture = Capture(store=False)
     capture.instrument(metrics=False)
     wakeline.on_any(capture.events.append)
-    kept_traces.watchers.append(watch := lambda span, _: capture.spans.append(span))
+    stop = internals.watch_spans(capture.spans.append)
     yield capture
-    kept_traces.watchers.remove(watch)
+    stop()
 
 
 @pytest.fixture

@@ -7,9 +7,8 @@ from opentelemetry import trace
 
 import wakeline
 from tests.providers.apis import ALL, STAINLESS, content, drain, on, only, tokens
+from tests.support import internals
 from tests.support.providers import HANG, Reply, Server, failure
-from wakeline._runtime import faults
-from wakeline.integrations.models import exchange
 
 CALLS = [("get_stock", {"symbol": "A"}), ("get_stock", {"symbol": "B"})]
 
@@ -161,11 +160,11 @@ async def test_a_reply_that_is_not_json_has_unknown_usage(api, with_content):
 @on(ALL)
 @pytest.mark.contained_errors
 async def test_a_fault_of_ours_does_not_reach_the_caller(api, with_content, monkeypatch):
-    monkeypatch.setattr(exchange, "fields", lambda _: 1 / 0)
+    internals.replace(monkeypatch, "read a reply", lambda _: 1 / 0)
     server = Server(api.reply(), api.events(api.chunks()))
     client = api.client(server)
 
     assert await api.call(client)
     assert len(await drain(await api.stream(client))) == len(api.chunks())
     assert len(server.requests) == len(with_content.spans) == 2
-    assert faults.contained_errors
+    assert internals.contained_errors()

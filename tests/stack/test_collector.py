@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 import wakeline
 from tests.stack.rig.backends import Collector
 from tests.stack.rig.process import CONFIG, ROOT, eventually, installed
-from wakeline.cli.demo.scripted_model import scripted_model
+from tests.support.commands import scripted_model
 from wakeline.schema import attributes
 
 SECRET = "swordfish-7731"

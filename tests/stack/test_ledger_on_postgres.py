@@ -6,9 +6,15 @@ import signal
 import pytest
 
 import wakeline
-from tests.ledger.trees import changes_of, cli, snapshot, start_python, watched
+from tests.ledger.trees import (
+    changes_of,
+    snapshot,
+    start_python,
+    watched,
+)
 from tests.stack.rig.process import eventually
-from wakeline.store import active
+from tests.support import internals
+from tests.support.commands import cli
 
 WRITER = """
     wakeline.instrument(store=sys.argv[1])
@@ -31,9 +37,8 @@ def test_killed_writers_share_one_chain_that_survives_cleanup(postgres_url):
     wakeline.instrument(store=postgres_url)
     wakeline.cleanup(run_retention=0, content_retention=0)
     assert cli("verify").exit_code == 0
-    with active.require().transaction() as tx:
-        assert set(numbers) <= {number for (number,) in tx.query("SELECT number FROM changes")}
-        tx.execute("DELETE FROM changes WHERE number = 17")
+    assert set(numbers) <= {number for (number,) in internals.query("SELECT number FROM changes")}
+    internals.execute("DELETE FROM changes WHERE number = 17")
     result = cli("verify")
     assert (result.exit_code, "entry 17 was removed" in result.output) == (1, True)
 

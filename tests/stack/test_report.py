@@ -13,10 +13,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 import wakeline
-from wakeline.cli.app import app
+from tests.support.commands import cli
 
 # A made-up team: each agent's runs, chance of success, tokens a turn and tools.
 AGENTS = {
@@ -85,7 +84,7 @@ def team(monkeypatch):
 
 
 def write_report():
-    assert CliRunner().invoke(app, ["report"], catch_exceptions=False).exit_code == 0
+    assert cli("report").exit_code == 0
 
 
 def measure(chromium, width):

@@ -3,10 +3,9 @@
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 import wakeline
-from wakeline.cli.app import app
+from tests.support.commands import cli
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +24,7 @@ def stores(tmp_path, monkeypatch):
 
 
 def report(*arguments):
-    return CliRunner().invoke(app, ["report", *arguments])
+    return cli("report", *arguments)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 import wakeline
 from tests.store.sample import RELEASES, VERSIONS, check, load, tables_of
 from tests.store.support import ROOT, start_python
-from wakeline.store import active
+from tests.support import internals
 
 
 @pytest.fixture(params=VERSIONS)
@@ -92,8 +92,8 @@ def test_a_sample_is_as_its_release_writes_it(version, tmp_path):
 
 def test_a_migrated_sample_has_the_schema_of_a_new_store(sample, tmp_path):
     def schema(path):
-        with active.configure(path).reading() as tx:
-            return set(tx.query("SELECT name, sql FROM sqlite_master"))
+        wakeline.instrument(store=path)
+        return set(internals.query("SELECT name, sql FROM sqlite_master"))
 
     assert schema(sample) == schema(tmp_path / "new.db"), "a changed schema needs a migration"
 

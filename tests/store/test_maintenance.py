@@ -4,23 +4,17 @@ import json
 import os
 
 import pytest
-from typer.testing import CliRunner
 
 import wakeline
 from tests.store.upkeep import Upkeep, ids, look_up, support
+from tests.support import internals
+from tests.support.commands import cli
 from tests.support.receiver import HttpReceiver
-from wakeline.cli.app import app
-from wakeline.pipeline import history
-from wakeline.store import retention
 
 
 @pytest.fixture
 def target(tmp_path):
     return tmp_path / "store" / "store.db"
-
-
-def cli(*arguments):
-    return CliRunner().invoke(app, arguments)
 
 
 class TestUpkeep(Upkeep):
@@ -29,8 +23,7 @@ class TestUpkeep(Upkeep):
 
 @pytest.mark.parametrize("which", ["run_retention", "content_retention"])
 def test_the_disk_gets_its_space_back_and_keeps_no_trace(which, target, monkeypatch):
-    monkeypatch.setattr(retention, "SPANS_PER_STEP", 50)
-    monkeypatch.setattr(retention, "FAMILIES_PER_STEP", 7)
+    internals.set_limits(monkeypatch, cleanup_spans_per_step=50, cleanup_families_per_step=7)
     wakeline.instrument(store=target, capture_content=True)
     for number in range(60):
         support("SECRET " * (1 + number * 60))
@@ -65,10 +58,7 @@ def test_expired_cache_entries_go_on_inspect_and_when_a_run_starts(trigger, monk
 
     def fill_and_expire():
         support("order")
-        windows = history.history_of(wakeline.store.active.require())._windows
-        for window in windows.values():
-            window.asked_at -= history.EXPIRES_AFTER + 1
-            window.is_awaited = False
+        internals.expire_history()
 
     fill_and_expire()
     assert wakeline.cleanup(evict_cache=False).cache_entries == 0

@@ -3,6 +3,7 @@
 Tests name these by what they are, so that moving or renaming one changes only this file.
 """
 
+import gc
 from pkgutil import resolve_name
 
 from wakeline._runtime import faults
@@ -125,8 +126,11 @@ def live_runs():
     return resolve_name("wakeline.pipeline.records.live")
 
 
-def is_execution(value):
-    return issubclass(type(value), resolve_name("wakeline.pipeline.execution.Execution"))
+def count_call_records():
+    """How many are in memory."""
+    record = resolve_name("wakeline.pipeline.records.CallRecord")
+    gc.collect()
+    return sum(issubclass(type(each), record) for each in gc.get_objects())
 
 
 def expire_history():

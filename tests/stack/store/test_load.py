@@ -8,31 +8,25 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 import wakeline
 from tests.stack.rig.process import Server, eventually, fetch, free_address
 from tests.store.support import ROOT
+from tests.support.commands import cli
+from tests.support.internals import query
 from tests.support.receiver import HANG, HttpReceiver
-from wakeline.cli.app import app
-from wakeline.store import active
 
 pytestmark = pytest.mark.timeout(600)
 sqlite = pytest.mark.parametrize("target", ["sqlite"], indirect=True)
 both = pytest.mark.parametrize("target", ["sqlite", "postgres"], indirect=True)
 
 
-def query(sql, *params):
-    with active.require().reading() as tx:
-        return tx.query(sql, params)
-
-
 def count(table):
     return query(f"SELECT COUNT(*) FROM {table}")[0][0]
 
 
-def cli(*arguments):
-    result = CliRunner().invoke(app, arguments)
+def succeed(*arguments):
+    result = cli(*arguments)
     assert result.exit_code == 0, result.output
 
 
@@ -65,7 +59,7 @@ def test_spans_that_a_collector_missed_all_arrive_later(fault, start):
         receiver.answer = None
         if fault == "refuses":
             receiver.listen()
-        cli("export")
+        succeed("export")
     assert len({span.span_id for span in receiver.spans()}) == count("spans") == 10_000
     assert count("outbox") == 0
 
@@ -105,7 +99,7 @@ def test_nothing_acknowledged_is_lost_to_a_hundred_kills(start):
     assert steps.total() > 100
     assert not wakeline.list_runs(status="running")
     assert {run.reason for run in wakeline.list_runs(status="failed")} == {"crashed"}
-    cli("verify")
+    succeed("verify")
 
 
 @both
@@ -141,7 +135,7 @@ def test_eight_processes_on_one_store_keep_exact_totals(start):
     assert query(f"{totals} runs") == query(f"{totals} spans") == [(40_000, pytest.approx(0.048))]
     tables = ("spans", "checkpoints", "changes", "evidence")
     assert [count(table) for table in tables] == [1200, 400, 400, 400]
-    cli("verify")
+    succeed("verify")
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGQUIT], ids=["shutdown", "crash"])

@@ -11,7 +11,7 @@ from tests.stack.rig.postgres import PgBouncer
 from tests.stack.rig.process import eventually
 from tests.store.contract import Contract
 from tests.store.support import start_python
-from wakeline.store import postgres as engine
+from tests.support import internals
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def test_a_crashed_run_does_not_stay_running(pooled, target, tmp_path, monkeypat
     # Read past the pooler, so that the dead process's session there goes to no other client.
     with psycopg.connect(target) as connection:
         sessions = connection.execute("SELECT application_name FROM pg_stat_activity").fetchall()
-    monkeypatch.setattr(engine, "SILENT_FOR", 0)
+    internals.set_limits(monkeypatch, postgres_silent_for=0)
     eventually(lambda: wakeline.inspect("job").run.status == "failed", timeout=10)
     assert ("wakeline",) in sessions
 
