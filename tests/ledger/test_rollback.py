@@ -368,7 +368,7 @@ def test_a_crash_is_settled_by_the_next_watcher_and_later_edits_are_conflicts(wo
 KILLED_IN_A_ROLLBACK = """
     # Dies just before its Nth change to the tree, for each N in turn, with no chance to tidy up.
     import itertools, signal
-    wakeline.rollback(sys.argv[2], dry_run=True)  # so that no fork has to import anything
+    wakeline.preflight, wakeline.Rollback  # loaded once, and not in each fork
     work, run_id, steps = sys.argv[1], sys.argv[2], itertools.count()
     def die(event, arguments):
         changes = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.chmod", "os.symlink")

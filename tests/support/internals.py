@@ -47,9 +47,9 @@ PARTS = {
     "list a folder": "wakeline.ledger.scan._list",
     "read a file's state": "wakeline.ledger.scan.read_state",
     "restore a file": "wakeline.ledger.restore.write_state",
-    "apply a rollback's steps": "wakeline.ledger.undo.apply_steps",
+    "apply a rollback's steps": "wakeline.ledger.rollbacks.apply_steps",
     "a file's signature": "wakeline.ledger.scan._SIGNATURE",
-    "the /proc folder": "wakeline.ledger.holders._PROC",
+    "the /proc folder": "wakeline.ledger.open_files._PROC",
     "LangChain's arguments": "wakeline.integrations.langchain.base_tool.LangChainTool._visible",
 }
 
