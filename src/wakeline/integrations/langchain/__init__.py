@@ -16,7 +16,7 @@ def patch(patches: Patches) -> None:
     """`langchain_core` loads its parts on first use."""
     framework_calls.cover(patches, "langchain")
     for name, patch_module in (
-        ("base_tool.base", base_tool.patch),
+        ("tools.base", base_tool.patch),
         ("language_models.chat_models", language_models.patch_chat_models),
         ("language_models.llms", language_models.patch_text_models),
     ):
