@@ -87,7 +87,7 @@ def apply_rollback(plan: "RollbackPlan", history: "History") -> "Rollback":
 
     def as_a_run() -> "Rollback":
         with agent(ROLLBACK_AGENT) as run:
-            rollbacks.carry_out(plan, history, _opened(), inside)
+            rollbacks.apply_plan(plan, history, _opened(), inside)
         return rollbacks.outcome(plan, run.id)
 
     # Apart from the caller's run, whose spent budget or abort may be the very reason to roll back.

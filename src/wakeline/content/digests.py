@@ -36,12 +36,12 @@ def digest(value: object, key: bytes, *, exact: bool = False) -> str:
     By default a huge value is sampled, and nothing is raised. With `exact`, as an approval needs,
     all of it is read, and one that cannot be raises `ValueError`. `key` has at most 64 bytes.
     """
-    spelled = _spell_flat(value) or _Speller(exact).spell(value)
+    spelled = _spell_flat(value) or _Serializer(exact).spell(value)
     return blake2b(spelled.encode("utf-8", "surrogatepass"), key=key, digest_size=16).hexdigest()
 
 
 def _spell_flat(value: object) -> str | None:
-    """What `_Speller` gives for a small dict of scalars, as most arguments are, but sooner."""
+    """What `_Serializer` gives for a small dict of scalars, as most arguments are, but sooner."""
     if type(value) is not dict or len(value) > QUICK_VALUES:
         return None
     pairs = []
@@ -60,7 +60,7 @@ def _spell_flat(value: object) -> str | None:
     return "{" + ",".join(pairs) + "}"
 
 
-class _Speller:
+class _Serializer:
     """Spells a value so that no two different values read alike."""
 
     __slots__ = ("_exact", "_open", "_read", "_rereads", "_strict", "_values")
@@ -170,7 +170,7 @@ class _Speller:
             return self.spell((value if whole else value.flat[:QUICK_VALUES]).tolist())
         if type(value) is memoryview:
             return self.spell(bytes(value if self._exact else value[:QUICK_LENGTH]))
-        if pickle_state.is_means(type(value)):
+        if pickle_state.is_client(type(value)):
             return ""
         held = introspection.attributes_of(value)
         if not self._exact:

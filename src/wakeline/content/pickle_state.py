@@ -16,7 +16,7 @@ from wakeline._runtime.interrupts import pass_on
 from wakeline.content.introspection import attributes_of, defined, is_opaque, runs_own_code
 
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__")
-_MEANS = ("Client", "Session", "Connection", "Engine", "Pool", "Logger")
+_CLIENT_SUFFIXES = ("Client", "Session", "Connection", "Engine", "Pool", "Logger")
 # Their hooks fetch nothing, and their attributes hold caches that differ between equal values.
 _IN_MEMORY = ("numpy", "pandas")
 
@@ -41,9 +41,9 @@ class _Absent:
         raise _Withheld
 
 
-def is_means(kind: type) -> bool:
+def is_client(kind: type) -> bool:
     """A client is how a call is made, not what it asks for, and differs in each process."""
-    return any(base.__name__.endswith(_MEANS) for base in kind.__mro__) and any(
+    return any(base.__name__.endswith(_CLIENT_SUFFIXES) for base in kind.__mro__) and any(
         hasattr(kind, method) for method in ("close", "aclose", "dispose", "log")
     )
 
@@ -89,7 +89,7 @@ def _lent(value: Any) -> Any:
     kind = type(value)
     if kind in (dict, list, set):
         return copy.copy(value)
-    if issubclass(kind, Iterator | FunctionType | MethodType) or is_means(kind):
+    if issubclass(kind, Iterator | FunctionType | MethodType) or is_client(kind):
         return Sealed(value)
     return value
 

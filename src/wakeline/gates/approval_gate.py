@@ -16,7 +16,7 @@ from wakeline.gates import (
     approvers,
     human_waits,
 )
-from wakeline.gates.approval_requests import Question, Taken
+from wakeline.gates.approval_requests import MatchedRequest, Question
 from wakeline.pipeline import publish
 from wakeline.pipeline.records import CallRecord, Signal
 from wakeline.schema.errors import (
@@ -124,7 +124,7 @@ class ApprovalGate:
         self._check_stops()
         human_waits.begin(self.run, self.call)  # before anyone can see the request
         from_memory = self.request if self.store is None else None
-        request, is_new, self.replay = Taken(from_memory) if from_memory else self._take()
+        request, is_new, self.replay = MatchedRequest(from_memory) if from_memory else self._take()
         self.request = request
         if is_new and not request.waived:
             data = {"approval_id": request.id, "tool": request.tool, "reason": request.reason}
@@ -138,7 +138,7 @@ class ApprovalGate:
         continued = self.run.root.attempt > 1
         admission.admit(self.call, count=False, despite_approvals=True, replaying=continued)
 
-    def _take(self) -> Taken:
+    def _take(self) -> MatchedRequest:
         try:
             store = self.run.require_store()
             taken = self._take_from(store)
@@ -150,7 +150,7 @@ class ApprovalGate:
         self.store, self.run.root.needs_closing = store, True
         return taken
 
-    def _take_from(self, store: Store) -> Taken:
+    def _take_from(self, store: Store) -> MatchedRequest:
         run, question = self.run, self.question
         waiver, digest = question.waiver(), question.digest(store)
         held = self.request.id if self.approver and self.request else None

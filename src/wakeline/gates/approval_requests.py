@@ -29,7 +29,7 @@ UNKNOWN_OUTCOME = (
 UNKNOWN_PAST = "the store is down, so an earlier attempt at this run may have made this call"
 
 
-class Taken(NamedTuple):
+class MatchedRequest(NamedTuple):
     request: ApprovalRow
     is_new: bool = False
     replay: approval_results.Replay | None = None
@@ -61,7 +61,7 @@ class Question:
         earned = run_scores.confirmed_trust(self.run)
         return f"trust of {earned:.2f} has reached {needed:g}" if earned >= needed else None
 
-    def take(self, tx: Tx, digest: str, waiver: str | None, held: str | None) -> Taken:
+    def take(self, tx: Tx, digest: str, waiver: str | None, held: str | None) -> MatchedRequest:
         """Find or add the request, and use it up if it is decided. `held` is this call's own."""
         root, reason = self.run.root, self.reason
         for row in approvals.matching(tx, root.id, self.tool, digest):
@@ -71,18 +71,18 @@ class Question:
             if row.waived and not row.used_ns:
                 continue
             if not (row.granted and row.used_ns):
-                return Taken(_used(tx, row))
+                return MatchedRequest(_used(tx, row))
             if replay := approval_results.load(row.result, self.returns()):
-                return Taken(row, replay=replay)
+                return MatchedRequest(row, replay=replay)
             approvals.supersede(tx, row.id)
             reason, waiver = UNKNOWN_OUTCOME, None
         request = self._request(digest, waiver or reason)._replace(waived=int(bool(waiver)))
         approvals.add(tx, request)
-        return Taken(_used(tx, request), is_new=True)
+        return MatchedRequest(_used(tx, request), is_new=True)
 
-    def take_from_memory(self) -> Taken:
+    def take_from_memory(self) -> MatchedRequest:
         reason = UNKNOWN_PAST if self.run.root.attempt > 1 else self.reason
-        return Taken(self._request("", reason), is_new=True)
+        return MatchedRequest(self._request("", reason), is_new=True)
 
     def _request(self, digest: str, reason: str) -> ApprovalRow:
         now = time.time_ns()

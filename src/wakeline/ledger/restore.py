@@ -11,7 +11,7 @@ from wakeline._runtime.interrupts import pass_on, suppress
 from wakeline.ledger.backups import Backups, syncs_all_at_once
 from wakeline.ledger.file_access import overwrite
 from wakeline.ledger.file_states import State, is_folder
-from wakeline.ledger.rollback_plan import Step, holders_of_steps, look_at
+from wakeline.ledger.rollback_plan import Step, holders_of_steps, state_at
 from wakeline.ledger.watched_paths import SCRATCH_PREFIX, is_real_folder, is_within
 
 
@@ -86,7 +86,7 @@ def _set_file_mode(step: Step) -> None:
     assert step.wanted is not None
     _expect(step, step.current)
     os.chmod(step.path, step.wanted.mode)
-    if look_at(step.path, step.area) != step.wanted:
+    if state_at(step.path, step.area) != step.wanted:
         raise OSError("its mode is back, but its content has changed too")
 
 
@@ -196,7 +196,7 @@ def _unprotect(step: Step) -> None:
 
 
 def _expect(step: Step, state: State | None) -> None:
-    if look_at(step.path, step.area) != state:
+    if state_at(step.path, step.area) != state:
         raise OSError("it changed while the rollback ran")
 
 

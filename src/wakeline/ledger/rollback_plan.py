@@ -87,7 +87,7 @@ def plan_restore(history: History, backups: Backups, *, force: bool) -> Rollback
     return plan
 
 
-def look_at(path: str, area: Area) -> State | None:
+def state_at(path: str, area: Area) -> State | None:
     """What is at a path. Whatever lies behind a symlinked parent is somewhere else."""
     if not is_real_folder(os.path.dirname(path)):
         return None
@@ -108,7 +108,7 @@ def _plan_path(
     step = Step(path, newest.area, newest.change.number, None, wanted)
     try:
         if _is_spelled_so(path, newest.area.root, listing):
-            step = replace(step, current=look_at(path, newest.area))
+            step = replace(step, current=state_at(path, newest.area))
     except OSError as error:
         pass_on()
         plan.conflicts.append(step.item(f"cannot be read: {error.strerror}"))
@@ -203,7 +203,7 @@ def _as_it_was(
     path: str, area: Area, entries: list[Entry], first: Entry, family: frozenset[str]
 ) -> tuple[Step, str | None]:
     """The step that takes one file of a database to the time of `first`, and any doubt of it."""
-    current, began = look_at(path, area), first.change.timestamp
+    current, began = state_at(path, area), first.change.timestamp
     step = Step(path, area, entries[-1].change.number if entries else None, current, None)
     if not entries:
         if current and current.size and not area.covers(path, is_folder=False):

@@ -49,7 +49,7 @@ def plan_rollback(history: History, *, force: bool) -> RollbackPlan:
     return plan
 
 
-def carry_out(
+def apply_plan(
     plan: RollbackPlan, history: History, execution: CallRecord, inside: list[str]
 ) -> None:
     """Apply the plan. A step that fails moves to its conflicts."""

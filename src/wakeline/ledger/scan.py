@@ -74,7 +74,7 @@ class _Listing(NamedTuple):
     listed_at: float
 
 
-class _Suspect(NamedTuple):
+class _MaybeChanged(NamedTuple):
     """A name whose metadata does not prove it unchanged."""
 
     folder: str
@@ -88,8 +88,8 @@ class Scan:
     def __init__(self, area: Area, index: Index, backups: Backups, survey: Survey) -> None:
         self._area, self._index, self._backups, self._survey = area, index, backups, survey
         self._rules = hashlib.sha256(ascii(area).encode()).digest()[:8]
-        self._suspects: list[_Suspect] = []
-        self._examined: dict[str, _Suspect] = {}
+        self._suspects: list[_MaybeChanged] = []
+        self._examined: dict[str, _MaybeChanged] = {}
 
     def run(self, *, enforce_limits: bool) -> None:
         files = size = 0
@@ -161,7 +161,7 @@ class Scan:
         known = self._index.file(parent, name)
         if state != (known and known.state):
             signature = bytes(_SIGNATURE.size) if state else None
-            self._suspects.append(_Suspect(parent, name, signature, 0))
+            self._suspects.append(_MaybeChanged(parent, name, signature, 0))
         return is_folder(state)
 
     def _compare(self, listing: _Listing, same_rules: bool, unseen: bool) -> tuple[int, int]:
@@ -182,8 +182,8 @@ class Scan:
                 if name in known and self._changed_kind(folder, name, is_dir):
                     gone.add(name)
             elif not unchanged or self._lacks_backup(folder, name, size):
-                self._suspects.append(_Suspect(folder, name, signature, listed_at, unseen))
-        self._suspects += [_Suspect(folder, name, None, listed_at) for name in gone]
+                self._suspects.append(_MaybeChanged(folder, name, signature, listed_at, unseen))
+        self._suspects += [_MaybeChanged(folder, name, None, listed_at) for name in gone]
         return files, total
 
     def _follow_repository(self, listing: _Listing, known: FolderRow | None) -> str | None:
@@ -226,7 +226,7 @@ class Scan:
         """Whether other rules, with a lower limit, passed over a file that these ones keep."""
         return 0 < size <= self._area.max_file_bytes and self._index.is_unkept(folder, name)
 
-    def _examine(self, suspect: _Suspect, *, flush: bool = True) -> None:
+    def _examine(self, suspect: _MaybeChanged, *, flush: bool = True) -> None:
         path = os.path.join(suspect.folder, suspect.name)
         self._examined[path] = suspect
         known = self._index.file(suspect.folder, suspect.name)
@@ -317,7 +317,7 @@ class Scan:
             start = mark()
             for path in files:
                 self._survey.differences.pop(path, None)
-                self._examine(_Suspect(*os.path.split(path), _signature_of(path), time.time()))
+                self._examine(_MaybeChanged(*os.path.split(path), _signature_of(path), time.time()))
             if mark() == start:
                 return
         folder, name = os.path.split(main)
@@ -407,7 +407,7 @@ def _signature_of(path: str) -> bytes | None:
     return _SIGNATURE.pack(s.st_mode, s.st_size, s.st_mtime, s.st_ctime, s.st_ino)
 
 
-def _has_settled_file(suspect: _Suspect) -> bool:
+def _has_settled_file(suspect: _MaybeChanged) -> bool:
     changed_at = _changed_at(suspect.signature) if suspect.signature else 0
     return changed_at > 0 and has_settled(changed_at, suspect.listed_at)
 

@@ -78,18 +78,20 @@ class ListPrices:
         self._snapshot = data_snapshot.get_snapshot()
         self._find = lru_cache(maxsize=1024)(self._look_up)
 
-    def find(self, provider: str | None, model: str | None, url: str | None) -> "Listed | None":
+    def find(
+        self, provider: str | None, model: str | None, url: str | None
+    ) -> "ListedModel | None":
         if (snapshot := data_snapshot.get_snapshot()) is not self._snapshot:
             self._snapshot = snapshot  # the host has updated its prices
             self._find.cache_clear()
         return self._find(provider, model, url) if model else None
 
-    def _look_up(self, provider: str | None, model: str, url: str | None) -> "Listed | None":
+    def _look_up(self, provider: str | None, model: str, url: str | None) -> "ListedModel | None":
         name = model.strip().lower().removeprefix("models/")
         for seller in self._sellers(provider, name, url):
             found = seller.find_model(name, all_providers=self._snapshot.providers)
             if found is not None:
-                return Listed(seller, found) if _names(found, name) else None
+                return ListedModel(seller, found) if _names(found, name) else None
         return None
 
     def _sellers(self, provider: str | None, name: str, url: str | None) -> list[types.Provider]:
@@ -106,7 +108,7 @@ class ListPrices:
         return [named, *closed] if named.id in _CLOSED_MAKERS else [named]
 
 
-class Listed:
+class ListedModel:
     """One model as one provider sells it."""
 
     def __init__(self, seller: types.Provider, model: types.ModelInfo) -> None:

@@ -38,13 +38,13 @@ _CONTENT = {
 }
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     text: str
     tone: Tone = ""
 
 
-def verdict(word: str, reason: object = None) -> Piece:
-    return Piece(f"{word}: {reason}" if reason else word, _TONES.get(word, "warning"))
+def verdict(word: str, reason: object = None) -> Segment:
+    return Segment(f"{word}: {reason}" if reason else word, _TONES.get(word, "warning"))
 
 
 def tokens(usage: Usage) -> str:
@@ -56,7 +56,7 @@ def tokens(usage: Usage) -> str:
     return text + (f" ({format_tokens(usage.reasoning)} reasoning)" if usage.reasoning else "")
 
 
-def of_span(span: SpanRecord, run: RunRecord | None, *, latest: bool) -> Iterator[Piece]:
+def of_span(span: SpanRecord, run: RunRecord | None, *, latest: bool) -> Iterator[Segment]:
     """The details beside a span's time. `latest` is false for a run's earlier attempts."""
     found = span.attributes
     if span.kind in RUN_KINDS and run:
@@ -73,73 +73,75 @@ def of_span(span: SpanRecord, run: RunRecord | None, *, latest: bool) -> Iterato
         if found.get(names.GUARDRAIL_TRIGGERED):
             yield verdict("triggered", found.get(names.REASON))
         elif span.status is ExecutionStatus.COMPLETED:
-            yield Piece("passed", "good")
+            yield Segment("passed", "good")
     elif names.REASON in found:
-        yield Piece(str(found[names.REASON]))
+        yield Segment(str(found[names.REASON]))
     if span.replayed:
-        yield Piece("replayed, not run again", "warning")
+        yield Segment("replayed, not run again", "warning")
     elif names.TOOL_RISK in found:
-        yield Piece(str(found[names.TOOL_RISK]), "faint")
+        yield Segment(str(found[names.TOOL_RISK]), "faint")
 
 
-def _failure(span: SpanRecord) -> Piece:
+def _failure(span: SpanRecord) -> Segment:
     said = (event.data.get(names.EXCEPTION_MESSAGE) for event in span.events)
     message = span.attributes.get(names.EXCEPTION_MESSAGE) or next(filter(None, said), None)
     if span.status is not ExecutionStatus.FAILED:
         message = None  # the gate's own event has it
     piece = verdict(span.status, ": ".join(filter(None, (span.error_type, brief(message or "")))))
     expected = span.attributes.get(names.ERROR_EXPECTED)
-    return Piece(f"{piece.text} (expected)", "warning") if expected else piece
+    return Segment(f"{piece.text} (expected)", "warning") if expected else piece
 
 
-def _of_model(span: SpanRecord) -> Iterator[Piece]:
+def _of_model(span: SpanRecord) -> Iterator[Segment]:
     found = span.attributes
     if span.usage.total is not None:
-        yield Piece(tokens(span.usage))
-        yield Piece("unpriced", "warning") if span.cost is None else Piece(format_cost(span.cost))
+        yield Segment(tokens(span.usage))
+        yield (
+            Segment("unpriced", "warning") if span.cost is None else Segment(format_cost(span.cost))
+        )
     elif names.USAGE_UNKNOWN in found:
-        yield Piece("usage unknown", "warning")
+        yield Segment("usage unknown", "warning")
     if isinstance(first := found.get(names.TIME_TO_FIRST_CHUNK), int | float):
-        yield Piece(f"first chunk {format_duration(first)}", "faint")
+        yield Segment(f"first chunk {format_duration(first)}", "faint")
     if (end := found.get(names.STREAM_END)) in ("closed", "abandoned"):
-        yield Piece(f"stream {end} early", "warning")
+        yield Segment(f"stream {end} early", "warning")
     for reason in {"length", "max_tokens", "content_filter"}.intersection(
         found.get(names.FINISH_REASONS) or ()
     ):
-        yield Piece(f"cut off: {reason}", "warning")
+        yield Segment(f"cut off: {reason}", "warning")
 
 
 def is_implied(event: SpanEventRecord, span: SpanRecord) -> bool:
     return event.kind in _IMPLIED and _IMPLIED[event.kind] in (None, span.kind)
 
 
-def of_event(event: SpanEventRecord) -> tuple[Piece, str]:
+def of_event(event: SpanEventRecord) -> tuple[Segment, str]:
     """An event's label, and its details."""
     data = event.data
     match event.kind, data:
         case "model.retry", _:
             after = f"after {data['reason']}" if data.get("reason") else None
-            return Piece("retry", "warning"), _join(_with("attempt", data), after)
+            return Segment("retry", "warning"), _join(_with("attempt", data), after)
         case "approval.requested", _:
-            return Piece("approval asked", "warning"), _join(data.get("tool"), data.get("reason"))
+            return Segment("approval asked", "warning"), _join(data.get("tool"), data.get("reason"))
         case "approval.decided", {"status": str(status)}:
             return verdict(status), _join(data.get("tool"), _with("by", data))
         case "budget.exceeded", {"limit": str(limit), "used": used, "allowed": allowed}:
             spent = f"{limit}: {budget_figure(limit, used)} of {budget_figure(limit, allowed)}"
-            return Piece("budget exhausted", "bad"), spent
+            return Segment("budget exhausted", "bad"), spent
         case "escalation.raised", _:
-            return Piece("escalated", "bad"), _join(data.get("reason"))
+            return Segment("escalated", "bad"), _join(data.get("reason"))
         case "checkpoint.saved", {"bytes": int(size)}:
-            return Piece("checkpoint"), _join(data.get("name"), plural(size, "byte"))
+            return Segment("checkpoint"), _join(data.get("name"), plural(size, "byte"))
         case "change.recorded", {"action": action}:
-            return Piece(f"change {action}"), _join(
+            return Segment(f"change {action}"), _join(
                 data.get("target"), _UNDO.get(data.get("reversible", ""))
             )
         case "commit.done", _:
-            return Piece("committed", "good"), ""
+            return Segment("committed", "good"), ""
         case "run.signalled", {"signal": signal}:
-            return Piece(f"asked to {signal}", "warning"), ""
-    return Piece(event.kind), _join(*(_with(name, data) for name in data))
+            return Segment(f"asked to {signal}", "warning"), ""
+    return Segment(event.kind), _join(*(_with(name, data) for name in data))
 
 
 def budget_figure(limit: str, value: float | None) -> str:

@@ -9,7 +9,7 @@ from datetime import datetime
 from rich.cells import cell_len
 
 from wakeline.reports import captions
-from wakeline.reports.captions import Piece
+from wakeline.reports.captions import Segment
 from wakeline.schema.enums import RUN_KINDS, Kind
 from wakeline.schema.formats import (
     format_cost,
@@ -22,7 +22,7 @@ from wakeline.schema.formats import (
 )
 from wakeline.schema.runs import SpanEventRecord, SpanRecord, TraceRecord
 
-Line = list[Piece]
+Line = list[Segment]
 _Content = list[tuple[str, str]]
 
 _WIDEST_LABEL = 48  # a longer one pushes its own time to the right, and no other
@@ -32,9 +32,9 @@ _NARROWEST_TEXT = 24
 @dataclass
 class _Row:
     at: datetime
-    label: list[Piece]
+    label: list[Segment]
     time: str
-    details: list[Piece]
+    details: list[Segment]
     content: _Content = field(default_factory=list)
     children: list["_Row"] = field(default_factory=list)
 
@@ -52,41 +52,45 @@ def draw(trace: TraceRecord, *, content: bool = False, width: int | None = None)
     for row, branch, trunk in placed:
         padding = " " * (max(column - _label_width(row, branch), 0) + 2)
         start = [
-            Piece(branch, "faint"),
+            Segment(branch, "faint"),
             *row.label,
-            Piece(padding + row.time.rjust(times), "faint"),
+            Segment(padding + row.time.rjust(times), "faint"),
         ]
         trunk += "│  " if row.children else "   "
         yield from _flow(start, trunk, row.details, width)
         yield from _content(row, trunk, width)
     if trace.output is not None and not content:
         yield from _flow(
-            [Piece("output", "faint")], "", [Piece(captions.brief(trace.output))], width
+            [Segment("output", "faint")], "", [Segment(captions.brief(trace.output))], width
         )
     for note in captions.footnotes(trace.spans, trace.run):
-        yield from _flow([], "", [Piece(note, "warning")], width)
+        yield from _flow([], "", [Segment(note, "warning")], width)
 
 
-def _title(trace: TraceRecord) -> list[Piece]:
-    started = Piece(format_time(trace.started_at), "faint")
+def _title(trace: TraceRecord) -> list[Segment]:
+    started = Segment(format_time(trace.started_at), "faint")
     if trace.run is None:
-        return [Piece(f"trace {trace.trace_ids[0]}", "strong"), Piece("outside any run"), started]
+        return [
+            Segment(f"trace {trace.trace_ids[0]}", "strong"),
+            Segment("outside any run"),
+            started,
+        ]
     run = trace.run
-    name = Piece(f"{run.kind} {run.agent}", "strong")
-    return [name, Piece(f"run {run.id}", "faint"), captions.verdict(run.status, run.reason)]
+    name = Segment(f"{run.kind} {run.agent}", "strong")
+    return [name, Segment(f"run {run.id}", "faint"), captions.verdict(run.status, run.reason)]
 
 
-def _totals(trace: TraceRecord) -> list[Piece]:
+def _totals(trace: TraceRecord) -> list[Segment]:
     usage = trace.usage
     total = format_tokens(usage.total, usage.is_partial)
     return [
-        Piece(format_duration(trace.seconds)),
-        Piece(
+        Segment(format_duration(trace.seconds)),
+        Segment(
             f"tokens {total}"
             if usage.total is None
             else f"{total} tokens: {captions.tokens(usage)}"
         ),
-        Piece(f"cost {format_cost(trace.cost, trace.cost_is_partial)}"),
+        Segment(f"cost {format_cost(trace.cost, trace.cost_is_partial)}"),
     ]
 
 
@@ -105,8 +109,8 @@ def _rows(trace: TraceRecord, content: bool) -> list[_Row]:
         row = _Row(
             span.started_at,
             [
-                Piece(f"{span.kind or 'span'} ", "faint"),
-                Piece(printable(span.name), "strong" if is_run else ""),
+                Segment(f"{span.kind or 'span'} ", "faint"),
+                Segment(printable(span.name), "strong" if is_run else ""),
             ],
             "" if span.seconds is None else format_duration(span.seconds),
             list(captions.of_span(span, run, latest=latest)),
@@ -117,10 +121,10 @@ def _rows(trace: TraceRecord, content: bool) -> list[_Row]:
                 row.content = _news(said, conversations.get(span.run_id, []))
                 conversations[span.run_id] = said
         if is_run and run is trace.run is not None and attempts[span.run_id] > 1:
-            row.label = [Piece(f"attempt {drawn[span.run_id]}", "strong")]
-            row.details.append(Piece(format_time(span.started_at), "faint"))
+            row.label = [Segment(f"attempt {drawn[span.run_id]}", "strong")]
+            row.details.append(Segment(format_time(span.started_at), "faint"))
         elif is_run and run:
-            row.details.append(Piece(f"run {short_id(run.id)}", "faint"))
+            row.details.append(Segment(f"run {short_id(run.id)}", "faint"))
         row.children += (
             _event_row(e, span) for e in span.events if not captions.is_implied(e, span)
         )
@@ -141,7 +145,7 @@ def _event_row(event: SpanEventRecord, span: SpanRecord) -> _Row:
     label, details = captions.of_event(event)
     after = format_duration(max((event.timestamp - span.started_at).total_seconds(), 0))
     named = label._replace(text=printable(label.text))
-    return _Row(event.timestamp, [named], f"+{after}", [Piece(details)] if details else [])
+    return _Row(event.timestamp, [named], f"+{after}", [Segment(details)] if details else [])
 
 
 def _place(top: list[_Row]) -> Iterator[tuple[_Row, str, str]]:
@@ -166,26 +170,26 @@ def _label_width(row: _Row, branch: str) -> int:
 def _content(row: _Row, trunk: str, width: int | None) -> Iterator[Line]:
     for label, text in row.content:
         first, *rest = text.expandtabs(4).splitlines() or [""]
-        start = [Piece(f"{trunk}{printable(label)}:", "faint")]
-        yield from _flow(start, trunk + "  ", [Piece(first)], width)
+        start = [Segment(f"{trunk}{printable(label)}:", "faint")]
+        yield from _flow(start, trunk + "  ", [Segment(first)], width)
         for line in rest:
-            yield from _flow([], trunk + "  ", [Piece(line or " ")], width)
+            yield from _flow([], trunk + "  ", [Segment(line or " ")], width)
 
 
-def _flow(start: Line, trunk: str, pieces: list[Piece], width: int | None) -> Iterator[Line]:
+def _flow(start: Line, trunk: str, pieces: list[Segment], width: int | None) -> Iterator[Line]:
     """Put `pieces` after `start`. Those that do not fit go below it, behind `trunk`."""
     line, used = start, sum(cell_len(piece.text) for piece in start)
     for piece in pieces:
         text = printable(piece.text)
         if line and (width is None or used + 2 + cell_len(text) <= width):
-            line, used = [*line, Piece(f"  {text}", piece.tone)], used + 2 + cell_len(text)
+            line, used = [*line, Segment(f"  {text}", piece.tone)], used + 2 + cell_len(text)
             continue
         room = max((width or 0) - len(trunk), _NARROWEST_TEXT)
         for part in (textwrap.wrap(text, room) if width else None) or [text]:
             if line:
                 yield line
             line, used = (
-                [Piece(trunk, "faint"), Piece(part, piece.tone)],
+                [Segment(trunk, "faint"), Segment(part, piece.tone)],
                 len(trunk) + cell_len(part),
             )
     yield line

@@ -65,7 +65,7 @@ class PastRun(NamedTuple):
         return self.outcome
 
 
-class Usual(NamedTuple):
+class Baseline(NamedTuple):
     """How much of a measure a run should take, and how firmly that is known."""
 
     value: float
@@ -104,7 +104,7 @@ class Precedent(NamedTuple):
     agent: Peers = NOBODY
 
     @property
-    def usual(self) -> dict[str, Usual]:
+    def usual(self) -> dict[str, Baseline]:
         return self.agent.usual | self.case.usual
 
     def before(self) -> Findings:
@@ -141,7 +141,7 @@ def _confidence(runs: int) -> float:
     return runs / (runs + 1)
 
 
-def _usual(runs: Sequence[PastRun], source: str) -> dict[str, Usual]:
+def _usual(runs: Sequence[PastRun], source: str) -> dict[str, Baseline]:
     """Each measure's geometric mean, with a limit one standard deviation above it."""
     usual = {}
     for measure, values in zip(MEASURES, zip(*map(_MEASURED, runs), strict=True), strict=True):
@@ -150,7 +150,7 @@ def _usual(runs: Sequence[PastRun], source: str) -> dict[str, Usual]:
             spread = dist(logs, [mean] * len(logs)) / sqrt(len(logs))
             # Rounded, so that a run just like its peers is not a hair above or below them.
             value, limit = round(expm1(mean), 6), round(expm1(mean + spread), 6)
-            usual[measure] = Usual(value, limit, _confidence(len(logs)), source)
+            usual[measure] = Baseline(value, limit, _confidence(len(logs)), source)
     return usual
 
 

@@ -7,7 +7,7 @@ from math import log, log1p
 from typing import Any, Self
 from zlib import crc32
 
-from wakeline.scoring.baselines import MEASURES, Precedent, Usual
+from wakeline.scoring.baselines import MEASURES, Baseline, Precedent
 from wakeline.scoring.risk_findings import Findings, score
 
 # Weights, in log-odds.
@@ -45,7 +45,7 @@ class RiskMeter:
     declared_errors: int = 0
     tools: set[str] = field(default_factory=set)
     marks: set[int] = field(default_factory=set)
-    usual: dict[str, Usual] = field(default_factory=dict)
+    usual: dict[str, Baseline] = field(default_factory=dict)
     projected: dict[str, float] = field(default_factory=dict)
     recent: dict[str, str | None] = field(default_factory=dict)
     """The latest distinct calls, with their results."""
@@ -59,7 +59,7 @@ class RiskMeter:
         """Take the programmer's predictions, which outrank all others."""
         for measure, value in declared.items():
             if value is not None:
-                self.usual[measure] = Usual(value, value, 1.0, "expect")
+                self.usual[measure] = Baseline(value, value, 1.0, "expect")
 
     def recall(self, precedent: Precedent) -> None:
         """Take predictions from earlier runs, where the run has none of its own."""
@@ -77,7 +77,7 @@ class RiskMeter:
         for measure in MEASURES:
             total = self.projected[measure] = getattr(self, measure) / max(fraction, EARLY)
             if total and fraction >= EARLY and not self._is_own(measure):
-                self.usual[measure] = Usual(total, total, 1.0, "pace")
+                self.usual[measure] = Baseline(total, total, 1.0, "pace")
 
     def call(self, kind: str, name: str, *, failed: bool = False, declared: bool = False) -> None:
         """Count a model or tool call."""
@@ -183,5 +183,5 @@ class RiskMeter:
     def from_json(cls, state: Mapping[str, Any]) -> Self:
         meter = cls(**state)
         meter.tools, meter.marks = set(meter.tools), set(meter.marks)
-        meter.usual = {measure: Usual(*usual) for measure, usual in meter.usual.items()}
+        meter.usual = {measure: Baseline(*usual) for measure, usual in meter.usual.items()}
         return meter
