@@ -7,20 +7,19 @@ import sys
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 import wakeline
+from tests.support.commands import cli
 from tests.support.receiver import GrpcReceiver, HttpReceiver
-from wakeline.cli.app import app
 from wakeline.integrations import registry
 from wakeline.integrations.registry import Integration
 
 
 def doctor(*arguments):
     """Its exit code, its JSON and its text."""
-    data = CliRunner().invoke(app, ["doctor", "--json", *arguments], catch_exceptions=False)
+    data = cli("doctor", "--json", *arguments)
     wakeline.shutdown()
-    text = CliRunner().invoke(app, ["doctor", *arguments], catch_exceptions=False)
+    text = cli("doctor", *arguments)
     wakeline.shutdown()
     found = json.loads(data.stdout)
     assert data.exit_code == text.exit_code == (0 if found["healthy"] else 1)

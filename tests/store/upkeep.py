@@ -8,8 +8,10 @@ from opentelemetry import trace
 
 import wakeline
 from tests.store.support import run_row
+from tests.support import internals
+from tests.support.commands import cli
 from tests.support.receiver import HttpReceiver
-from wakeline.store import active, run_table, score_tables
+from wakeline.store import run_table
 from wakeline.store.migrations import RUN_TABLES
 
 
@@ -43,7 +45,7 @@ def another_librarys_span():
 
 
 def every_value():
-    with active.require().reading() as tx:
+    with internals.store().reading() as tx:
         tables = ["runs", "outbox", *RUN_TABLES]
         notes = tx.query("SELECT note FROM outcomes WHERE note IS NOT NULL")
         return repr([notes, *(tx.query(f"SELECT * FROM {table}") for table in tables)])
@@ -82,10 +84,10 @@ class Upkeep:
             run_row("recent", ended_ns=soon),
         ]
         old = [run_row(s, status=s) for s in ("completed", "failed", "aborted")]
-        with active.require().transaction() as tx:
+        with internals.store().transaction() as tx:
             run_table.put_many(tx, [*kept, *old, run_row("old child", parent_id="failed")])
         assert wakeline.cleanup(run_retention=0).runs == 4
-        with active.require().reading() as tx:
+        with internals.store().reading() as tx:
             assert {row.id for row in run_table.select(tx)} == {row.id for row in kept}
 
     def test_content_goes_and_the_figures_stay(self):
@@ -112,7 +114,7 @@ class Upkeep:
         assert blocked.latest_checkpoint.state == "still needed"
         assert blocked.pending_approvals[0].arguments == {"order": "to be decided"}
 
-    def test_trust_and_the_ledgers_chain_survive(self, wakeline_cli):
+    def test_trust_and_the_ledgers_chain_survive(self):
         for _ in range(5):
             with wakeline.agent("deployer"):
                 wakeline.record_change("config", "flags", before={"a": 1}, after={"a": 2})
@@ -120,12 +122,12 @@ class Upkeep:
         assert wakeline.cleanup(run_retention=0).runs == 5
         assert wakeline.agent_stats("deployer").trust == trust
         assert trust.evidence > 0
-        verified = wakeline_cli("verify")
+        verified = cli("verify")
         assert verified.exit_code == 0
         assert "5" in verified.output
 
     def test_of_removed_runs_only_what_trust_reads_is_kept(self, monkeypatch):
-        monkeypatch.setattr(score_tables, "RUNS_OF_AGENT", 2)
+        internals.set_limits(monkeypatch, scored_runs_of_agent=2)
         for name in ["passed"] * 3 + ["failed"] * 3 + ["unjudged"] * 3:
             with suppress(ValueError), wakeline.agent("a") as run:
                 if name == "failed":
@@ -135,11 +137,11 @@ class Upkeep:
         trust = wakeline.agent_stats("a").trust
         assert wakeline.cleanup(run_retention=0).runs == 9
         assert wakeline.agent_stats("a").trust == trust
-        with active.require().reading() as tx:
+        with internals.store().reading() as tx:
             kept = [tx.one(f"SELECT COUNT(*) FROM {table}") for table in ("evidence", "outcomes")]
         assert kept == [(6,), (2,)]
 
-    def test_undelivered_spans_outlive_their_runs_but_not_their_content(self, wakeline_cli):
+    def test_undelivered_spans_outlive_their_runs_but_not_their_content(self):
         with HttpReceiver() as receiver:
             receiver.answer = 401
             wakeline.instrument(endpoint=receiver.url, metrics=False)
@@ -148,14 +150,6 @@ class Upkeep:
             assert not wakeline.flush()
             assert wakeline.cleanup(run_retention=0, content_retention=0).runs == 3
             receiver.answer = None
-            assert wakeline_cli("export").exit_code == 0
+            assert cli("export").exit_code == 0
         assert len(receiver.spans()) == 6
         assert b"SECRET" not in b"".join(receiver.bodies)
-
-    @pytest.fixture
-    def wakeline_cli(self):
-        from typer.testing import CliRunner
-
-        from wakeline.cli.app import app
-
-        return lambda *arguments: CliRunner().invoke(app, arguments)
