@@ -88,6 +88,8 @@ class Call(CallRecord):
 
     async def begin_async(self) -> None:
         """As `begin`, but a call that has to wait does not block the event loop."""
+        self.place()
+        await admission.prepare(self)
         self.begin()
 
     def place(self) -> None:

@@ -90,6 +90,9 @@ class RunCall(LedgeredCall):
         self.start_recording()
 
     async def begin_async(self) -> None:
+        self.place()
+        if not self.observed:
+            await admission.prepare(self, despite_approvals=True)
         self._admit()
         if self._join():
             return

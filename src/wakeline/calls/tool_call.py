@@ -86,6 +86,8 @@ class ToolCall(LedgeredCall):
                 self._move_into(own)
             if gate := self._gate_for(policy):
                 await gate.clear_async()
+            elif self._host is None:
+                await admission.prepare(self)
             self._admit(gate)
             await self.start_recording_async()
         except BaseException as error:

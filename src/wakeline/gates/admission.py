@@ -6,8 +6,9 @@ Nothing here is contained, and nothing here reads the store.
 from copy import copy
 
 from wakeline._runtime.diagnostics import GOVERNANCE
+from wakeline.events import loops
 from wakeline.gates import budgets, human_waits
-from wakeline.pipeline import assumed_usage, diagnostic_log, publish
+from wakeline.pipeline import assumed_usage, diagnostic_log, observers, publish
 from wakeline.pipeline.records import CallRecord, LiveRun, Signal
 from wakeline.schema.enums import Kind
 from wakeline.schema.errors import ApprovalRequired, RunAborted, RunPaused, RunStopped
@@ -41,9 +42,7 @@ def admit(
     with run.lock:
         for each in run.lineage:
             if each.signal or each.stops or each.budget:
-                if run.root.stops and not despite_approvals:
-                    despite_approvals = any(outer.goes_ahead for outer in execution.outwards())
-                stop = standing_stop(run, despite_approvals=despite_approvals)
+                stop = _stop_for(run, execution, despite_approvals)
                 if stop is None and (overrun := budgets.overrun(execution, guess, replaying)):
                     stop = hold_stop(run, "budget", overrun.error, up_to=overrun.run)
                 break
@@ -65,6 +64,30 @@ def admit(
         publish.escalation(overrun.run, "budget", str(stop))
     # A copy, since raising one object again and again would grow its traceback.
     raise copy(stop)
+
+
+async def prepare(execution: CallRecord, *, despite_approvals: bool = False) -> None:
+    """Await it before `admit`. Where a standstill starts or ends, the ledger scans on a thread."""
+    if not observers.standstills or (run := execution.run) is None:
+        return
+
+    def note_standstill() -> None:
+        with run.lock:
+            stop = _stop_for(run, execution, despite_approvals)
+        if stop is None:
+            human_waits.note_at_work(run)
+        else:
+            human_waits.note_stop(run, execution, stop)
+
+    may_turn = run.root.stopped_in or any(each.signal or each.stops for each in run.lineage)
+    if may_turn and loops.running():
+        await loops.in_thread(note_standstill)
+
+
+def _stop_for(run: LiveRun, execution: CallRecord, despite_approvals: bool) -> RunStopped | None:
+    if run.root.stops and not despite_approvals:
+        despite_approvals = any(outer.goes_ahead for outer in execution.outwards())
+    return standing_stop(run, despite_approvals=despite_approvals)
 
 
 def hold_stop(run: LiveRun, key: str, stop: RunStopped, *, up_to: LiveRun) -> RunStopped:

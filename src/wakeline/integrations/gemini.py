@@ -169,7 +169,7 @@ def _request(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
 async def _request_async(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
     if (exchange := _open(client, args, kwargs)) is None:
         return await wrapped(*args, **kwargs)
-    with exchange:
+    async with exchange:
         response = await wrapped(*args, **kwargs)
     return _settled(exchange, response)
 
@@ -193,7 +193,7 @@ def _request_streamed(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Iter
 async def _request_streamed_async(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
     if (exchange := _open(client, args, kwargs)) is None:
         return await wrapped(*args, **kwargs)
-    with exchange:
+    async with exchange:
         chunks = await wrapped(*args, **kwargs)
     return Tap(exchange).follow_async(chunks, "closed")
 

@@ -70,8 +70,9 @@ class _Calls:
     ) -> Any:
         if (exchange := _open(function, args, kwargs)) is None:
             return await wrapped(*args, **kwargs)
-        with exchange, _own_stops():
-            result = await wrapped(*args, **kwargs)
+        async with exchange:
+            with _own_stops():
+                result = await wrapped(*args, **kwargs)
         return self._settled(exchange, result)
 
     def _settled(self, exchange: Exchange, result: Any) -> Any:

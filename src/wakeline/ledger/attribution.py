@@ -11,7 +11,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from wakeline._runtime.interrupts import suppress
+from wakeline._runtime.interrupts import pass_on, suppress
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.file_states import action_between, describe_move, is_folder, same_content
 from wakeline.ledger.journal import HEARTBEAT, Call, Doubt, Entry, Journal, time_of_death
@@ -80,6 +80,7 @@ def settle_run(journal: Journal, family: Sequence[str]) -> None:
         if calls:
             settle(journal, [area for call in calls for area in call.areas])
     except OSError as error:
+        pass_on()
         raise StoreError(f"an unfinished call's folder cannot be scanned: {error}") from error
 
 

@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
-from typing import Any
+from typing import Any, TypeGuard
 
-from wakeline._runtime.interrupts import pass_on
-from wakeline.content import redacted
+from wakeline.content import digest, redacted
 from wakeline.content.copying import MAX_DEPTH, MAX_ITEMS
 from wakeline.content.credentials import MASK, find_credentials, masker_for, names_credential
+from wakeline.content.digests import Unreadable
 from wakeline.schema.changes import FieldChange
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -70,15 +70,19 @@ def mask_state(value: object) -> Any:
 
 
 def mask_setting(name: str, value: object) -> Any:
-    if value is None or isinstance(value, bool) or not names_secret(name):
+    if value is None or type(value) is bool or not names_secret(name):
         return mask_state(value)
     return MASK
+
+
+def is_mapping(value: object) -> TypeGuard[Mapping[Any, Any]]:
+    return issubclass(type(value), Mapping)  # isinstance would make a lazy proxy load its target
 
 
 def changed_fields(before: object, after: object) -> tuple[FieldChange, ...]:
     """Compares the real values, so that a secret that was replaced shows as changed."""
     old, new = ({} if state is None else state for state in (before, after))
-    if not (isinstance(old, Mapping) and isinstance(new, Mapping)):
+    if not (is_mapping(old) and is_mapping(new)):
         return ()
     return tuple(islice(_compare(old, new, ()), MAX_ITEMS))
 
@@ -90,7 +94,7 @@ def _compare(
         path, before, after = (*above, str(key)), old.get(key), new.get(key)
         if key in old and key in new and _same(before, after):
             continue
-        if isinstance(before, Mapping) and isinstance(after, Mapping) and len(path) < MAX_DEPTH:
+        if is_mapping(before) and is_mapping(after) and len(path) < MAX_DEPTH:
             yield from _compare(before, after, path)
             continue
         guard = next(filter(names_secret, path), "")
@@ -103,12 +107,10 @@ def _compare(
 
 
 def _same(one: object, other: object) -> bool:
+    """By digest, since `==` would run their code, and load the lazy fields of an ORM's row."""
     try:
-        return one is other or (
-            isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
-        )
-    except Exception:  # an array has no single answer, and a cycle none at all
-        pass_on()
+        return one is other or digest(one, b"", exact=True) == digest(other, b"", exact=True)
+    except Unreadable:
         return False
 
 

@@ -1,7 +1,6 @@
 """Checks and masks a change that a caller reports."""
 
 import os
-from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -40,7 +39,7 @@ def check(
         raise ConfigurationError("rollback= is text for a person to follow, and is never called")
     is_config = action is Action.CONFIG
     # The target names the setting itself when the states are plain values.
-    is_setting = is_config and not any(isinstance(state, Mapping) for state in (before, after))
+    is_setting = is_config and not any(map(masking.is_mapping, (before, after)))
     return {
         "action": action,
         "target": _text(name),

@@ -121,6 +121,7 @@ class Watching:
                 self._anchor(entries)
             return entries
         except _JOURNAL_ERRORS as error:
+            pass_on()
             message = "wakeline could not record a call's changes in %s, and will try later: %s"
             warn_once(("journal", type(error)), message, self._journal.folder, error)
             return []
@@ -146,6 +147,7 @@ class Watching:
                     journal.set_waiting(each._call, not each._waiting)
                     each._waiting = not each._waiting
         except _JOURNAL_ERRORS as error:
+            pass_on()
             message = "wakeline could not note a wait for a person in %s: %s"
             warn_once("ledger wait", message, journal.folder, error)
 
@@ -178,6 +180,7 @@ class Watching:
                 self._journal.set_numbers(recording.append(self._run, self._store, waiting))
                 return True
         except _JOURNAL_ERRORS as error:
+            pass_on()
             message = "Changes wait in %s, where a rollback finds them: %s"
             warn_once("ledger waits", message, self._journal.folder, error)
         return False

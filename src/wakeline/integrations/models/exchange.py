@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 from wakeline._runtime.faults import contained, report
 from wakeline._runtime.settings import settings
 from wakeline.calls.model_call import ModelCall
+from wakeline.gates import admission
 from wakeline.integrations.models import estimates, messages
 from wakeline.integrations.models.fields import NOTHING, Fields, fields, word
 from wakeline.integrations.models.messages import Draft, Part, Prompt
@@ -136,6 +137,14 @@ class Exchange:
             outer.served_by_inner = alike and error is None and not outer._returned
         if error is not None:
             self.finish(error)
+
+    async def __aenter__(self) -> None:
+        self.call.place()
+        await admission.prepare(self.call)
+        self.__enter__()
+
+    async def __aexit__(self, *outcome: Any) -> None:
+        self.__exit__(*outcome)
 
     def record_prompt(self, request: Fields) -> None:
         if not settings.capture_content:

@@ -60,7 +60,7 @@ def patch_client(patches: Patches, package: str, opener: Opener) -> None:
         exchange, args = prepare(client, args, kwargs)
         if exchange is None:
             return await wrapped(*args, **kwargs)
-        with exchange:
+        async with exchange:
             result = await wrapped(*args, **kwargs)
         _settle(exchange, result)
         return result
