@@ -13,7 +13,9 @@ NEWEST := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/wakeline/python-$(NEWEST_PYTHON
 demo: $(VENVS)/default/.ready
 	@$(BIN)/wakeline demo $(ARGS)
 
+# Many tests start a process, and without bytecode each would compile the package again.
 test: $(VENVS)/default/.ready
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n auto $(ARGS)
 
 # One scenario, and the gates, on every framework.
@@ -30,9 +32,11 @@ test-lowest: $(VENVS)/lowest/.ready $(VENVS)/lowest-langchain/.ready
 		tests/frameworks/test_conformance.py tests/frameworks/test_gates.py $(ARGS)
 
 test-oldest-sdk: $(VENVS)/oldest-sdk/.ready
+	$(VENVS)/oldest-sdk/bin/python -m compileall -q src
 	$(VENVS)/oldest-sdk/bin/pytest -q -n auto $(ARGS)
 
 test-newest-python: $(VENVS)/newest-python/.ready
+	$(VENVS)/newest-python/bin/python -m compileall -q src
 	$(VENVS)/newest-python/bin/pytest -q -n auto $(ARGS)
 
 # A wheel, an install from git, and the check of the public API itself.

@@ -126,7 +126,7 @@ def simulate(monkeypatch, *, cases, repeats, loss=0.0, margins=None, trials=300)
         ]
 
     monkeypatch.setattr(comparison, "snapshot", nullcontext)
-    monkeypatch.setattr(comparison.stats, "figures", figures)
+    monkeypatch.setattr(comparison.stats_queries, "figures", figures)
     return [wakeline.compare("a", "old", "new", margins=margins).verdict for _ in range(trials)]
 
 
