@@ -1,6 +1,7 @@
 """The ledger holds up no event loop, swallows no timeout and runs none of a value's code."""
 
 import contextlib
+import logging
 import signal
 import threading
 
@@ -51,21 +52,28 @@ async def test_a_pause_and_its_end_are_scanned_off_the_loop(work, monkeypatch, s
 
 
 @pytest.fixture
-def time_out(monkeypatch):
-    """Once called, a signal's handler raises `TimeoutError` in the next scan."""
-    armed = []
+def alarm():
+    """A signal whose handler raises `TimeoutError`."""
 
     def handler(number, frame):
         raise TimeoutError
+
+    before = signal.signal(signal.SIGUSR1, handler)
+    yield signal.SIGUSR1
+    signal.signal(signal.SIGUSR1, before)
+
+
+@pytest.fixture
+def time_out(monkeypatch, alarm):
+    """Once called, the alarm goes off in the next scan."""
+    armed = []
 
     def scanning(*_):
         if armed:
             signal.raise_signal(armed.pop())
 
     internals.spy(monkeypatch, "list a folder", scanning)
-    before = signal.signal(signal.SIGUSR1, handler)
-    yield lambda: armed.append(signal.SIGUSR1)
-    signal.signal(signal.SIGUSR1, before)
+    return lambda: armed.append(alarm)
 
 
 @posix_only
@@ -83,6 +91,50 @@ def test_a_timeout_in_a_scan_reaches_the_program(work, time_out, scan):
             wakeline.rollback(run.id, dry_run=True)
     assert wakeline.list_runs(status="running") == []
     assert names(wakeline.rollback(run.id).restored) == ["new"]
+
+
+@posix_only
+def test_a_timeout_in_a_queued_write_reaches_the_program_and_loses_nothing(alarm):
+    written = []
+
+    def write(tx):
+        if not written and threading.current_thread() is threading.main_thread():
+            written.append("interrupted")
+            signal.raise_signal(alarm)
+        written.append("written")
+
+    wakeline.instrument()
+    with wakeline.agent("a"):
+        while "interrupted" not in written:  # the store's own thread may get there first
+            written.clear()
+            timed_out = False
+            internals.store().later(write)
+            try:
+                wakeline.checkpoint("step")
+            except TimeoutError:
+                timed_out = True
+    assert timed_out
+    assert wakeline.flush()
+    assert written == ["interrupted", "written"]
+
+
+@posix_only
+def test_a_watch_that_is_interrupted_as_it_starts_is_not_blamed_later(work, alarm, caplog):
+    def interrupt(record):
+        if record.msg.startswith("Watching"):
+            signal.raise_signal(alarm)
+
+    wakeline.instrument()
+    caplog.set_level(logging.INFO, "wakeline")
+    caplog.handler.addFilter(interrupt)
+    try:
+        with pytest.raises(TimeoutError), wakeline.context(run_id="cut"):
+            wakeline.agent("a", watch=work)(lambda: None)()
+    finally:
+        caplog.handler.removeFilter(interrupt)
+    (work / "theirs").touch()
+    assert names(wakeline.rollback("cut").restored) == []
+    assert (work / "theirs").exists()
 
 
 def test_reported_settings_are_compared_without_running_their_code():

@@ -54,7 +54,7 @@ class Backups:
             self.path(sha256).parent.mkdir(exist_ok=True)
             os.replace(scratch, self.path(sha256))
         except BaseException:
-            os.unlink(scratch)
+            Path(scratch).unlink(missing_ok=True)  # an interrupt may come after the rename
             raise
         return sha256, size
 

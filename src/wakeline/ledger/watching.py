@@ -100,10 +100,14 @@ class Watching:
             raise StoreError(f"watching needs the folder {journal.folder}: {error}") from error
         _calls[execution] = self._call.id
         _open[self._call.id] = self
-        if limited:
-            self._log_start(survey)
-        self._warn_of_failures(survey)
-        self._publish()  # what the calls around this one changed comes first in the ledger
+        try:
+            if limited:
+                self._log_start(survey)
+            self._warn_of_failures(survey)
+            self._publish()  # what the calls around this one changed comes first in the ledger
+        except BaseException:  # an interrupt; a call left open would be blamed for later changes
+            self.finish()
+            raise
 
     def finish(self) -> list[Change]:
         """The call's entries. It has run by now, so a failure here is no reason to fail it."""

@@ -14,6 +14,7 @@ from wakeline._runtime import exits, forks
 from wakeline._runtime.diagnostics import MEMORY
 from wakeline._runtime.faults import contained, count_drop, warn_once
 from wakeline._runtime.forks import ForkAware
+from wakeline._runtime.interrupts import is_interrupt
 from wakeline._runtime.worker import Worker
 from wakeline.schema.errors import StoreError
 from wakeline.schema.rows import RunRow
@@ -187,7 +188,7 @@ class Writer(ForkAware):
                     job.work(tx)
                 self._check_still_ours(jobs)
         except Exception as error:
-            if is_outage(error):
+            if is_outage(error) or is_interrupt(error):
                 raise
             # One item may be at fault, and must not take the rest with it.
             with self._begin(Mode.BATCH, wait) as tx:
