@@ -14,7 +14,8 @@ from typer.testing import CliRunner
 
 import wakeline
 from tests.support.receiver import HttpReceiver
-from wakeline.calls.resumption import ResumableRun
+from wakeline.calls.resumption import Resumption
+from wakeline.calls.run_call import RunCall
 from wakeline.cli.app import app
 from wakeline.schema.enums import Kind
 from wakeline.store import active, drops
@@ -46,7 +47,8 @@ def support():
 
 def graph(*, resuming):
     """As a framework that keeps its own state does it. Returns the run's id."""
-    call = ResumableRun(Kind.AGENT, "graph", bookmark="thread-1", resuming=resuming)
+    resumption = Resumption("thread-1", resuming=resuming)
+    call = RunCall(Kind.AGENT, "graph", framework=True, resumption=resumption)
     call.begin()
     call.finish(None if resuming else ValueError())
     return call.run.id

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from wakeline.calls import finalisers, wrappers
 from wakeline.calls.call import Call
-from wakeline.calls.recovery import recover
 from wakeline.calls.signatures import Signature
 from wakeline.pipeline import scope
 from wakeline.schema.errors import ConfigurationError
@@ -17,8 +16,9 @@ from wakeline.schema.errors import ConfigurationError
 Handle = TypeVar("Handle")
 Decorated = TypeVar("Decorated")
 
+MakeCall = Callable[[tuple[Any, ...], dict[str, Any]], Call]
 # Given a name and the function, or None for a block, returns what makes each call.
-Prepare = Callable[[str, "Callable[..., Any] | None", Signature | None], wrappers.MakeCall]
+Prepare = Callable[[str, "Callable[..., Any] | None", Signature | None], MakeCall]
 
 
 class _Statement(threading.local):
@@ -150,7 +150,7 @@ class Scope(Generic[Handle]):
         call.block_exit = None
         if call in self._open:
             self._open.remove(call)
-        recover(call, error)
+        call.recover(error)
 
     def _never_left(self, call: Call, _: object) -> None:
         # The collector lets go of a dropped generator's blocks first, and then leaves them.

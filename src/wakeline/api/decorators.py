@@ -8,16 +8,15 @@ from functools import partial
 from typing import Any, Literal, TypeVar, cast, overload
 
 from wakeline._runtime.settings import settings
-from wakeline.api.blocks import Decorated, Handle, Prepare, Scope
-from wakeline.api.run_handle import Run
+from wakeline.api.blocks import Decorated, Handle, MakeCall, Prepare, Scope
+from wakeline.api.run_handle import Check, Model, Run
 from wakeline.calls import policies
 from wakeline.calls.call import Call, handoff_call
-from wakeline.calls.model_call import Model, ModelCall
+from wakeline.calls.model_call import ModelCall
 from wakeline.calls.policies import ExpectedErrors, ToolPolicy
 from wakeline.calls.run_call import RunCall
 from wakeline.calls.signatures import Signature
 from wakeline.calls.tool_call import ToolCall
-from wakeline.calls.wrappers import MakeCall
 from wakeline.pipeline import observers
 from wakeline.schema.enums import Action, ChangeRisk, Kind
 from wakeline.schema.errors import ConfigurationError
@@ -27,19 +26,6 @@ F = TypeVar("F", bound="Callable[..., Any] | classmethod[Any, ..., Any]")
 
 # Their tools are objects that the framework calls in its own way, and its integration gates.
 _FRAMEWORKS = ("agents.", "google.adk.", "langchain_core.", "pydantic_ai.", "strands.")
-
-
-class Check:
-    """What `with wakeline.guardrail(...) as check` gives."""
-
-    __slots__ = ("_call",)
-
-    def __init__(self, call: Call) -> None:
-        self._call = call
-
-    def trigger(self, reason: str | None = None) -> None:
-        """Record that the check found a problem. `reason` is a label, and is always recorded."""
-        self._call.trigger(reason)
 
 
 def _scope(what: str, name: Any, prepare: Prepare, handle: Callable[[Any], Handle]) -> Any:

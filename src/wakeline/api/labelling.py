@@ -3,21 +3,24 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from wakeline._runtime.faults import contained
+from wakeline._runtime.interrupts import is_interrupt
 from wakeline.calls import wrappers
-from wakeline.calls.call import NO_RESULT, Call
 from wakeline.pipeline import scope
-from wakeline.pipeline.records import MAX_NAME_LENGTH
-from wakeline.schema.enums import Kind
+from wakeline.pipeline.records import MAX_NAME_LENGTH, NO_LABELS
 from wakeline.schema.errors import ConfigurationError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class _Labelling(Call):
+class _Labelling:
     """Takes a call's place in the wrappers, but sets labels and has no span."""
 
+    replayed = deferred = False
+    result: Any = None
+    labels = NO_LABELS
+
     def __init__(self, given: dict[str, str]) -> None:
-        super().__init__(Kind.PHASE, "")
         self._given = given
 
     def begin(self) -> None:
@@ -25,6 +28,9 @@ class _Labelling(Call):
         if run_id := changes.pop("run_id", None):
             changes["next_run_id"] = [run_id]
         self.labels = scope.labels(scope.current())._replace(**changes)
+
+    async def begin_async(self) -> None:
+        self.begin()
 
     def enter(self) -> None:
         self._outer_labels = scope.open_labels.get()
@@ -34,8 +40,16 @@ class _Labelling(Call):
         if scope.open_labels.get() is self.labels:
             scope.open_labels.set(self._outer_labels)
 
-    def finish(self, error: BaseException | None = None, result: Any = NO_RESULT) -> None:
-        pass
+    def finish(self, error: BaseException | None = None, result: Any = None) -> None: ...
+    async def finish_async(
+        self, error: BaseException | None = None, result: Any = None
+    ) -> None: ...
+    def surface(self, error: BaseException) -> None: ...
+
+    def recover(self, error: BaseException) -> None:
+        if is_interrupt(error):
+            with contained("restoring labels"):
+                self.leave()
 
 
 class Context:

@@ -1,11 +1,15 @@
-"""The view of a run that its own code gets."""
+"""What a `with` block gives its own code: the view of a run, a model call or a check."""
 
 import time
 from typing import TYPE_CHECKING
 
+from wakeline.calls.call import Call
+from wakeline.calls.model_call import ModelCall
 from wakeline.pipeline import kept_traces, run_scores, scope
 from wakeline.pipeline.records import LiveRun
+from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.limits import amount
+from wakeline.schema.rows import Tokens
 from wakeline.store.oversight_tables import checkpoint_record
 
 if TYPE_CHECKING:
@@ -60,3 +64,44 @@ def current_run() -> Run | None:
     """The innermost run that encloses the caller."""
     execution = scope.current()
     return Run(execution.run) if execution and execution.run else None
+
+
+class Model:
+    """What `with wakeline.model(...) as call` gives."""
+
+    __slots__ = ("_call",)
+
+    def __init__(self, call: ModelCall) -> None:
+        self._call = call
+
+    def usage(
+        self,
+        input: int | None = None,
+        output: int | None = None,
+        *,
+        cache_read: int | None = None,
+        cache_write: int | None = None,
+        reasoning: int | None = None,
+    ) -> None:
+        """Report tokens. `input` includes both cache counts, and `output` includes `reasoning`."""
+        given = Tokens(input, output, cache_read, cache_write, reasoning)
+        tokens = Tokens._make(
+            None if count is None else int(amount(f"usage({name}=)", count, whole=True))
+            for name, count in given._asdict().items()
+        )
+        if input is not None and (cache_read or 0) + (cache_write or 0) > input:
+            raise ConfigurationError("usage(input=) must include the cached tokens")
+        self._call.tokens = None if input is None and output is None else tokens
+
+
+class Check:
+    """What `with wakeline.guardrail(...) as check` gives."""
+
+    __slots__ = ("_call",)
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def trigger(self, reason: str | None = None) -> None:
+        """Record that the check found a problem. `reason` is a label, and is always recorded."""
+        self._call.trigger(reason)

@@ -16,7 +16,6 @@ from wakeline._runtime.settings import settings
 from wakeline.calls import exceptions, foreign, policies
 from wakeline.calls.call import Call
 from wakeline.calls.model_call import ModelCall, outer_view
-from wakeline.calls.reported_model import ReportedModelCall
 from wakeline.calls.run_call import RunCall
 from wakeline.calls.tool_call import ToolCall
 from wakeline.pipeline import conventions, scope, span_reader
@@ -70,11 +69,11 @@ def _adopt_model(span: Span, _: Kind, name: str, parent: CallRecord | None) -> N
     operation = conventions.operation_of(_attributes(span))
     if (outer := outer_view(parent)) and outer.may_enclose(operation):
         # A second view of a request that is already traced.
-        if not (isinstance(outer, ReportedModelCall) and outer.adopt(span)):
+        if not outer.adopt(span):
             foreign.hide(span)
         foreign.note_on(span).on_end = partial(_lend_usage, span, outer)
         return
-    call = ReportedModelCall(name, provider=None, operation=operation, span=span)
+    call = ModelCall(name, provider=None, operation=operation, framework=True, span=span)
     call.source = _source(cast(ReadableSpan, span)) or "unknown"
     _watch(call, span, parent)
     setattr(span, scope.SPAN_TAG, call)
@@ -173,7 +172,7 @@ def _read_tool(call: ToolCall, attributes: Attributes) -> None:
 
 def _bill_hosted_agent(run: RunCall, attributes: Attributes) -> None:
     """An agent that a provider hosts reports its usage, but no model calls."""
-    call = ReportedModelCall("", provider=None, parent=run)
+    call = ModelCall("", provider=None, framework=True, parent=run)
     call.place()
     span_reader.read_model(call, attributes)
     call.started_ns, call.ends_at_ns = run.started_ns, run.ends_at_ns

@@ -3,10 +3,10 @@
 import logging
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from traceback import walk_stack
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from opentelemetry import context, trace
 from opentelemetry.sdk.trace import Event, ReadableSpan
@@ -15,11 +15,11 @@ from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 from wakeline import content
 from wakeline._runtime import exits
 from wakeline._runtime.faults import contained, report
-from wakeline._runtime.interrupts import pass_on
+from wakeline._runtime.interrupts import is_interrupt, pass_on
 from wakeline._runtime.settings import settings
 from wakeline.calls import delivery, exceptions, finalisers, foreign
 from wakeline.calls.light_spans import LightSpan
-from wakeline.calls.recovery import recover
+from wakeline.events import loops
 from wakeline.gates import admission
 from wakeline.pipeline import publish, scope, screening, span_attributes
 from wakeline.pipeline.records import CallRecord
@@ -27,8 +27,15 @@ from wakeline.pipeline.steps import pipeline
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import ExecutionStatus, Kind
 
+if TYPE_CHECKING:
+    from wakeline.ledger.calls import Recording
+    from wakeline.ledger.scope import Plan
+
 MAX_REASON_LENGTH = 1000
 NO_RESULT: Any = object()
+
+Outcome = tuple[BaseException | None, Any]  # the error, and the result or `NO_RESULT`
+EndReader = Callable[[BaseException | None, Any], Outcome | None]
 
 
 class Call(CallRecord):
@@ -37,6 +44,9 @@ class Call(CallRecord):
     Only `begin` raises, and only when a gate refuses. Give `parent` where the ambient context
     cannot be trusted, and `span` to adopt one that someone else starts and ends. Give `recover`
     whatever comes out of these steps, since a signal handler can raise in any of them.
+
+    `ModelCall`, `ToolCall` and `RunCall` are its only subclasses. An integration makes one of the
+    four, sets its fields, and uses `at_end` for what it can read only from the outcome.
     """
 
     span: Span = trace.INVALID_SPAN
@@ -44,10 +54,14 @@ class Call(CallRecord):
     expected_errors: tuple[type[BaseException], ...] = ()
     result: Any = NO_RESULT  # of a replayed call
     deferred = False  # its plain function returned a coroutine, which does the work
+    framework = False  # a framework reports it, and a layer above or below may see the same call
     adopted = False
     observed = False  # known only from someone else's span, so it passed no gate
     ends_at_ns = 0  # if not when `finish` is called
     block_exit: object = None  # keeps the watch on the `with` statement that it is the block of
+    plan: "Plan | None" = None  # what a tool or a run has declared for the ledger
+    _recording: "Recording | None" = None
+    _end_readers: tuple[EndReader, ...] = ()
     _placed = False
     _opening: dict[str, Any] | None = None  # the attributes that our own, recorded span began with
     _parent_is_given = False
@@ -80,6 +94,14 @@ class Call(CallRecord):
         self.triggered = True
         if reason is not None:
             self.reason = str(reason)[:MAX_REASON_LENGTH]
+
+    def at_end(self, read: EndReader) -> None:
+        """Call `read(error, result)` before the call is recorded.
+
+        It may set the call's fields, and return an outcome to record in place of the given one.
+        The program still gets the original.
+        """
+        self._end_readers += (read,)
 
     def begin(self) -> None:
         self.place()
@@ -124,9 +146,9 @@ class Call(CallRecord):
                     setattr(self.span, scope.SPAN_TAG, self)
         except Exception as error:
             report("starting a span", error)
-        self.opened()
+        self._publish_start()
 
-    def opened(self) -> None:
+    def _publish_start(self) -> None:
         publish.started(self)
 
     def _open_adopted(self, attributes: dict[str, Any], links: Sequence[Link]) -> None:
@@ -161,6 +183,30 @@ class Call(CallRecord):
             return span
         return settings.unsampled_tracer.start_span(*arguments)
 
+    def _start_recording(self) -> None:
+        """Call this once the span is open. If the ledger refuses, the call fails unrun."""
+        inherited = self._watched_around()
+        if inherited and self.framework and loops.running():
+            inherited = ()  # a hook may not hold up the loop, and the run's own watch sees all
+        if inherited or self.plan is not None:
+            from wakeline.ledger.scope import Plan
+
+            try:
+                self._recording = (self.plan or Plan()).open(self, inherited)
+            except BaseException as error:
+                self.finish(error)
+                raise
+
+    async def _start_recording_async(self) -> None:
+        if self.plan is not None or self._watched_around():
+            await loops.in_thread(self._start_recording, undo=self.finish)
+
+    def _watched_around(self) -> tuple[Any, ...]:
+        run = self.run
+        if run is not None and run.call is self:
+            run = run.parent
+        return () if run is None or self.replayed else run.watched
+
     def enter(self) -> None:
         """Become the parent of whatever starts next."""
         outer = context.get_current()
@@ -186,22 +232,37 @@ class Call(CallRecord):
 
     def finish(self, error: BaseException | None = None, result: Any = NO_RESULT) -> None:
         """End the call. A second `finish` does nothing."""
+        if (recording := self._recording) is not None:
+            self._recording = None
+            try:
+                recording.close(error)
+            finally:
+                Call.finish(self, error, result)
         if self.ended_ns or not self.started_ns:
             return
         self.ended_ns = self.ends_at_ns or time.time_ns()
         try:
             if finalisers.collecting():
-                finalisers.postponed.append(partial(self._conclude, error, result))
+                finalisers.postponed.append(partial(self._read_and_end, error, result))
+            elif self._end_readers:
+                self._read_and_end(error, result)
             else:
-                self._conclude(error, result)
+                self._end(error, result)
         except BaseException as interrupt:
-            recover(self, interrupt)
+            self.recover(interrupt)
             raise
 
     async def finish_async(
         self, error: BaseException | None = None, result: Any = NO_RESULT
     ) -> None:
-        self.finish(error, result)
+        # A coroutine that is being closed may not await.
+        if self._ends_on_disk(error) and not isinstance(error, GeneratorExit):
+            await loops.clean_up_in_thread(partial(self.finish, error, result))
+        else:
+            self.finish(error, result)
+
+    def _ends_on_disk(self, error: BaseException | None) -> bool:
+        return self._recording is not None
 
     def cut_short(self, error_type: str) -> None:
         """The process is about to die. End the span as failed, and leave the run as it is."""
@@ -209,38 +270,58 @@ class Call(CallRecord):
             self.status, self.error_type = ExecutionStatus.FAILED, error_type
             self._end_span(None, time.time_ns())
 
-    def end_interrupted(self, error: BaseException) -> None:
-        """Do what an interrupted `finish` has left undone. A reply that came is still paid for."""
-        if self.tokens and self.run and self.ended_ns and not self.in_totals:
-            self._conclude(None, NO_RESULT)
-        elif self._opening is not None:
-            self.status, self.error_type = exceptions.status_of(error), exceptions.type_name(error)
-            self._end_span(error, self.ended_ns)
+    def recover(self, error: BaseException) -> None:
+        """After an interrupt, leave it ended, not current, and with nothing reserved."""
+        if not is_interrupt(error):
+            return
+        with contained("ending an interrupted call"):
+            self.leave()
+            self._finish_interrupted(error)
+            if (run := self.run) and run.call is not self:
+                with run.lock:
+                    run.reserve(self, None)
+            # `finish` itself may have been interrupted. A reply that came is still paid for.
+            if self.tokens and run and self.ended_ns and not self.in_totals:
+                self._end(None, NO_RESULT)
+            elif self._opening is not None:
+                self.status = exceptions.status_of(error)
+                self.error_type = exceptions.type_name(error)
+                self._end_span(error, self.ended_ns)
+
+    def _finish_interrupted(self, error: BaseException) -> None:
+        self.finish(error)
 
     def surface(self, error: BaseException) -> None:
         """Raise what the caller should get in place of `error`, if anything."""
 
-    def conclude(self, error: BaseException | None, result: Any) -> None:
-        """Fill in what this kind of call records, and put it through the pipeline."""
+    def _read_and_end(self, error: BaseException | None, result: Any) -> None:
+        readers, self._end_readers = self._end_readers, ()
+        for read in readers:
+            with contained("reading how a call ended"):
+                error, result = read(error, result) or (error, result)
+        self._end(error, result)
+
+    def _end(self, error: BaseException | None, result: Any) -> None:
+        """Each kind of call takes these three steps, with what it records in between."""
+        self._set_status(error)
         if self.kind is Kind.GUARDRAIL and (
             result is False or self.status is ExecutionStatus.FAILED
         ):
             self.trigger(self.reason or self.error_type)
         pipeline.process(self)
+        self._close_span(error)
 
-    def _conclude(self, error: BaseException | None, result: Any) -> None:
-        try:
-            self.status = (
-                ExecutionStatus.COMPLETED if error is None else exceptions.status_of(error)
-            )
-            if error is None and self.error_type:  # a failure that was reported, not raised
-                self.status = ExecutionStatus.FAILED
-            elif error is not None and self.status is ExecutionStatus.FAILED:
+    def _set_status(self, error: BaseException | None) -> None:
+        if error is None:  # a failure may have been reported, and not raised
+            self.status = ExecutionStatus.FAILED if self.error_type else ExecutionStatus.COMPLETED
+            return
+        with contained("reading an exception"):
+            self.status = exceptions.status_of(error)
+            if self.status is ExecutionStatus.FAILED:
                 self.error_type = self.error_type or exceptions.type_name(error)
                 self.error_expected |= isinstance(error, self.expected_errors)
-            self.conclude(error, result)
-        except Exception as fault:
-            report("recording a call", fault)
+
+    def _close_span(self, error: BaseException | None) -> None:
         try:
             if self.adopted:
                 self._end_adopted(error)

@@ -1,29 +1,41 @@
 """One request to a model, whichever client makes it."""
 
+import time
 from typing import Any
 
 from opentelemetry import context
-from opentelemetry.trace import Span, SpanKind
+from opentelemetry.trace import INVALID_SPAN, Span, SpanKind
 
 from wakeline import content
+from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
-from wakeline.calls import details
+from wakeline.calls import exceptions, foreign
 from wakeline.calls.call import Call
 from wakeline.gates import admission
-from wakeline.pipeline import publish, span_attributes
+from wakeline.otlp import log_export
+from wakeline.pipeline import event_data, publish, scope, span_attributes
 from wakeline.pipeline.records import CallRecord
+from wakeline.pipeline.steps import pipeline
 from wakeline.schema import attributes as attr
-from wakeline.schema.enums import Kind
-from wakeline.schema.errors import ConfigurationError
-from wakeline.schema.limits import amount
-from wakeline.schema.rows import Tokens
+from wakeline.schema.enums import ExecutionStatus, Kind
 
 # A framework may open a stream in another task, and take only OpenTelemetry's context along.
 REPORTED = context.create_key("wakeline.reported_model")
 
 
 class ModelCall(Call):
+    """With `framework`, it is a request as a framework or an instrumentor sees it, from outside.
+
+    Such a call gates and bills a request whose client wakeline does not patch. If a patched client
+    begins a call inside it, that call takes its place and its span, and this one leaves no trace.
+    So it starts a span of its own only when it ends.
+    """
+
     span_kind = SpanKind.CLIENT
+    # Of a framework's call
+    inner: tuple["ModelCall", ...] = ()  # the calls of patched clients that took its place
+    cached = False  # the framework answered by itself, so it leaves no trace either
+    _lent_span: Span | None = None
     _content: dict[str, Any] | None = None  # for the log-based event
 
     def __init__(
@@ -33,32 +45,71 @@ class ModelCall(Call):
         provider: str | None,
         operation: str = "chat",
         attributes: dict[str, Any] | None = None,
+        framework: bool = False,
         parent: CallRecord | None = None,
         span: Span | None = None,
     ) -> None:
         super().__init__(Kind.MODEL, model, parent=parent, span=span)
         self.provider, self.operation = provider, operation
-        self.request = attributes or {}
+        self.request, self.framework = attributes or {}, framework
 
     def begin(self) -> None:
         self.place()
         if outer := outer_view(self.parent):
-            outer.hand_bill_to(self)
+            outer._hand_bill_to(self)
         admission.admit(self)
-        self.open()
+        if self.framework:
+            self.started_ns = time.time_ns()
+        else:
+            self.open()
         settings.prices.warm()
+
+    def enter(self) -> None:
+        if not self.framework:
+            Call.enter(self)
+            return
+        self._outer = (scope.open_execution.get(), context.get_current())
+        scope.open_execution.set(self)
+        context.attach(context.set_value(REPORTED, self))
+
+    def adopt(self, span: Span) -> bool:
+        """Use a span that started inside this call, if it has none and has been lent none."""
+        if not self.framework or self.adopted or self.inner:
+            return False
+        foreign.claim(span)
+        self.use_span(span, adopted=True)
+        return True
+
+    @property
+    def served_by_inner(self) -> bool:
+        """Whether a patched client has brought the reply, or is about to."""
+        return any(each.status is not ExecutionStatus.FAILED for each in self.inner)
 
     def may_enclose(self, operation: str) -> bool:
         """Whether a request of this kind, made now, could be the one that this call stands for."""
         return not self.ended_ns and self.is_like(operation)
 
-    def hand_bill_to(self, inner: "ModelCall") -> None:
+    def _hand_bill_to(self, inner: "ModelCall") -> None:
         """Two layers see one request. The inner one is nearer to the wire, so it is the bill."""
-        if self.billable and not self.ended_ns:
+        if self.framework:
+            if self.may_enclose(inner.operation):
+                self._hand_place_to(inner)
+        elif self.billable and not self.ended_ns:
             self.billable = False
-            self.withdraw()
+            self._withdraw()
 
-    def withdraw(self) -> None:
+    def _hand_place_to(self, inner: "ModelCall") -> None:
+        self._withdraw()
+        self.inner += (inner,)
+        inner.parent, inner._parent_is_given = self.parent, self._parent_is_given
+        if self.adopted and not inner.adopted:
+            inner.use_span(self.span, adopted=True)
+            self._lent_span = self.span
+            self.use_span(INVALID_SPAN)
+        elif self._lent_span:  # a retry, or a fallback: it goes beside the first request
+            foreign.note_on(self._lent_span).skipped = True
+
+    def _withdraw(self) -> None:
         if self.run:
             self.run.withdraw(self)
 
@@ -82,11 +133,46 @@ class ModelCall(Call):
         self.retries += 1
         publish.occurred(self, "model.retry", {"attempt": self.retries + 1, "reason": reason})
 
-    def conclude(self, error: BaseException | None, result: Any) -> None:
-        super().conclude(error, result)
+    def _end(self, error: BaseException | None, result: Any) -> None:
+        if self.framework:
+            if self._leaves_no_trace(error):
+                self._withdraw()
+                return
+            self._parent_is_given = True  # the context in which it ends may be anybody's
+            self.open()
+        self._set_status(error)
+        pipeline.process(self)
         if self._content and self.billable:
-            attributes = span_attributes.opening(self)[1] | span_attributes.closing(self)
-            details.emit(self, attributes | self._content)
+            with contained("recording a call's content"):
+                self._emit_details(self._content)
+        self._close_span(error)
+
+    def _leaves_no_trace(self, error: BaseException | None) -> bool:
+        if self.cached:
+            return True
+        if error is not None and exceptions.status_of(error) is ExecutionStatus.COMPLETED:
+            return self.tokens is None or bool(self.inner)  # the framework skipped the request
+        # After a patched client has failed, a fallback may have answered.
+        answered = error is None and self.tokens is not None
+        return bool(self.inner) and (not answered or self.served_by_inner)
+
+    def _emit_details(self, structured: dict[str, Any]) -> None:
+        """The convention's log-based event. It goes where the span goes, so only if sampled."""
+        if self.operation == "embeddings" or not self.context.trace_flags.sampled:
+            return
+        whose = event_data.whose(self)
+        attributes = {
+            **span_attributes.opening(self)[1],
+            **span_attributes.closing(self),
+            **structured,
+            attr.ERROR_TYPE: self.error_type,
+            attr.CONVERSATION_ID: self.labels.conversation_id,
+            attr.AGENT_NAME: whose["agent"],
+            attr.RUN_ID: whose["run_id"],
+        }
+        log_export.emit(
+            attr.DETAILS_EVENT, attributes, trace_id=whose["trace_id"], span_id=whose["span_id"]
+        )
 
 
 def outer_view(parent: CallRecord | None) -> ModelCall | None:
@@ -95,31 +181,3 @@ def outer_view(parent: CallRecord | None) -> ModelCall | None:
     if isinstance(reported, ModelCall) and not reported.ended_ns and reported.parent is parent:
         return reported
     return parent if isinstance(parent, ModelCall) else None
-
-
-class Model:
-    """What `with wakeline.model(...) as call` gives."""
-
-    __slots__ = ("_call",)
-
-    def __init__(self, call: ModelCall) -> None:
-        self._call = call
-
-    def usage(
-        self,
-        input: int | None = None,
-        output: int | None = None,
-        *,
-        cache_read: int | None = None,
-        cache_write: int | None = None,
-        reasoning: int | None = None,
-    ) -> None:
-        """Report tokens. `input` includes both cache counts, and `output` includes `reasoning`."""
-        given = Tokens(input, output, cache_read, cache_write, reasoning)
-        tokens = Tokens._make(
-            None if count is None else int(amount(f"usage({name}=)", count, whole=True))
-            for name, count in given._asdict().items()
-        )
-        if input is not None and (cache_read or 0) + (cache_write or 0) > input:
-            raise ConfigurationError("usage(input=) must include the cached tokens")
-        self._call.tokens = None if input is None and output is None else tokens

@@ -8,21 +8,25 @@ from typing import TYPE_CHECKING, Any
 from opentelemetry import trace
 from opentelemetry.trace import Link, Span, SpanContext
 
-from wakeline._runtime.faults import contained
+from wakeline._runtime.faults import contained, report
 from wakeline._runtime.settings import settings
 from wakeline.calls import exceptions, finalisers, foreign
-from wakeline.calls.call import NO_RESULT
-from wakeline.calls.changes import LedgeredCall
+from wakeline.calls.call import NO_RESULT, Call
 from wakeline.events import loops
 from wakeline.gates import admission, lifecycle
-from wakeline.pipeline.records import CallRecord, LiveRun
+from wakeline.pipeline import publish
+from wakeline.pipeline.records import CallRecord, LiveRun, live
+from wakeline.pipeline.steps import pipeline
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import ExecutionStatus, Kind, RunStatus
 from wakeline.schema.errors import ApprovalDenied
 from wakeline.schema.limits import Budget, Expect
 
 if TYPE_CHECKING:
+    from wakeline.calls.resumption import Resumption
     from wakeline.ledger.declarations import Plan
+
+INTERRUPTED = (RunStatus.BLOCKED, "interrupted")
 
 _SPAN_STATUS = {
     RunStatus.COMPLETED: ExecutionStatus.COMPLETED,
@@ -31,11 +35,12 @@ _SPAN_STATUS = {
 }
 
 
-class RunCall(LedgeredCall):
+class RunCall(Call):
     """A framework's integration sets `framework`.
 
     Directly inside a run of the same name, such a call joins that run and adds nothing. That is
-    how a framework's agent gets a budget.
+    how a framework's agent gets a budget. A framework that saves its own state, and can pause and
+    resume by itself, also gives a `resumption`.
     """
 
     run: LiveRun
@@ -56,12 +61,14 @@ class RunCall(LedgeredCall):
         plan: "Plan | None" = None,
         arguments: Mapping[str, Any] | None = None,
         framework: bool = False,
+        resumption: "Resumption | None" = None,
         parent: CallRecord | None = None,
         span: Span | None = None,
     ) -> None:
         super().__init__(kind, name, parent=parent, span=span)
         self.budget, self.expect, self.plan = budget, expect, plan
         self.manual_commit, self.framework = manual_commit, framework
+        self.resumption = resumption
         if arguments:
             self.capture(attr.RUN_INPUT, arguments)
 
@@ -82,27 +89,36 @@ class RunCall(LedgeredCall):
         )
 
     def begin(self) -> None:
+        self.place()
+        resumption = self.resumption
+        if resumption and resumption.has_to_look:
+            resumption.look_up(self)
         self._admit()
-        if self._join():
-            return
-        self._create()
-        self._open()
-        self.start_recording()
+        if not self._join():
+            self._create()
+            self._open()
+            self._start_recording()
+        if resumption:
+            self._carry_on(resumption)
 
     async def begin_async(self) -> None:
         self.place()
+        resumption = self.resumption
+        if resumption and resumption.has_to_look:
+            await loops.in_thread(partial(resumption.look_up, self))
         if not self.observed:
             await admission.prepare(self, despite_approvals=True)
         self._admit()
-        if self._join():
-            return
-        if self.labels.next_run_id and self.run is None:
-            await loops.in_thread(self._create, undo=self._hand_back)  # it waits for the store
-        else:
-            self._create()
-        self._open()
-        await self._open_store()
-        await self.start_recording_async()
+        if not self._join():
+            if self.labels.next_run_id and self.run is None:
+                await loops.in_thread(self._create, undo=self._hand_back)  # it waits for the store
+            else:
+                self._create()
+            self._open()
+            await self._open_store()
+            await self._start_recording_async()
+        if resumption:
+            self._carry_on(resumption)
 
     async def _open_store(self) -> None:
         """Without `instrument()`, the first digest of a tool's arguments would wait for that."""
@@ -115,7 +131,6 @@ class RunCall(LedgeredCall):
                 raise
 
     def _admit(self) -> None:
-        self.place()
         # A sibling of a blocked child may reach a call that is approved, or needs its own request.
         if not self.observed:
             admission.admit(self, count=False, despite_approvals=True)
@@ -133,17 +148,30 @@ class RunCall(LedgeredCall):
         self.started_ns, host._guest_ending = time.time_ns(), None
         return True
 
+    def _carry_on(self, resumption: "Resumption") -> None:
+        resumption.restore(self.run)
+        if resumption.resuming:
+            self._tell_enclosing_code(None)
+        resumption.leave_bookmark(self.name, self.run)  # now, since the process may die
+
+    def _tell_enclosing_code(self, ending: tuple[RunStatus, str] | None) -> None:
+        """Decorated code that returns while the framework is paused is blocked with it."""
+        for each in self.parent.outwards() if self.parent else ():
+            if isinstance(each, RunCall):
+                if each.resumption:
+                    break
+                each._guest_ending = ending
+
     def enter(self) -> None:
-        if self._host is None:
+        # `resumable_around` has to find a call that has joined a run, too.
+        if self._host is None or self.resumption:
             super().enter()
 
-    def _conclude(self, error: BaseException | None, result: Any) -> None:
-        if self._host is None:
-            super()._conclude(error, result)
-        elif error is None or exceptions.status_of(error) is ExecutionStatus.COMPLETED:
-            self._host._guest_ending = self.ending or self._host._guest_ending
-
     def _create(self) -> None:
+        if not (self.resumption and self.resumption.continue_run(self, self._create_run)):
+            self._create_run()
+
+    def _create_run(self) -> None:
         self.started_ns = self.started_ns or time.time_ns()
         self.run = lifecycle.create(self, self.budget, self.expect)
 
@@ -165,32 +193,68 @@ class RunCall(LedgeredCall):
         else:
             self.open(links)
 
-    def opened(self) -> None:
+    def _publish_start(self) -> None:
         with contained("starting a run"):
             lifecycle.start(self.run)
 
-    @property
-    def ends_on_disk(self) -> bool:
+    def _ends_on_disk(self, error: BaseException | None) -> bool:
         """A run that will wait for a person is stored before its call returns."""
-        may_wait = self.manual_commit or self.run.stops or self.ending or self._guest_ending
-        return bool(may_wait and self._host is None) or super().ends_on_disk
-
-    async def finish_async(
-        self, error: BaseException | None = None, result: Any = NO_RESULT
-    ) -> None:
         # A framework's interrupt blocks the run too, and only the exception tells of it.
         stopped = error is not None and exceptions.status_of(error) is ExecutionStatus.STOPPED
         if stopped and loops.running():
-            await loops.clean_up_in_thread(partial(self.finish, error, result))
-        else:
-            await super().finish_async(error, result)
+            return True
+        may_wait = self.manual_commit or self.run.stops or self.ending or self._guest_ending
+        return bool(may_wait and self._host is None) or self._recording is not None
+
+    def _finish_interrupted(self, error: BaseException) -> None:
+        run = self.run
+        if not run or run.call is not self:  # until it has made its run, this is the one around it
+            return
+        if run.announced is None and not self.ended_ns:
+            lifecycle.start(run)
+        self.finish(error)
+        self.ended_ns = self.ended_ns or time.time_ns()
+        if run.status is RunStatus.RUNNING:
+            if exceptions.status_of(error) is ExecutionStatus.CANCELLED:
+                status, reason = RunStatus.ABORTED, "cancelled"
+            else:
+                status, reason = RunStatus.FAILED, exceptions.type_name(error)
+            lifecycle.end(run, status, reason, manual_commit=False)
+            pipeline.process(self)
+        if live.get(run.id) is run:
+            del live[run.id]
+        run.save()
+        publish.run_status(run)
 
     def surface(self, error: BaseException) -> None:
         stop = exceptions.stop_behind(error, self.run)
         if stop is not None and stop is not error:
             raise stop from None
 
-    def conclude(self, error: BaseException | None, result: Any) -> None:
+    def _end(self, error: BaseException | None, result: Any) -> None:
+        if resumption := self.resumption:
+            if error is not None and not isinstance(error, GeneratorExit):
+                self.ending = None
+            with contained("leaving a bookmark"):
+                resumption.leave_bookmark(self.name, self.run)
+        if self._host is None:
+            self._set_status(error)
+            try:
+                self._end_run(error, result)
+                pipeline.process(self)
+            except Exception as fault:
+                report("recording a call", fault)
+            self._close_span(error)
+        elif error is None or exceptions.status_of(error) is ExecutionStatus.COMPLETED:
+            self._host._guest_ending = self.ending or self._host._guest_ending
+        if resumption:
+            if self.ending == INTERRUPTED:
+                with contained("blocking a run"):
+                    self._tell_enclosing_code(self.ending)
+            if self._host is None and self.run.parent and self.run.status is RunStatus.BLOCKED:
+                lifecycle.keep_unfinished(self.run)
+
+    def _end_run(self, error: BaseException | None, result: Any) -> None:
         finalisers.catch_up()
         run = self.run
         while run.before_end:
@@ -203,7 +267,6 @@ class RunCall(LedgeredCall):
             self.error_type = "BudgetExceeded" if run.reason == "budget_exceeded" else run.reason
         if result is not NO_RESULT and settings.content_on_spans and self.is_recorded:
             self.capture(attr.RUN_OUTPUT, result)
-        super().conclude(error, result)
 
     def _ending_after(self, error: BaseException | None) -> tuple[RunStatus, str | None]:
         if self.status is ExecutionStatus.COMPLETED:
@@ -219,5 +282,11 @@ class RunCall(LedgeredCall):
         if exceptions.is_verdict(error):
             return RunStatus.ABORTED, "guardrail_triggered"
         if self.status is ExecutionStatus.STOPPED:
-            return RunStatus.BLOCKED, "interrupted"
+            return INTERRUPTED
         return RunStatus.FAILED, self.error_type
+
+
+def resumable_around(call: CallRecord | None) -> RunCall | None:
+    """The innermost run with a `resumption` that `call` is, or is part of."""
+    enclosing = call.outwards() if call else ()
+    return next((each for each in enclosing if isinstance(each, RunCall) and each.resumption), None)

@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any
 from opentelemetry.trace import Span
 
 from wakeline import content
-from wakeline._runtime.faults import contained
+from wakeline._runtime.faults import contained, report
 from wakeline._runtime.settings import settings
 from wakeline.calls import policies
-from wakeline.calls.call import NO_RESULT
-from wakeline.calls.changes import LedgeredCall
+from wakeline.calls.call import NO_RESULT, Call
 from wakeline.calls.policies import NO_POLICY, ToolPolicy
-from wakeline.calls.recovery import recover
-from wakeline.calls.run_call import RunCall
+from wakeline.calls.run_call import RunCall, resumable_around
 from wakeline.gates import admission
 from wakeline.pipeline import observers
 from wakeline.pipeline.records import CallRecord, digest_key
+from wakeline.pipeline.steps import pipeline
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import ExecutionStatus, Kind
 
 if TYPE_CHECKING:
+    from wakeline.calls.resumption import Resumption
     from wakeline.gates.approval_gate import ApprovalGate
 
 
@@ -29,17 +29,23 @@ def _anything() -> Any:
     return Any
 
 
-class ToolCall(LedgeredCall):
+class ToolCall(Call):
     """If it is `replayed` after `begin`, do not run the tool: `result` is its answer.
 
     A framework's integration sets `framework`. A decorated tool that then begins directly inside,
     under one of the same names, joins that execution: it adds its gates, and no second span.
     `returns` gives the type through which a recorded result is restored.
+
+    It is `dispatched` if the framework runs it for a model. Its run then knows of it from its
+    gates to its end, and what the model is told of a failure is not kept as its result.
     """
 
     _host: "ToolCall | None" = None  # the framework's execution that this one joined
     joined = False
-    _inner_error: BaseException | None = None
+    dispatched = False
+    resumption: "Resumption | None" = None  # of the run that dispatched it
+    # What the tool raised, if the framework turns that into a message for the model
+    swallowed: BaseException | None = None
     _own_run: RunCall | None = None
     _gate: "ApprovalGate | None" = None
 
@@ -70,7 +76,7 @@ class ToolCall(LedgeredCall):
             if gate := self._gate_for(policy):
                 gate.clear()
             self._admit(gate)
-            self.start_recording()
+            self._start_recording()
         except BaseException as error:
             self._refused(error)
             if self._own_run and self._own_run is self.parent:
@@ -89,7 +95,7 @@ class ToolCall(LedgeredCall):
             elif self._host is None:
                 await admission.prepare(self)
             self._admit(gate)
-            await self.start_recording_async()
+            await self._start_recording_async()
         except BaseException as error:
             self._refused(error)
             if self._own_run and self._own_run is self.parent:
@@ -99,6 +105,9 @@ class ToolCall(LedgeredCall):
     def _prepare(self) -> ToolPolicy:
         self.place()
         policy, parent = self.policy, self.parent
+        if self.dispatched and (owner := resumable_around(parent)) and owner.resumption:
+            self.resumption = owner.resumption
+            self.resumption.tools_at_work.add(self)
         if isinstance(parent, ToolCall) and parent.framework and self._join(parent):
             parent.risk = parent.risk or policy.risk
             if parent.observed:  # nothing has applied what was configured for it
@@ -172,47 +181,55 @@ class ToolCall(LedgeredCall):
 
     def _refused(self, error: BaseException) -> None:
         if self._host:
-            self._host._inner_error = error
+            self._host.swallowed = error
             self._host.billable = False  # it never ran, so it does not count
+        if self.resumption:
+            self.resumption.tools_at_work.discard(self)
 
     def enter(self) -> None:
         if self._host is None:
             super().enter()
 
-    @property
-    def ends_on_disk(self) -> bool:
-        return self._gate is not None or super().ends_on_disk
+    def _ends_on_disk(self, error: BaseException | None) -> bool:
+        return self._gate is not None or self._recording is not None
 
     def finish(self, error: BaseException | None = None, result: Any = NO_RESULT) -> None:
+        if self.dispatched and (self.swallowed or self.error_type):
+            result = NO_RESULT  # or it would be replayed as a success
         gate, self._gate = self._gate, None
-        if gate and error is None and result is not NO_RESULT:
-            with contained("keeping an approved call's result"):
-                gate.keep(result, deferred=self.deferred)
         try:
-            # A framework may swallow what the tool raised.
-            super().finish(self._inner_error or error, result)
+            if gate and error is None and result is not NO_RESULT:
+                with contained("keeping an approved call's result"):
+                    gate.keep(result, deferred=self.deferred)
+            super().finish(self.swallowed or error, result)
         finally:
-            self._inner_error = None
-            if gate:
-                gate.close()
-            if self._own_run and self._own_run is self.parent:
-                self._own_run.finish(error, result)
+            self.swallowed = None
+            try:
+                if gate:
+                    gate.close()
+                if self._own_run and self._own_run is self.parent:
+                    self._own_run.finish(error, result)
+            finally:
+                if self.resumption:
+                    self.resumption.tools_at_work.discard(self)
 
-    def end_interrupted(self, error: BaseException) -> None:
-        super().end_interrupted(error)
+    def recover(self, error: BaseException) -> None:
+        super().recover(error)
         if self._own_run:
-            recover(self._own_run, error)
+            self._own_run.recover(error)
 
-    def _conclude(self, error: BaseException | None, result: Any) -> None:
+    def _end(self, error: BaseException | None, result: Any) -> None:
         if self._host:
-            self._host._inner_error = error
-        else:
-            super()._conclude(error, result)
-
-    def conclude(self, error: BaseException | None, result: Any) -> None:
+            self._host.swallowed = error
+            return
+        self._set_status(error)
         if result is not NO_RESULT and self.status is ExecutionStatus.COMPLETED:
-            if self.run:
-                self.result_digest = content.digest(result, self.key())
-            if settings.content_on_spans:
-                self.capture(attr.TOOL_RESULT, result)
-        super().conclude(error, result)
+            try:
+                if self.run:
+                    self.result_digest = content.digest(result, self.key())
+                if settings.content_on_spans:
+                    self.capture(attr.TOOL_RESULT, result)
+            except Exception as fault:
+                report("recording a tool's result", fault)
+        pipeline.process(self)
+        self._close_span(error)

@@ -7,18 +7,34 @@ from asyncio import CancelledError
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from functools import partial, wraps
 from types import BuiltinFunctionType, CoroutineType, FunctionType, MethodType
-from typing import Any, TypeAlias, cast
+from typing import Any, Protocol, TypeAlias, cast
 
-from wakeline.calls.call import Call
 from wakeline.calls.pickling import DecoratedFunction, DecoratedObject, at_its_name
-from wakeline.calls.recovery import recover
 from wakeline.pipeline import scope
 
+
+class Around(Protocol):
+    """What the wrappers drive around a function: a `Call`, or the labels of `context`."""
+
+    replayed: bool
+    deferred: bool
+    result: Any
+
+    def begin(self) -> None: ...
+    async def begin_async(self) -> None: ...
+    def enter(self) -> None: ...
+    def leave(self) -> None: ...
+    def finish(self, error: BaseException | None = ..., result: Any = ...) -> None: ...
+    async def finish_async(self, error: BaseException | None = ..., result: Any = ...) -> None: ...
+    def surface(self, error: BaseException) -> None: ...
+    def recover(self, error: BaseException) -> None: ...
+
+
 Function: TypeAlias = Callable[..., Any]
-MakeCall: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Call]
+Make: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Around]
 
 
-def wrap(target: Function, make: MakeCall) -> Function:
+def wrap(target: Function, make: Make) -> Function:
     """`make` must be picklable, since it travels with what this returns."""
     redo = partial(wrap, make=make)
     if isinstance(target, FunctionType | MethodType | BuiltinFunctionType):
@@ -36,25 +52,30 @@ def wrap(target: Function, make: MakeCall) -> Function:
     return DecoratedObject(target, call, redo)
 
 
-async def awaited_as(call: Call, body: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+def called_as(call: Around, body: Callable[[], Any]) -> Any:
     """For an integration, which makes its call first."""
+    return traced_function(body, lambda *_: call)()
+
+
+async def awaited_as(call: Around, body: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+    """The same for a coroutine."""
     try:
         await call.begin_async()
         return await _awaited(call, body)
     except BaseException as error:
-        recover(call, error)
+        call.recover(error)
         raise
 
 
 def iterated_as(
-    call: Call, body: Callable[[], AsyncGenerator[Any, Any]]
+    call: Around, body: Callable[[], AsyncGenerator[Any, Any]]
 ) -> AsyncGenerator[Any, Any]:
     """The same for an async generator. The call begins at its first step."""
     events: AsyncGenerator[Any, Any] = traced_async_generator(body, lambda *_: call)()
     return events
 
 
-def _traced(function: Function, shape: Function, make: MakeCall) -> Function:
+def _traced(function: Function, shape: Function, make: Make) -> Function:
     if inspect.isasyncgenfunction(shape):
         return traced_async_generator(function, make)
     if inspect.isgeneratorfunction(shape):
@@ -64,7 +85,7 @@ def _traced(function: Function, shape: Function, make: MakeCall) -> Function:
     return traced_function(function, make)
 
 
-def traced_function(function: Function, make: MakeCall) -> Function:
+def traced_function(function: Function, make: Make) -> Function:
     def traced(*args: Any, **kwargs: Any) -> Any:
         call = make(args, kwargs)
         try:
@@ -83,14 +104,14 @@ def traced_function(function: Function, make: MakeCall) -> Function:
                 return _deferred(call, result)
             call.finish(None, result)
         except BaseException as error:
-            recover(call, error)
+            call.recover(error)
             raise
         return result
 
     return traced
 
 
-def _deferred(call: Call, work: Any) -> Coroutine[Any, Any, Any]:
+def _deferred(call: Around, work: Any) -> Coroutine[Any, Any, Any]:
     """The call has begun, so it must end even if what this returns is never started."""
 
     async def finish() -> Any:
@@ -107,20 +128,20 @@ def _deferred(call: Call, work: Any) -> Coroutine[Any, Any, Any]:
     return coroutine
 
 
-def traced_coroutine(function: Function, make: MakeCall) -> Function:
+def traced_coroutine(function: Function, make: Make) -> Function:
     async def traced(*args: Any, **kwargs: Any) -> Any:
         call = make(args, kwargs)
         try:
             await call.begin_async()
             return await _awaited(call, lambda: function(*args, **kwargs))
         except BaseException as error:
-            recover(call, error)
+            call.recover(error)
             raise
 
     return traced
 
 
-async def _awaited(call: Call, start: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+async def _awaited(call: Around, start: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
     call.enter()
     try:
         result = call.result if call.replayed else await start()
@@ -137,7 +158,7 @@ async def _awaited(call: Call, start: Callable[[], Coroutine[Any, Any, Any]]) ->
 class _Inside:
     """A generator's own context: current while its body runs, and never between its items."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Around) -> None:
         call.enter()
         self._own = scope.snapshot()
         self._outer: scope.Snapshot | None = None
@@ -153,7 +174,7 @@ class _Inside:
             self._outer = None
 
 
-def traced_generator(function: Function, make: MakeCall) -> Function:
+def traced_generator(function: Function, make: Make) -> Function:
     def traced(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         call = make(args, kwargs)
         try:
@@ -181,14 +202,14 @@ def traced_generator(function: Function, make: MakeCall) -> Function:
                 raise
             call.finish()
         except BaseException as error:
-            recover(call, error)
+            call.recover(error)
             raise
         return result
 
     return traced
 
 
-def traced_async_generator(function: Function, make: MakeCall) -> Function:
+def traced_async_generator(function: Function, make: Make) -> Function:
     async def traced(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         call = make(args, kwargs)
         try:
@@ -214,7 +235,7 @@ def traced_async_generator(function: Function, make: MakeCall) -> Function:
                 raise
             await call.finish_async()
         except BaseException as error:
-            recover(call, error)
+            call.recover(error)
             raise
 
     return traced

@@ -1,20 +1,48 @@
-"""For integrations of frameworks that have spans of their own, or other people's instrumentors."""
+"""What the framework integrations share: wrap a step, find its span, and run it as a call."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import aclosing, closing
 from typing import Any
 
 from opentelemetry import trace
 
-from wakeline._runtime.faults import contained
+from wakeline._runtime.faults import contained, report
+from wakeline._runtime.interrupts import suppress
 from wakeline._runtime.settings import settings
-from wakeline.calls import adoption, foreign, wrappers
-from wakeline.calls.call import Call
-from wakeline.integrations.framework_tool import FrameworkTool
-from wakeline.integrations.patching import Patches
+from wakeline.calls import adoption, foreign, policies, wrappers
+from wakeline.calls.call import Call, Outcome
+from wakeline.calls.model_call import ModelCall
+from wakeline.calls.tool_call import ToolCall
+from wakeline.integrations import barriers
+from wakeline.integrations.patching import Patches, Wrapper
 from wakeline.schema.errors import ApprovalRequired
 
 Events = AsyncGenerator[Any, None]
+Step = Callable[[], Any]
+Prepare = Callable[[Step, Any, list[Any], dict[str, Any]], Step]
+"""`prepare(step, instance, args, kwargs)` returns the step, traced. It may replace arguments."""
+
+
+def guarded(prepare: Prepare, *, runs_a_tool: bool = False) -> Wrapper:
+    """If `prepare` fails, the step is taken untraced, unless that could skip a tool's gate."""
+
+    def wrapper(wrapped: Any, instance: Any, given: Any, kwargs: Any) -> Any:
+        args = list(given)
+
+        def step() -> Any:
+            return wrapped(*args, **kwargs)
+
+        try:
+            traced = prepare(step, instance, args, kwargs)
+        except Exception as error:
+            report(f"reading a call of {wrapped.__qualname__}", error)
+            if runs_a_tool:
+                barriers.refuse_if_gated(f"{wrapped.__qualname__} has changed: use another release")
+            traced = step
+        return traced()
+
+    return wrapper
 
 
 def cover(patches: Patches, word: str, scaffolding: tuple[str, ...] = ()) -> None:
@@ -41,6 +69,37 @@ def own_span(source: str, *names: str, span: trace.Span | None = None) -> trace.
     return span if is_free and getattr(span, "name", "").startswith(names) else None
 
 
+def tool_call(
+    name: str,
+    arguments: Mapping[str, Any],
+    *,
+    call_id: str | None,
+    parse: Callable[[], Mapping[str, Any]] | None = None,
+    aliases: tuple[str, ...] = (),
+    returns: Callable[[], Any] = lambda: Any,
+    span: trace.Span | None = None,
+) -> ToolCall:
+    """The call of a tool that the framework is about to run for a model.
+
+    `parse` gives the arguments as the tool will get them, typed and with their defaults. It
+    repeats the framework's validation, so it is used only where a gate reads them.
+    """
+    if parse and (policy := policies.by_name.get(name)) and policy.gated:
+        with suppress(Exception):  # the gate then judges what the model wrote
+            arguments = parse()
+    call = ToolCall(
+        name,
+        arguments,
+        returns=returns,
+        aliases=aliases,
+        call_id=call_id,
+        framework=True,
+        span=span,
+    )
+    call.dispatched = True
+    return call
+
+
 async def traced(
     call: Call, work: Callable[[], Awaitable[Any]], read: Callable[[Any], object] | None = None
 ) -> Any:
@@ -57,7 +116,7 @@ async def traced(
 
 
 async def traced_tool(
-    call: FrameworkTool,
+    call: ToolCall,
     work: Callable[[], Awaitable[Any]],
     read: Callable[[Any], object] | None = None,
 ) -> Any:
@@ -65,8 +124,8 @@ async def traced_tool(
     try:
         return await traced(call, work, read)
     except ApprovalRequired:
-        if call.owner:
-            await call.owner.let_tools_finish(call)
+        if call.resumption:
+            await call.resumption.let_tools_finish(call)
         raise
 
 
@@ -81,3 +140,60 @@ def watched(call: Call, events: Events, read: Callable[[Any], object]) -> Events
                 yield event
 
     return wrappers.iterated_as(call, body)
+
+
+class ModelRequest:
+    """Run a framework's request as `call`, and read its reply if no patched client brings it.
+
+    `read_reply` is called at the end of a stream too, with `NO_RESULT`.
+    """
+
+    def __init__(
+        self, call: ModelCall, read_chunk: Callable[[Any], None], read_reply: Callable[[Any], None]
+    ) -> None:
+        self._call, self._read_chunk, self._read_reply = call, read_chunk, read_reply
+        call.at_end(self._read_end)
+
+    def invoke(self, step: Step) -> Any:
+        return wrappers.called_as(self._call, step)
+
+    def invoke_async(self, step: Step) -> Any:
+        return wrappers.awaited_as(self._call, step)
+
+    def stream(self, step: Step) -> Any:
+        return wrappers.traced_generator(self._follow, lambda *_: self._call)(step())
+
+    def stream_async(self, step: Step) -> Any:
+        return wrappers.traced_async_generator(self._follow_async, lambda *_: self._call)(step())
+
+    def _follow(self, chunks: Any) -> Iterator[Any]:
+        with closing(chunks):
+            for chunk in chunks:
+                self._take(chunk)
+                yield chunk
+
+    async def _follow_async(self, chunks: Any) -> AsyncIterator[Any]:
+        try:
+            async for chunk in chunks:
+                self._take(chunk)
+                yield chunk
+        finally:
+            if close := getattr(chunks, "aclose", None):
+                await close()
+
+    def _take(self, chunk: Any) -> None:
+        call = self._call
+        if not call.served_by_inner:
+            if call.first_chunk_seconds is None:
+                call.first_chunk_seconds = (time.time_ns() - call.started_ns) / 1e9
+            with contained("reading a framework's stream"):
+                self._read_chunk(chunk)
+
+    def _read_end(self, error: BaseException | None, result: Any) -> Outcome:
+        call = self._call
+        if not (call.served_by_inner or call.cached):
+            with contained("reading a framework's reply"):
+                self._read_reply(result)
+        # A stream that the caller left had begun, so it must not pass for a skipped request.
+        was_left = isinstance(error, GeneratorExit) and not call.inner
+        return None if was_left else error, result

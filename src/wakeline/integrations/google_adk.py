@@ -17,14 +17,12 @@ from wakeline._runtime.settings import settings
 from wakeline.api.blocks import Scope
 from wakeline.calls import exceptions, foreign, policies
 from wakeline.calls.call import Call, handoff_call
-from wakeline.calls.reported_model import ReportedModelCall
-from wakeline.calls.resumption import INTERRUPTED, ResumableRun
-from wakeline.calls.run_call import RunCall
+from wakeline.calls.model_call import ModelCall
+from wakeline.calls.resumption import Resumption
+from wakeline.calls.run_call import INTERRUPTED, RunCall
 from wakeline.calls.signatures import Signature
 from wakeline.integrations import framework_calls
-from wakeline.integrations.framework_calls import Events
-from wakeline.integrations.framework_tool import FrameworkTool
-from wakeline.integrations.guarded import Step, guarded
+from wakeline.integrations.framework_calls import Events, Step, guarded
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import conventions
 from wakeline.schema import attributes as attr
@@ -89,10 +87,14 @@ def _record_invocation(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> I
         with contained("following an invocation"):
             otel, *rest = opened
             parts = getattr(turn.get("new_message"), "parts", None) or ()
-            call = ResumableRun(
-                *_kind_and_name(kwargs["entrypoint_node"]),
-                bookmark=[turn["user_id"], turn["session_id"]] if turn else None,
+            resumption = Resumption(
+                [turn["user_id"], turn["session_id"]] if turn else None,
                 resuming=bool(turn.get("invocation_id")) or any(p.function_response for p in parts),
+            )
+            call = RunCall(
+                *_kind_and_name(kwargs["entrypoint_node"]),
+                framework=True,
+                resumption=resumption,
                 span=_span_in(otel),
             )
             call.label(conversation_id=kwargs.get("conversation_id"), user_id=turn.get("user_id"))
@@ -156,7 +158,7 @@ def _ask_model(step: Step, _: object, args: Any, kwargs: Any) -> Step:
 
     async def inside_its_span() -> Events:
         span = framework_calls.own_span(SCOPE, "generate_content")
-        call = ReportedModelCall(name, provider=provider or None, span=span)
+        call = ModelCall(name, provider=provider or None, framework=True, span=span)
         async with aclosing(
             framework_calls.watched(call, responses, partial(_read_reply, call))
         ) as replies:
@@ -169,7 +171,7 @@ def _ask_model(step: Step, _: object, args: Any, kwargs: Any) -> Step:
     return step
 
 
-def _read_reply(call: ReportedModelCall, reply: Any) -> None:
+def _read_reply(call: ModelCall, reply: Any) -> None:
     call.response_model = reply.model_version or call.response_model
     if (usage := reply.usage_metadata) and usage.prompt_token_count is not None:
         call.tokens = Tokens(
@@ -199,7 +201,7 @@ async def _run_tool(tool: Any, arguments: dict[str, Any], tool_context: Any, run
         return await framework_calls.traced(
             handoff_call(str(arguments.get("agent_name")), span=span), run
         )
-    call = FrameworkTool(
+    call = framework_calls.tool_call(
         tool.name,
         arguments,
         call_id=tool_context.function_call_id,

@@ -13,7 +13,7 @@ from weakref import WeakSet
 from wakeline.calls import exceptions, policies
 from wakeline.calls.tool_call import ToolCall
 from wakeline.integrations import framework_calls
-from wakeline.integrations.guarded import Step, guarded
+from wakeline.integrations.framework_calls import Step, guarded
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import scope
 from wakeline.schema.errors import WakelineError

@@ -12,11 +12,11 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import AbstractToolset, WrapperToolset
 
 from wakeline.calls import exceptions
-from wakeline.calls.reported_model import ReportedModelCall
-from wakeline.calls.resumption import INTERRUPTED, ResumableRun
+from wakeline.calls.model_call import ModelCall
+from wakeline.calls.resumption import Resumption
+from wakeline.calls.run_call import INTERRUPTED, RunCall
 from wakeline.calls.signatures import Signature
 from wakeline.integrations import framework_calls
-from wakeline.integrations.framework_tool import FrameworkTool
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import conventions
 from wakeline.schema import attributes as attr
@@ -59,12 +59,15 @@ class WakelineRun(_Added):
         return CapabilityOrdering(position="outermost", wrapped_by=[Instrumentation])
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
-        call = ResumableRun(
+        resumption = Resumption(
+            ctx.conversation_id if self.resuming else None, resuming=self.resuming
+        )
+        call = RunCall(
             Kind.AGENT,
             (ctx.agent and ctx.agent.name) or "agent",
             arguments={"prompt": ctx.prompt},
-            bookmark=ctx.conversation_id if self.resuming else None,
-            resuming=self.resuming,
+            framework=True,
+            resumption=resumption,
             span=framework_calls.own_span(SCOPE, "invoke_agent", "agent run"),
         )
         call.label(conversation_id=None, user_id=ctx.user_id)
@@ -74,7 +77,7 @@ class WakelineRun(_Added):
             nonlocal result
             result = await handler()
             if isinstance(result.output, DeferredToolRequests):
-                call.ending, call.bookmark = INTERRUPTED, ctx.conversation_id
+                call.ending, resumption.bookmark = INTERRUPTED, ctx.conversation_id
             return result.output
 
         await framework_calls.traced(call, run)
@@ -99,9 +102,10 @@ class WakelineCalls(_Added):
         self, ctx: RunContext[Any], *, request_context: Any, handler: Any
     ) -> Any:
         model = request_context.model
-        call = ReportedModelCall(
+        call = ModelCall(
             model.model_name,
             provider=conventions.provider_named(model.system),
+            framework=True,
             span=framework_calls.own_span(SCOPE, "chat"),
         )
         return await framework_calls.traced(
@@ -109,7 +113,7 @@ class WakelineCalls(_Added):
         )
 
 
-def _read(call: ReportedModelCall, response: Any) -> None:
+def _read(call: ModelCall, response: Any) -> None:
     usage = response.usage
     call.response_model = response.model_name
     if response.provider_response_id:
@@ -133,7 +137,7 @@ class GatedToolset(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: Any
     ) -> Any:
-        call = FrameworkTool(
+        call = framework_calls.tool_call(
             name,
             tool_args,
             returns=partial(_return_type, tool),

@@ -14,13 +14,13 @@ from strands.types.events import ModelStopReason, ToolResultEvent
 
 from wakeline._runtime.faults import contained
 from wakeline.calls import exceptions, wrappers
-from wakeline.calls.reported_model import ReportedModelCall
-from wakeline.calls.resumption import INTERRUPTED, ResumableRun
+from wakeline.calls.model_call import ModelCall
+from wakeline.calls.resumption import Resumption
+from wakeline.calls.run_call import INTERRUPTED, RunCall
+from wakeline.calls.tool_call import ToolCall
 from wakeline.gates import admission
 from wakeline.integrations import framework_calls
-from wakeline.integrations.framework_calls import Events
-from wakeline.integrations.framework_tool import FrameworkTool
-from wakeline.integrations.guarded import Step, guarded
+from wakeline.integrations.framework_calls import Events, Step, guarded
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import conventions
 from wakeline.schema import attributes as attr
@@ -56,19 +56,25 @@ def _bookmark(owner: Any, session_id: str) -> object:
 
 
 def _run_agent(step: Step, agent: Any, args: Any, kwargs: Any) -> Step:
-    call = ResumableRun(
+    resumption = Resumption(
+        _bookmark(agent, agent.session_id), resuming=agent._interrupt_state.activated
+    )
+    call = RunCall(
         Kind.AGENT,
         agent.name,
         arguments={"messages": args[0]} if args else None,
-        bookmark=_bookmark(agent, agent.session_id),
-        resuming=agent._interrupt_state.activated,
+        framework=True,
+        resumption=resumption,
         span=framework_calls.own_span(SCOPE, "invoke_agent"),
     )
 
     def read(event: Any) -> None:
         if isinstance(event, EventLoopStopEvent):
             reason, message, *_ = event["stop"]
-            call.ending, call.bookmark = _ENDINGS.get(reason), _bookmark(agent, agent.session_id)
+            call.ending, resumption.bookmark = (
+                _ENDINGS.get(reason),
+                _bookmark(agent, agent.session_id),
+            )
             call.capture(attr.RUN_OUTPUT, message)
 
     return lambda: framework_calls.watched(call, _to_its_end(call, step), read)
@@ -77,11 +83,12 @@ def _run_agent(step: Step, agent: Any, args: Any, kwargs: Any) -> Step:
 def _run_team(step: Step, team: Any, args: Any, kwargs: Any) -> Step:
     session_id = getattr(team.session_manager, "session_id", None)
     session_id = session_id or vars(team).setdefault("_wakeline_session_id", uuid.uuid4().hex)
-    call = ResumableRun(
+    resumption = Resumption(_bookmark(team, session_id), resuming=team._interrupt_state.activated)
+    call = RunCall(
         Kind.WORKFLOW,
         team.id,
-        bookmark=_bookmark(team, session_id),
-        resuming=team._interrupt_state.activated,
+        framework=True,
+        resumption=resumption,
         span=framework_calls.own_span(SCOPE, "invoke_graph", "invoke_swarm"),
     )
 
@@ -90,12 +97,12 @@ def _run_team(step: Step, team: Any, args: Any, kwargs: Any) -> Step:
         status = (getattr(state, "status", None) or state.completion_status).value
         if status != "interrupted" and getattr(state, "failed_nodes", None):
             status = "failed"  # a graph says so only after its loop
-        call.ending, call.bookmark = _ENDINGS.get(status), _bookmark(team, session_id)
+        call.ending, resumption.bookmark = _ENDINGS.get(status), _bookmark(team, session_id)
 
     return partial(wrappers.iterated_as, call, partial(_to_its_end, call, step, read_state))
 
 
-async def _to_its_end(call: ResumableRun, loop: Step, read_state: Step = lambda: None) -> Events:
+async def _to_its_end(call: RunCall, loop: Step, read_state: Step = lambda: None) -> Events:
     """A swarm swallows a node's stop, and an agent a tool's if no model call follows."""
     async with aclosing(loop()) as events:
         async for event in events:
@@ -112,9 +119,10 @@ def _ask_model(step: Step, proxy: Any, args: Any, kwargs: Any) -> Step:
         from strands.models._provider_name import _model_key
 
         provider, name = _model_key(proxy._model)
-    call = ReportedModelCall(
+    call = ModelCall(
         name or "unknown",
         provider=conventions.provider_named(provider),
+        framework=True,
         span=framework_calls.own_span(SCOPE, "chat"),
     )
 
@@ -136,7 +144,7 @@ def _tokens(usage: Any) -> Tokens | None:
 def _run_tool(step: Step, _: object, args: Any, kwargs: Any) -> Step:
     use, tool = args[0].tool_use, args[0].tool
     given = use.get("input")
-    call = FrameworkTool(
+    call = framework_calls.tool_call(
         use["name"],
         given if isinstance(given, dict) else {"input": given},
         call_id=use.get("toolUseId"),
@@ -167,7 +175,7 @@ async def _telling_refusals(events: Events, use_id: str) -> Events:
         yield ToolResultEvent({"toolUseId": use_id, **refused}, exception=refusal)
 
 
-async def _finish_at(event: Any, call: FrameworkTool, tool: Any) -> None:
+async def _finish_at(event: Any, call: ToolCall, tool: Any) -> None:
     """Strands turns whatever a tool raises into an event."""
     if isinstance(event, ToolInterruptEvent):
         await call.finish_async(exceptions.Interrupted())

@@ -15,7 +15,6 @@ from wakeline._runtime import exits
 from wakeline._runtime.faults import contained
 from wakeline.calls import finalisers
 from wakeline.calls.call import Call
-from wakeline.calls.recovery import recover
 from wakeline.otlp.exporter import IDLE_TIMEOUT
 from wakeline.otlp.span_queue import open_queues
 from wakeline.pipeline.records import live
@@ -85,7 +84,7 @@ def _end_interrupted_runs() -> None:
     if isinstance(error := getattr(sys, "last_value", None), KeyboardInterrupt):
         for run in reversed(live.copy().values()):
             if isinstance(run.call, Call):
-                recover(run.call, error)
+                run.call.recover(error)
 
 
 def _on_sigterm(number: int, frame: FrameType | None) -> None:

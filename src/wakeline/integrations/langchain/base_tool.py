@@ -8,8 +8,8 @@ from typing import Any
 
 from wakeline.calls import exceptions, wrappers
 from wakeline.calls.call import NO_RESULT
-from wakeline.integrations.framework_tool import FrameworkTool
-from wakeline.integrations.guarded import Step, guarded
+from wakeline.integrations import framework_calls
+from wakeline.integrations.framework_calls import Step, guarded
 from wakeline.integrations.patching import Patches
 from wakeline.schema.errors import ApprovalDenied, RunStopped
 
@@ -17,13 +17,14 @@ from wakeline.schema.errors import ApprovalDenied, RunStopped
 raised_stops: ContextVar[list[RunStopped] | None] = ContextVar("wakeline.stops", default=None)
 
 
-class LangChainTool(FrameworkTool):
-    """Its result is the tool's own, without the message around it, which names one call's id."""
+class _ToolRun:
+    """The call's result is the tool's own, without the message around it, which names one call."""
 
     def __init__(self, base: ModuleType, tool: Any, given: Any, call_id: str | None) -> None:
         self._base, self._tool, self._given = base, tool, given
         function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
-        super().__init__(
+        self._message: Any = None
+        self._call = framework_calls.tool_call(
             tool.name,
             self._visible(given),
             call_id=call_id,
@@ -46,40 +47,50 @@ class LangChainTool(FrameworkTool):
 
     @property
     def _has_artifact(self) -> bool:
-        return bool(self.call_id and self._tool.response_format == "content_and_artifact")
+        return bool(self._call.call_id and self._tool.response_format == "content_and_artifact")
 
-    def finish(self, error: BaseException | None = None, result: Any = NO_RESULT) -> None:
-        if self.call_id and isinstance(result, self._base.ToolMessage):
-            if result.status == "error":
-                self.error_type = None if self._inner_error else "ToolException"
-            result = [result.content, result.artifact] if self._has_artifact else result.content
-        super().finish(error, result)
+    def _result_in(self, output: Any) -> Any:
+        if not (self._call.call_id and isinstance(output, self._base.ToolMessage)):
+            return output
+        self._message = output
+        if output.status == "error":
+            self._call.error_type = None if self._call.swallowed else "ToolException"
+        return [output.content, output.artifact] if self._has_artifact else output.content
 
     def answer(self, output: Any) -> Any:
-        if not self.replayed or output is not self.result:
+        if self._message is not None:
+            return self._message
+        if not self._call.replayed or output is not self._call.result:
             return output
         content, artifact = output if self._has_artifact else (output, None)
-        return self._base._format_output(content, artifact, self.call_id, self.name, "success")
+        return self._base._format_output(
+            content, artifact, self._call.call_id, self._call.name, "success"
+        )
 
     def answer_to(self, error: Exception) -> Any:
         """A model that asked for the call is told of a denial. Anything else is raised."""
-        if isinstance(error, ApprovalDenied) and self.call_id:
-            return self._base._format_output(str(error), None, self.call_id, self.name, "error")
+        if isinstance(error, ApprovalDenied) and self._call.call_id:
+            return self._base._format_output(
+                str(error), None, self._call.call_id, self._call.name, "error"
+            )
         if (stop := exceptions.stop_behind(error)) and (stops := raised_stops.get()) is not None:
             stops.append(stop)
         return NO_RESULT
 
     def invoke(self, step: Step) -> Any:
         try:
-            return self.answer(wrappers.traced_function(step, lambda *_: self)())
+            return self.answer(wrappers.called_as(self._call, lambda: self._result_in(step())))
         except Exception as error:
             if (answer := self.answer_to(error)) is NO_RESULT:
                 raise
             return answer
 
     async def invoke_async(self, step: Step) -> Any:
+        async def result() -> Any:
+            return self._result_in(await step())
+
         try:
-            return self.answer(await wrappers.awaited_as(self, step))
+            return self.answer(await wrappers.awaited_as(self._call, result))
         except Exception as error:
             if (answer := self.answer_to(error)) is NO_RESULT:
                 raise
@@ -89,8 +100,8 @@ class LangChainTool(FrameworkTool):
 def patch(patches: Patches, base: ModuleType) -> None:
     def prepare(run: Any, step: Step, tool: Any, args: Any, kwargs: Any) -> Step:
         given = args[0] if args else kwargs.get("tool_input")
-        return partial(run, LangChainTool(base, tool, given, kwargs.get("tool_call_id")), step)
+        return partial(run, _ToolRun(base, tool, given, kwargs.get("tool_call_id")), step)
 
-    for name, run in (("run", LangChainTool.invoke), ("arun", LangChainTool.invoke_async)):
+    for name, run in (("run", _ToolRun.invoke), ("arun", _ToolRun.invoke_async)):
         wrapper = guarded(partial(prepare, run), runs_a_tool=True)
         patches.wrap(base, f"BaseTool.{name}", wrapper, gate=True)

@@ -8,15 +8,16 @@ from typing import Any
 
 from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
-from wakeline.calls import exceptions, resumption, wrappers
-from wakeline.calls.call import Call
-from wakeline.calls.resumption import INTERRUPTED, ResumableRun
+from wakeline.calls import exceptions, wrappers
+from wakeline.calls.call import Call, Outcome
+from wakeline.calls.resumption import Resumption
+from wakeline.calls.run_call import INTERRUPTED, RunCall, resumable_around
 from wakeline.gates import approval_state
-from wakeline.integrations.guarded import Step, guarded
+from wakeline.integrations.framework_calls import Step, guarded
 from wakeline.integrations.langchain.base_tool import raised_stops
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import scope
-from wakeline.pipeline.records import MAX_NAME_LENGTH, CallRecord
+from wakeline.pipeline.records import MAX_NAME_LENGTH, CallRecord, LiveRun
 from wakeline.schema.enums import ExecutionStatus, Kind
 from wakeline.schema.errors import ApprovalDenied, ApprovalRequired, RunStopped
 
@@ -34,8 +35,8 @@ def patch(patches: Patches) -> None:
         ):
             patches.wrap(main, f"Pregel.{name}", partial(_stream, main, trace))
         for module, name, wrapper in (
-            ("_runner", "run_with_retry", guarded(partial(_node, Node.run_task))),
-            ("_runner", "arun_with_retry", guarded(partial(_node, Node.run_task_async))),
+            ("_runner", "run_with_retry", guarded(partial(_node, _run_task))),
+            ("_runner", "arun_with_retry", guarded(partial(_node, _run_task_async))),
             ("_retry", "_should_retry_on", _never_retry_a_stop),
             ("_loop", "SyncPregelLoop.__exit__", _leave_loop),
             ("_loop", "AsyncPregelLoop.__aexit__", _leave_loop),
@@ -55,24 +56,16 @@ def patch(patches: Patches) -> None:
     patches.when_imported("langgraph.prebuilt.tool_node", patch_tool_node)
 
 
-class GraphRun(ResumableRun):
-    loop: Any = None  # LangGraph's own, which has the output once it has ended
-
-    def conclude(self, error: BaseException | None, result: Any) -> None:
-        output, self.loop = getattr(self.loop, "output", None), None
-        super().conclude(error, result if output is None or self.ending else output)
-
-
 def _stream(main: ModuleType, trace: Any, wrapped: Any, graph: Any, args: Any, kwargs: Any) -> Any:
-    def make(*_: object) -> ResumableRun:
+    def make(*_: object) -> RunCall:
         with contained("reading how a graph is run"):
             return _graph_run(main, graph, args, kwargs)
-        return ResumableRun(Kind.WORKFLOW, UNNAMED)
+        return RunCall(Kind.WORKFLOW, UNNAMED, framework=True, resumption=Resumption())
 
     return trace(wrapped, make)(*args, **kwargs)
 
 
-def _graph_run(main: ModuleType, graph: Any, args: Any, kwargs: Any) -> ResumableRun:
+def _graph_run(main: ModuleType, graph: Any, args: Any, kwargs: Any) -> RunCall:
     given = args[0] if args else kwargs.get("input")
     config = main.ensure_config(graph.config, args[1] if len(args) > 1 else kwargs.get("config"))
     options = config.get("configurable", {})
@@ -85,11 +78,12 @@ def _graph_run(main: ModuleType, graph: Any, args: Any, kwargs: Any) -> Resumabl
     thread = options.get("thread_id")
     thread = None if thread is None else str(thread)
     is_saved = not is_subgraph and (graph.checkpointer or options.get("__pregel_checkpointer"))
-    call = GraphRun(
+    resuming = options.get("__pregel_resuming", given is None or isinstance(given, main.Command))
+    call = RunCall(
         Kind.AGENT if AGENT_CHANNEL in graph.channels else Kind.WORKFLOW,
         str(name),
-        bookmark=thread if is_saved else None,
-        resuming=options.get("__pregel_resuming", given is None or isinstance(given, main.Command)),
+        framework=True,
+        resumption=Resumption(thread if is_saved else None, resuming=resuming),
         arguments={"input": given} if settings.content_on_spans else None,
     )
     call.label(conversation_id=thread and thread[:MAX_NAME_LENGTH], user_id=None)
@@ -97,53 +91,64 @@ def _graph_run(main: ModuleType, graph: Any, args: Any, kwargs: Any) -> Resumabl
 
 
 def _note_interrupt(error: object, where: CallRecord | None) -> None:
-    if type(error).__name__ == "GraphInterrupt" and (graph := resumption.around(where)):
+    if type(error).__name__ == "GraphInterrupt" and (graph := resumable_around(where)):
         graph.ending = INTERRUPTED
 
 
 def _leave_loop(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
     """The outermost graph swallows an interrupt here, and returns as usual."""
-    graph = resumption.around(scope.current())
+    graph = resumable_around(scope.current())
     _note_interrupt(args[1], graph)
-    if settings.content_on_spans and isinstance(graph, GraphRun):
-        graph.loop = loop
+    if settings.content_on_spans and graph:
+        graph.at_end(partial(_with_output, graph, loop))
     return wrapped(*args, **kwargs)
 
 
-class Node(Call):
-    def opened(self) -> None:
-        self._passed_before = frozenset(self.run.passed if self.run else ())
-        super().opened()
-
-    def conclude(self, error: BaseException | None, result: Any) -> None:
-        if self.status is not ExecutionStatus.COMPLETED and self.run:
-            if not isinstance(error, ApprovalDenied):
-                # LangGraph will run it again from its top, and its approved calls must replay.
-                for approval_id in self.run.passed - self._passed_before:
-                    approval_state.unmark_passed(self.run, approval_id)
-            # A caller that stops reading at the interrupt never lets the graph see it.
-            _note_interrupt(error, self)
-        super().conclude(error, result)
-
-    def run_task(self, step: Step) -> Any:
-        return wrappers.traced_function(step, lambda *_: self)()
-
-    async def run_task_async(self, step: Step) -> Any:
-        try:
-            return await wrappers.awaited_as(self, step)
-        except ApprovalRequired:
-            if graph := resumption.around(self):
-                await graph.let_tools_finish(self)
-            raise
+def _with_output(graph: RunCall, loop: Any, error: BaseException | None, result: Any) -> Outcome:
+    """LangGraph's loop has the output once it has ended."""
+    output = getattr(loop, "output", None)
+    is_paused = graph.ending and (error is None or isinstance(error, GeneratorExit))
+    return error, result if output is None or is_paused else output
 
 
 def _node(run: Any, step: Step, _: Any, args: Any, kwargs: Any) -> Step:
     task = args[0]
-    return (
-        step
-        if HIDDEN in (task.config.get("tags") or ())
-        else partial(run, Node(Kind.PHASE, task.name), step)
-    )
+    return step if HIDDEN in (task.config.get("tags") or ()) else partial(run, task.name, step)
+
+
+def _node_call(name: str) -> Call:
+    node = Call(Kind.PHASE, name)
+    node.place()
+    if run := node.run:
+        node.at_end(partial(_end_node, node, run, frozenset(run.passed)))
+    return node
+
+
+def _end_node(
+    node: Call, run: LiveRun, passed_before: frozenset[str], error: BaseException | None, _: Any
+) -> None:
+    if error is None or exceptions.status_of(error) is ExecutionStatus.COMPLETED:
+        return
+    if not isinstance(error, ApprovalDenied):
+        # LangGraph will run it again from its top, and its approved calls must replay.
+        for approval_id in run.passed - passed_before:
+            approval_state.unmark_passed(run, approval_id)
+    # A caller that stops reading at the interrupt never lets the graph see it.
+    _note_interrupt(error, node)
+
+
+def _run_task(name: str, step: Step) -> Any:
+    return wrappers.called_as(_node_call(name), step)
+
+
+async def _run_task_async(name: str, step: Step) -> Any:
+    node = _node_call(name)
+    try:
+        return await wrappers.awaited_as(node, step)
+    except ApprovalRequired:
+        if (graph := resumable_around(node)) and graph.resumption:
+            await graph.resumption.let_tools_finish(node)
+        raise
 
 
 def _never_retry_a_stop(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:

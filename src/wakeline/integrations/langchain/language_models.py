@@ -6,8 +6,8 @@ from typing import Any
 
 from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
-from wakeline.integrations.framework_model import FrameworkModel
-from wakeline.integrations.guarded import Step, guarded
+from wakeline.calls.model_call import ModelCall
+from wakeline.integrations.framework_calls import ModelRequest, Step, guarded
 from wakeline.integrations.langchain import message_parts
 from wakeline.integrations.models import estimates
 from wakeline.integrations.models.fields import NOTHING, count, fields, word
@@ -16,58 +16,58 @@ from wakeline.pipeline import conventions, scope
 from wakeline.schema import attributes as attr
 from wakeline.schema.rows import Tokens
 
+SOURCE = "langchain"
 
-class LangChainModel(FrameworkModel):
-    source = "langchain"
-    cached = False
+
+class _Reader:
+    """Makes the call for one request, and reads the reply into it."""
 
     def __init__(self, operation: str, model: Any, args: Any, kwargs: Any) -> None:
         params = NOTHING
         with contained("reading a LangChain model's settings"):
             params = model._get_ls_params(**{k: v for k, v in kwargs.items() if k == "model"})
         described = {attr.MAX_TOKENS: most} if (most := count(params.get("ls_max_tokens"))) else {}
-        super().__init__(
+        self.call = ModelCall(
             word(params.get("ls_model_name")) or type(model).__name__,
             provider=conventions.provider_named(word(params.get("ls_provider"))),
             operation=operation,
             attributes=described,
+            framework=True,
         )
+        self.call.source = SOURCE
         self._model, self._prompt = model, args[0] if args else kwargs.get("input")
         self._chunks: list[Any] = []
-        self.estimate = partial(estimates.tokens, {"prompt": self._prompt}, described)
+        self.call.estimate = partial(estimates.tokens, {"prompt": self._prompt}, described)
 
     def read_chunk(self, chunk: Any) -> None:
         self._chunks.append(chunk)
-        if self.wants_text:
-            self.text(message_parts.text_of(chunk))
-
-    def is_billed_elsewhere(self, error: BaseException | None) -> bool:
-        return self.cached or super().is_billed_elsewhere(error)
+        if self.call.wants_text:
+            self.call.text(message_parts.text_of(chunk))
 
     def read_reply(self, result: Any) -> None:
-        if self.cached:
-            return
         chunks, self._chunks = self._chunks, []
         if chunks:
             # A message merges a list of others in one pass.
             replies = ["".join(chunks) if isinstance(chunks[0], str) else chunks[0] + chunks[1:]]
         else:
             replies = message_parts.replies_in(result)
-            if replies and self.wants_text:
-                self.text(message_parts.text_of(replies[0]))
+            if replies and self.call.wants_text:
+                self.call.text(message_parts.text_of(replies[0]))
         first = fields(replies[0]) if replies else NOTHING
         about = {
             **fields(getattr(result, "llm_output", None)),
             **first.get("response_metadata", {}),
         }
-        self.response_model = word(about.get("model_name")) or word(about.get("model"))
-        self.tokens = _tokens(fields(first.get("usage_metadata")), fields(about.get("token_usage")))
-        if self.tokens is None and replies:
-            self.attributes[attr.USAGE_UNKNOWN] = "the reply reported no usage"
+        self.call.response_model = word(about.get("model_name")) or word(about.get("model"))
+        self.call.tokens = _tokens(
+            fields(first.get("usage_metadata")), fields(about.get("token_usage"))
+        )
+        if self.call.tokens is None and replies:
+            self.call.attributes[attr.USAGE_UNKNOWN] = "the reply reported no usage"
         if settings.capture_content:
-            self.capture(attr.INPUT_MESSAGES, message_parts.prompt(self._model, self._prompt))
+            self.call.capture(attr.INPUT_MESSAGES, message_parts.prompt(self._model, self._prompt))
             if replies:
-                self.capture(attr.OUTPUT_MESSAGES, [*map(message_parts.answer, replies)])
+                self.call.capture(attr.OUTPUT_MESSAGES, [*map(message_parts.answer, replies)])
 
 
 def _tokens(usage: Any, legacy: Any) -> Tokens | None:
@@ -93,18 +93,19 @@ def patch_text_models(patches: Patches, module: ModuleType) -> None:
 
 def _patch(patches: Patches, base: type, operation: str, generate: str) -> None:
     def prepare(run: Any, step: Step, model: Any, args: Any, kwargs: Any) -> Step:
-        return partial(run, LangChainModel(operation, model, args, kwargs), step)
+        reader = _Reader(operation, model, args, kwargs)
+        return partial(run, ModelRequest(reader.call, reader.read_chunk, reader.read_reply), step)
 
     for name, run in (
-        (f"_{generate}", LangChainModel.invoke),
-        (f"_a{generate}", LangChainModel.invoke_async),
-        ("stream", LangChainModel.stream),
-        ("astream", LangChainModel.stream_async),
+        (f"_{generate}", ModelRequest.invoke),
+        (f"_a{generate}", ModelRequest.invoke_async),
+        ("stream", ModelRequest.stream),
+        ("astream", ModelRequest.stream_async),
     ):
         patches.wrap(base, name, guarded(partial(prepare, run)))
 
 
 def _note_cache_hit(wrapped: Any, _model: Any, args: Any, kwargs: Any) -> Any:
-    if isinstance(call := scope.open_execution.get(), LangChainModel):
+    if isinstance(call := scope.open_execution.get(), ModelCall) and call.source == SOURCE:
         call.cached = True
     return wrapped(*args, **kwargs)

@@ -13,10 +13,10 @@ from typing import Any
 from wakeline.calls import wrappers
 from wakeline.calls.call import Call
 from wakeline.integrations import framework_calls
-from wakeline.integrations.guarded import Step, guarded
+from wakeline.integrations.framework_calls import Step, guarded
 from wakeline.integrations.models.fields import NOTHING
 from wakeline.integrations.openai_agents import local_tools, model_requests
-from wakeline.integrations.openai_agents.handoffs import Relay
+from wakeline.integrations.openai_agents.handoffs import AgentChain
 from wakeline.integrations.patching import Patches
 from wakeline.schema.enums import Kind
 
@@ -24,7 +24,7 @@ _LOOP = "agents.run_internal.run_loop"
 _GUARDRAILS = "agents.run_internal.guardrails"
 
 # The SDK takes a run's turns in several tasks, which share this.
-_relay: ContextVar[Relay | None] = ContextVar("wakeline.relay", default=None)
+_chain: ContextVar[AgentChain | None] = ContextVar("wakeline.chain", default=None)
 
 
 def patch(patches: Patches) -> None:
@@ -48,27 +48,27 @@ def patch(patches: Patches) -> None:
     model_requests.patch(patches, _LOOP)
 
 
-async def _within(relay: Relay, step: Step) -> Any:
-    token = _relay.set(relay)
+async def _within(chain: AgentChain, step: Step) -> Any:
+    token = _chain.set(chain)
     try:
-        return await wrappers.awaited_as(relay, step)
+        return await wrappers.awaited_as(chain.call, step)
     finally:
         with suppress(ValueError):  # a pending coroutine is collected in another context
-            _relay.reset(token)
+            _chain.reset(token)
 
 
 def _run(step: Step, _: Any, args: Any, kwargs: Any) -> Step:
     given = dict(zip(("starting_agent", "input"), args, strict=False)) | kwargs
-    return partial(_within, Relay(given["starting_agent"], given["input"], kwargs), step)
+    return partial(_within, AgentChain(given["starting_agent"], given["input"], kwargs), step)
 
 
 def _run_streamed(step: Step, _: Any, args: Any, kwargs: Any) -> Step:
     given = kwargs["run_state" if kwargs.get("is_resumed_state") else "starting_input"]
-    relay = Relay(kwargs["starting_agent"], given, kwargs)
-    return partial(_stream, relay, step, kwargs["streamed_result"])
+    chain = AgentChain(kwargs["starting_agent"], given, kwargs)
+    return partial(_stream, chain, step, kwargs["streamed_result"])
 
 
-async def _stream(relay: Relay, step: Step, streamed: Any) -> None:
+async def _stream(chain: AgentChain, step: Step, streamed: Any) -> None:
     started = False
 
     async def loop() -> Any:
@@ -78,7 +78,7 @@ async def _stream(relay: Relay, step: Step, streamed: Any) -> None:
         return streamed
 
     try:
-        await _within(relay, loop)
+        await _within(chain, loop)
     finally:
         if not started:  # a gate refused the run, and the reader of its events still waits
             streamed.is_complete = True
@@ -95,23 +95,22 @@ def _for_agent_at(position: int, step: Step, _: Any, args: Any, kwargs: Any) -> 
 
 
 async def _as_agent(name: str, step: Step) -> Any:
-    if (relay := _relay.get()) is None or relay.ended_ns:
+    if (chain := _chain.get()) is None or chain.call.ended_ns:
         return await step()
-    with relay.turn_of(name):
+    with chain.turn_of(name):
         return await step()
-
-
-class Guardrail(Call):
-    def conclude(self, error: BaseException | None, result: Any) -> None:
-        # Its `output_info` may quote what it checked, so only the verdict is recorded.
-        verdict = getattr(result, "output", result)
-        behaviour = getattr(verdict, "behavior", NOTHING).get("type", "allow")
-        if getattr(verdict, "tripwire_triggered", False):
-            self.trigger("tripwire")
-        elif behaviour != "allow":
-            self.trigger(behaviour)
-        super().conclude(error, result)
 
 
 def _guardrail(step: Step, guardrail: Any, args: Any, kwargs: Any) -> Step:
-    return partial(wrappers.awaited_as, Guardrail(Kind.GUARDRAIL, guardrail.get_name()), step)
+    call = Call(Kind.GUARDRAIL, guardrail.get_name())
+    return partial(framework_calls.traced, call, step, partial(_read_verdict, call))
+
+
+def _read_verdict(call: Call, result: Any) -> None:
+    """Its `output_info` may quote what it checked, so only the verdict is recorded."""
+    verdict = getattr(result, "output", result)
+    behaviour = getattr(verdict, "behavior", NOTHING).get("type", "allow")
+    if getattr(verdict, "tripwire_triggered", False):
+        call.trigger("tripwire")
+    elif behaviour != "allow":
+        call.trigger(behaviour)

@@ -8,27 +8,33 @@ from typing import Any
 
 from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
-from wakeline.calls.call import NO_RESULT, Call, handoff_call
-from wakeline.calls.resumption import INTERRUPTED, ResumableRun
+from wakeline.calls.call import NO_RESULT, Call, Outcome, handoff_call
+from wakeline.calls.resumption import Resumption
+from wakeline.calls.run_call import INTERRUPTED, RunCall
 from wakeline.integrations.models.fields import fields, word
 from wakeline.pipeline import scope
 from wakeline.pipeline.records import MAX_NAME_LENGTH
 from wakeline.schema.enums import Kind
 
 
-class Relay(ResumableRun):
-    """The first agent's run. Each agent that it hands off to is a child of the one before."""
+class AgentChain:
+    """`call` is the first agent's run. Each agent after a handoff is a child of the one before."""
 
     def __init__(self, agent: Any, given: Any, options: Any) -> None:
         state = given if hasattr(given, "get_interruptions") else None
         first = getattr(state, "_starting_agent", None) or agent
-        super().__init__(
+        self._resumption = Resumption(
+            state and _bookmark(getattr(state._current_step, "interruptions", ())),
+            resuming=state is not None,
+        )
+        self.call = RunCall(
             Kind.AGENT,
             str(first.name),
-            bookmark=state and _bookmark(getattr(state._current_step, "interruptions", ())),
-            resuming=state is not None,
             arguments={"input": given} if settings.content_on_spans and not state else None,
+            framework=True,
+            resumption=self._resumption,
         )
+        self.call.at_end(self._end_all)
         self._handed_on: list[Call] = []
         self._has_had_a_turn = False
         conversation = (
@@ -36,25 +42,28 @@ class Relay(ResumableRun):
             or word(options.get("conversation_id"))
             or word(getattr(options.get("session"), "session_id", None))
         )
-        self.label(conversation_id=conversation and conversation[:MAX_NAME_LENGTH], user_id=None)
+        self.call.label(
+            conversation_id=conversation and conversation[:MAX_NAME_LENGTH], user_id=None
+        )
 
     @property
     def _latest(self) -> Call:
-        return self._handed_on[-1] if self._handed_on else self
+        return self._handed_on[-1] if self._handed_on else self.call
 
     @contextmanager
     def turn_of(self, agent: str) -> Iterator[None]:
         """Make `agent`'s run current, after a handoff if the last turn was another's."""
         name = str(agent)[:MAX_NAME_LENGTH]
-        is_resuming, self._has_had_a_turn = self.resuming and not self._has_had_a_turn, True
+        is_resuming = self._resumption.resuming and not self._has_had_a_turn
+        self._has_had_a_turn = True
         if is_resuming:
             for each in self._unfinished_down_to(name):
-                self._open_next(ResumableRun(Kind.AGENT, each, resuming=True, parent=self._latest))
+                self._open_agent(each, Resumption(resuming=True))
         if name != self._latest.name:
             self._open_next(handoff_call(name, parent=self._latest))
-            self._open_next(ResumableRun(Kind.AGENT, name, parent=self._latest))
+            self._open_agent(name, Resumption())
         before, latest = scope.snapshot(), self._latest
-        if latest is not self:
+        if latest is not self.call:
             latest.enter()
         try:
             yield
@@ -63,40 +72,43 @@ class Relay(ResumableRun):
             if scope.open_execution.get() is latest:
                 scope.swap(before)
 
+    def _open_agent(self, name: str, resumption: Resumption) -> None:
+        # Without `framework`, so that it joins no run of its name.
+        self._open_next(RunCall(Kind.AGENT, name, resumption=resumption, parent=self._latest))
+
     def _open_next(self, call: Call) -> None:
-        if isinstance(call, ResumableRun):
-            call.framework = False  # it joins no run of its name
         call.begin()
         self._handed_on.append(call)
 
     def _unfinished_down_to(self, name: str) -> list[str]:
         """The agents that the run had been handed to when it paused, in that order."""
-        with self.run.lock:
-            rows = {row.id: row for row, _ in self.run.root.unfinished.values()}
+        with self.call.run.lock:
+            rows = {row.id: row for row, _ in self.call.run.root.unfinished.values()}
         paths = []
         for row in rows.values():
             path = [row.agent]
-            while row.parent_id in rows and row.parent_id != self.run.id:
+            while row.parent_id in rows and row.parent_id != self.call.run.id:
                 row = rows[row.parent_id]
                 path.insert(0, row.agent)
-            if row.parent_id == self.run.id and path[-1] == name:
+            if row.parent_id == self.call.run.id and path[-1] == name:
                 paths.append(path)
         return max(paths, key=len, default=[])
 
-    def _conclude(self, error: BaseException | None, result: Any) -> None:
+    def _end_all(self, error: BaseException | None, result: Any) -> Outcome:
         if result is not NO_RESULT:
             with contained("reading the result of a run"):
                 if result.interruptions:
-                    self.ending, self.bookmark = INTERRUPTED, _bookmark(result.interruptions)
+                    self._resumption.bookmark = _bookmark(result.interruptions)
+                    self.call.ending = INTERRUPTED
                 elif hasattr(result, "run_loop_task"):
                     error = self._unraised_ending_of(result)
                 result = NO_RESULT if result.final_output is None else result.final_output
         while self._handed_on:
             call = self._handed_on.pop()
-            if isinstance(call, ResumableRun):
-                call.ending = self.ending
+            if isinstance(call, RunCall):
+                call.ending = self.call.ending
             call.finish(error, result)
-        super()._conclude(error, result)
+        return error, result
 
     @staticmethod
     def _unraised_ending_of(streamed: Any) -> BaseException | None:

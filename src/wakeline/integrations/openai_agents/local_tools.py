@@ -9,13 +9,12 @@ from typing import Any
 from wakeline._runtime.faults import contained
 from wakeline.calls import exceptions
 from wakeline.calls.call import NO_RESULT
+from wakeline.calls.tool_call import ToolCall
 from wakeline.integrations import framework_calls
-from wakeline.integrations.framework_tool import FrameworkTool
-from wakeline.integrations.guarded import Step, guarded
+from wakeline.integrations.framework_calls import Step, guarded
 from wakeline.integrations.models.fields import Fields, fields, word
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import scope
-from wakeline.schema.enums import ExecutionStatus
 from wakeline.schema.errors import ApprovalDenied
 
 _INVOKE = "_invoke_function_tool_with_metadata"
@@ -40,19 +39,16 @@ def patch(patches: Patches) -> None:
         patches.wrap("agents.run_internal.tool_actions", f"{action}.execute", wrapper, gate=True)
 
 
-class SdkTool(FrameworkTool):
-    paused = False  # by the SDK, for an approval of its own
-
-    def conclude(self, error: BaseException | None, result: Any) -> None:
-        if self.paused:
-            self.status, self.billable = ExecutionStatus.STOPPED, False
-        super().conclude(error, result)
+def _note_pause(call: ToolCall) -> None:
+    """The SDK has paused the call for an approval of its own, and will make it again."""
+    call.billable = False
+    call.at_end(lambda *_: (exceptions.Interrupted(), NO_RESULT))
 
 
 def _function_call(step: Step, _: Any, args: Any, kwargs: Any) -> Step:
     tool, context, text = kwargs["function_tool"], kwargs["context"], kwargs["arguments"]
     written = _as_written(text)
-    call = SdkTool(
+    call = framework_calls.tool_call(
         tool.name,
         written,
         call_id=word(getattr(context, "tool_call_id", None)),
@@ -62,18 +58,18 @@ def _function_call(step: Step, _: Any, args: Any, kwargs: Any) -> Step:
     return partial(_invoke, call, step, tool, context)
 
 
-async def _invoke(call: SdkTool, step: Step, tool: Any, context: Any) -> Any:
+async def _invoke(call: ToolCall, step: Step, tool: Any, context: Any) -> Any:
     sdk, invoked = sys.modules["agents.tool"], None
 
     async def invoke() -> Any:
         nonlocal invoked
         invoked = await step()
         with contained("reading a tool's result"):
-            if invoked.is_sdk_generated_error and not call._inner_error:
+            if invoked.is_sdk_generated_error and not call.swallowed:
                 call.error_type = "ToolTimeoutError"
-            call.paused = _nested_agent_is_paused(tool, context)
-            if not call.paused:
+            if not _nested_agent_is_paused(tool, context):
                 return invoked.output
+            _note_pause(call)
         return NO_RESULT
 
     try:
@@ -134,8 +130,9 @@ async def _tell_model(step: Step, error: BaseException, is_default: bool) -> Any
     """The SDK is about to make a message for the model out of a tool's exception."""
     if stop := exceptions.stop_behind(error):
         raise stop
-    if isinstance(call := scope.open_execution.get(), SdkTool) and not call.ended_ns:
-        call.swallowed(error)
+    call = scope.open_execution.get()
+    if isinstance(call, ToolCall) and call.dispatched and not call.ended_ns:
+        call.swallowed = call.swallowed or error
     told = await step()
     # By default the model would hear only that "an error occurred", and try again.
     return str(error) if is_default and told and isinstance(error, ApprovalDenied) else told
@@ -148,11 +145,13 @@ def _action(field: str, step: Step, _: Any, args: Any, kwargs: Any) -> Step:
         asked = asked.model_dump(exclude_none=True, warnings=False)
     asked = fields(asked)
     arguments = {name: value for name, value in asked.items() if name not in _NOT_ARGUMENTS}
-    call = SdkTool(getattr(planned, field).name, arguments, call_id=word(asked.get("call_id")))
+    call = framework_calls.tool_call(
+        getattr(planned, field).name, arguments, call_id=word(asked.get("call_id"))
+    )
     return partial(_act, call, step, asked["type"], kwargs["agent"])
 
 
-async def _act(call: SdkTool, step: Step, kind: str, agent: Any) -> Any:
+async def _act(call: ToolCall, step: Step, kind: str, agent: Any) -> Any:
     """Run a shell, computer, patch or custom tool. Its result is the item that the model gets."""
     sdk = sys.modules["agents"]
     item = None
@@ -160,8 +159,8 @@ async def _act(call: SdkTool, step: Step, kind: str, agent: Any) -> Any:
     async def act() -> Any:
         nonlocal item
         item = await step()
-        call.paused = isinstance(item, sdk.ToolApprovalItem)
-        if call.paused:
+        if isinstance(item, sdk.ToolApprovalItem):
+            _note_pause(call)
             return NO_RESULT
         reply = {name: value for name, value in fields(item.raw_item).items() if name != "call_id"}
         if reply.get("status") == "failed":

@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any
 
-from wakeline.integrations.framework_model import FrameworkModel
-from wakeline.integrations.guarded import Step, guarded
+from wakeline.calls.model_call import ModelCall
+from wakeline.integrations.framework_calls import ModelRequest, Step, guarded
 from wakeline.integrations.models.fields import fields, word
 from wakeline.integrations.openai.responses import tokens_of
 from wakeline.integrations.patching import Patches
@@ -13,40 +13,40 @@ from wakeline.schema import attributes as attr
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
-class SdkModel(FrameworkModel):
-    source = "openai-agents"
+def _request(model: Any) -> ModelRequest:
+    kind = type(model).__name__
+    call = ModelCall(
+        word(getattr(model, "model", None)) or kind,
+        provider="openai" if kind.startswith("OpenAI") else None,
+        framework=True,
+    )
+    call.source = "openai-agents"
+    return ModelRequest(call, partial(_read_chunk, call), partial(_read_usage, call))
 
-    def __init__(self, model: Any) -> None:
-        kind = type(model).__name__
-        super().__init__(
-            word(getattr(model, "model", None)) or kind,
-            provider="openai" if kind.startswith("OpenAI") else None,
-        )
 
-    def read_chunk(self, chunk: Any) -> None:
-        if chunk.type == "response.output_text.delta":
-            self.text(chunk.delta)
-        elif chunk.type in _LAST_EVENTS:
-            self.response_model = word(chunk.response.model)
-            self._read_usage(chunk.response)
+def _read_chunk(call: ModelCall, chunk: Any) -> None:
+    if chunk.type == "response.output_text.delta":
+        call.text(chunk.delta)
+    elif chunk.type in _LAST_EVENTS:
+        call.response_model = word(chunk.response.model)
+        _read_usage(call, chunk.response)
 
-    def read_reply(self, result: Any) -> None:
-        if hasattr(result, "usage"):
-            self._read_usage(result)
 
-    def _read_usage(self, response: Any) -> None:
-        tokens = tokens_of(fields(response.usage))
-        # The SDK writes zeros where a model reported nothing.
-        if tokens.input or tokens.output:
-            self.tokens = tokens
-        else:
-            self.attributes[attr.USAGE_UNKNOWN] = "the reply reported no usage"
+def _read_usage(call: ModelCall, response: Any) -> None:
+    if not hasattr(response, "usage"):
+        return
+    tokens = tokens_of(fields(response.usage))
+    # The SDK writes zeros where a model reported nothing.
+    if tokens.input or tokens.output:
+        call.tokens = tokens
+    else:
+        call.attributes[attr.USAGE_UNKNOWN] = "the reply reported no usage"
 
 
 def patch(patches: Patches, loop: str) -> None:
     for name, attempt, run in (
-        ("get_response_with_retry", "get_response", SdkModel.invoke_async),
-        ("stream_response_with_retry", "get_stream", SdkModel.stream_async),
+        ("get_response_with_retry", "get_response", ModelRequest.invoke_async),
+        ("stream_response_with_retry", "get_stream", ModelRequest.stream_async),
     ):
         patches.wrap(loop, name, guarded(partial(_trace_attempts, attempt, run)))
 
@@ -54,5 +54,5 @@ def patch(patches: Patches, loop: str) -> None:
 def _trace_attempts(argument: str, run: Any, step: Step, _: Any, args: Any, kwargs: Any) -> Step:
     # The model is not among the arguments, but one of its methods is.
     model, attempt = getattr(kwargs["get_retry_advice"], "__self__", None), kwargs[argument]
-    kwargs[argument] = lambda: run(SdkModel(model), attempt)
+    kwargs[argument] = lambda: run(_request(model), attempt)
     return step
