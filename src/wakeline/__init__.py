@@ -14,6 +14,7 @@ from wakeline.gates.checkpoints import checkpoint
 from wakeline.gates.lifecycle import commit, list_commits
 from wakeline.gates.outcomes import record_outcome
 from wakeline.gates.supervision import abort, escalate, pause, resume
+from wakeline.integrations import known_libraries as _known_libraries  # noqa: F401 - adds traits
 from wakeline.pipeline.kept_traces import on_finish
 from wakeline.schema.enums import Action, ApprovalStatus, ChangeRisk, Reversible, RunStatus
 from wakeline.schema.errors import (

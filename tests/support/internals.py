@@ -50,7 +50,7 @@ PARTS = {
     "apply a rollback's steps": "wakeline.ledger.rollbacks.apply_steps",
     "a file's signature": "wakeline.ledger.scan._SIGNATURE",
     "the /proc folder": "wakeline.ledger.open_files._PROC",
-    "LangChain's arguments": "wakeline.integrations.langchain.base_tool.LangChainTool._visible",
+    "LangChain's arguments": "wakeline.integrations.langchain.base_tool.ToolRun._visible",
 }
 
 

@@ -18,14 +18,12 @@ from wakeline.calls.run_call import RunCall
 from wakeline.calls.signatures import Signature
 from wakeline.calls.tool_call import ToolCall
 from wakeline.pipeline import observers
+from wakeline.pipeline.traits import known
 from wakeline.schema.enums import Action, ChangeRisk, Kind
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.limits import Approval, Budget, Expect
 
 F = TypeVar("F", bound="Callable[..., Any] | classmethod[Any, ..., Any]")
-
-# Their tools are objects that the framework calls in its own way, and its integration gates.
-_FRAMEWORKS = ("agents.", "google.adk.", "langchain_core.", "pydantic_ai.", "strands.")
 
 
 def _scope(what: str, name: Any, prepare: Prepare, handle: Callable[[Any], Handle]) -> Any:
@@ -192,7 +190,8 @@ class ToolScope(Scope[None]):
 
 
 def _framework_name(target: object) -> str | None:
-    if not any(kind.__module__.startswith(_FRAMEWORKS) for kind in type(target).__mro__):
+    """A framework calls its tool objects in its own way, and its integration gates them."""
+    if not any(kind.__module__.startswith(known.all.tool_modules) for kind in type(target).__mro__):
         return None
     return cast("str | None", getattr(target, "tool_name", None) or getattr(target, "name", None))
 

@@ -149,6 +149,8 @@ def _note_failure(call: Call, span: ReadableSpan) -> BaseException | None:
         or exceptions.status_of(error) is not ExecutionStatus.FAILED
     ):
         return error
+    if meaning := span_reader.error_meaning_of(span):
+        return exceptions.standing_for(meaning)
     call.error_type = name
     return None
 

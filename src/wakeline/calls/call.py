@@ -28,8 +28,8 @@ from wakeline.schema import attributes as attr
 from wakeline.schema.enums import ExecutionStatus, Kind
 
 if TYPE_CHECKING:
-    from wakeline.ledger.calls import Recording
-    from wakeline.ledger.scope import Plan
+    from wakeline.ledger.declarations import Plan
+    from wakeline.ledger.watching import Recording
 
 MAX_REASON_LENGTH = 1000
 NO_RESULT: Any = object()
@@ -189,7 +189,7 @@ class Call(CallRecord):
         if inherited and self.framework and loops.running():
             inherited = ()  # a hook may not hold up the loop, and the run's own watch sees all
         if inherited or self.plan is not None:
-            from wakeline.ledger.scope import Plan
+            from wakeline.ledger.declarations import Plan
 
             try:
                 self._recording = (self.plan or Plan()).open(self, inherited)

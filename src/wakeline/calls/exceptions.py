@@ -1,62 +1,50 @@
 """What an exception means. Many are control flow, and no failure."""
 
+from asyncio import CancelledError
 from collections.abc import Iterator
 
 from wakeline.pipeline.records import LiveRun, live
+from wakeline.pipeline.traits import Meaning, known
 from wakeline.schema.enums import ExecutionStatus
-from wakeline.schema.errors import RunAborted, RunStopped
+from wakeline.schema.errors import ApprovalDenied, RunAborted, RunStopped
 
 MAX_CHAIN = 100
-
-_PAUSE, _NORMAL = ExecutionStatus.STOPPED, ExecutionStatus.COMPLETED
-_VERDICTS = {
-    ("agents", f"{guarded}GuardrailTripwireTriggered")
-    for guarded in ("Input", "Output", "ToolInput", "ToolOutput")
-}
-# By package and class name, since no framework may be imported to find out.
-_MEANINGS = {
-    ("builtins", "GeneratorExit"): _NORMAL,
-    ("builtins", "KeyboardInterrupt"): ExecutionStatus.CANCELLED,
-    ("asyncio", "CancelledError"): ExecutionStatus.CANCELLED,
-    ("concurrent", "CancelledError"): ExecutionStatus.CANCELLED,
-    ("trio", "Cancelled"): ExecutionStatus.CANCELLED,
-    ("wakeline", "RunStopped"): _PAUSE,
-    ("wakeline", "ApprovalDenied"): _PAUSE,
-    ("wakeline", "Interrupted"): _PAUSE,
-    ("langgraph", "ParentCommand"): _NORMAL,
-    ("langgraph", "GraphBubbleUp"): _PAUSE,
-    ("pydantic_ai", "ApprovalRequired"): _PAUSE,
-    ("pydantic_ai", "CallDeferred"): _PAUSE,
-    ("pydantic_ai", "RetryModelRequest"): _NORMAL,
-    ("pydantic_ai", "SkipModelRequest"): _NORMAL,
-    ("pydantic_ai", "SkipToolExecution"): _NORMAL,
-    ("pydantic_ai", "SkipToolValidation"): _NORMAL,
-    ("strands", "InterruptException"): _PAUSE,
-    ("google", "NodeInterruptedError"): _PAUSE,
-    **dict.fromkeys(_VERDICTS, _PAUSE),
-}
 
 
 class Interrupted(Exception):
     """Never raised: `finish` is given one when a framework pauses a call without an exception."""
 
 
+class GuardrailTripped(Interrupted):
+    """The same, when a guardrail has ended the run."""
+
+
 def status_of(error: BaseException) -> ExecutionStatus:
     if isinstance(error, SystemExit) and not error.code:
-        return _NORMAL
+        return ExecutionStatus.COMPLETED
+    if meaning := meaning_of(error):
+        return meaning.status
+    return ExecutionStatus.STOPPED if stop_behind(error) else ExecutionStatus.FAILED
+
+
+def meaning_of(error: BaseException) -> Meaning | None:
+    """None unless its class is control flow."""
+    if isinstance(error, RunStopped | ApprovalDenied | Interrupted):
+        return Meaning.GUARDRAIL if isinstance(error, GuardrailTripped) else Meaning.PAUSE
     for kind in type(error).__mro__:
-        if status := _MEANINGS.get(_known_as(kind)):
-            return status
-    return _PAUSE if stop_behind(error) else ExecutionStatus.FAILED
+        if meaning := known.meaning_of(f"{kind.__module__}.{kind.__name__}"):
+            return meaning
+    return None
 
 
-def is_verdict(error: BaseException) -> bool:
-    """Whether it is a framework's way to say that a guardrail has ended the run."""
-    return any(_known_as(kind) in _VERDICTS for kind in type(error).__mro__)
-
-
-def _known_as(kind: type) -> tuple[str, str]:
-    return kind.__module__.partition(".")[0], kind.__name__
+def standing_for(meaning: Meaning) -> BaseException | None:
+    """What to give `finish`, when only the name of the real exception is known."""
+    kinds = {
+        Meaning.PAUSE: Interrupted,
+        Meaning.GUARDRAIL: GuardrailTripped,
+        Meaning.CANCELLATION: CancelledError,
+    }
+    return kinds[meaning]() if meaning in kinds else None
 
 
 def stop_behind(error: BaseException, run: LiveRun | None = None) -> RunStopped | None:

@@ -17,6 +17,7 @@ from wakeline.gates import admission, lifecycle
 from wakeline.pipeline import publish
 from wakeline.pipeline.records import CallRecord, LiveRun, live
 from wakeline.pipeline.steps import pipeline
+from wakeline.pipeline.traits import Meaning
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import ExecutionStatus, Kind, RunStatus
 from wakeline.schema.errors import ApprovalDenied
@@ -279,7 +280,7 @@ class RunCall(Call):
             return lifecycle.status_for(stop)
         if isinstance(error, ApprovalDenied):
             return RunStatus.FAILED, "approval_denied"
-        if exceptions.is_verdict(error):
+        if exceptions.meaning_of(error) is Meaning.GUARDRAIL:
             return RunStatus.ABORTED, "guardrail_triggered"
         if self.status is ExecutionStatus.STOPPED:
             return INTERRUPTED

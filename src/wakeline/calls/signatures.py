@@ -7,12 +7,8 @@ from inspect import Parameter
 from typing import Any, get_type_hints
 
 from wakeline._runtime.interrupts import pass_on
+from wakeline.pipeline.traits import known
 
-# What a framework passes for its own use. It is no part of what the model asked for.
-_INJECTED = re.compile(
-    r"\b(RunContext(Wrapper)?|ToolContext|ToolRuntime|RunnableConfig|\w*CallbackManagerForToolRun"
-    r"|Injected\w+|mcp\.[\w.]*Context)\b"
-)
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -28,9 +24,7 @@ class Signature:
             (each.name, each.default) for each in parameters if each.default is not Parameter.empty
         ]
         self._hidden = [name for name in self._positional[:1] if name in ("self", "cls")] + [
-            each.name
-            for each in parameters
-            if each.name == "tool_context" or _INJECTED.search(str(each.annotation))
+            each.name for each in parameters if _is_injected(each)
         ]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -70,6 +64,13 @@ class Signature:
         except Exception:
             pass_on()
             return Any
+
+
+def _is_injected(parameter: Parameter) -> bool:
+    """What a framework passes for its own use is no part of what the model asked for."""
+    types = rf"\b({'|'.join(known.all.injected_types)})\b"
+    is_named = parameter.name in known.all.injected_names
+    return is_named or re.search(types, str(parameter.annotation)) is not None
 
 
 def _parameters(function: Callable[..., Any]) -> list[Parameter]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias
 
+from wakeline.pipeline.traits import known
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import Kind
 from wakeline.schema.rows import Tokens
@@ -35,19 +36,15 @@ _NAMES = {
     Kind.WORKFLOW: (attr.WORKFLOW_NAME, attr.AGENT_NAME),
     Kind.GUARDRAIL: (),
 }
-# What earlier editions, instrumentors, LangChain and LiteLLM call a provider
+# What earlier editions, OpenInference and several libraries alike call a provider
 _ALIASES = {
-    "aws.bedrock": ("aws", "bedrock", "amazon_bedrock", "bedrock_converse"),
-    "azure.ai.inference": ("az.ai.inference", "azure_ai"),
+    "aws.bedrock": ("aws", "bedrock"),
+    "azure.ai.inference": ("az.ai.inference",),
     "azure.ai.openai": ("az.ai.openai", "azure"),
-    "cohere": ("cohere_chat",),
-    "fireworks": ("fireworks_ai",),
-    "gcp.gemini": ("gemini", "google_genai"),
+    "gcp.gemini": ("gemini",),
     "gcp.gen_ai": ("google",),
-    "gcp.vertex_ai": ("vertex_ai", "vertexai", "vertex_ai_beta", "google_vertexai"),
+    "gcp.vertex_ai": ("vertex_ai", "vertexai"),
     "mistral_ai": ("mistral", "mistralai"),
-    "openai": ("text-completion-openai",),
-    "together": ("together_ai",),
     "x_ai": ("xai",),
 }
 _PROVIDERS = {alias: name for name, aliases in _ALIASES.items() for alias in aliases}
@@ -136,7 +133,8 @@ def provider_of(attributes: Attributes) -> str | None:
 
 def provider_named(name: str | None) -> str | None:
     """As the conventions spell it today."""
-    return name and _PROVIDERS.get(name.lower(), name.lower())
+    word = name and name.lower()
+    return word and (_PROVIDERS.get(word) or known.all.provider_aliases.get(word, word))
 
 
 def tokens_of(attributes: Attributes) -> Tokens | None:

@@ -20,6 +20,7 @@ from wakeline.otlp.span_rows import as_dict
 from wakeline.pipeline import conventions, span_attributes
 from wakeline.pipeline.conventions import USAGE_PREFIXES
 from wakeline.pipeline.records import CallRecord, LiveRun
+from wakeline.pipeline.traits import known
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import ExecutionStatus
 
@@ -27,20 +28,7 @@ _FIELDS = {
     *("name", "context", "parent", "resource", "kind", "instrumentation_scope"),
     *("attributes", "events", "links", "status", "start_time", "end_time"),
 }
-_ABOUT_AI = (
-    *("gen_ai.", "llm.", "openinference.", "traceloop.", "mcp.", "gcp.vertex.agent."),
-    *("pydantic_ai.", "langsmith.", "langfuse.", "ai.", "adk."),
-)
-# Every span of these is about AI, whatever its attributes are called.
-_AI_SCOPES = (
-    *("gcp.vertex.agent", "google.adk", "strands.", "pydantic-ai", "litellm"),
-    *("mcp-python-sdk", "fastmcp", "openinference."),
-)
-_CONTENT = (
-    *attr.CONTENT,
-    *("exception.stacktrace", "input.value", "output.value"),
-    *("traceloop.entity.input", "traceloop.entity.output"),
-)
+_CONTENT = (*attr.CONTENT, "exception.stacktrace", "input.value", "output.value")
 _LABELS = frozenset(
     {
         *(attr.OPERATION, attr.PROVIDER, attr.CONVERSATION_ID, attr.OUTPUT_TYPE),
@@ -51,8 +39,7 @@ _LABELS = frozenset(
         *(attr.ERROR_TYPE, attr.EXCEPTION_TYPE, attr.SERVER_ADDRESS, attr.USER_ID),
         *("gen_ai.agent.id", "gen_ai.agent.version", "gen_ai.data_source.id"),
         *("gen_ai.prompt.name", "gen_ai.prompt.version", attr.OPENINFERENCE_KIND, "session.id"),
-        *("mcp.method.name", "mcp.session.id", "mcp.protocol.version", "jsonrpc.request.id"),
-        *("rpc.response.status_code", "http.request.method", "http.route"),
+        *("jsonrpc.request.id", "rpc.response.status_code", "http.request.method", "http.route"),
     }
 )
 
@@ -63,17 +50,18 @@ def is_ours(span: ReadableSpan) -> bool:
 
 
 def _is_about_ai(span: ReadableSpan) -> bool:
-    if span.instrumentation_scope and span.instrumentation_scope.name.startswith(_AI_SCOPES):
+    source = span.instrumentation_scope
+    if source and source.name.startswith(known.all.ai_scopes):
         return True
     names = (*(span.attributes or ()), *(event.name for event in span.events))
-    return any(name.startswith(_ABOUT_AI) for name in names)
+    return any(name.startswith(known.all.ai_attributes) for name in names)
 
 
 def _reports_on_ai(given: Mapping[str, Any], events: Iterable[Event]) -> bool:
     """Whether there is usage or text of a model call among them, beyond names and ids."""
-    return any(each.name.startswith(_ABOUT_AI) for each in events) or any(
+    return any(each.name.startswith(known.all.ai_attributes) for each in events) or any(
         name.startswith(USAGE_PREFIXES)
-        or (name.startswith(_ABOUT_AI) and _is_content(name, value, about_ai=True))
+        or (name.startswith(known.all.ai_attributes) and _is_content(name, value, about_ai=True))
         for name, value in given.items()
     )
 
@@ -221,10 +209,12 @@ class _Screen(NamedTuple):
 
 
 def _is_content(name: str, value: object, about_ai: bool) -> bool:
-    if name.startswith(_CONTENT):
+    if name.startswith(_CONTENT) or name.startswith(known.all.content_attributes):
         return True
-    is_label = name in _LABELS or name.startswith(attr.EVENT_PREFIX)
-    return about_ai and not is_label and not isinstance(value, int | float)
+    if not about_ai or isinstance(value, int | float):
+        return False
+    is_label = name in _LABELS or name in known.all.label_attributes
+    return not (is_label or name.startswith(attr.EVENT_PREFIX))
 
 
 def masked(value: object) -> str:

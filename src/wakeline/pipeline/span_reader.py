@@ -10,6 +10,7 @@ from wakeline import content
 from wakeline.pipeline import conventions, screening
 from wakeline.pipeline.conventions import Attributes, text
 from wakeline.pipeline.records import MAX_NAME_LENGTH, CallRecord, Labels
+from wakeline.pipeline.traits import Meaning, known
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import RUN_KINDS, ChangeRisk, ExecutionStatus, Kind, Word
 
@@ -34,6 +35,8 @@ def record_of(span: ReadableSpan, key: bytes) -> CallRecord | None:
     call.labels = labels_of(attributes)
     call.error_type = error_type_of(span)
     ending = ExecutionStatus.FAILED if call.error_type else ExecutionStatus.COMPLETED
+    if meaning := meaning_of(span):
+        call.error_type, ending = None, meaning.status
     call.status = word_of(ExecutionStatus, attributes, attr.STATUS) or ending
     call.error_expected = attributes.get(attr.ERROR_EXPECTED) is True
     call.reason = None if kind in RUN_KINDS else text(attributes, attr.REASON)
@@ -42,7 +45,8 @@ def record_of(span: ReadableSpan, key: bytes) -> CallRecord | None:
     elif kind is Kind.TOOL:
         read_tool(call, attributes, key)
     elif kind is Kind.GUARDRAIL:
-        call.triggered = attributes.get(attr.GUARDRAIL_TRIGGERED) is True or bool(call.error_type)
+        objected = bool(call.error_type) or meaning is Meaning.GUARDRAIL
+        call.triggered = objected or attributes.get(attr.GUARDRAIL_TRIGGERED) is True
     return call
 
 
@@ -68,9 +72,26 @@ def labels_of(attributes: Attributes) -> Labels:
 def error_type_of(span: ReadableSpan) -> str | None:
     if span.status.status_code is not StatusCode.ERROR:
         return None
+    return next(iter(_error_names(span)), "").rpartition(".")[2][:MAX_NAME_LENGTH] or "_OTHER"
+
+
+def meaning_of(span: ReadableSpan) -> Meaning | None:
+    """The same as `error_meaning_of`, unless wakeline has judged the span before."""
+    return None if attr.KIND in (span.attributes or {}) else error_meaning_of(span)
+
+
+def error_meaning_of(span: ReadableSpan) -> Meaning | None:
+    """What the span's error means, if it is a pause, a cancellation or other control flow."""
+    if span.status.status_code is not StatusCode.ERROR or not (names := _error_names(span)):
+        return None
+    # Its event may name the package too, which tells a program's own class from a framework's.
+    in_full = (name for name in names if name.endswith(f".{names[0]}"))
+    return known.meaning_of(next(in_full, names[0]))
+
+
+def _error_names(span: ReadableSpan) -> list[str]:
     told = [span.attributes or {}, *(event.attributes or {} for event in reversed(span.events))]
-    types = (text(each, attr.ERROR_TYPE, attr.EXCEPTION_TYPE) for each in told)
-    return next(filter(None, types), "").rpartition(".")[2][:MAX_NAME_LENGTH] or "_OTHER"
+    return [name for each in told if (name := text(each, attr.ERROR_TYPE, attr.EXCEPTION_TYPE))]
 
 
 def read_model(call: CallRecord, attributes: Attributes) -> None:

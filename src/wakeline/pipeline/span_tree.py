@@ -18,6 +18,7 @@ from opentelemetry.trace import SpanContext, SpanKind
 from wakeline.pipeline import conventions, run_scores, span_reader
 from wakeline.pipeline.records import CallRecord, Labels, LiveRun
 from wakeline.pipeline.steps import Pipeline
+from wakeline.pipeline.traits import Meaning
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import RUN_KINDS, ExecutionStatus, Kind, RunStatus
 from wakeline.schema.rows import RunRow
@@ -27,6 +28,11 @@ _RUN_STATUS = {
     ExecutionStatus.FAILED: RunStatus.FAILED,
     ExecutionStatus.CANCELLED: RunStatus.ABORTED,
     ExecutionStatus.STOPPED: RunStatus.BLOCKED,
+}
+_ENDINGS = {
+    Meaning.PAUSE: (RunStatus.BLOCKED, "interrupted"),
+    Meaning.GUARDRAIL: (RunStatus.ABORTED, "guardrail_triggered"),
+    Meaning.CANCELLATION: (RunStatus.ABORTED, "cancelled"),
 }
 
 
@@ -76,6 +82,8 @@ def nodes_of(span: ReadableSpan, key: bytes) -> Iterator[Node]:
         status or _RUN_STATUS.get(call.status, RunStatus.COMPLETED),
         conventions.text(attributes, attr.REASON) or call.error_type,
     )
+    if meaning := span_reader.meaning_of(span):
+        node.ending = _ENDINGS.get(meaning, node.ending)
     if conventions.tokens_of(attributes):
         yield from nodes_of(_summary_span(span), key)
 

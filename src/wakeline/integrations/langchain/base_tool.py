@@ -17,7 +17,7 @@ from wakeline.schema.errors import ApprovalDenied, RunStopped
 raised_stops: ContextVar[list[RunStopped] | None] = ContextVar("wakeline.stops", default=None)
 
 
-class _ToolRun:
+class ToolRun:
     """The call's result is the tool's own, without the message around it, which names one call."""
 
     def __init__(self, base: ModuleType, tool: Any, given: Any, call_id: str | None) -> None:
@@ -100,8 +100,8 @@ class _ToolRun:
 def patch(patches: Patches, base: ModuleType) -> None:
     def prepare(run: Any, step: Step, tool: Any, args: Any, kwargs: Any) -> Step:
         given = args[0] if args else kwargs.get("tool_input")
-        return partial(run, _ToolRun(base, tool, given, kwargs.get("tool_call_id")), step)
+        return partial(run, ToolRun(base, tool, given, kwargs.get("tool_call_id")), step)
 
-    for name, run in (("run", _ToolRun.invoke), ("arun", _ToolRun.invoke_async)):
+    for name, run in (("run", ToolRun.invoke), ("arun", ToolRun.invoke_async)):
         wrapper = guarded(partial(prepare, run), runs_a_tool=True)
         patches.wrap(base, f"BaseTool.{name}", wrapper, gate=True)

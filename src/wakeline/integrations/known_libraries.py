@@ -1,0 +1,91 @@
+"""The traits of each framework and instrumentor. They hold from `import wakeline` on."""
+
+from wakeline.pipeline.traits import Meaning, Traits, known
+
+LIBRARIES = {
+    "openai-agents": Traits(
+        exceptions={
+            f"agents.{guarded}GuardrailTripwireTriggered": Meaning.GUARDRAIL
+            for guarded in ("Input", "Output", "ToolInput", "ToolOutput")
+        },
+        tool_modules=("agents.",),
+        injected_types=("RunContextWrapper", "ToolContext"),
+    ),
+    "langchain": Traits(
+        provider_aliases={
+            "amazon_bedrock": "aws.bedrock",
+            "bedrock_converse": "aws.bedrock",
+            "google_genai": "gcp.gemini",
+            "google_vertexai": "gcp.vertex_ai",
+        },
+        ai_attributes=("langsmith.",),
+        tool_modules=("langchain_core.",),
+        injected_types=(
+            *("ToolRuntime", "RunnableConfig"),
+            *(r"\w*CallbackManagerForToolRun", r"Injected\w+"),
+        ),
+    ),
+    "langgraph": Traits(
+        exceptions={
+            "langgraph.GraphBubbleUp": Meaning.PAUSE,
+            "langgraph.GraphDrained": Meaning.PAUSE,
+            "langgraph.GraphInterrupt": Meaning.PAUSE,
+            "langgraph.NodeInterrupt": Meaning.PAUSE,
+            "langgraph.ParentCommand": Meaning.NORMAL,
+        }
+    ),
+    "pydantic-ai": Traits(
+        exceptions={
+            "pydantic_ai.ApprovalRequired": Meaning.PAUSE,
+            "pydantic_ai.CallDeferred": Meaning.PAUSE,
+            "pydantic_ai.RetryModelRequest": Meaning.NORMAL,
+            "pydantic_ai.SkipModelRequest": Meaning.NORMAL,
+            "pydantic_ai.SkipToolExecution": Meaning.NORMAL,
+            "pydantic_ai.SkipToolValidation": Meaning.NORMAL,
+        },
+        ai_scopes=("pydantic-ai",),
+        ai_attributes=("pydantic_ai.",),
+        tool_modules=("pydantic_ai.",),
+        injected_types=("RunContext",),
+    ),
+    "google-adk": Traits(
+        exceptions={"google.NodeInterruptedError": Meaning.PAUSE},
+        ai_scopes=("gcp.vertex.agent", "google.adk"),
+        ai_attributes=("gcp.vertex.agent.", "adk."),
+        tool_modules=("google.adk.",),
+        injected_types=("ToolContext",),
+        injected_names=("tool_context",),
+    ),
+    "strands": Traits(
+        exceptions={"strands.InterruptException": Meaning.PAUSE},
+        ai_scopes=("strands.",),
+        tool_modules=("strands.",),
+        injected_types=("ToolContext",),
+    ),
+    "mcp": Traits(
+        ai_scopes=("mcp-python-sdk", "fastmcp"),
+        ai_attributes=("mcp.",),
+        injected_types=(r"mcp\.[\w.]*Context",),
+        label_attributes=("mcp.method.name", "mcp.session.id", "mcp.protocol.version"),
+    ),
+    "litellm": Traits(
+        provider_aliases={
+            "azure_ai": "azure.ai.inference",
+            "cohere_chat": "cohere",
+            "fireworks_ai": "fireworks",
+            "text-completion-openai": "openai",
+            "together_ai": "together",
+            "vertex_ai_beta": "gcp.vertex_ai",
+        },
+        ai_scopes=("litellm",),
+    ),
+    "openllmetry": Traits(
+        ai_attributes=("traceloop.",),
+        content_attributes=("traceloop.entity.input", "traceloop.entity.output"),
+    ),
+    "langfuse": Traits(ai_attributes=("langfuse.",)),
+    "vercel-ai": Traits(ai_attributes=("ai.",)),
+}
+
+for _traits in LIBRARIES.values():
+    known.add(_traits)
