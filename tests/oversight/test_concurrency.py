@@ -174,8 +174,10 @@ def test_a_call_cancelled_at_its_gate_keeps_its_approval_and_frees_the_loop():
         with locked_store():
             task = asyncio.create_task(send("a"))
             await asyncio.sleep(0.1)
-            task.cancel()
-            await asyncio.wait([task])
+            assert task.cancel(), "the loop ran on while the call waited for the store"
+            await asyncio.sleep(0)  # it is cancelled before the store lets its thread go on
+        await asyncio.wait([task])
+        assert task.cancelled()
         await asyncio.to_thread(int)  # its one thread has now finished with the cancelled call
         await send("a")
 
