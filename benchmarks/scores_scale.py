@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import wakeline
-from wakeline.pipeline.run_scores import RunScores
+from wakeline.pipeline import run_scores
 
 AGENTS, CASES = 10, 500
 
@@ -17,19 +17,19 @@ def look_up(key):
 
 def scoring_per_call(calls):
     """The least seconds that revising the risk takes, over the last 30 calls of a run."""
-    take, times = RunScores.take, []
+    take, times = run_scores.take, []
 
-    def timed(scores, call):
+    def timed(run, call):
         started = time.perf_counter()
-        alarm = take(scores, call)
+        alarm = take(run, call)
         times.append(time.perf_counter() - started)
         return alarm
 
-    RunScores.take = timed
+    run_scores.take = timed
     with wakeline.context(case="long"), wakeline.agent(f"of {calls}"):
         for key in range(calls):
             look_up(key)
-    RunScores.take = take
+    run_scores.take = take
     return min(times[-30:])
 
 

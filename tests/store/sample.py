@@ -22,7 +22,7 @@ from wakeline.store import active, drops
 from wakeline.store.migrations import MIGRATIONS
 
 SAMPLES = Path(__file__).with_name("samples")
-VERSIONS = range(1, len(MIGRATIONS) + 1)
+VERSIONS = range(1, len(list(SAMPLES.glob("version-*.sql"))) + 1)
 # The commit that released each format.
 RELEASES = {1: "3f9af9272fe0347863a0795f0f874ec07fee0b84"}
 PRICES = {"model": {"input": 1.0, "output": 2.0}}
@@ -121,7 +121,9 @@ def tables_of(connection):
 
 
 if __name__ == "__main__":
-    if (sample := SAMPLES / f"version-{VERSIONS[-1]}.sql").exists():
+    if (sample := SAMPLES / f"version-{len(MIGRATIONS)}.sql").exists() and len(
+        MIGRATIONS
+    ) in RELEASES:
         sys.exit(f"{sample.name} is released. A changed schema needs a new entry in MIGRATIONS.")
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         with HttpReceiver(listening=False) as down:

@@ -1,6 +1,6 @@
 """`context`: labels for the runs and calls inside a block."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 from wakeline._runtime.faults import contained
@@ -9,6 +9,7 @@ from wakeline.calls import wrappers
 from wakeline.pipeline import scope
 from wakeline.pipeline.records import MAX_NAME_LENGTH, NO_LABELS
 from wakeline.schema.errors import ConfigurationError
+from wakeline.schema.labels import checked, merged, within_limit
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -20,14 +21,17 @@ class _Labelling:
     result: Any = None
     labels = NO_LABELS
 
-    def __init__(self, given: dict[str, str]) -> None:
+    def __init__(self, given: dict[str, Any]) -> None:
         self._given = given
 
     def begin(self) -> None:
         changes: dict[str, Any] = dict(self._given)
         if run_id := changes.pop("run_id", None):
             changes["next_run_id"] = [run_id]
-        self.labels = scope.labels(scope.current())._replace(**changes)
+        outer = scope.labels(scope.current())
+        if custom := changes.get("custom"):
+            changes["custom"] = within_limit(merged(outer.custom, custom))
+        self.labels = outer._replace(**changes)
 
     async def begin_async(self) -> None:
         self.begin()
@@ -53,7 +57,7 @@ class _Labelling:
 
 
 class Context:
-    def __init__(self, given: dict[str, str]) -> None:
+    def __init__(self, given: dict[str, Any]) -> None:
         self._given = given
         self._open: list[_Labelling] = []
 
@@ -87,11 +91,13 @@ def context(
     version: object = None,
     run_id: object = None,
     parent_run_id: object = None,
+    labels: Mapping[str, object] | None = None,
 ) -> Context:
     """Label what runs inside. Each value is turned into text; one left out is inherited.
 
     `run_id` names the next outermost run, and continues it if it is blocked, paused or failed.
     `parent_run_id` ties outermost runs to a run in another service.
+    `labels` are your own, such as a tenant, and add to the enclosing ones.
     """
     values = {
         "conversation_id": conversation_id,
@@ -108,4 +114,5 @@ def context(
             raise ConfigurationError(
                 f"{name} must have 1 to {MAX_NAME_LENGTH} characters, and cannot be 'last'"
             )
-    return Context({name: text[:MAX_NAME_LENGTH] for name, text in given.items()})
+    custom = {"custom": own} if labels is not None and (own := checked(labels)) else {}
+    return Context({**{name: text[:MAX_NAME_LENGTH] for name, text in given.items()}, **custom})

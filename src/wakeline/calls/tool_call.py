@@ -132,7 +132,13 @@ class ToolCall(Call):
         observers.need_patches()  # so that the run's next model call stops too
         subject.run = self.run
         question = Question(
-            self.run, subject.name, self.arguments, self.returns, policy.approval, reason
+            self.run,
+            subject.name,
+            self.arguments,
+            self.returns,
+            policy.approval,
+            reason,
+            self.labels.custom,
         )
         return ApprovalGate(subject, question)
 

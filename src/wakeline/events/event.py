@@ -8,6 +8,7 @@ from pydantic import AfterValidator, AwareDatetime
 from typing_extensions import TypeVar
 
 from wakeline.schema.frozen import FrozenDict
+from wakeline.schema.labels import EMPTY
 from wakeline.schema.record import Record
 
 Data = TypeVar("Data", bound=Mapping[str, Any], default=Mapping[str, Any], covariant=True)
@@ -26,6 +27,7 @@ class Event(Record, Generic[Data]):
     agent: str | None = None
     trace_id: str | None = None
     span_id: str | None = None
+    labels: Annotated[Mapping[str, str], AfterValidator(FrozenDict)] = EMPTY
     data: Annotated[Data, AfterValidator(FrozenDict)]
 
 

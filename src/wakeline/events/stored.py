@@ -5,6 +5,7 @@ from typing import Any
 
 from wakeline.events.event import Event
 from wakeline.schema import attributes as names
+from wakeline.schema import labels
 from wakeline.schema.enums import Kind
 from wakeline.schema.events import KINDS
 from wakeline.schema.frozen import frozen
@@ -21,7 +22,7 @@ _NOTHING_YET = {
 }
 
 
-def _event(kind: str, time_ns: int, fields: Mapping[str, Any], **whose: str | None) -> Event:
+def _event(kind: str, time_ns: int, fields: Mapping[str, Any], **whose: Any) -> Event:
     data = frozen({name: fields.get(name) for name in KINDS[kind].__annotations__})
     return Event(kind=kind, timestamp=moment(time_ns), data=data, **whose)
 
@@ -44,13 +45,14 @@ def of_request(request: ApprovalRow, run: RunRow) -> Event:
     return _event("approval.requested", request.requested_ns, fields, **_whose(run))
 
 
-def _whose(row: RunRow) -> dict[str, str | None]:
+def _whose(row: RunRow) -> dict[str, Any]:
     return {
         "run_id": row.id,
         "conversation_id": row.conversation_id,
         "agent": row.agent,
         "trace_id": row.trace_id,
         "span_id": row.span_id,
+        "labels": labels.decode(row.labels),
     }
 
 
@@ -81,6 +83,7 @@ def of_span(span: SpanRow, run: RunRow | None) -> Iterator[Event]:
         "agent": run.agent if run else None,
         "trace_id": span.trace_id,
         "span_id": span.span_id,
+        "labels": labels.of_span(span.attributes),
     }
     for name, time_ns, attributes in span.events:
         if (kind := name.removeprefix(names.EVENT_PREFIX)) != name and kind in KINDS:

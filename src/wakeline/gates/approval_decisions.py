@@ -76,7 +76,7 @@ def publish_at_gate(execution: CallRecord, row: ApprovalRow) -> None:
 
 
 def _publish(execution: CallRecord | None, row: ApprovalRow, **where: bool) -> None:
-    origin = {} if execution else {"run_id": row.caller_id, "agent": row.agent}
+    origin = {} if execution else publish.origin(row.caller_id, row.agent, row.labels)
     until = row.decided_ns or (row.requested_ns if row.waived else row.expires_ns)
     data = {
         "approval_id": row.id,

@@ -16,6 +16,7 @@ from wakeline._runtime.interrupts import pass_on
 from wakeline.gates import approval_results
 from wakeline.pipeline import run_scores
 from wakeline.pipeline.records import LiveRun
+from wakeline.schema import labels
 from wakeline.schema.errors import WakelineError
 from wakeline.schema.limits import Approval, seconds
 from wakeline.store import Store, Tx, approvals
@@ -45,6 +46,7 @@ class Question:
     returns: Callable[[], Any]
     rule: Approval
     reason: str
+    labels: Mapping[str, str]
 
     def digest(self, store: Store) -> str:
         try:
@@ -99,6 +101,7 @@ class Question:
             reason=reason,
             requested_ns=now,
             expires_ns=now + int(lifetime * 1e9),
+            labels=labels.encode(self.labels),
         )
 
 

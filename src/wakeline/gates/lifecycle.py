@@ -243,7 +243,7 @@ def commit(run_id: str, summary: str) -> "Commit":
         stored.add_commit(tx, row.id, row.agent, summary, automatic=False)
         (done,) = stored.commits(tx, [row.id])
     for kind in ("commit.attempted", "commit.done"):
-        publish.occurred(None, kind, {"run_id": row.id, "agent": row.agent})
+        publish.occurred(None, kind, publish.origin(row.id, row.agent, row.labels))
     publish.stored_run_changed(row)
     return done
 

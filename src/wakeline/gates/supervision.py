@@ -60,7 +60,7 @@ def _send(run_id: str, wanted: Signal | None, request: Request) -> None:
             if run := live.get(row.id):
                 signal(run, wanted)
     if touched[0].id not in live:
-        data = {"run_id": touched[0].id, "agent": touched[0].agent}
+        data = publish.origin(touched[0].id, touched[0].agent, touched[0].labels)
         publish.occurred(
             None, "run.signalled", data | {"signal": wanted.action if wanted else "resume"}
         )

@@ -15,6 +15,7 @@ from wakeline._runtime.faults import contained
 from wakeline.events import bus, event_log
 from wakeline.pipeline import diagnostic_log, event_data, observers, subscribers
 from wakeline.pipeline.records import CallRecord, LiveRun
+from wakeline.schema import labels
 from wakeline.schema.attributes import EVENT_PREFIX
 from wakeline.schema.enums import ExecutionStatus, Kind, RunStatus
 from wakeline.schema.events import ENGINE_KINDS, KINDS, TEXT_DELTA
@@ -116,8 +117,13 @@ def run_changed(run: LiveRun, kind: str) -> None:
 def stored_run_changed(row: RunRow) -> None:
     """A run that no process is working on was paused, aborted or committed from here."""
     with contained("announcing a run"):
-        about = {"run_id": row.id, "agent": row.agent}
+        about = origin(row.id, row.agent, row.labels)
         _tell(None, f"run.{row.status}", lambda row: {**event_data.stored_run(row), **about}, row)
+
+
+def origin(run_id: str, agent: str, stored_labels: str | None) -> dict[str, Any]:
+    """What an occurrence's data says of its run, where no call of that run is at hand."""
+    return {"run_id": run_id, "agent": agent, "labels": labels.decode(stored_labels) or None}
 
 
 def occurred(
@@ -131,7 +137,7 @@ def occurred(
 ) -> int:
     """Announce anything else, and return how many subscribers received it without raising.
 
-    Outside any call there is no `execution`, and `data` then has `run_id` and `agent`.
+    Outside any call there is no `execution`, and `data` then has an `origin`.
     """
     with contained("adding a span event"):
         if on_span and execution is not None:

@@ -14,9 +14,11 @@ from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanContext
 
 from wakeline.pipeline.history import Scores
 from wakeline.pricing.totals import Gap, Totals, gap_of
+from wakeline.schema import labels as custom_labels
 from wakeline.schema.attributes import SCOPE
 from wakeline.schema.enums import DONE, ChangeRisk, ExecutionStatus, Kind, RunStatus
 from wakeline.schema.errors import RunStopped
+from wakeline.schema.frozen import FrozenDict
 from wakeline.schema.limits import Budget, Expect
 from wakeline.schema.rows import CheckpointRow, RunRow, Tokens
 from wakeline.store import Store, Tx, active
@@ -31,6 +33,7 @@ class Labels(NamedTuple):
     case: str | None = None
     version: str | None = None
     parent_run_id: str | None = None
+    custom: FrozenDict = custom_labels.EMPTY  # the user's own
     # Holds one id, which the next outermost run takes out.
     next_run_id: list[str] | None = None
     # The listeners of the `stream()` calls that enclose this code.
@@ -346,6 +349,7 @@ class LiveRun:
                 state=json.dumps(state),
                 attempt=self.attempt,
                 revision=self.revision,
+                labels=custom_labels.encode(self.labels.custom),
             )
 
     def carry_on(self, row: RunRow, checkpoint: CheckpointRow | None) -> None:
@@ -359,6 +363,7 @@ class LiveRun:
             user_id=self.labels.user_id or row.user_id,
             case=self.case,
             version=self.version,
+            custom=custom_labels.merged(custom_labels.decode(row.labels), self.labels.custom),
         )
         self.earlier_seconds = row.seconds
         self.earlier_span = (row.trace_id, row.span_id) if row.trace_id and row.span_id else None

@@ -7,6 +7,7 @@ from opentelemetry import context, trace
 
 from wakeline.pipeline.records import NO_LABELS, CallRecord, Labels, LiveRun
 from wakeline.schema.errors import WakelineError
+from wakeline.schema.labels import merged
 
 # The attribute by which a recording span points at the execution that it belongs to.
 SPAN_TAG = "_wakeline_execution"
@@ -64,6 +65,7 @@ def labels(parent: CallRecord | None) -> Labels:
         user_id=found.user_id or known.user_id,
         case=found.case or known.case,
         version=found.version or known.version,
+        custom=merged(known.custom, found.custom),
     )
 
 

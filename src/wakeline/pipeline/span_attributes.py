@@ -48,6 +48,8 @@ def opening(call: CallRecord) -> tuple[str, dict[str, Any]]:
         attributes[attr.AGENT_NAME] = run.agent
     if call.labels.conversation_id:
         attributes[attr.CONVERSATION_ID] = call.labels.conversation_id
+    if custom := call.labels.custom:
+        attributes |= {attr.LABEL_PREFIX + name: value for name, value in custom.items()}
     return f"{word} {call.name}" if call.name else word, attributes
 
 

@@ -12,6 +12,7 @@ from wakeline.pipeline.conventions import Attributes, text
 from wakeline.pipeline.records import MAX_NAME_LENGTH, CallRecord, Labels
 from wakeline.pipeline.traits import Meaning, known
 from wakeline.schema import attributes as attr
+from wakeline.schema import labels as custom_labels
 from wakeline.schema.enums import RUN_KINDS, ChangeRisk, ExecutionStatus, Kind, Word
 
 W = TypeVar("W", bound=Word)
@@ -66,7 +67,7 @@ def labels_of(attributes: Attributes) -> Labels:
         text(attributes, attr.RUN_PARENT_ID),
     )
     labels: list[Any] = [label and label[:MAX_NAME_LENGTH] for label in found]
-    return Labels(*labels)
+    return Labels(*labels)._replace(custom=custom_labels.of_span(attributes))
 
 
 def error_type_of(span: ReadableSpan) -> str | None:

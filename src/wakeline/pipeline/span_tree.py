@@ -21,6 +21,7 @@ from wakeline.pipeline.steps import Pipeline
 from wakeline.pipeline.traits import Meaning
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import RUN_KINDS, ExecutionStatus, Kind, RunStatus
+from wakeline.schema.labels import merged
 from wakeline.schema.rows import RunRow
 from wakeline.store import Store
 
@@ -256,7 +257,8 @@ def _around(node: Node, runs: Iterable[LiveRun]) -> CallRecord | None:
 
 
 def _inherited(own: Labels, outer: Labels) -> Labels:
-    return Labels._make(mine or theirs for mine, theirs in zip(own, outer, strict=True))
+    labels = Labels._make(mine or theirs for mine, theirs in zip(own, outer, strict=True))
+    return labels._replace(custom=merged(outer.custom, own.custom))
 
 
 def _same_request(inner: CallRecord, outer: CallRecord) -> bool:

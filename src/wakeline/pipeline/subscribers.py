@@ -43,9 +43,10 @@ def send(execution: CallRecord | None, kind: str, data: Mapping[str, Any]) -> in
         about = {name: data.get(name) for name in ("run_id", "agent")}
     else:
         about = {**event_data.whose(execution), "conversation_id": execution.labels.conversation_id}
+    labels = execution.labels.custom if execution else data.get("labels") or {}
     if kind != TEXT_DELTA:
         data = frozen({name: data.get(name) for name in KINDS[kind].__annotations__})
-    event = Event(kind=kind, timestamp=datetime.now(UTC), data=data, **frozen(about))
+    event = Event(kind=kind, timestamp=datetime.now(UTC), data=data, labels=labels, **frozen(about))
     for tap in taps:
         tap.hear(event)
     return 0 if ASIDE in taps else publish(kind, event)

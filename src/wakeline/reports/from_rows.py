@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from wakeline.schema import attributes as names
+from wakeline.schema import labels
 from wakeline.schema.enums import ExecutionStatus, Kind, RunStatus
 from wakeline.schema.limits import Budget
 from wakeline.schema.record import moment
@@ -46,6 +47,7 @@ def run_record(row: RunRow) -> RunRecord:
         budget=Budget(**state["budget"]) if state.get("budget") else None,
         risk=risk_of(state["scores"]),
         trust=trust_of(state["scores"]),
+        labels=labels.decode(row.labels),
     )
 
 

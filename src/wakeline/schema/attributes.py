@@ -81,6 +81,7 @@ CONTENT = frozenset(
 KIND = "wakeline.kind"
 RUN_ID = "wakeline.run.id"
 STATUS = "wakeline.status"  # only when cancelled or stopped: the span's status has the rest
+LABEL_PREFIX = "wakeline.label."  # then the name of one of the user's labels
 ERROR_EXPECTED = "wakeline.error.expected"
 
 # Executions

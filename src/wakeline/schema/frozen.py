@@ -16,7 +16,7 @@ class FrozenDict(dict[str, Any]):
     __slots__ = ()
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
-        raise TypeError("an event's data cannot be changed: make a copy with dict(event.data)")
+        raise TypeError("this data cannot be changed: make a copy with dict()")
 
     __setitem__ = __delitem__ = __ior__ = _refuse
     clear = pop = popitem = setdefault = update = _refuse

@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Any
 
+from pydantic import Field
+
 from wakeline.schema.enums import ApprovalStatus
 from wakeline.schema.record import Record
 
@@ -32,6 +34,7 @@ class ApprovalRequest(Record):
     requested_at: datetime
     expires_at: datetime
     decision: Decision | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
 
 
 class Checkpoint(Record):

@@ -52,6 +52,7 @@ class RunRow(NamedTuple):
     # A write replaces the stored row only if its (attempt, revision) is greater.
     attempt: int
     revision: int
+    labels: str | None = None  # JSON
 
 
 class CheckpointRow(NamedTuple):

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from pydantic import computed_field
+from pydantic import Field, computed_field
 
 from wakeline.schema.changes import Change
 from wakeline.schema.enums import ApprovalStatus, ExecutionStatus, Kind, RunStatus
@@ -60,6 +60,7 @@ class RunRecord(Record):
     budget: Budget | None
     risk: Risk
     trust: Trust
+    labels: dict[str, str] = Field(default_factory=dict)
 
 
 class SpanEventRecord(Record):

@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from wakeline.schema import labels
 from wakeline.schema.enums import ApprovalStatus
 from wakeline.schema.errors import ApprovalNotFound
 from wakeline.store.engine import Tx, marks
@@ -32,6 +33,7 @@ class ApprovalRow(NamedTuple):
     superseded: int = 0  # a continued run must ask again
     used_ns: int | None = None  # when a call acted on the outcome
     result: str | None = None  # JSON, kept while the run can be continued
+    labels: str | None = None  # JSON
     # From `decisions`
     approved: int | None = None
     decided_by: str | None = None
@@ -85,6 +87,7 @@ class ApprovalRow(NamedTuple):
             requested_at=moment(self.requested_ns),
             expires_at=moment(self.expires_ns),
             decision=decision,
+            labels=labels.decode(self.labels),
         )
 
 

@@ -8,6 +8,7 @@ They are translated for PostgreSQL.
 
 from collections.abc import Callable
 
+from wakeline.store import format_2
 from wakeline.store.engine import Misconfigured, Tx
 
 VERSION_1 = [
@@ -238,7 +239,7 @@ VERSION_1 = [
 ]
 
 # Entry n takes a store from version n to version n + 1.
-MIGRATIONS = [VERSION_1]
+MIGRATIONS = [VERSION_1, format_2.STATEMENTS]
 
 # Tables whose rows go when `cleanup` removes the run that their `run_id` names.
 RUN_TABLES = [
@@ -248,6 +249,7 @@ RUN_TABLES = [
     "commits",
     "decisions",
     "escalations",
+    "run_labels",
     "signals",
     "spans",
 ]
@@ -258,15 +260,20 @@ def is_current(tx: Tx, *, exists: bool = True) -> bool:
     return exists and _version(tx) == len(MIGRATIONS)
 
 
-def migrate(tx: Tx, translate: Callable[[str], str] = str) -> None:
-    """The caller holds a lock, so of several processes one does the work and the rest find none."""
+def migrate(tx: Tx, translate: Callable[[str], str] = str) -> int:
+    """Returns the version that it found.
+
+    The caller holds a lock, so of several processes one does the work and the rest find none.
+    """
     tx.execute("CREATE TABLE IF NOT EXISTS meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)")
     first = [("version", "0"), ("key", tx.engine.key.hex())]
     tx.insert("meta (name, value)", first, "ON CONFLICT DO NOTHING")
-    for statements in MIGRATIONS[_version(tx) :]:
+    found = _version(tx)
+    for statements in MIGRATIONS[found:]:
         for statement in statements:
             tx.execute(translate(statement))
     tx.execute("UPDATE meta SET value = ? WHERE name = 'version'", [str(len(MIGRATIONS))])
+    return found
 
 
 def _version(tx: Tx) -> int:

@@ -14,7 +14,7 @@ import psycopg
 
 from wakeline._runtime.interrupts import suppress
 from wakeline.schema.errors import StoreError
-from wakeline.store import migrations
+from wakeline.store import format_2, migrations
 from wakeline.store.engine import Engine, Misconfigured, Mode, Params, Row, Tx, storable
 from wakeline.store.postgres_pool import Connection, Pool
 from wakeline.store.process_locks import Presence
@@ -170,11 +170,27 @@ class Postgres(Engine):
             try:
                 if not tx.query("SELECT 1 FROM pg_namespace WHERE nspname = ?", [SCHEMA]):
                     tx.execute(f"CREATE SCHEMA {SCHEMA}")
-                migrations.migrate(tx, _in_our_types)
+                if migrations.migrate(tx, _in_our_types) == 1 < len(migrations.MIGRATIONS):
+                    _extend_roles(tx)
             except Misconfigured as error:
                 raise Misconfigured(f"{error}. Its owner has to open it first") from None
         tx.execute("COMMIT")
         self.key_is_stored = True
+
+
+def _extend_roles(tx: Tx) -> None:
+    """Give the roles what they need on new tables. A role is known by what it may already do."""
+    holders = """SELECT DISTINCT CAST(CAST(acl.grantee AS regrole) AS text)
+        FROM pg_class, aclexplode(relacl) acl WHERE pg_class.oid = CAST(? AS regclass)
+        AND acl.privilege_type = ? AND acl.grantee NOT IN (0, relowner)"""
+    for table, privilege, grants in (
+        ("runs", "SELECT", [f"SELECT ON ALL TABLES IN SCHEMA {SCHEMA}"]),
+        ("runs", "INSERT", format_2.WORKER_GRANTS),
+        ("decisions", "INSERT", format_2.OPERATOR_GRANTS),
+    ):
+        for (role,) in tx.query(holders, [f"{SCHEMA}.{table}", privilege]):
+            for grant in grants:
+                tx.execute(f"GRANT {grant} TO {role}")  # `regrole` has quoted the name
 
 
 def _in_our_types(statement: str) -> str:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from wakeline.schema import labels
 from wakeline.schema.errors import RunNotFound
 from wakeline.schema.rows import RunRow
 from wakeline.store import score_tables
@@ -19,6 +20,8 @@ _IF_NEWER = f"""ON CONFLICT (id) DO UPDATE SET
     owner = CASE WHEN excluded.attempt = runs.attempt AND runs.ended_ns IS NULL
         THEN runs.owner ELSE excluded.owner END
     WHERE (excluded.attempt, excluded.revision) > (runs.attempt, runs.revision)"""
+_IF_RELABELLED = """ON CONFLICT (run_id, name) DO UPDATE SET value = excluded.value
+    WHERE run_labels.value <> excluded.value"""
 _AT_WORK = "ended_ns IS NULL AND status = 'running'"
 
 
@@ -40,7 +43,15 @@ def put_many(tx: Tx, rows: Sequence[RunRow]) -> int:
         (open_runs.add if row.ended_ns is None else open_runs.discard)(row.id)
     stamp = tx.engine.announce(tx), time.time_ns()
     # In the order of their ids, so that two writers cannot deadlock.
-    return tx.insert(_INTO, [row + stamp for row in sorted(rows, key=lambda r: r.id)], _IF_NEWER)
+    rows = sorted(rows, key=lambda row: row.id)
+    stored = tx.insert(_INTO, [row + stamp for row in rows], _IF_NEWER)
+    index = [
+        (row.id, name, value, row.started_ns)
+        for row in rows
+        for name, value in labels.decode(row.labels).items()
+    ]
+    tx.insert("run_labels (run_id, name, value, started_ns)", index, _IF_RELABELLED)
+    return stored
 
 
 def get(tx: Tx, run_id: str) -> RunRow | None:

@@ -1,0 +1,73 @@
+"""Labels: the user's own names and values on runs, spans, events and approvals."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from wakeline.schema.attributes import LABEL_PREFIX
+from wakeline.schema.errors import ConfigurationError
+from wakeline.schema.frozen import FrozenDict, shortened
+
+MAX_LABELS = 32
+MAX_VALUE_LENGTH = 256
+EMPTY = FrozenDict()
+# Limits, switches and cost tables take these beside the names of labels.
+RESERVED = frozenset(
+    {"agent", "user_id", "conversation_id", "version", "model", "provider", "day", "month"}
+)
+
+_NAME = re.compile(r"[^\W\d][\w.-]{0,63}")
+
+
+def checked(given: object, reserved: frozenset[str] = RESERVED) -> FrozenDict:
+    """Values become text, and one that is None is left out."""
+    if not isinstance(given, Mapping):
+        raise ConfigurationError(f'labels must look like {{"tenant": "acme"}}, not {given!r}')
+    labels = {}
+    for name, value in given.items():
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise ConfigurationError(
+                f"{name!r} cannot name a label: start with a letter, and use up to 64 letters,"
+                " digits, '_', '.' and '-'"
+            )
+        if name in reserved:
+            raise ConfigurationError(f"{name!r} is a key of wakeline's own: rename that label")
+        if value is not None:
+            # It is not cut, since two tenants would then share their limits.
+            if len(text := str(value)) > MAX_VALUE_LENGTH:
+                raise ConfigurationError(
+                    f"the label {name!r} has {len(text):,} characters; the limit is"
+                    f" {MAX_VALUE_LENGTH}"
+                )
+            labels[name] = shortened(text)
+    return within_limit(labels)
+
+
+def within_limit(labels: Mapping[str, str]) -> FrozenDict:
+    if len(labels) > MAX_LABELS:
+        raise ConfigurationError(f"there are {len(labels)} labels here; the limit is {MAX_LABELS}")
+    return FrozenDict(labels)
+
+
+def merged(outer: FrozenDict, inner: FrozenDict) -> FrozenDict:
+    return (
+        FrozenDict({**outer, **inner}) if outer and inner and outer is not inner else inner or outer
+    )
+
+
+def of_span(attributes: Mapping[str, Any]) -> FrozenDict:
+    found = [
+        (name.removeprefix(LABEL_PREFIX), str(value)[:MAX_VALUE_LENGTH])
+        for name, value in attributes.items()
+        if name.startswith(LABEL_PREFIX)
+    ]
+    return FrozenDict(found[:MAX_LABELS]) if found else EMPTY
+
+
+def encode(labels: Mapping[str, str]) -> str | None:
+    return json.dumps(labels, sort_keys=True) if labels else None
+
+
+def decode(stored: str | None) -> FrozenDict:
+    return FrozenDict(json.loads(stored)) if stored else EMPTY
