@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import signal
 import threading
 
@@ -135,6 +136,22 @@ def test_a_watch_that_is_interrupted_as_it_starts_is_not_blamed_later(work, alar
     (work / "theirs").touch()
     assert names(wakeline.rollback("cut").restored) == []
     assert (work / "theirs").exists()
+
+
+@posix_only
+def test_a_timeout_is_not_taken_for_a_folder_that_is_gone(work, alarm, monkeypatch):
+    armed, real = [], os.stat
+
+    def stat(path, **options):
+        if armed and path == str(work.parent):
+            signal.raise_signal(armed.pop())
+        return real(path, **options)
+
+    wakeline.instrument()
+    monkeypatch.setattr(os, "stat", stat)
+    with pytest.raises(TimeoutError), wakeline.agent("a", watch=work) as run:
+        armed.append(alarm)
+    assert not wakeline.inspect(run.id).changes
 
 
 def test_reported_settings_are_compared_without_running_their_code():

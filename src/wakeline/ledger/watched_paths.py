@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -72,7 +73,11 @@ def overlap(one: str, other: str) -> bool:
 
 def is_real_folder(path: str) -> bool:
     """Whether a folder is there, and is reached through no symlink."""
-    return os.path.isdir(path) and os.path.realpath(path) == path
+    try:  # `isdir` would take a handler's `TimeoutError` for a folder that is gone
+        return stat.S_ISDIR(os.stat(path).st_mode) and os.path.realpath(path, strict=True) == path
+    except (OSError, ValueError):
+        pass_on()
+        return False
 
 
 def resolve_areas(watch: Watched, store_files: Sequence[str] = ()) -> tuple[Area, ...]:
