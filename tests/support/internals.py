@@ -17,7 +17,7 @@ LIMITS = {
     "export_spill_at": "wakeline.otlp.pending.SPILL_AT",
     "outbox_bytes": "wakeline.store.outbox.MAX_BYTES",
     "outbox_look_every": "wakeline.otlp.pending.LOOK_EVERY",
-    "shutdown_seconds": "wakeline.setup.instrument.SHUTDOWN_SECONDS",
+    "shutdown_seconds": "wakeline.setup.session.SHUTDOWN_SECONDS",
     "waiting_log_entries": "wakeline._runtime.backlog.MAX_WAITING",
     "waiting_measurements": "wakeline.pipeline.instruments.MAX_WAITING",
     "stream_characters": "wakeline.events.feed.MAX_CHARACTERS",

@@ -1,12 +1,15 @@
-"""A bounded queue and the thread that empties it, so that a slow destination stalls nobody."""
+"""A bounded queue and the thread that empties it, so that a slow destination stalls nobody.
 
-import os
+It is no `Worker`, since it runs users' code, whose subprocesses would inherit blocked signals.
+"""
+
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Generic, TypeVar
 
 from wakeline._runtime.faults import count_drop
+from wakeline._runtime.forks import ForkAware
 
 Item = TypeVar("Item")
 
@@ -17,7 +20,7 @@ class Undelivered(Exception):
     """A delivery failed. Unlike other errors' messages, this one's is safe to log."""
 
 
-class Backlog(Generic[Item]):
+class Backlog(ForkAware, Generic[Item]):
     """Hands items to `deliver` in order, up to `batch` at a time, and counts those that are lost.
 
     `what` and `where` complete the warning: "dropping *log entries*: *the file drain* raised...".
@@ -35,7 +38,11 @@ class Backlog(Generic[Item]):
         self._what, self._where, self._deliver = what, where, deliver
         self._batch, self._limit = batch, limit or MAX_WAITING
         self._closed = False
-        self._by_process: dict[int, _Worker[Item]] = {}
+        super().__init__()
+
+    def start_afresh(self) -> None:
+        # At most one entry. `setdefault` lets racing threads agree without a lock.
+        self._started: dict[None, _Thread[Item]] = {}
 
     def put(self, item: Item) -> None:
         worker = self._worker()
@@ -47,7 +54,7 @@ class Backlog(Generic[Item]):
 
     def flush(self, timeout: float) -> bool:
         """Wait until all that was put so far has been tried."""
-        worker = self._by_process.get(os.getpid())
+        worker = self._started.get(None)
         if worker is None or self.is_delivering():
             return True
         done = threading.Event()
@@ -57,30 +64,28 @@ class Backlog(Generic[Item]):
     def close(self) -> None:
         """Stop without waiting. What has not been delivered counts as lost."""
         self._closed = True
-        if worker := self._by_process.get(os.getpid()):
+        if worker := self._started.get(None):
             if lost := worker.waiting.qsize() + worker.in_hand:
                 count_drop(self._what, f"{self._where} had not finished at shutdown", lost)
             worker.wakeups.put(None)
 
     def is_idle(self) -> bool:
-        worker = self._by_process.get(os.getpid())
+        worker = self._started.get(None)
         return worker is None or (worker.waiting.empty() and not worker.in_hand)
 
     def is_delivering(self) -> bool:
         """Whether the caller is `deliver` itself."""
-        worker = self._by_process.get(os.getpid())
+        worker = self._started.get(None)
         return worker is not None and worker.thread is threading.current_thread()
 
-    def _worker(self) -> "_Worker[Item]":
-        # A forked child starts its own, and leaves the parent's items to the parent.
-        pid = os.getpid()
-        if (worker := self._by_process.get(pid)) is None:
-            new = _Worker(self._work)
-            if (worker := self._by_process.setdefault(pid, new)) is new:
+    def _worker(self) -> "_Thread[Item]":
+        if (worker := self._started.get(None)) is None:
+            new = _Thread(self._work)
+            if (worker := self._started.setdefault(None, new)) is new:
                 new.thread.start()
         return worker
 
-    def _work(self, worker: "_Worker[Item]") -> None:
+    def _work(self, worker: "_Thread[Item]") -> None:
         while not self._closed:
             flushed = worker.wakeups.get()
             if count := min(worker.waiting.qsize(), self._batch):
@@ -101,10 +106,10 @@ class Backlog(Generic[Item]):
             count_drop(self._what, f"{self._where} raised {raised}", len(items))
 
 
-class _Worker(Generic[Item]):
+class _Thread(Generic[Item]):
     """Its queues are `SimpleQueue`s, which a finaliser or a signal handler may safely re-enter."""
 
-    def __init__(self, work: Callable[["_Worker[Item]"], None]) -> None:
+    def __init__(self, work: Callable[["_Thread[Item]"], None]) -> None:
         self.waiting: SimpleQueue[Item] = SimpleQueue()
         # One wake-up follows each item, so a flush's turn comes after all that went before it.
         self.wakeups: SimpleQueue[threading.Event | None] = SimpleQueue()

@@ -15,6 +15,8 @@ MAX_DISTINCT_WARNINGS = 1000
 contained_errors: deque[tuple[str, BaseException]] = deque(maxlen=20)
 # How many spans, events, log entries and so on were lost, by what they were.
 drops: Counter[str] = Counter()
+# The same, until a metric has counted them.
+unmeasured_drops: Counter[str] = Counter()
 # The same by cause as well, until the store has taken note.
 unrecorded_drops: Counter[tuple[str, str]] = Counter()
 _warned: set[object] = set()
@@ -67,6 +69,7 @@ class contained:
 def count_drop(what: str, cause: str, count: int = 1) -> None:
     """Record a loss. `what` is a plural noun from a fixed set, as it becomes a metric label."""
     drops[what] += count
+    unmeasured_drops[what] += count
     if len(unrecorded_drops) < MAX_DISTINCT_WARNINGS:
         unrecorded_drops[what, cause[:500]] += count
     warn_once((what, cause), "wakeline is dropping %s: %s", what, cause)
@@ -76,5 +79,6 @@ def forget() -> None:
     """Start afresh, so that each warning can be given again."""
     _warned.clear()
     drops.clear()
+    unmeasured_drops.clear()
     unrecorded_drops.clear()
     contained_errors.clear()

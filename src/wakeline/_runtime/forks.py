@@ -2,20 +2,24 @@
 
 A child inherits locks whose holders do not exist in it, and SQLite's belief that it holds file
 locks that were not inherited. So a fork waits for delicate work, and the child starts afresh.
+An object takes part as a `ForkAware`, and a module through `register`.
 """
 
 import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from wakeline._runtime.faults import contained
 
 MAX_WAIT = 5.0
 
-_aware: "weakref.WeakSet[ForkAware]" = weakref.WeakSet()
+Hook = Callable[[], object]
+
+_aware: "weakref.WeakValueDictionary[int, ForkAware]" = weakref.WeakValueDictionary()
+_hooks: dict[str, list[Hook]] = {"before": [], "in_parent": [], "in_child": []}
 _gate = threading.RLock()
 _busy_threads: set[int] = set()
 
@@ -25,14 +29,22 @@ class ForkAware:
 
     def __init__(self) -> None:
         self.start_afresh()
-        with _gate:
-            _aware.add(self)
+        _aware[id(self)] = self
 
     def start_afresh(self) -> None:
         raise NotImplementedError
 
     def before_fork(self) -> None:
         pass
+
+
+def register(
+    *, before: Hook | None = None, in_parent: Hook | None = None, in_child: Hook | None = None
+) -> None:
+    """As `os.register_at_fork`. These hooks run outside those of the `ForkAware` objects."""
+    for moment, hook in ("before", before), ("in_parent", in_parent), ("in_child", in_child):
+        if hook:
+            _hooks[moment].append(hook)
 
 
 @contextmanager
@@ -51,26 +63,37 @@ def postponed() -> Iterator[None]:
 
 
 def _before() -> None:
+    _call("preparing to fork", _hooks["before"][::-1])
     _gate.acquire()
     deadline = time.monotonic() + MAX_WAIT
     while _busy_threads - {threading.get_ident()} and time.monotonic() < deadline:
         time.sleep(0.001)
-    for holder in list(_aware):
-        with contained("preparing to fork"):
-            holder.before_fork()
+    _call("preparing to fork", [holder.before_fork for holder in _holders()])
 
 
 def _in_parent() -> None:
-    _gate.release()
+    try:
+        _gate.release()
+    finally:
+        _call("going on after a fork", _hooks["in_parent"])
 
 
 def _in_child() -> None:
     global _gate
     _gate = threading.RLock()
     _busy_threads.clear()
-    for holder in list(_aware):
-        with contained("starting a forked process"):
-            holder.start_afresh()
+    afresh: list[Hook] = [holder.start_afresh for holder in _holders()]
+    _call("starting a forked process", afresh + _hooks["in_child"])
+
+
+def _holders() -> list[ForkAware]:
+    return [holder for ref in _aware.valuerefs() if (holder := ref()) is not None]
+
+
+def _call(doing: str, hooks: list[Hook]) -> None:
+    for hook in hooks:
+        with contained(doing):
+            hook()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,7 +1,6 @@
 """Random numbers that leave the program's own sequence alone, and that no seed of its repeats."""
 
 import importlib
-import os
 import random
 import sys
 import threading
@@ -12,11 +11,12 @@ from typing import Any, TypeVar
 from opentelemetry import trace
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
+from wakeline._runtime import forks
+
 T = TypeVar("T")
 
 source = random.Random()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=source.seed)
+forks.register(in_child=source.seed)
 
 
 class Ids(RandomIdGenerator):

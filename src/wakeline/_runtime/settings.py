@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from opentelemetry import trace
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from wakeline.schema.oversight import ApprovalRequest, Decision
 
 Approver: TypeAlias = Callable[["ApprovalRequest"], "bool | Decision | Awaitable[bool | Decision]"]
+HostSpans: TypeAlias = Literal["all", "runs", "none"]
 
 
 @dataclass(slots=True)
@@ -35,6 +36,7 @@ class Settings:
     redact: Callable[[str], str] | None = None
     max_attribute_length: int | None = None
     stream_usage: bool = False
+    host_spans: HostSpans = "runs"
     prices: PriceBook = field(default_factory=lambda: PriceBook(None))
     approver: Approver | None = None
 

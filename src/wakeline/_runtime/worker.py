@@ -33,11 +33,12 @@ class Worker(ForkAware):
         self._nudged = self._hurried = False
         self._thread: threading.Thread | None = None
 
-    def nudge(self) -> None:
-        """Run a step within the delay, so that work can gather."""
-        if not self._nudged:
-            self._nudged = True
-            self._ring(_NUDGE)
+    def nudge(self) -> bool:
+        """Run a step within the delay, so that work can gather. False if no thread would start."""
+        if self._nudged:
+            return True
+        self._nudged = True
+        return self._ring(_NUDGE)
 
     def hurry(self) -> None:
         if not self._hurried:

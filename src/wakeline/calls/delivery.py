@@ -1,11 +1,10 @@
 """Hand the copy of a finished span to the store, the collector and the traces in memory."""
 
-from typing import Literal
-
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import Span
 
 from wakeline._runtime.settings import settings
+from wakeline._runtime.state import runtime
 from wakeline.calls import foreign
 from wakeline.calls.light_spans import LightSpan
 from wakeline.otlp.endpoint import Endpoint
@@ -13,15 +12,10 @@ from wakeline.otlp.span_queue import SpanQueue
 from wakeline.pipeline import kept_traces, scope, screening
 from wakeline.pipeline.records import CallRecord
 
-HostSpans = Literal["all", "runs", "none"]
-
-queue: SpanQueue | None = None
-host_spans: HostSpans = "runs"
-
 
 def take(copy: ReadableSpan, span: Span, call: CallRecord) -> None:
     """For the span of a finished call, which alone knows what others have written on it."""
-    if (to := queue) is not None:
+    if (to := runtime.find(SpanQueue)) is not None:
         to.add(copy, export=not _host_exports(span, to.endpoint))
     kept_traces.collect(copy, call)
 
@@ -29,8 +23,8 @@ def take(copy: ReadableSpan, span: Span, call: CallRecord) -> None:
 def take_plain(span: ReadableSpan) -> None:
     """For someone else's span that stands for no call."""
     enclosing: CallRecord | None = getattr(span, scope.SPAN_TAG, None)
-    keep = enclosing is not None and enclosing.run is not None and host_spans != "none"
-    if (to := queue) is not None and (keep or host_spans == "all"):
+    keep = enclosing is not None and enclosing.run is not None and settings.host_spans != "none"
+    if (to := runtime.find(SpanQueue)) is not None and (keep or settings.host_spans == "all"):
         copy = plain_copy(span, settings.content_on_spans)
         to.add(copy, keep=keep, export=not _host_exports(span, to.endpoint))
         if keep and enclosing:

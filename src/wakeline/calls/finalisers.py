@@ -12,6 +12,8 @@ from contextlib import suppress
 from functools import partial
 from operator import methodcaller
 
+from wakeline._runtime.state import Part, Stage, runtime
+
 postponed: deque[Callable[[], None]] = deque()
 # Each ends calls that nothing else will, such as those of streams that were left half read.
 at_the_end: list[Callable[[], None]] = []
@@ -33,14 +35,18 @@ _collector = _Collector()
 _note = partial(getattr, _collector)
 
 
+class _Watch(Part):
+    stage = Stage.PATCHES
+
+    def close(self) -> None:
+        with suppress(ValueError):
+            gc.callbacks.remove(_note)
+
+
 def watch() -> None:
     if _note not in gc.callbacks:
         gc.callbacks.append(_note)
-
-
-def unwatch() -> None:
-    with suppress(ValueError):
-        gc.callbacks.remove(_note)
+        runtime.put(_Watch())
 
 
 def collecting() -> bool:

@@ -5,7 +5,9 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import Span, SpanProcessor
 
 from wakeline._runtime.faults import report
+from wakeline._runtime.state import runtime
 from wakeline.calls import adoption, delivery, foreign
+from wakeline.otlp.span_queue import SpanQueue
 from wakeline.pipeline import scope, screening
 
 # A provider that shuts down at exit must not hold the process up for a dead collector.
@@ -49,15 +51,16 @@ class SpanHook(SpanProcessor):
     """A processor cannot be taken off a provider again, so after `shutdown()` this one idles."""
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        if delivery.queue is not None:
+        if runtime.find(SpanQueue) is not None:
             started(span, parent_context)
 
     def _on_ending(self, span: Span) -> None:
         ending(span)  # `on_end` gets a copy, without the note
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
-        return delivery.queue is None or delivery.queue.flush(timeout_millis / 1000)
+        queue = runtime.find(SpanQueue)
+        return queue is None or queue.flush(timeout_millis / 1000)
 
     def shutdown(self) -> None:
-        if delivery.queue is not None:
-            delivery.queue.flush(SHUTDOWN_SECONDS)
+        if queue := runtime.find(SpanQueue):
+            queue.flush(SHUTDOWN_SECONDS)

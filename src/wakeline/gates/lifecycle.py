@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 from wakeline._runtime.faults import contained
 from wakeline._runtime.interrupts import is_interrupt
 from wakeline._runtime.settings import settings
-from wakeline.gates import admission
-from wakeline.gates.watcher import watcher
+from wakeline.gates import admission, watcher
 from wakeline.pipeline import observers, publish, run_scores
 from wakeline.pipeline.records import CallRecord, LiveRun, Signal, live
 from wakeline.schema.enums import CONTINUABLE, Kind, RunStatus

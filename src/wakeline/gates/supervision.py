@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from wakeline.events import loops
-from wakeline.gates.watcher import signal, watcher
+from wakeline.gates import watcher
 from wakeline.pipeline import publish
 from wakeline.pipeline.records import Signal, live
 from wakeline.pipeline.scope import enclosing_run
@@ -42,10 +42,10 @@ def _send(run_id: str, wanted: Signal | None, request: Request) -> None:
     if here and wanted is None and here.store is None and here.signal != Signal("pause"):
         raise InvalidTransition(f"run {run_id} is not paused")
     if here and here.store is None:
-        signal(here, wanted)
+        watcher.signal(here, wanted)
         return
     store = here.store if here and here.store else active.require()
-    with watcher.applying:
+    with watcher.applying():
         try:
             with store.transaction(create=here is not None) as tx:
                 touched, changed = request(tx, stored_runs.claim(tx, run_id), wanted)
@@ -54,11 +54,11 @@ def _send(run_id: str, wanted: Signal | None, request: Request) -> None:
                 raise
             # This process can stop its own run during an outage, and tell the store later.
             store.later(lambda tx: stored.put_signal(tx, run_id, *wanted))
-            signal(here, wanted)
+            watcher.signal(here, wanted)
             return
         for row in touched:
             if run := live.get(row.id):
-                signal(run, wanted)
+                watcher.signal(run, wanted)
     if touched[0].id not in live:
         data = publish.origin(touched[0].id, touched[0].agent, touched[0].labels)
         publish.occurred(

@@ -2,56 +2,38 @@
 
 import threading
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 
 from wakeline._runtime.faults import contained
 from wakeline._runtime.forks import ForkAware
+from wakeline._runtime.state import Part, Stage, runtime
+from wakeline._runtime.worker import Worker
 from wakeline.pipeline import publish
 from wakeline.pipeline.records import LiveRun, Signal, live, on_persist
 from wakeline.schema.errors import StoreError
 from wakeline.store import oversight_tables as stored
 
 POLL_SECONDS = 0.3
-IDLE_POLLS_BEFORE_EXIT = 20
 
 
-class Watcher(ForkAware):
+class _Watcher(Part, ForkAware):
+    stage = Stage.THREADS
+
+    def __init__(self) -> None:
+        self.worker = Worker("signals", self._step, POLL_SECONDS)
+        super().__init__()
+
     def start_afresh(self) -> None:
-        # Held from reading signals to applying them, so that a stale read undoes no newer one.
         self.applying = threading.RLock()
-        self._starting = threading.Lock()
-        self._stop: threading.Event | None = None
 
-    def ensure(self) -> None:
-        """Start to look, until `live` has been empty for a while."""
-        with self._starting:
-            if self._stop is None:
-                stop = threading.Event()
-                thread = threading.Thread(
-                    target=self._watch, args=(stop,), name="wakeline-signals", daemon=True
-                )
-                with suppress(RuntimeError):  # no new threads once the interpreter is exiting
-                    thread.start()
-                    self._stop, self._thread = stop, thread
+    def close(self) -> None:
+        self.worker.stop(POLL_SECONDS)
 
-    def stop(self) -> None:
-        with self._starting:
-            stop, self._stop = self._stop, None
-        if stop:
-            stop.set()
-            self._thread.join(POLL_SECONDS)
-
-    def _watch(self, stop: threading.Event) -> None:
-        idle = 0
-        while not stop.wait(POLL_SECONDS):
-            with self._starting:
-                idle = 0 if live else idle + 1
-                if idle >= IDLE_POLLS_BEFORE_EXIT and self._stop is stop:
-                    self._stop = None
-                    return
-            # In an outage each run keeps its last known state.
-            with contained("looking for pauses and aborts"), suppress(StoreError):
-                self._poll()
+    def _step(self) -> float | None:
+        # In an outage each run keeps its last known state.
+        with contained("looking for pauses and aborts"), suppress(StoreError):
+            self._poll()
+        return POLL_SECONDS if live else None
 
     def _poll(self) -> None:
         by_store = defaultdict(list)
@@ -69,6 +51,18 @@ class Watcher(ForkAware):
                     signal(run, inherited if aborted else found.get(run.id))
 
 
+def ensure() -> None:
+    """Start to look, until no run is live."""
+    worker = runtime.get(_Watcher).worker
+    if not worker.nudge():
+        worker.stop()  # so that the next run tries again
+
+
+def applying() -> AbstractContextManager[object]:
+    """Held from reading signals to applying them, so that a stale read undoes no newer one."""
+    return runtime.get(_Watcher).applying
+
+
 def signal(run: LiveRun, wanted: Signal | None) -> None:
     """Set or lift a live run's signal. An abort is never lifted."""
     with run.lock:
@@ -82,5 +76,4 @@ def signal(run: LiveRun, wanted: Signal | None) -> None:
     publish.occurred(run.call, "run.signalled", {"signal": wanted.action if wanted else "resume"})
 
 
-watcher = Watcher()
-on_persist.append(watcher.ensure)
+on_persist.append(ensure)

@@ -5,7 +5,6 @@ Otherwise the runs that the task opens are children of the submitter's.
 """
 
 import inspect
-import os
 from collections.abc import Callable
 from functools import partial
 from types import FrameType
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 
 from opentelemetry import context, trace
 
+from wakeline._runtime import forks
 from wakeline.pipeline import scope
 from wakeline.pipeline.records import NO_LABELS, CallRecord, Labels
 
@@ -68,7 +68,7 @@ def _is_a_pools_fork(frame: FrameType | None) -> bool:
         module = str(frame.f_globals.get("__name__"))
         if module in _POOLS:
             return True
-        if module != __name__ and module.partition(".")[0] not in _LIBRARIES:
+        if module not in (__name__, forks.__name__) and module.partition(".")[0] not in _LIBRARIES:
             return False
         frame = frame.f_back
     return False
@@ -83,5 +83,4 @@ def _leave_the_run() -> None:
     scope.swap(scope.Snapshot(None, None, context.Context()))
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_the_run)
+forks.register(in_child=_leave_the_run)

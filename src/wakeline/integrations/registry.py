@@ -12,6 +12,7 @@ import wrapt
 
 from wakeline._runtime.faults import report
 from wakeline._runtime.interrupts import pass_on
+from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.integrations import barriers
 from wakeline.integrations.patching import Patches
 from wakeline.schema.errors import ConfigurationError
@@ -75,34 +76,43 @@ class Status(NamedTuple):
     detail: str
 
 
-_wanted: set[str] = set()
 _hooked: set[str] = set()
-_patched: dict[str, Patches] = {}
-_barred: dict[str, Patches] = {}
-_failed: dict[str, str] = {}
+
+
+class _Installed(Part):
+    stage = Stage.PATCHES
+
+    def __init__(self) -> None:
+        self.wanted: set[str] = set()
+        self.patched: dict[str, Patches] = {}
+        self.barred: dict[str, Patches] = {}
+        self.failed: dict[str, str] = {}
+
+    def close(self) -> None:
+        self.wanted.clear()
+        for changed in self.barred, self.patched:
+            while changed:
+                changed.popitem()[1].undo()
 
 
 def install(names: Iterable[str] | None = None) -> None:
     """Patch the named libraries, or all that fit, now or when the program imports them."""
+    installed = runtime.get(_Installed)
     chosen = _known() if names is None else resolve(names)
     for integration in chosen:
-        if integration.name not in _wanted:
-            _wanted.add(integration.name)
+        if integration.name not in installed.wanted:
+            installed.wanted.add(integration.name)
             if integration.trigger in sys.modules:
                 _patch(integration)
             elif integration.name not in _hooked:  # wrapt cannot take a hook back
                 _hooked.add(integration.name)
                 wrapt.register_post_import_hook(partial(_patch, integration), integration.trigger)
-        if names is not None and integration.name in _failed:
-            raise ConfigurationError(f"integrations: {_failed[integration.name]}")
+        if names is not None and integration.name in installed.failed:
+            raise ConfigurationError(f"integrations: {installed.failed[integration.name]}")
 
 
 def uninstall() -> None:
-    _wanted.clear()
-    _failed.clear()
-    for changed in _barred, _patched:
-        while changed:
-            changed.popitem()[1].undo()
+    runtime.drop(_Installed)
 
 
 def resolve(names: Iterable[str]) -> list[Integration]:
@@ -133,39 +143,42 @@ def status() -> list[Status]:
 
 def awaited(name: str) -> list[str]:
     """The modules of a patched library that it may import only on first use."""
-    return list(_patched[name].awaited) if name in _patched else []
+    installed = runtime.get(_Installed)
+    return list(installed.patched[name].awaited) if name in installed.patched else []
 
 
 def _status(integration: Integration) -> Status:
+    installed = runtime.get(_Installed)
     name, version = integration.name, _version(integration)
-    if name in _failed:
-        return Status(name, "failed", version, _failed[name])
-    if (patches := _patched.get(name)) is not None:
+    if name in installed.failed:
+        return Status(name, "failed", version, installed.failed[name])
+    if (patches := installed.patched.get(name)) is not None:
         missed = f"except {', '.join(patches.missed)}, not found" if patches.missed else ""
         return Status(name, "patched", version, missed)
     if misfit := _misfit(integration):
         return misfit
-    if name in _wanted:
+    if name in installed.wanted:
         return Status(name, "ready", version, f"patched when {integration.trigger} is imported")
     return Status(name, "off", version, "not asked for")
 
 
 def _patch(integration: Integration, _module: object = None) -> None:
+    installed = runtime.get(_Installed)
     name = integration.name
     patches = Patches(name, lambda path: _fail(name, f"{name} has no {path}: use another release"))
     try:
-        if name not in _wanted:
+        if name not in installed.wanted:
             return
         if misfit := _misfit(integration):
             if misfit.state == "unsupported":
                 _bar(name, misfit.detail)
             return
         # setdefault, and no lock: this runs inside imports, which hold locks of their own.
-        if _patched.setdefault(name, patches) is patches:
+        if installed.patched.setdefault(name, patches) is patches:
             target = integration.module
             pkgutil.resolve_name(target if ":" in target else f"{target}:patch")(patches)
     except Exception as error:
-        _patched.pop(name, None)
+        installed.patched.pop(name, None)
         patches.undo()
         pass_on()
         _fail(name, f"{name} could not be patched: {error!r}")
@@ -173,12 +186,14 @@ def _patch(integration: Integration, _module: object = None) -> None:
 
 
 def _fail(name: str, problem: str) -> None:
-    _failed.setdefault(name, problem)
+    installed = runtime.get(_Installed)
+    installed.failed.setdefault(name, problem)
     _bar(name, problem)
 
 
 def _bar(name: str, problem: str) -> None:
-    if _barred.setdefault(name, patches := Patches(name)) is patches:
+    installed = runtime.get(_Installed)
+    if installed.barred.setdefault(name, patches := Patches(name)) is patches:
         barriers.put_up(patches, problem)
 
 

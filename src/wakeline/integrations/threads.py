@@ -1,6 +1,5 @@
 """Carry the open run into pools and threads, which start with an empty context."""
 
-import os
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
@@ -8,6 +7,7 @@ from threading import Thread
 from types import ModuleType
 from typing import Any
 
+from wakeline._runtime import forks
 from wakeline.integrations import process_pools
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import scope
@@ -95,5 +95,5 @@ def _start(wrapped: Function, thread: Thread, args: Any, kwargs: Any) -> Any:
     return wrapped(*args, **kwargs)
 
 
-if hasattr(os, "register_at_fork"):  # a worker's own threads borrow from its tasks
-    os.register_at_fork(after_in_child=partial(_starting_workers.set, False))
+# A worker's own threads borrow from its tasks.
+forks.register(in_child=partial(_starting_workers.set, False))

@@ -14,6 +14,7 @@ import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 
+from wakeline._runtime import forks
 from wakeline._runtime.interrupts import pass_on, suppress
 from wakeline.ledger import reader_process
 from wakeline.ledger.open_files import is_open_here
@@ -188,5 +189,4 @@ def _in_child() -> None:
     _dismiss()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_in_child)
+forks.register(in_child=_in_child)

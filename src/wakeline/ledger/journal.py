@@ -10,6 +10,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
+from wakeline._runtime import forks
 from wakeline._runtime.interrupts import pass_on, suppress
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.file_index import Index, under
@@ -330,5 +331,4 @@ def time_of_death(path: Path) -> float | None:
         return None
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=Lease.leave_to_parent)
+forks.register(in_child=Lease.leave_to_parent)

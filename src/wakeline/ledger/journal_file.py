@@ -4,7 +4,6 @@ It is apart from the store on purpose: the store may lie in a watched folder, or
 while this file belongs to the machine whose files it describes.
 """
 
-import os
 import sqlite3
 import threading
 import time
@@ -13,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from wakeline._runtime import forks
 from wakeline.schema.errors import StoreError
 from wakeline.store.spool import user_data
 
@@ -144,7 +144,4 @@ def _in_child() -> None:
     _lock = threading.RLock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=lambda: _lock.release(), after_in_child=_in_child
-    )
+forks.register(before=_before_fork, in_parent=lambda: _lock.release(), in_child=_in_child)

@@ -1,6 +1,5 @@
 """The OpenTelemetry logs signal: to our endpoint if one is set, else to the host's provider."""
 
-import os
 import threading
 import time
 from collections.abc import Mapping
@@ -17,6 +16,7 @@ from wakeline._runtime import forks
 from wakeline._runtime.backlog import Backlog, Undelivered
 from wakeline._runtime.diagnostics import COMMS
 from wakeline._runtime.faults import contained
+from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.otlp import otel_variables
 from wakeline.otlp.endpoint import Destination
 from wakeline.otlp.transport import export_silently, import_before_exit
@@ -75,10 +75,10 @@ class _Sender(threading.local):
 
     def __init__(self, destination: Destination, resource: Resource | None) -> None:
         self.destination, self.resource = destination, resource
-        self.pid: int | None = None
+        self.connected = False
 
     def __call__(self, records: list[LogRecord]) -> None:
-        if self.pid != os.getpid():
+        if not self.connected:
             with forks.postponed():
                 self._connect()
         started = time.perf_counter()
@@ -108,21 +108,29 @@ class _Sender(threading.local):
         options = otel_variables.exporter_options("logs", self.destination.protocol)
         exporter = _module(package + ".{}log_exporter").OTLPLogExporter
         self.exporter = exporter(self.destination.url, **options)
-        self.pid = os.getpid()
+        self.connected = True
 
 
-_sender: _Sender | None = None
-_backlog: Backlog[LogRecord] | None = None
+class _LogExport(Part):
+    stage = Stage.LOG_EXPORT
+
+    def __init__(self, destination: Destination, resource: Resource | None) -> None:
+        self.send = _Sender(destination, resource)
+        self.backlog = Backlog(
+            "log events", "the exporter", self.send, batch=BATCH, limit=MAX_WAITING
+        )
+
+    def flush(self, timeout: float) -> bool:
+        return self.backlog.flush(timeout)
+
+    def close(self) -> None:
+        self.backlog.close()
 
 
 def configure(destination: Destination | None, resource: Resource | None) -> None:
-    global _sender, _backlog
-    if _backlog:
-        _backlog.close()
-    _sender = _backlog = None
+    runtime.drop(_LogExport)
     if destination:
-        _sender = _Sender(destination, resource)
-        _backlog = Backlog("log events", "the exporter", _sender, batch=BATCH, limit=MAX_WAITING)
+        runtime.put(_LogExport(destination, resource))
 
 
 def host_has_provider() -> bool:
@@ -135,17 +143,17 @@ def emit(
     """Emit a log-based event about a span, without its `None` values. It never raises or waits."""
     with contained("emitting a log-based event"):
         record = LogRecord(name, attributes, trace_id, span_id, time.time_ns())
-        if _backlog:
+        if export := runtime.find(_LogExport):
             import_before_exit()
-            _backlog.put(record)
+            export.backlog.put(record)
         else:
             send([record])
 
 
 def send(records: list[LogRecord]) -> None:
     """Deliver now. With an endpoint this waits for it, so it belongs on a background thread."""
-    if _sender:
-        _sender(records)
+    if export := runtime.find(_LogExport):
+        export.send(records)
         return
     logger = _api().get_logger_provider().get_logger(SCOPE, __version__)
     for record in records:
@@ -153,4 +161,5 @@ def send(records: list[LogRecord]) -> None:
 
 
 def flush(timeout: float) -> bool:
-    return _backlog is None or _backlog.flush(timeout)
+    export = runtime.find(_LogExport)
+    return export is None or export.flush(timeout)

@@ -13,6 +13,7 @@ from typing import Any
 from weakref import WeakKeyDictionary, ref
 
 from wakeline._runtime.forks import ForkAware
+from wakeline._runtime.state import Part, Stage, runtime
 from wakeline._runtime.worker import Worker
 from wakeline.schema.errors import StoreError
 from wakeline.schema.levels import HIGH_RISK
@@ -100,7 +101,7 @@ class History(ForkAware):
             if is_due and self._store() and len(self._wanted) < MAX_WINDOWS:
                 window.is_awaited, window.asked_at = True, now
                 self._wanted.append(window)
-                _reader.hurry()
+                runtime.get(_Histories).reader.hurry()
         return window
 
     def evict_expired(self) -> int:
@@ -233,33 +234,35 @@ class Scores:
         self.was_high = self.is_high
 
 
-_histories: WeakKeyDictionary[Store, History] = WeakKeyDictionary()
-_without_store = History(None)
+class _Histories(Part):
+    stage = Stage.THREADS
 
+    def __init__(self) -> None:
+        self.by_store: WeakKeyDictionary[Store, History] = WeakKeyDictionary()
+        self.without_store = History(None)
+        self.reader = Worker("history", self._read, delay=0)
 
-def history_of(store: Store | None) -> History:
-    if store is None:
-        return _without_store
-    return _histories.get(store) or _histories.setdefault(store, History(store))
+    def all(self) -> list[History]:
+        stores = (key() for key in self.by_store.keyrefs())
+        return [history for store in stores if store and (history := self.by_store.get(store))]
 
+    def close(self) -> None:
+        self.reader.stop()
 
-def forget() -> None:
-    global _without_store
-    _without_store = History(None)
-    _histories.clear()
-    _reader.stop()
-
-
-def _read() -> None:
-    for key in _histories.keyrefs():
-        if (store := key()) and (history := _histories.get(store)):
+    def _read(self) -> None:
+        for history in self.all():
             history.read_wanted()
 
 
+def history_of(store: Store | None) -> History:
+    known = runtime.get(_Histories)
+    if store is None:
+        return known.without_store
+    return known.by_store.get(store) or known.by_store.setdefault(store, History(store))
+
+
 def _evict_expired() -> int:
-    stores = (key() for key in _histories.keyrefs())
-    return sum(history_of(store).evict_expired() for store in stores if store)
+    return sum(history.evict_expired() for history in runtime.get(_Histories).all())
 
 
 caches.evictors.append(_evict_expired)
-_reader = Worker("history", _read, delay=0)

@@ -1,12 +1,11 @@
 """Record metrics for each call, run and occurrence, whatever the sampler says."""
 
-import os
 import time
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from wakeline._runtime.faults import drops
+from wakeline._runtime import forks
+from wakeline._runtime.faults import unmeasured_drops
 from wakeline.pipeline import observers
 from wakeline.pipeline.instruments import Instruments, Values
 from wakeline.pipeline.records import CallRecord, LiveRun
@@ -19,8 +18,6 @@ from wakeline.store.engine import Mode
 
 # A store that is down must not hold back the other metrics.
 STORE_WAIT = 0.25
-
-_reported_drops: Counter[str] = Counter()
 
 
 class Recorder:
@@ -132,14 +129,9 @@ def _refresh(to: Instruments) -> None:
 
 
 def _read_drops(to: Instruments) -> None:
-    for what, count in _new_drops().items():
-        to.add(m.DROPPED, (what,), count)
-
-
-def _new_drops() -> Counter[str]:
-    global _reported_drops
-    earlier, _reported_drops = _reported_drops, drops.copy()
-    return _reported_drops - earlier
+    for what in list(unmeasured_drops):
+        if count := unmeasured_drops.pop(what, 0):
+            to.add(m.DROPPED, (what,), count)
 
 
 def _read_pending_approvals(to: Instruments) -> None:
@@ -162,5 +154,4 @@ def _read_pending_approvals(to: Instruments) -> None:
     to.set(m.PENDING_READ_AT, (), time.time())
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_new_drops)  # the parent reports its own
+forks.register(in_child=unmeasured_drops.clear)  # the parent reports its own

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanContext
 
+from wakeline._runtime import forks
 from wakeline.pipeline.history import Scores
 from wakeline.pricing.totals import Gap, Totals, gap_of
 from wakeline.schema import labels as custom_labels
@@ -387,5 +388,4 @@ def _disown() -> None:
     live.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown)
+forks.register(in_child=_disown)

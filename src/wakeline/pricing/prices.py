@@ -1,11 +1,11 @@
 """What a model call cost: the user's own rates first, then those of genai-prices."""
 
-import os
 import threading
 from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
+from wakeline._runtime import forks
 from wakeline._runtime.faults import contained
 from wakeline.pricing.model_names import is_release_of
 from wakeline.schema.errors import ConfigurationError
@@ -137,5 +137,4 @@ def _finish_loading() -> None:
         _loader.join(timeout=10)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_finish_loading)
+forks.register(before=_finish_loading)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, cast, get_args
 
-from wakeline.calls.delivery import HostSpans
+from wakeline._runtime.settings import HostSpans
 from wakeline.content.capture_mode import NO, YES, content_mode
 from wakeline.events.subscribe import check_subscriber
 from wakeline.integrations import registry

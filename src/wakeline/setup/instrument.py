@@ -1,24 +1,19 @@
 """`instrument()`, `flush()` and `shutdown()`."""
 
 import os
-import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from wakeline._runtime import exits
 from wakeline._runtime.faults import contained
-from wakeline._runtime.settings import Approver, settings
+from wakeline._runtime.settings import Approver, HostSpans
+from wakeline._runtime.state import Stage, runtime
 from wakeline.calls import finalisers
-from wakeline.calls.delivery import HostSpans
-from wakeline.gates.watcher import watcher
-from wakeline.pipeline import history
 from wakeline.schema.limits import Duration, seconds
 from wakeline.setup import configuration, patches
-from wakeline.setup.logs import log_setup
 from wakeline.setup.logs.log_option import LogOption
-from wakeline.setup.session import Session
-from wakeline.store import active
+from wakeline.setup.session import SHUTDOWN_SECONDS, Session
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
@@ -27,11 +22,6 @@ if TYPE_CHECKING:
     from wakeline.events.event import Event
 
 FLUSH_SECONDS = 10.0
-SHUTDOWN_SECONDS = 1.8
-
-_lock = threading.RLock()
-_given: dict[str, Any] = {}
-_session: Session | None = None
 
 
 def instrument(
@@ -77,22 +67,27 @@ def instrument(
         host_spans: Which of the application's own spans to take: all, those in runs, or none.
     """
     arguments = dict(locals(), diagnostics=diagnostics or None)
-    global _session
-    with _lock:
-        given = _given | {name: value for name, value in arguments.items() if value is not None}
+    with runtime.changing:
+        session = runtime.find(Session)
+        earlier = session.given if session else {}
+        given = earlier | {name: value for name, value in arguments.items() if value is not None}
         chosen = configuration.resolve(given)
-        if _session is None or chosen != _session.options:
-            if _session is not None:
-                _session.flush(SHUTDOWN_SECONDS)  # its store may be about to close
-            session = Session(chosen)
-            if chosen.integrations != (_session and _session.options.integrations):
-                patches.uninstall()
-            if _session is not None:
-                _session.close(SHUTDOWN_SECONDS)
-            _session = session
-            session.open()
-            patches.install(chosen.integrations)
-        _given.update(given)
+        if session is None or chosen != session.options:
+            session = _replace(session, chosen, earlier)
+        session.given = given
+
+
+def _replace(old: Session | None, chosen: configuration.Options, given: dict[str, Any]) -> Session:
+    if old:
+        runtime.flush(SHUTDOWN_SECONDS)  # its store may be about to close
+    new = Session(chosen, given)
+    if chosen.integrations != (old and old.options.integrations):
+        runtime.close(Stage.PATCHES)
+    runtime.drop(Session)
+    runtime.put(new)
+    new.open()
+    patches.install(chosen.integrations)
+    return new
 
 
 def flush(timeout: Duration = FLUSH_SECONDS) -> bool:
@@ -100,30 +95,14 @@ def flush(timeout: Duration = FLUSH_SECONDS) -> bool:
     limit = seconds("timeout", timeout)
     with contained("flushing"):
         deadline = time.monotonic() + limit
-        own = _session.flush if _session else _flush_store
-        done = [each(max(deadline - time.monotonic(), 0)) for each in (*exits.flushers, own)]
+        flushers = (*exits.flushers, runtime.flush)
+        done = [each(max(deadline - time.monotonic(), 0)) for each in flushers]
         return all(done)
     return False
 
 
-def _flush_store(timeout: float) -> bool:
-    store = active.in_use()
-    return store is None or store.flush(timeout)
-
-
 def shutdown() -> None:
     """Flush, stop the background work and remove the patches. A host's providers carry on."""
-    global _session
-    with _lock:
-        session, _session = _session, None
-        _given.clear()
+    with runtime.changing:
         finalisers.end_open_calls()
-        patches.uninstall()
-        if session:
-            with contained("shutting down"):
-                session.close(SHUTDOWN_SECONDS)
-        watcher.stop()
-        history.forget()
-        settings.reset()
-        log_setup.reset()
-        active.reset()
+        runtime.reset()

@@ -1,34 +1,35 @@
-"""Install and remove all that wakeline changes in other code."""
+"""Install all that wakeline changes in other code."""
 
 from typing import Any
 
 from wakeline._runtime.settings import settings
+from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.calls import finalisers
 from wakeline.integrations import registry, threads
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import observers
 
-_threads: list[Patches] = []
+
+class _ThreadPatches(Part):
+    stage = Stage.PATCHES
+
+    def __init__(self) -> None:
+        self.patches = Patches("threads")
+
+    def close(self) -> None:
+        self.patches.undo()
 
 
 def install(integrations: Any = None) -> None:
     registry.install(integrations)
-    if not _threads:
-        _threads.append(patches := Patches("threads"))
-        threads.patch(patches)
+    if runtime.find(_ThreadPatches) is None:
+        threads.patch(runtime.get(_ThreadPatches).patches)
         finalisers.watch()
-
-
-def uninstall() -> None:
-    registry.uninstall()
-    finalisers.unwatch()
-    while _threads:
-        _threads.pop().undo()
 
 
 def _for_gates() -> None:
     """After `instrument()`, its choice of integrations stands."""
-    if not settings.instrumented and not _threads:
+    if not settings.instrumented and runtime.find(_ThreadPatches) is None:
         install()
 
 

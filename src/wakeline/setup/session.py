@@ -2,15 +2,16 @@
 
 import sys
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from opentelemetry import trace
 
 from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
-from wakeline.calls import delivery, finalisers
+from wakeline._runtime.state import Part, Stage, runtime
+from wakeline.calls import finalisers
 from wakeline.events.subscribe import on_any
 from wakeline.integrations.patching import Patches
 from wakeline.otlp.span_queue import SpanQueue
@@ -23,19 +24,22 @@ from wakeline.setup.logs import log_setup
 from wakeline.setup.meter_provider import Metrics
 from wakeline.store import active
 
+SHUTDOWN_SECONDS = 1.8
 
-class Session:
-    def __init__(self, options: Options) -> None:
+
+class Session(Part):
+    stage = Stage.EXPORT
+
+    def __init__(self, options: Options, given: dict[str, Any]) -> None:
         """Do all that can fail, before the session that this one replaces is closed."""
         self.options = options
+        self.given = given  # the arguments of every `instrument()` so far
         self.resource = tracer_provider.resource_for(options.service_name, _program_name())
         self._prices = PriceBook(options.prices)
         self._metrics = Metrics(options, self.resource)
         log_setup.configure(options.log, options.diagnostics, options.endpoint, self.resource)
         self.store = active.configure(options.store)
         self._undo = ExitStack()
-        # Each drains one signal within the seconds that it is given.
-        self._flushers: list[Callable[[float], bool]] = [self._metrics.flush, log_setup.flush]
 
     def open(self) -> None:
         options = self.options
@@ -45,13 +49,13 @@ class Session:
         settings.capture_content = options.content_on_spans or options.content_in_events
         settings.redact, settings.approver = options.redact, options.approver
         settings.prices, settings.stream_usage = self._prices, options.stream_usage
-        delivery.queue = SpanQueue(self.store, options.endpoint)
+        runtime.put(SpanQueue(self.store, options.endpoint))
         if host := options.tracer_provider or tracer_provider.host_provider():
             self._join(host)
         else:
             self._stand_in()
         self._metrics.open()
-        termination.install(self.flush)
+        termination.install()
         self._undo.callback(termination.uninstall)
         if options.observer:
             self._undo.callback(on_any(options.observer))
@@ -63,7 +67,7 @@ class Session:
         self._use(provider)
         settings.light_tracer = tracer_provider.light_tracer(settings.tracer)
         settings.unsampled_tracer = None
-        delivery.host_spans = self.options.host_spans or "all"
+        settings.host_spans = self.options.host_spans or "all"
 
     def _join_late(self, host: trace.TracerProvider) -> None:
         with contained("joining the application's tracer provider"):
@@ -75,7 +79,7 @@ class Session:
         self._use(host)
         unsampled = tracer_provider.build(getattr(host, "resource", self.resource), sampled=False)
         settings.unsampled_tracer = unsampled.get_tracer(SCOPE, __version__) if self.store else None
-        delivery.host_spans = self.options.host_spans or "runs"
+        settings.host_spans = self.options.host_spans or "runs"
 
     def _use(self, provider: trace.TracerProvider) -> None:
         settings.tracer = provider.get_tracer(SCOPE, __version__)
@@ -85,15 +89,14 @@ class Session:
         deadline = time.monotonic() + timeout
         finalisers.catch_up()
         self._metrics.hurry()
-        flushers = [delivery.queue.flush] if delivery.queue else []
-        done = [flush(max(0, deadline - time.monotonic())) for flush in flushers + self._flushers]
-        return all(done)
+        queue = runtime.find(SpanQueue)
+        done = queue is None or queue.flush(max(0, deadline - time.monotonic()))
+        return self._metrics.flush(max(0, deadline - time.monotonic())) and done
 
-    def close(self, timeout: float) -> None:
-        deadline = time.monotonic() + timeout
-        self.flush(timeout * 0.8)
-        queue, delivery.queue = delivery.queue, None
-        if queue:
+    def close(self) -> None:
+        deadline = time.monotonic() + SHUTDOWN_SECONDS
+        runtime.flush(SHUTDOWN_SECONDS * 0.8)
+        if queue := runtime.drop(SpanQueue):
             queue.close(max(0, deadline - time.monotonic()))
         self._metrics.close(max(0, deadline - time.monotonic()))
         self._undo.close()

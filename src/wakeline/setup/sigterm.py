@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from wakeline._runtime import exits
+from wakeline._runtime import exits, forks
 
 POLL_SECONDS = 0.25
 _SA_RESETHAND = 0x80000000
@@ -46,7 +46,7 @@ class Watchdog:
         self._once = _in_force()
         self._once.flags |= _SA_RESETHAND
         self._thread: threading.Thread | None = None
-        os.register_at_fork(after_in_child=self.stand_by)
+        forks.register(in_child=self.stand_by)
 
     def stand_by(self) -> None:
         """Stop watching, until there is work again."""

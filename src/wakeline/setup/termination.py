@@ -7,12 +7,12 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
 from types import FrameType
 from typing import TYPE_CHECKING
 
 from wakeline._runtime import exits
 from wakeline._runtime.faults import contained
+from wakeline._runtime.state import runtime
 from wakeline.calls import finalisers
 from wakeline.calls.call import Call
 from wakeline.otlp.exporter import IDLE_TIMEOUT
@@ -25,15 +25,11 @@ if TYPE_CHECKING:
 
 MAX_POSTPONEMENTS = 4
 
-_finish: Callable[[float], object] | None = None
 _postponements = 0
 _watchdog: "Watchdog | None" = None
 
 
-def install(finish: Callable[[float], object]) -> None:
-    """`finish(timeout)` flushes every signal and the store."""
-    global _finish
-    _finish = finish
+def install() -> None:
     if _at_exit not in exits.hooks:
         exits.hooks.append(_at_exit)
     exits.watch_worker_exit(at_work=False)
@@ -54,8 +50,6 @@ def _stand_by() -> None:
 
 
 def uninstall() -> None:
-    global _finish
-    _finish = None
     _replace_handler(_on_sigterm, signal.SIG_DFL)
     if _watchdog:
         _watchdog.stand_by()
@@ -71,10 +65,10 @@ def _replace_handler(old: object, new: "signal._HANDLER") -> bool:
 
 
 def _at_exit() -> None:
-    if _finish:
+    if runtime.settings.instrumented:
         finalisers.end_open_calls()
         _end_interrupted_runs()
-        _finish(IDLE_TIMEOUT)
+        runtime.flush(IDLE_TIMEOUT)
     for queue in list(open_queues):
         queue.close(0)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from wakeline._runtime import exits
 from wakeline._runtime.faults import warn_once
 from wakeline._runtime.interrupts import pass_on
+from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.schema.errors import ConfigurationError, StoreError
 from wakeline.store.engine import Busy, Engine, Misconfigured
 from wakeline.store.sqlite import FOLDER, SQLite
@@ -25,9 +26,23 @@ _ADDRESS = re.compile(
     re.IGNORECASE,
 )
 
-# At most one entry. `setdefault` lets racing threads agree without a lock that a fork could strand.
-_chosen: dict[str, Store | None] = {}
-_beside: deque[Store] = deque(maxlen=16)
+
+class _Stores(Part):
+    stage = Stage.STORE
+
+    def __init__(self) -> None:
+        # At most one entry. `setdefault` lets racing threads agree without a lock.
+        self.chosen: dict[str, Store | None] = {}
+        self.beside: deque[Store] = deque(maxlen=16)
+
+    def flush(self, timeout: float) -> bool:
+        store = self.chosen.get("store")
+        # After `instrument()`, the span queue has flushed it.
+        return store is None or runtime.settings.instrumented or store.flush(timeout)
+
+    def close(self) -> None:
+        if store := self.chosen.get("store"):
+            store.close()
 
 
 def configure(target: Target = None) -> Store | None:
@@ -36,8 +51,8 @@ def configure(target: Target = None) -> Store | None:
     A store that was named and can never work raises. An outage, or a default that cannot be
     used, is only reported: neither may keep the program from starting.
     """
-    previous, store = _chosen.get("store"), _open(target)
-    _chosen["store"] = store
+    previous, store = in_use(), _open(target)
+    runtime.get(_Stores).chosen["store"] = store
     if previous and previous is not store:
         previous.close()
     return store
@@ -45,10 +60,10 @@ def configure(target: Target = None) -> Store | None:
 
 def beside(target: Target) -> Store | None:
     """A store for a `SpanProcessor`. Where no other is named, the process reads from it too."""
-    if target is None and _chosen:
+    if target is None and runtime.get(_Stores).chosen:
         return in_use()
     if store := _open(target):
-        _beside.append(store)
+        runtime.get(_Stores).beside.append(store)
     return store
 
 
@@ -76,7 +91,7 @@ def _store_at(named: str | bool) -> Store | None:
     if named is False:
         return None
     engine = _engine(named)
-    known = (each for each in (in_use(), *_beside) if each)
+    known = (each for each in (in_use(), *runtime.get(_Stores).beside) if each)
     return next((each for each in known if each.engine.address == engine.address), None) or Store(
         engine
     )
@@ -85,7 +100,7 @@ def _store_at(named: str | bool) -> Store | None:
 def current() -> Store | None:
     """The configured store, else the default. Nothing is opened until it is used."""
     try:
-        return _chosen["store"]
+        return runtime.get(_Stores).chosen["store"]
     except KeyError:
         pass
     try:
@@ -97,7 +112,8 @@ def current() -> Store | None:
 
 def chosen() -> Store | None:
     """As `current`, but a store that is named wrongly raises."""
-    return _chosen["store"] if _chosen else _choose_default()
+    found = runtime.get(_Stores).chosen
+    return found["store"] if found else _choose_default()
 
 
 def require() -> Store:
@@ -112,27 +128,20 @@ def require() -> Store:
 
 def in_use() -> Store | None:
     """The store, if one has been chosen."""
-    return _chosen.get("store")
+    return runtime.get(_Stores).chosen.get("store")
 
 
 def reset() -> None:
-    _close()
-    _chosen.clear()
-    _beside.clear()
-
-
-def _close() -> None:
-    if store := in_use():
-        store.close()
-
-
-exits.hooks.insert(0, _close)
+    runtime.drop(_Stores)
 
 
 def _choose_default() -> Store | None:
-    named = _named(None)
-    store = _beside[-1] if _beside and named is True else _store_at(named)
-    return _chosen.setdefault("store", store)
+    named, stores = _named(None), runtime.get(_Stores)
+    store = stores.beside[-1] if stores.beside and named is True else _store_at(named)
+    return stores.chosen.setdefault("store", store)
+
+
+exits.hooks.insert(0, lambda: runtime.get(_Stores).close())
 
 
 def _named(target: Target) -> str | bool:

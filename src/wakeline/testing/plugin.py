@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 import wakeline
+from wakeline.calls import policies
 from wakeline.events import bus
 from wakeline.pipeline import kept_traces
 from wakeline.schema.events import CONTENT_FREE_KINDS
@@ -60,7 +61,7 @@ def wakeline_capture(
             monkeypatch.delenv(name)
     # The code under test may call `instrument()` itself, or start another process.
     monkeypatch.setenv("WAKELINE_STORE", str(capture.store))
-    earlier = bus.everyone()
+    earlier, declared = bus.everyone(), policies.by_name.copy()
     _Silent(capture.events.append, CONTENT_FREE_KINDS)
     kept_traces.watchers.append(watch := lambda span, _: capture.spans.append(span))
     try:
@@ -71,3 +72,5 @@ def wakeline_capture(
         kept_traces.watchers.remove(watch)
         for subscription in bus.everyone() - earlier:
             subscription.cancel()
+        policies.by_name.clear()
+        policies.by_name.update(declared)

@@ -4,12 +4,12 @@ The caller keeps the client's own stream object. Nothing is read ahead, and the 
 current while the caller has a chunk.
 """
 
-import os
 import sys
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any
 
+from wakeline._runtime import forks
 from wakeline._runtime.faults import contained
 from wakeline.calls import finalisers
 from wakeline.integrations.models.exchange import Exchange
@@ -162,5 +162,4 @@ def _leave_to_parent() -> None:
 
 
 finalisers.at_the_end.append(_abandon_all)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_to_parent)
+forks.register(in_child=_leave_to_parent)

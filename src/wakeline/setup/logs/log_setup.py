@@ -12,6 +12,7 @@ from opentelemetry.sdk.resources import Resource
 from wakeline._runtime import diagnostics as modules
 from wakeline._runtime.faults import logger
 from wakeline._runtime.interrupts import pass_on
+from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.events import event_log
 from wakeline.otlp import log_export
 from wakeline.otlp.endpoint import Endpoint
@@ -24,8 +25,6 @@ from wakeline.store.sqlite import FOLDER, make_private_folder
 
 _RECONFIGURE_SECONDS = 1
 
-_handlers: list[DrainHandler] = []
-_undo = ExitStack()
 _default: log_option.LogOption = "quiet"
 _console_is_taken = False
 
@@ -54,41 +53,45 @@ def configure(
         )
     handler = _handler(chosen)
 
-    flush(_RECONFIGURE_SECONDS)
-    reset()
+    deadline = time.monotonic() + _RECONFIGURE_SECONDS
+    runtime.get(_Logging).flush(_RECONFIGURE_SECONDS)
+    log_export.flush(max(deadline - time.monotonic(), 0))
+    runtime.drop(_Logging)
     log_export.configure(destination, resource)
+    applied = runtime.get(_Logging)
     modules.switch(names)
     if handler is not None:
-        _attach(logger, handler)
-        _undo.callback(logger.setLevel, logger.level)
+        applied.attach(logger, handler)
+        applied.undo.callback(logger.setLevel, logger.level)
         logger.setLevel(str(chosen.level).upper())
         event_log.on = True
     elif names and not _console_is_taken and not logger.hasHandlers():
         # With no handler anywhere, `logging` would show nothing below a warning.
-        _attach(logging.getLogger("wakeline.diagnostics"), _coloured())
+        applied.attach(logging.getLogger("wakeline.diagnostics"), _coloured())
 
 
-def flush(timeout: float) -> bool:
-    deadline = time.monotonic() + timeout
-    steps = [*(handler.backlog.flush for handler in _handlers), log_export.flush]
-    return all([step(max(0.0, deadline - time.monotonic())) for step in steps])  # noqa: C419
+class _Logging(Part):
+    stage = Stage.LOGS
 
+    def __init__(self) -> None:
+        self.undo = ExitStack()
+        self._handler: DrainHandler | None = None
 
-def reset() -> None:
-    event_log.on = False
-    modules.switch(frozenset())
-    _undo.close()
-    while _handlers:
-        _handlers.pop().backlog.close()
-    log_export.configure(None, None)
+    def attach(self, target: logging.Logger, handler: DrainHandler) -> None:
+        self._handler = handler
+        self.undo.callback(handler.backlog.close)
+        self.undo.callback(setattr, target, "propagate", target.propagate)
+        self.undo.callback(target.removeHandler, handler)
+        target.addHandler(handler)
+        target.propagate = False
 
+    def flush(self, timeout: float) -> bool:
+        return self._handler is None or self._handler.backlog.flush(timeout)
 
-def _attach(target: logging.Logger, handler: DrainHandler) -> None:
-    _handlers.append(handler)
-    _undo.callback(setattr, target, "propagate", target.propagate)
-    _undo.callback(target.removeHandler, handler)
-    target.addHandler(handler)
-    target.propagate = False
+    def close(self) -> None:
+        event_log.on = False
+        modules.switch(frozenset())
+        self.undo.close()
 
 
 def _coloured() -> DrainHandler:
