@@ -93,16 +93,3 @@ def _other_code_in(parts: list[Any], depth: int = 4) -> set[str]:
             modules |= _other_code_in(list(getattr(part, "__dict__", {}).values()), depth - 1)
     known = ("opentelemetry.sdk.", "wakeline.")
     return {name for name in modules - sys.stdlib_module_names if not name.startswith(known)}
-
-
-class GlobalTracer(trace.ProxyTracer):
-    """That of the global provider, once the host has set one."""
-
-    _private: trace.Tracer | None = None
-
-    @property
-    def _tracer(self) -> trace.Tracer:
-        tracer = super()._tracer
-        if tracer is not self._private:
-            self._private = private_tracer(tracer)
-        return tracer

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from opentelemetry import trace
 
-from wakeline._runtime.randomness import GlobalTracer
+from wakeline._runtime.otel_internals import FollowingTracer
+from wakeline._runtime.randomness import private_tracer
 from wakeline.pricing.prices import PriceBook
 from wakeline.schema.attributes import SCOPE
 from wakeline.schema.version import __version__
@@ -20,12 +21,16 @@ Approver: TypeAlias = Callable[["ApprovalRequest"], "bool | Decision | Awaitable
 HostSpans: TypeAlias = Literal["all", "runs", "none"]
 
 
+def _own_tracer(provider: trace.TracerProvider) -> trace.Tracer:
+    return private_tracer(provider.get_tracer(SCOPE, __version__))
+
+
 @dataclass(slots=True)
 class Settings:
     """The defaults are what decorated code gets before `instrument()`, and after `shutdown()`."""
 
     instrumented: bool = False
-    tracer: trace.Tracer = field(default_factory=lambda: GlobalTracer(SCOPE, __version__))
+    tracer: trace.Tracer = field(default_factory=lambda: FollowingTracer(_own_tracer))
     # Records for the store what a host's sampler drops.
     unsampled_tracer: trace.Tracer | None = None
     # The same as `tracer`, while light spans can stand in for its own.

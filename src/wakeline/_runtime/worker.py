@@ -8,9 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from opentelemetry import context
-
-from wakeline._runtime import exits
+from wakeline._runtime import exits, otel_internals
 from wakeline._runtime.faults import contained
 from wakeline._runtime.forks import ForkAware
 
@@ -84,8 +82,7 @@ class Worker(ForkAware):
         return True
 
     def _serve(self, bell: "queue.SimpleQueue[str | threading.Event]", starter: int) -> None:
-        # Tracing our own queries and requests would make spans without end.
-        context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+        otel_internals.suppress_instrumentation()
         # A signal that lands here wakes no handler. Under gevent, though, this is the main thread.
         if hasattr(signal, "pthread_sigmask") and threading.get_native_id() != starter:
             signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})

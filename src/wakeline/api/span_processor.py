@@ -11,7 +11,7 @@ from opentelemetry.sdk import trace as sdk
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from wakeline._runtime import exits
+from wakeline._runtime import exits, otel_internals
 from wakeline._runtime.backlog import Backlog, Undelivered
 from wakeline._runtime.faults import contained, count_drop
 from wakeline._runtime.settings import settings
@@ -135,7 +135,7 @@ class SpanProcessor(sdk.SpanProcessor):
             self._unexported.put(copy)
 
     def _export(self, copies: list[ReadableSpan]) -> None:
-        context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+        otel_internals.suppress_instrumentation()
         earlier, self._has_failed = self._has_failed, True
         if cast(SpanExporter, self._exporter).export(copies) is SpanExportResult.FAILURE:
             raise Undelivered("refused them")

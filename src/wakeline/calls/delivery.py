@@ -3,6 +3,7 @@
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import Span
 
+from wakeline._runtime import otel_internals
 from wakeline._runtime.settings import settings
 from wakeline._runtime.state import runtime
 from wakeline.calls import foreign
@@ -41,10 +42,8 @@ def _host_exports(span: object, endpoint: Endpoint | None) -> bool:
     if endpoint is None:
         return False
     if isinstance(span, LightSpan):
-        processor: object = span._tracer.span_processor
+        processor: object = span.tracer.span_processor
     else:
-        processor = getattr(span, "_span_processor", None)
-    for each in getattr(processor, "_span_processors", ()):
-        if (exporter := getattr(each, "span_exporter", None)) and endpoint.is_served_by(exporter):
-            return True
-    return False
+        processor = otel_internals.processor_of(span)
+    urls = otel_internals.otlp_endpoints(processor)
+    return bool(urls) and any(map(endpoint.is_served_by, urls))

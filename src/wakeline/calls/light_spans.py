@@ -13,6 +13,8 @@ from opentelemetry import trace
 from opentelemetry.sdk import trace as sdk
 from opentelemetry.trace import SpanContext, SpanKind, TraceFlags
 
+from wakeline._runtime.otel_internals import limits_of, scope_of
+
 
 class LightSpan(trace.Span):
     """Its attributes are wakeline's own, and need no checking. Any other use goes to the SDK."""
@@ -30,7 +32,7 @@ class LightSpan(trace.Span):
         attributes: dict[str, Any],
         started_ns: int,
     ) -> None:
-        self._tracer, self._started_ns = tracer, started_ns
+        self.tracer, self._started_ns = tracer, started_ns
         self._changing = threading.RLock()
         self._identity = _child_of(parent, tracer)
         self._fields: dict[str, Any] = {
@@ -40,7 +42,7 @@ class LightSpan(trace.Span):
             "kind": kind,
             "attributes": attributes,
             "resource": tracer.resource,
-            "instrumentation_scope": tracer._instrumentation_scope,
+            "instrumentation_scope": scope_of(tracer),
         }
 
     def get_span_context(self) -> SpanContext:
@@ -59,7 +61,7 @@ class LightSpan(trace.Span):
             self._ended_ns = ended_ns
             self._fields["attributes"].update(attributes)
         ended = sdk.ReadableSpan(**self._fields, start_time=self._started_ns, end_time=ended_ns)
-        self._tracer.span_processor.on_end(ended)  # the host may have added one since the start
+        self.tracer.span_processor.on_end(ended)  # the host may have added one since the start
         return ended
 
     def in_full(self) -> sdk.Span:
@@ -68,8 +70,8 @@ class LightSpan(trace.Span):
                 is_open = self._ended_ns is None
                 self._full = _FullSpan(
                     **self._fields,
-                    limits=self._tracer._span_limits,
-                    span_processor=self._tracer.span_processor if is_open else sdk.SpanProcessor(),
+                    limits=limits_of(self.tracer),
+                    span_processor=self.tracer.span_processor if is_open else sdk.SpanProcessor(),
                 )
                 self._full.start(self._started_ns)
                 if not is_open:

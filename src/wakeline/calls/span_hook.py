@@ -2,9 +2,10 @@
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.sdk.trace import Span, SpanProcessor
+from opentelemetry.sdk.trace import Span
 
 from wakeline._runtime.faults import report
+from wakeline._runtime.otel_internals import EndingProcessor
 from wakeline._runtime.state import runtime
 from wakeline.calls import adoption, delivery, foreign
 from wakeline.otlp.span_queue import SpanQueue
@@ -47,15 +48,16 @@ def ending(span: Span) -> None:
         report("passing on someone else's span", error)
 
 
-class SpanHook(SpanProcessor):
+class SpanHook(EndingProcessor):
     """A processor cannot be taken off a provider again, so after `shutdown()` this one idles."""
+
+    def __init__(self) -> None:
+        super().__init__(ending)
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if runtime.find(SpanQueue) is not None:
+            super().on_start(span)
             started(span, parent_context)
-
-    def _on_ending(self, span: Span) -> None:
-        ending(span)  # `on_end` gets a copy, without the note
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         queue = runtime.find(SpanQueue)

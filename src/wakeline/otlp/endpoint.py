@@ -52,14 +52,11 @@ class Endpoint:
     logs: Destination | None
     from_otel_variables: bool
 
-    def is_served_by(self, exporter: object) -> bool:
-        """Whether the host's span exporter sends to this collector too."""
-        if not (
-            self.traces and type(exporter).__module__.startswith("opentelemetry.exporter.otlp")
-        ):
+    def is_served_by(self, theirs: str) -> bool:
+        """Whether a host's OTLP span exporter with this URL sends to this collector too."""
+        if not self.traces:
             return False
         # The standard variables are the host's settings, whichever port its exporter has taken.
-        theirs = getattr(exporter, "_endpoint", "")
         return self.from_otel_variables or _address(theirs) == _address(self.traces.url)
 
 

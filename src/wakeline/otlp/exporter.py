@@ -35,12 +35,12 @@ def connect(destination: Destination) -> Transport:
     with forks.postponed():
         options = exporter_options("traces", destination.protocol)
         if destination.protocol == "grpc":
-            from wakeline.otlp.grpc_transport import GrpcTransport
+            from wakeline.otlp import grpc_transport
 
-            return GrpcTransport(endpoint=destination.url, **options)
-        from wakeline.otlp.http_transport import HttpTransport
+            return grpc_transport.connect(endpoint=destination.url, **options)
+        from wakeline.otlp import http_transport
 
-        return HttpTransport(endpoint=destination.url, **options)
+        return http_transport.connect(endpoint=destination.url, **options)
 
 
 class Exporter(ForkAware):

@@ -2,14 +2,19 @@
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from typing import Any
 
 import requests  # noqa: F401  (the exporter would import it later, where a fork may interrupt)
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace.export import SpanExporter
 
+from wakeline._runtime import otel_internals
 from wakeline.otlp.protobuf_messages import parse_response
-from wakeline.otlp.transport import Outcome, Response
+from wakeline.otlp.public_transport import PublicTransport
+from wakeline.otlp.transport import Outcome, Response, Transport
 
 _RETRYABLE = frozenset({429, 502, 503, 504})
 _HINTS = {
@@ -19,10 +24,21 @@ _HINTS = {
 }
 
 
-class HttpTransport(OTLPSpanExporter):
+def connect(**options: Any) -> Transport:
+    exporter = OTLPSpanExporter(**options)
+    post = otel_internals.http_post(exporter)
+    return HttpTransport(exporter, post) if post else PublicTransport(exporter)
+
+
+class HttpTransport:
+    def __init__(self, exporter: SpanExporter, post: Callable[[bytes], Any]) -> None:
+        self._exporter, self._post = exporter, post
+
+    def shutdown(self) -> None:
+        self._exporter.shutdown()
+
     def send(self, request: bytes) -> Response:
-        client = self._client
-        result = client._submit(client._compress(request), client._timeout)
+        result = self._post(request)
         status = result.status_code
         if status is None:
             return Response(Outcome.RETRY, _root_cause(result.error))

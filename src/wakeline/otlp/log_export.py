@@ -3,16 +3,13 @@
 import threading
 import time
 from collections.abc import Mapping
-from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
 from inspect import signature
 from typing import Any, NamedTuple
 
 from opentelemetry import context, trace
 from opentelemetry.sdk.resources import Resource
 
-from wakeline._runtime import forks
+from wakeline._runtime import forks, otel_internals
 from wakeline._runtime.backlog import Backlog, Undelivered
 from wakeline._runtime.diagnostics import COMMS
 from wakeline._runtime.faults import contained
@@ -40,14 +37,8 @@ class LogRecord(NamedTuple):
     body: str | None = None
 
 
-@cache
-def _module(name: str) -> Any:
-    """OpenTelemetry 1.46 took the underscore out of these modules' names."""
-    return import_module(name.format("" if find_spec("opentelemetry.logs") else "_"))
-
-
 def _api() -> Any:
-    return _module("opentelemetry.{}logs")
+    return otel_internals.logs_module("opentelemetry.{}logs")
 
 
 def _write(logger: Any, record: LogRecord) -> None:
@@ -94,10 +85,9 @@ class _Sender(threading.local):
             raise Undelivered(f"could not deliver to {self.destination.label} ({refusal})")
 
     def _connect(self) -> None:
-        # Tracing these requests would make spans without end.
-        context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
-        export = _module("opentelemetry.sdk.{}logs.export")
-        sdk, limits = _module("opentelemetry.sdk.{}logs"), {}
+        otel_internals.suppress_instrumentation()
+        export = otel_internals.logs_module("opentelemetry.sdk.{}logs.export")
+        sdk, limits = otel_internals.logs_module("opentelemetry.sdk.{}logs"), {}
         if "log_record_limits" in signature(sdk.LoggerProvider).parameters:
             limits["log_record_limits"] = sdk.LogRecordLimits(**otel_variables.log_record_limits())
         provider = sdk.LoggerProvider(self.resource, shutdown_on_exit=False, **limits)
@@ -106,7 +96,7 @@ class _Sender(threading.local):
         self.logger = provider.get_logger(SCOPE, __version__)
         package = f"opentelemetry.exporter.otlp.proto.{self.destination.protocol}"
         options = otel_variables.exporter_options("logs", self.destination.protocol)
-        exporter = _module(package + ".{}log_exporter").OTLPLogExporter
+        exporter = otel_internals.logs_module(package + ".{}log_exporter").OTLPLogExporter
         self.exporter = exporter(self.destination.url, **options)
         self.connected = True
 

@@ -11,19 +11,24 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 
-from opentelemetry.exporter.otlp.common._aggregation import _get_aggregation, _get_temporality
 from opentelemetry.metrics import Meter
 from opentelemetry.sdk.metrics import (
     AlwaysOffExemplarFilter,
     AlwaysOnExemplarFilter,
     Histogram,
     MeterProvider,
+    ObservableCounter,
     TraceBasedExemplarFilter,
 )
 from opentelemetry.sdk.metrics.export import (
     AggregationTemporality,
     InMemoryMetricReader,
     MetricExporter,
+)
+from opentelemetry.sdk.metrics.view import (
+    Aggregation,
+    ExplicitBucketHistogramAggregation,
+    ExponentialBucketHistogramAggregation,
 )
 from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
 
@@ -41,6 +46,25 @@ _EXEMPLAR_FILTERS = {
     "always_on": AlwaysOnExemplarFilter(),
     "always_off": AlwaysOffExemplarFilter(),
 }
+
+
+def _temporality() -> dict[type, AggregationTemporality]:
+    """For the kinds of instrument that wakeline has. The SDK's default is cumulative."""
+    name = f"{otel_variables.OTLP}_METRICS_TEMPORALITY_PREFERENCE"
+    chosen = otel_variables.choice([name], ("cumulative", "delta", "lowmemory"))
+    delta, cumulative = AggregationTemporality.DELTA, AggregationTemporality.CUMULATIVE
+    return {
+        Histogram: delta if chosen in ("delta", "lowmemory") else cumulative,
+        ObservableCounter: delta if chosen == "delta" else cumulative,
+    }
+
+
+def _aggregation() -> dict[type, Aggregation]:
+    name = f"{otel_variables.OTLP}_METRICS_DEFAULT_HISTOGRAM_AGGREGATION"
+    exponential = "base2_exponential_bucket_histogram"
+    if otel_variables.choice([name], ("explicit_bucket_histogram", exponential)) == exponential:
+        return {Histogram: ExponentialBucketHistogramAggregation()}
+    return {Histogram: ExplicitBucketHistogramAggregation()}
 
 
 class MetricExport(forks.ForkAware):
@@ -65,9 +89,9 @@ class MetricExport(forks.ForkAware):
         super().__init__()
 
     def start_afresh(self) -> None:
-        temporality = _get_temporality(None)
+        temporality = _temporality()
         self._cumulative = temporality[Histogram] is AggregationTemporality.CUMULATIVE
-        self._reader = InMemoryMetricReader(temporality, _get_aggregation(None))
+        self._reader = InMemoryMetricReader(temporality, _aggregation())
         resource = self._resource.merge(Resource({SERVICE_INSTANCE_ID: self._instance_id()}))
         self._provider = MeterProvider(
             [self._reader], resource, self._exemplars, shutdown_on_exit=False

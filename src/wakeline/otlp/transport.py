@@ -3,11 +3,9 @@
 import logging
 import threading
 from enum import Enum, auto
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, NamedTuple, Protocol
 
-from wakeline._runtime import randomness
+from wakeline._runtime import otel_internals, randomness
 
 _HTTP_RETRIES = "opentelemetry.exporter.otlp.common.http"
 _GRPC_LOGGER = "opentelemetry.exporter.otlp.proto.grpc.exporter"
@@ -39,8 +37,7 @@ class Transport(Protocol):
 
 def import_before_exit() -> None:
     """The gRPC exporters need the logs SDK, whose import fails once Python has begun to exit."""
-    renamed = find_spec("opentelemetry.sdk.logs")
-    import_module("opentelemetry.sdk.logs" if renamed else "opentelemetry.sdk._logs")
+    otel_internals.logs_module("opentelemetry.sdk.{}logs")
 
 
 def export_silently(exporter: Any, data: object) -> str | None:

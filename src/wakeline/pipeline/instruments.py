@@ -14,7 +14,7 @@ from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Histogram, Meter, Observation
 from opentelemetry.trace import INVALID_SPAN, NonRecordingSpan, SpanContext, set_span_in_context
 
-from wakeline._runtime import forks, randomness
+from wakeline._runtime import forks, otel_internals, randomness
 from wakeline._runtime.faults import contained, warn_once
 from wakeline._runtime.worker import Worker
 from wakeline.schema import metrics
@@ -47,7 +47,7 @@ class Instruments(forks.ForkAware):
         self._waiting: deque[tuple[Metric, float, Values, SpanContext | None]] = deque()
 
     def attach(self, meter: Meter) -> None:
-        randomness.divert("opentelemetry.sdk.metrics._internal.exemplar.exemplar_reservoir")
+        randomness.divert(otel_internals.exemplar_module())
         observed = [metric for metric in METRICS if metric.kind != "histogram"]
         for metric in observed:
             create = getattr(meter, f"create_observable_{metric.kind}")

@@ -4,11 +4,11 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from opentelemetry.metrics import Meter, MeterProvider
-from opentelemetry.metrics import _internal as api
+from opentelemetry.metrics import Meter, MeterProvider, get_meter_provider
 from opentelemetry.sdk.resources import Resource
 
 from wakeline._runtime.faults import contained
+from wakeline._runtime.otel_internals import global_meter_provider, meter_provider_setter
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline.measurements import Recorder
 from wakeline.schema.attributes import SCOPE
@@ -33,7 +33,7 @@ class Metrics:
         self._host = options.meter_provider
         endpoint = options.endpoint
         # The standard variables are the host's settings too, and its provider follows them.
-        ours = endpoint and not (endpoint.from_otel_variables and api._METER_PROVIDER)
+        ours = endpoint and not (endpoint.from_otel_variables and global_meter_provider())
         if self._enabled and self._host is None and endpoint and endpoint.metrics and ours:
             from wakeline.otlp import metric_export
 
@@ -46,10 +46,12 @@ class Metrics:
     def open(self) -> None:
         if self._recorder:
             self._recorder.start()
-        elif self._enabled and (host := self._host or api._METER_PROVIDER):
+        elif self._enabled and (host := self._host or global_meter_provider()):
             self._join(host)
+        elif self._enabled and (setter := meter_provider_setter()):
+            self._patches.wrap(*setter, self._join_late)
         elif self._enabled:
-            self._patches.wrap(api, "_set_meter_provider", self._join_late)
+            self._join(get_meter_provider())  # a proxy, which passes on to the host's later
 
     def hurry(self) -> None:
         """Start sending, so that a flush waits for spans and metrics side by side."""
@@ -77,6 +79,6 @@ class Metrics:
 
     def _join_late(self, wrapped: Callable[..., None], _: object, args: Any, kwargs: Any) -> None:
         wrapped(*args, **kwargs)
-        if self._recorder is None and api._METER_PROVIDER is not None:
+        if self._recorder is None and (host := global_meter_provider()):
             with contained("joining the application's meter provider"):
-                self._join(api._METER_PROVIDER)
+                self._join(host)

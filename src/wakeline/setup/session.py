@@ -63,8 +63,8 @@ class Session(Part):
     def _stand_in(self) -> None:
         provider, patches = tracer_provider.build(self.resource), Patches("opentelemetry")
         self._undo.callback(patches.undo)
-        tracer_provider.stand_in(provider, patches, self._join_late)
         self._use(provider)
+        settings.tracer = tracer_provider.stand_in(provider, patches, self._join_late)
         settings.light_tracer = tracer_provider.light_tracer(settings.tracer)
         settings.unsampled_tracer = None
         settings.host_spans = self.options.host_spans or "all"

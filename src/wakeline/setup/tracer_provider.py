@@ -16,7 +16,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, Tracer, TracerProvider, sampling
 from opentelemetry.util.types import Attributes
 
-from wakeline._runtime import randomness
+from wakeline._runtime import otel_internals, randomness
 from wakeline._runtime.faults import warn_once
 from wakeline._runtime.settings import settings
 from wakeline.calls.span_hook import SpanHook
@@ -37,7 +37,11 @@ class StandIn(trace.ProxyTracerProvider):
         self.provider = provider
 
     def get_tracer(self, *args: Any, **kwargs: Any) -> trace.Tracer:
-        return _FollowingTracer(lambda provider: provider.get_tracer(*args, **kwargs))
+        def get(current: trace.TracerProvider) -> trace.Tracer:
+            provider = current.provider if isinstance(current, StandIn) else current
+            return provider.get_tracer(*args, **kwargs)
+
+        return otel_internals.FollowingTracer(get)
 
     def add_span_processor(self, processor: SpanProcessor) -> None:
         settings.light_tracer = None  # a processor expects the SDK's spans, from their start
@@ -45,22 +49,6 @@ class StandIn(trace.ProxyTracerProvider):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.provider, name)
-
-
-class _FollowingTracer(trace.ProxyTracer):
-    """Uses whichever provider is global at the time, where the API's proxy keeps the first."""
-
-    def __init__(self, get: Callable[[trace.TracerProvider], trace.Tracer]) -> None:
-        self._get = get
-        self._known: tuple[object, trace.Tracer] = (None, trace.NoOpTracer())
-
-    @property
-    def _tracer(self) -> trace.Tracer:
-        current = trace._TRACER_PROVIDER
-        if current is not self._known[0]:
-            provider = current.provider if isinstance(current, StandIn) else current
-            self._known = (current, self._get(provider or trace.NoOpTracerProvider()))
-        return self._known[1]
 
 
 class _AlwaysRecord(sampling.AlwaysRecordSampler):
@@ -107,7 +95,9 @@ def build(resource: Resource, *, sampled: bool = True) -> TracerProvider:
 def light_tracer(tracer: trace.Tracer) -> Tracer | None:
     """`tracer`, of a provider that `build` made, if no variable has changed how it makes spans."""
     tuned = any(_TUNES_SPANS.fullmatch(name) for name in os.environ)
-    return tracer if isinstance(tracer, Tracer) and not tuned else None
+    if tuned or not isinstance(tracer, Tracer):
+        return None
+    return tracer if otel_internals.shows_its_settings(tracer) else None
 
 
 def join(provider: Any) -> None:
@@ -119,22 +109,46 @@ def join(provider: Any) -> None:
 
 def stand_in(
     provider: TracerProvider, patches: Patches, on_host: Callable[[trace.TracerProvider], None]
-) -> None:
+) -> trace.Tracer:
+    """Be the global provider until `on_host` is told of the host's. Returns wakeline's tracer."""
+    if otel_variables.text("OTEL_CONFIG_FILE"):
+        warn_once("OTEL_CONFIG_FILE", "wakeline does not read OTEL_CONFIG_FILE.")
+    ours = StandIn(provider)
+    if (setter := otel_internals.tracer_provider_setter()) is None:
+        _answer_in_its_place(ours, patches, on_host)
+        return ours.get_tracer(SCOPE, __version__)
+
     def set_by_host(wrapped: Callable[..., None], _: object, args: Any, kwargs: Any) -> None:
-        before = trace._TRACER_PROVIDER
+        before = otel_internals.global_tracer_provider()
         wrapped(*args, **kwargs)
-        if (host := trace._TRACER_PROVIDER) is not before and host is not None:
+        if (host := otel_internals.global_tracer_provider()) is not before and host is not None:
             on_host(host)
 
     def step_aside() -> None:
-        if isinstance(trace._TRACER_PROVIDER, StandIn):
-            trace._TRACER_PROVIDER = None
+        if isinstance(otel_internals.global_tracer_provider(), StandIn):
+            otel_internals.lend(None)
 
-    if otel_variables.text("OTEL_CONFIG_FILE"):
-        warn_once("OTEL_CONFIG_FILE", "wakeline does not read OTEL_CONFIG_FILE.")
-    trace._TRACER_PROVIDER = StandIn(provider)
-    patches.wrap(trace, "_set_tracer_provider", set_by_host)
+    otel_internals.lend(ours)
+    patches.wrap(trace, setter, set_by_host)
     patches.on_undo(step_aside)
+    return provider.get_tracer(SCOPE, __version__)
+
+
+def _answer_in_its_place(
+    ours: StandIn, patches: Patches, on_host: Callable[[trace.TracerProvider], None]
+) -> None:
+    """The public way. The host's provider is noticed when somebody next asks for one."""
+    hosts: list[trace.TracerProvider] = []
+
+    def get(wrapped: Callable[[], trace.TracerProvider], *_: object) -> trace.TracerProvider:
+        if isinstance(provider := wrapped(), trace.ProxyTracerProvider):
+            return ours
+        if not hosts:
+            hosts.append(provider)
+            on_host(provider)
+        return provider
+
+    patches.wrap(trace, "get_tracer_provider", get)
 
 
 def resource_for(service_name: str | None, default_name: str) -> Resource:
@@ -146,5 +160,6 @@ def resource_for(service_name: str | None, default_name: str) -> Resource:
 
 
 def max_attribute_length(provider: object) -> int | None:
-    limits = getattr(provider, "_span_limits", None)
-    return getattr(limits, "max_span_attribute_length", None)
+    return otel_internals.max_attribute_length(
+        provider, lambda: SpanLimits(**otel_variables.span_limits()).max_span_attribute_length
+    )
