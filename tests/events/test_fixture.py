@@ -28,3 +28,30 @@ def test_a_users_suite_gets_the_fixture_with_no_set_up(monkeypatch):
     done = subprocess.run([sys.executable, "-m", "pytest", "-q", *others], capture_output=True)
     assert b"2 passed" in done.stdout, done.stdout.decode()
     assert not Path(".wakeline").exists()
+
+
+POLICY_TESTS = """
+import pytest, wakeline
+
+wakeline.configure_tool("wire", approval=True)
+
+def call(name):
+    with wakeline.agent("a"), wakeline.tool(name):
+        pass
+
+def test_declares(wakeline_capture):
+    wakeline.configure_tool("refund", approval=True)
+    wakeline.configure_tool("wire", approval=False)
+
+def test_finds_things_as_they_were(wakeline_capture):
+    call("refund")
+    with pytest.raises(wakeline.ApprovalRequired):
+        call("wire")
+"""
+
+
+def test_the_fixture_puts_tool_policies_back():
+    Path("test_theirs.py").write_text(POLICY_TESTS)
+    others = ["-p", "no:hypothesispytest", "-p", "no:inline_snapshot", "-p", "no:xdist"]
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q", *others], capture_output=True)
+    assert b"2 passed" in done.stdout, done.stdout.decode()

@@ -8,7 +8,6 @@ from opentelemetry import trace
 
 from wakeline._runtime.otel_internals import FollowingTracer
 from wakeline._runtime.randomness import private_tracer
-from wakeline.pricing.prices import PriceBook
 from wakeline.schema.attributes import SCOPE
 from wakeline.schema.version import __version__
 
@@ -42,7 +41,6 @@ class Settings:
     max_attribute_length: int | None = None
     stream_usage: bool = False
     host_spans: HostSpans = "runs"
-    prices: PriceBook = field(default_factory=lambda: PriceBook(None))
     approver: Approver | None = None
 
     def reset(self) -> None:

@@ -9,6 +9,7 @@ from opentelemetry.trace import INVALID_SPAN, Span, SpanKind
 from wakeline import content
 from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
+from wakeline._runtime.state import runtime
 from wakeline.calls import exceptions, foreign
 from wakeline.calls.call import Call
 from wakeline.gates import admission
@@ -16,6 +17,7 @@ from wakeline.otlp import log_export
 from wakeline.pipeline import event_data, publish, scope, span_attributes
 from wakeline.pipeline.records import CallRecord
 from wakeline.pipeline.steps import pipeline
+from wakeline.pricing.prices import PriceBook
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import ExecutionStatus, Kind
 
@@ -62,7 +64,7 @@ class ModelCall(Call):
             self.started_ns = time.time_ns()
         else:
             self.open()
-        settings.prices.warm()
+        runtime.get(PriceBook).warm()
 
     def enter(self) -> None:
         if not self.framework:

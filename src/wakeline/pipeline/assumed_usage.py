@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from wakeline._runtime.faults import contained, warn_once
-from wakeline._runtime.settings import settings
+from wakeline._runtime.state import runtime
 from wakeline.pipeline.records import CallRecord, LiveRun
+from wakeline.pricing.prices import PriceBook
 from wakeline.pricing.totals import Gap
 from wakeline.schema.rows import Tokens
 
@@ -36,7 +37,7 @@ def guess(call: CallRecord) -> Guess | None:
             if asked.output is None and call.operation != "embeddings":
                 asked = asked._replace(output=ASSUMED_OUTPUT_TOKENS)
         if any(run.budget and run.budget.cost is not None for run in call.run.lineage):
-            cost = settings.prices.cost(
+            cost = runtime.get(PriceBook).cost(
                 call.provider, call.model, asked, call.price_extra, requested=call.name
             )
     assumed = asked.total * ASSUMED_DOLLARS_PER_TOKEN

@@ -4,7 +4,7 @@ A step reads the record's times, never the clock.
 """
 
 from wakeline._runtime.faults import report
-from wakeline._runtime.settings import settings
+from wakeline._runtime.state import runtime
 from wakeline.pipeline import assumed_usage, publish, run_scores
 from wakeline.pipeline.duplicates import Bills
 from wakeline.pipeline.records import CallRecord
@@ -35,7 +35,7 @@ class Pipeline:
 
     def price(self, call: CallRecord) -> None:
         if call.tokens and call.cost is None and (call.billable or call.billed_outside):
-            call.cost = (self.prices or settings.prices).cost(
+            call.cost = (self.prices or runtime.get(PriceBook)).cost(
                 call.provider, call.model, call.tokens, call.price_extra, requested=call.name
             )
 

@@ -48,7 +48,8 @@ class Session(Part):
         settings.content_in_events = options.content_in_events
         settings.capture_content = options.content_on_spans or options.content_in_events
         settings.redact, settings.approver = options.redact, options.approver
-        settings.prices, settings.stream_usage = self._prices, options.stream_usage
+        settings.stream_usage = options.stream_usage
+        runtime.put(self._prices)
         runtime.put(SpanQueue(self.store, options.endpoint))
         if host := options.tracer_provider or tracer_provider.host_provider():
             self._join(host)
