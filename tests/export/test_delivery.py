@@ -301,6 +301,7 @@ def test_export_carries_on_while_the_store_is_locked(receiver):
 
 
 def test_metrics_and_log_events_warn_once_each_and_quote_no_credential(caplog, monkeypatch):
+    internals.set_limits(monkeypatch, store_upkeep_every=0.1)
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "0.1")
     with HttpReceiver(listening=False) as receiver:
         wakeline.instrument(endpoint=f"{receiver.url}?token=swordfish", store=STORE)

@@ -12,7 +12,7 @@ import pytest
 
 import wakeline
 from tests.ledger.trees import data_folder, posix_only, snapshot, start_python
-from wakeline.ledger import attribution
+from tests.support import internals
 
 # Only holds the watch: what the test does to the folder in each phase is the run's or it is not.
 RUN = """
@@ -57,7 +57,7 @@ def operate(rng, work, fresh, handles):
 def let_the_grace_pass():
     time.sleep(0.02)
     for lease in data_folder().glob("*.lease"):
-        os.utime(lease, (time.time() - attribution._GRACE,) * 2)
+        os.utime(lease, (time.time() - internals.limit("crash_grace"),) * 2)
     time.sleep(0.02)
 
 

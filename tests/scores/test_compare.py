@@ -5,8 +5,7 @@ import pytest
 
 import wakeline
 from tests.scores.agents import crash, run, think
-from wakeline.reports import comparison
-from wakeline.store.stats_queries import RunFigures
+from tests.support import internals
 
 
 def suite(version, *, cases=12, failing=0, tokens=1000, model="m"):
@@ -112,11 +111,11 @@ def test_a_comparison_that_cannot_be_made_is_refused(arguments, margins, message
 
 def simulate(monkeypatch, *, cases, repeats, loss=0.0, margins=None, trials=300):
     """The verdicts on made-up runs, which skip the store so that there can be many."""
-    rng = random.Random(cases)
+    rng, row = random.Random(cases), internals.part("a run's figures")
 
     def figures(tx, agent):
         return [
-            RunFigures(
+            row(
                 *("", str(case), version, "completed", int(rng.random() < chance - lost)),
                 *(size * rng.lognormvariate(0, 0.5), 0, 1, 1, rng.expovariate(1 / size)),
             )
@@ -125,8 +124,8 @@ def simulate(monkeypatch, *, cases, repeats, loss=0.0, margins=None, trials=300)
             for version, lost in [("old", 0), ("new", loss)] * repeats
         ]
 
-    monkeypatch.setattr(comparison, "snapshot", nullcontext)
-    monkeypatch.setattr(comparison.stats_queries, "figures", figures)
+    internals.replace(monkeypatch, "open a comparison's snapshot", nullcontext)
+    internals.replace(monkeypatch, "read runs' figures", figures)
     return [wakeline.compare("a", "old", "new", margins=margins).verdict for _ in range(trials)]
 
 

@@ -31,6 +31,8 @@ LIMITS = {
     "scored_runs_of_agent": "wakeline.store.score_tables.RUNS_OF_AGENT",
     "cleanup_families_per_step": "wakeline.store.retention.FAMILIES_PER_STEP",
     "cleanup_spans_per_step": "wakeline.store.retention.SPANS_PER_STEP",
+    "store_upkeep_every": "wakeline.store.store.UPKEEP_EVERY",
+    "crash_grace": "wakeline.ledger.attribution._GRACE",
     "postgres_silent_for": "wakeline.store.postgres.SILENT_FOR",
 }
 
@@ -39,6 +41,9 @@ PARTS = {
     "send an event": "wakeline.pipeline.subscribers.send",
     "write a diagnostic": "wakeline._runtime.diagnostics.Module.write",
     "read a reply": "wakeline.integrations.models.exchange.fields",
+    "open a comparison's snapshot": "wakeline.reports.comparison.snapshot",
+    "read runs' figures": "wakeline.store.stats_queries.figures",
+    "a run's figures": "wakeline.store.stats_queries.RunFigures",
     "read scores": "wakeline.store.score_tables.latest",
     "write scores": "wakeline.store.score_tables.put",
     "history's queue module": "wakeline.pipeline.history.queue",
