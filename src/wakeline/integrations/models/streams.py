@@ -131,8 +131,9 @@ class Tap:
                 self.on_end.pop()()
         self.exchange.finish(error, stream_end=how)
 
-    def __del__(self) -> None:
-        if not sys.is_finalizing():
+    # Bound here, since the module's names may be gone by the time this runs at exit.
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():
             self.end("abandoned")
 
 
