@@ -12,7 +12,7 @@ from wakeline.events.subscribe import on, on_any
 from wakeline.gates.approval_decisions import approve, deny
 from wakeline.gates.checkpoints import checkpoint
 from wakeline.gates.lifecycle import commit, list_commits
-from wakeline.gates.outcomes import record_outcome
+from wakeline.gates.outcomes import record_outcome, score
 from wakeline.gates.supervision import abort, escalate, pause, resume
 from wakeline.integrations import known_libraries as _known_libraries  # noqa: F401 - adds traits
 from wakeline.pipeline.kept_traces import on_finish
@@ -147,6 +147,7 @@ __all__ = [
     "record_outcome",
     "resume",
     "rollback",
+    "score",
     "shutdown",
     "stream",
     "tool",

@@ -42,6 +42,7 @@ record_change = _awaitable(wakeline.record_change)
 record_outcome = _awaitable(wakeline.record_outcome)
 resume = _awaitable(wakeline.resume)
 rollback = _awaitable(wakeline.rollback)
+score = _awaitable(wakeline.score)
 shutdown = _awaitable(wakeline.shutdown)
 top_agents = _awaitable(wakeline.top_agents)
 workflow_stats = _awaitable(wakeline.workflow_stats)
@@ -67,6 +68,7 @@ __all__ = [
     "record_outcome",
     "resume",
     "rollback",
+    "score",
     "shutdown",
     "top_agents",
     "workflow_stats",

@@ -102,6 +102,19 @@ def values(record):
     return {each.key: each.value.ListFields()[0][1] for each in record.attributes}
 
 
+def test_a_score_is_an_evaluation_event_without_its_note(cli, collector):
+    (url, records), run_id = collector, run()
+    cli("score", run_id, "tone", "0.25", "--note", "secret", OTEL_EXPORTER_OTLP_ENDPOINT=url)
+    [record] = records
+    assert record.event_name == "gen_ai.evaluation.result"
+    assert values(record) == {
+        "gen_ai.evaluation.name": "tone",
+        "gen_ai.evaluation.score.value": 0.25,
+        "gen_ai.agent.name": "a",
+        "wakeline.run.id": run_id,
+    }
+
+
 def test_outcome_corrects_a_run_and_emits_the_evaluation_event(cli, collector):
     (url, records), run_id = collector, run()
     said = cli("outcome", run_id[:6], "FAIL", "--note", "secret", OTEL_EXPORTER_OTLP_ENDPOINT=url)

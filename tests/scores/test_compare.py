@@ -1,5 +1,5 @@
+import itertools
 import random
-from contextlib import nullcontext
 
 import pytest
 
@@ -28,6 +28,7 @@ def test_success_decides_and_says_by_how_much():
     assert found.reasons == (
         "success went from 100.0% to 25.0%: -75.0 points (-100.0 to -33.2 points), "
         "past its margin of 0 points.",
+        "2 of 14 cases could not be compared: only the candidate ran it (2 cases).",
     )
     assert wakeline.compare("a", "new", "old").verdict == "better"
     assert wakeline.compare("a", "old", "new", margins={"success": 0.75}).verdict == "inconclusive"
@@ -79,7 +80,7 @@ def test_a_saving_is_not_better_while_success_looks_worse():
 
 def test_runs_with_no_case_are_compared_as_one():
     for _ in range(8):
-        run(version="old")
+        run(version="old", passed=True)
         run(version="new", passed=False)
     assert wakeline.compare("a", "old", "new").verdict == "worse"
 
@@ -113,18 +114,19 @@ def simulate(monkeypatch, *, cases, repeats, loss=0.0, margins=None, trials=300)
     """The verdicts on made-up runs, which skip the store so that there can be many."""
     rng, row = random.Random(cases), internals.part("a run's figures")
 
-    def figures(tx, agent):
+    ids = map(str, itertools.count())
+
+    def figures(tx, agent, since_ns):
         return [
             row(
-                *("", str(case), version, "completed", int(rng.random() < chance - lost)),
-                *(size * rng.lognormvariate(0, 0.5), 0, 1, 1, rng.expovariate(1 / size)),
+                *(next(ids), str(case), version, "completed", int(rng.random() < chance - lost)),
+                *(size * rng.lognormvariate(0, 0.5), 0, 1, 1, rng.expovariate(1 / size), True),
             )
             for case in range(cases)
             for chance, size in [(rng.uniform(0.4, 1), rng.lognormvariate(0, 1))]
             for version, lost in [("old", 0), ("new", loss)] * repeats
         ]
 
-    internals.replace(monkeypatch, "open a comparison's snapshot", nullcontext)
     internals.replace(monkeypatch, "read runs' figures", figures)
     return [wakeline.compare("a", "old", "new", margins=margins).verdict for _ in range(trials)]
 

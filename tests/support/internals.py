@@ -41,7 +41,6 @@ PARTS = {
     "send an event": "wakeline.pipeline.subscribers.send",
     "write a diagnostic": "wakeline._runtime.diagnostics.Module.write",
     "read a reply": "wakeline.integrations.models.exchange.fields",
-    "open a comparison's snapshot": "wakeline.reports.comparison.snapshot",
     "read runs' figures": "wakeline.store.stats_queries.figures",
     "a run's figures": "wakeline.store.stats_queries.RunFigures",
     "read scores": "wakeline.store.score_tables.latest",

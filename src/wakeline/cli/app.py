@@ -15,6 +15,7 @@ from wakeline.cli import (
     doctor_command,
     ledger_commands,
     maintenance_commands,
+    outcome_commands,
     oversight_commands,
     run_command,
     score_commands,
@@ -109,7 +110,8 @@ add(
     score_commands.top,
     score_commands.stats,
     compare_command.compare,
-    score_commands.outcome,
+    outcome_commands.outcome,
+    outcome_commands.score,
     score_commands.report,
 )
 add("Undo", ledger_commands.changes, ledger_commands.rollback, ledger_commands.verify)

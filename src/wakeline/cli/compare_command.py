@@ -1,6 +1,7 @@
 """`compare`, in a terminal or as Markdown for a pull request."""
 
 import re
+from collections.abc import Callable, Iterator
 from typing import Annotated
 
 import typer
@@ -15,11 +16,12 @@ from wakeline.cli.output import (
     say,
     say_lines,
     status,
+    styled,
 )
-from wakeline.cli.shared_options import Json
+from wakeline.cli.shared_options import Json, Since
 from wakeline.reports import comparison, stats_text
-from wakeline.schema.formats import plural, printable
-from wakeline.schema.stats import Comparison, Verdict
+from wakeline.schema.formats import plural, printable, short_id
+from wakeline.schema.stats import CaseChange, Comparison, Figure, Verdict
 
 _COLUMNS = (
     Column("Figure"),
@@ -28,7 +30,8 @@ _COLUMNS = (
     Column("Margin", right=True, spare=2),
     Column("Verdict", spare=3),
 )
-_MARGIN = re.compile(r"[\s,]*(\w+)\s*[=:]\s*(\d*\.?\d+)\s*(%?)\s*(?:,|$)")
+MAX_LISTED = 50
+_MARGIN = re.compile(r"[\s,]*([^\s=:,][^=:,]*?)\s*[=:]\s*(\d*\.?\d+)\s*(%?)\s*(?:,|$)")
 
 
 def compare(
@@ -39,24 +42,48 @@ def compare(
         list[str] | None,
         typer.Option(
             metavar="FIGURE=SHARE",
-            help="Decide on this figure too, such as cost=0.2 or seconds=50%. May be repeated.",
+            help="Decide on this figure or score too, such as cost=20%. May be repeated.",
         ),
     ] = None,
+    since: Since = None,
+    min_success: Annotated[
+        str | None,
+        typer.Option(metavar="RATE", help="Worse if the candidate's success is lower: 0.9 or 90%."),
+    ] = None,
+    require_all: Annotated[
+        bool, typer.Option("--require-all", help="Worse if one of the baseline's cases is missing.")
+    ] = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Compare two versions, case by case. Exits 1 if the candidate is worse."""
+    """Compare two versions, case by case. Exits 1 if the candidate is worse.
+
+    Example: wakeline compare solver main my-branch --margin cost=20% --require-all
+    """
     if markdown and as_json:
         fail("choose one of --markdown and --json", BAD_USAGE)
-    found = comparison.compare(agent, baseline, candidate, margins=_margins(margin or []))
+    found = comparison.compare(
+        agent,
+        baseline,
+        candidate,
+        margins=_margins(margin or []),
+        since=since,
+        min_success=_rate(min_success),
+        require_all=require_all,
+    )
     if as_json:
         print_json(found)
     elif markdown:
         say_lines(_markdown(found))
     else:
-        say(f"{agent}: {candidate} against {baseline}: ", status(found.verdict))
+        verdict = status(found.verdict), styled(_missing(found), "bold yellow")
+        say(f"{agent}: {candidate} against {baseline}: ", *verdict)
         say_lines("\n".join(found.reasons) + "\n")
         print_table(_COLUMNS, [(*cells, status(verdict)) for *cells, verdict in _rows(found)])
+        for title, lines in _case_lists(found, printable):
+            say()
+            say(title, style="bold")
+            say_lines("\n".join(f"  {line}" for line in lines))
         say_lines("\n" + _basis(found), style="dim")
     if found.verdict is Verdict.WORSE:
         raise typer.Exit(NEGATIVE_ANSWER)
@@ -80,19 +107,49 @@ def _rows(found: Comparison) -> list[tuple[str, ...]]:
             *(stats_text.change(each), stats_text.interval(each), stats_text.margin(each)),
             "-" if each.margin is None else each.verdict,
         )
-        for figure, each in found.figures.items()
+        for figure, each in (*found.figures.items(), *found.scores.items())
     ]
 
 
+def _rate(typed: str | None) -> float | None:
+    if typed is None:
+        return None
+    try:
+        return float(typed.replace(",", ".").rstrip("% ")) / (100 if "%" in typed else 1)
+    except ValueError:
+        fail(f"write --min-success like 0.9 or 90%, not {typed!r}", BAD_USAGE)
+
+
+def _missing(found: Comparison) -> str:
+    total = found.cases + len(found.missing)
+    return f", with {len(found.missing):,} of {total:,} cases missing" if found.missing else ""
+
+
+def _case_lists(found: Comparison, name: Callable[[str], str]) -> Iterator[tuple[str, list[str]]]:
+    def changed(each: CaseChange) -> str:
+        old, new = (stats_text.value(each.figure, mean) for mean in (each.baseline, each.candidate))
+        runs = (name(short_id(ids[0])) for ids in (each.baseline_run_ids, each.candidate_run_ids))
+        figure = each.figure if isinstance(each.figure, Figure) else name(each.figure)
+        return f"{name(each.case)}: {figure} {old} to {new}; runs {' '.join(runs)}"
+
+    lists = {
+        "Missing": [f"{name(case)}: {why}" for case, why in found.why_missing.items()],
+        "Regressed": list(map(changed, found.regressions)),
+        "Improved": list(map(changed, found.improvements)),
+    }
+    for title, lines in lists.items():
+        if (more := len(lines) - MAX_LISTED) > 0:
+            lines[MAX_LISTED:] = [f"and {more:,} more, which --json lists"]
+        if lines:
+            yield title, lines
+
+
 def _basis(found: Comparison) -> str:
-    text = (
+    return (
         f"Means for a run over {plural(found.cases, 'shared case')}, from "
         f"{found.baseline_runs:,} and {plural(found.candidate_runs, 'run')}, "
         f"with {found.confidence * 100:.3g}% intervals."
     )
-    if found.unpaired_cases:
-        text += f" Left out: {plural(found.unpaired_cases, 'case')} that only one version ran."
-    return text
 
 
 def _markdown(found: Comparison) -> str:
@@ -102,16 +159,21 @@ def _markdown(found: Comparison) -> str:
         ["--:" if column.right else "---" for column in _COLUMNS],
         *_rows(found),
     ]
-    body = "\n\n".join(
-        (
-            "\n".join(f"- {reason}" for reason in found.reasons),
-            "\n".join(f"| {' | '.join(cells)} |" for cells in table),
-            _basis(found),
-        )
-    )
-    # GitHub would set what stands between two dollar signs as mathematics.
-    body = body.replace("$", r"\$")
-    return f"### {agent}: {candidate} against {baseline}: **{found.verdict}**\n\n{body}"
+    parts = [
+        f"### {agent}: {candidate} against {baseline}: **{found.verdict}**{_missing(found)}",
+        "\n".join(f"- {_escaped(reason)}" for reason in found.reasons),
+        "\n".join(f"| {' | '.join(map(_escaped, cells))} |" for cells in table),
+    ]
+    for title, lines in _case_lists(found, _code):
+        # Outside code, two dollar signs would set what is between them as mathematics.
+        listed = (re.sub(r"(`+).*?\1|\$", lambda at: at[0] if at[1] else r"\$", x) for x in lines)
+        parts += [f"**{title}**", "\n".join(f"- {line}" for line in listed)]
+    return "\n\n".join([*parts, _basis(found)])
+
+
+def _escaped(text: str) -> str:
+    """For a sentence or a cell that may hold a score's name."""
+    return re.sub(r"[\\`*\[\]<>|$~&!]", r"\\\g<0>", printable(text)).replace("@", "@\u200b")
 
 
 def _code(name: str) -> str:

@@ -1,4 +1,4 @@
-"""`top`, `stats`, `outcome` and `report`."""
+"""`top`, `stats` and `report`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -16,21 +16,15 @@ from wakeline.cli.output import (
     print_json,
     print_table,
     say,
-    styled,
 )
 from wakeline.cli.output_paths import refuse_if_stored_data
-from wakeline.cli.shared_options import Json, Limit, RunId
-from wakeline.gates.outcomes import record_outcome
+from wakeline.cli.shared_options import Json, Limit
 from wakeline.reports import stats_text
 from wakeline.reports.statistics import agent_stats, snapshot, top_agents, workflow_stats
-from wakeline.schema.formats import format_cost, format_duration, plural, short_id
+from wakeline.schema.formats import format_cost, format_duration, plural
 from wakeline.schema.stats import AgentStats, Ranking, RunStats, Spread, WorkflowStats
-from wakeline.store import run_table
 from wakeline.store.stats_queries import is_workflow
 
-_OUTCOMES = dict.fromkeys(["pass", "passed", "true", "yes", "1"], True) | dict.fromkeys(
-    ["fail", "failed", "false", "no", "0"], False
-)
 _LEVELS = "▁▂▃▄▅▆▇█"
 _SPARKLINE_WIDTH = 40
 
@@ -102,6 +96,10 @@ def _run_fields(found: RunStats) -> list[tuple[str, str]]:
         ("Cost", cost),
         ("Cost of a run", _percentiles(found.costs, format_cost)),
         ("Time of a run", _percentiles(found.durations, format_duration)),
+        *(
+            ("Score", f"{name}: mean {each.mean:.4g} over {plural(each.count, 'run')}")
+            for name, each in found.scores.items()
+        ),
     ]
 
 
@@ -141,33 +139,6 @@ def _print_phases(found: WorkflowStats) -> None:
         for name, phase in found.phases.items()
     )
     print_table([Column("Phase", wrap=True), *(Column(h, right=True) for h in headers)], rows)
-
-
-def outcome(
-    run: RunId,
-    result: Annotated[str, typer.Argument(metavar="pass|fail", help="Whether it did its job.")],
-    why: Annotated[str | None, typer.Option("--note", metavar="TEXT", help="Why.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Record whether a run really succeeded. The last outcome stands."""
-    from opentelemetry.sdk.resources import Resource
-
-    from wakeline.otlp import endpoint, log_export
-
-    if (passed := _OUTCOMES.get(result.strip().lower())) is None:
-        fail(f"an outcome is pass or fail, not {result!r}", BAD_USAGE)
-    with snapshot() as tx:
-        row = run_table.resolve(tx, run)
-    if (collector := endpoint.resolve(None)) and collector.logs:
-        log_export.configure(collector.logs, Resource.create())
-    record_outcome(row.id, passed, note=why)
-    if not log_export.flush(timeout=2):
-        note("The outcome is stored, but the collector has not taken its event.")
-    if as_json:
-        print_json({"run_id": row.id, "agent": row.agent, "passed": passed})
-    else:
-        word = styled("passed", "green") if passed else styled("failed", "red")
-        say(f"Run {short_id(row.id)} of {row.agent} ", word, ".")
 
 
 def report(

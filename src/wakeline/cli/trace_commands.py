@@ -156,6 +156,9 @@ def _governance(state: Inspection) -> Iterator[tuple[str, object]]:
     if outcome := state.outcome:
         found = "passed" if outcome.passed else "failed"
         yield "outcome", f"{found}: {outcome.note}" if outcome.note else found
+    for name, value in state.scores.items():
+        why = state.score_notes.get(name)
+        yield "score", f"{name} {value:g}: {why}" if why else f"{name} {value:g}"
     if saved := state.latest_checkpoint:
         yield "checkpoint", ", ".join(filter(None, (saved.name, format_time(saved.created_at))))
     for escalation in state.escalations:

@@ -59,6 +59,14 @@ class Subscription:
         count_drop("events", f"the subscriber {name} {how}")
 
 
+class Listener(Subscription):
+    """Hears, but is nobody: a change is not `notified` because a test captured it."""
+
+    def receive(self, message: object) -> bool:
+        super().receive(message)
+        return False
+
+
 def publish(topic: str, message: object) -> int:
     """Return how many subscribers received the message without raising.
 

@@ -1,40 +1,120 @@
-"""Outcomes: what a test or a person found out about a run."""
+"""Outcomes and named scores: what a test, a judge or a person found out about a run."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from numbers import Number
+from typing import Any
 
 from wakeline import content
 from wakeline._runtime.settings import settings
 from wakeline.otlp import log_export
+from wakeline.pipeline import publish
 from wakeline.pipeline.history import history_of
 from wakeline.pipeline.records import live
 from wakeline.schema import attributes as names
+from wakeline.schema import score_names
 from wakeline.schema.errors import ConfigurationError
-from wakeline.store import active, run_table, score_tables
+from wakeline.schema.rows import RunRow
+from wakeline.scoring.baselines import PastRun
+from wakeline.store import Store, Tx, active, named_scores, run_table, score_tables
 
 MAX_NOTE_LENGTH = 10_000
+MAX_SCORE = 1e100  # so that sums and squares of scores stay finite
 
 
 def record_outcome(run_id: str, passed: bool, *, note: str | None = None) -> None:
     """Say whether a run really did its job. It outranks the status, and the last one stands."""
-    if not isinstance(run_id, str):
-        raise ConfigurationError(f"run_id must be a string, not {type(run_id).__name__}")
     if passed not in (True, False):  # so 1.0 and numpy's booleans do, and "false" does not
         raise ConfigurationError(f"passed must be True or False, not {passed!r}")
-    if note is not None and not (isinstance(note, str) and len(note) <= MAX_NOTE_LENGTH):
-        raise ConfigurationError(f"note must be text of at most {MAX_NOTE_LENGTH:,} characters")
-    note = content.redacted(note) if note else None
+    with evaluation() as results:
+        results.outcome(results.run(run_id), bool(passed), note)
+
+
+def score(
+    run_id: str, name: str, value: float, *, note: str | None = None, higher_is_better: bool = True
+) -> None:
+    """Give a run a number from a judge, a test or a user. The last one of each name stands.
+
+    It shows in `inspect(run_id).scores`, in statistics and in `compare`.
+    """
+    if higher_is_better not in (True, False):
+        raise ConfigurationError(f"higher_is_better is True or False, not {higher_is_better!r}")
+    with evaluation() as results:
+        results.score(results.run(run_id), name, value, note, bool(higher_is_better))
+
+
+class Evaluation:
+    """Outcomes and scores that are stored together, and told of only once they are."""
+
+    def __init__(self, store: Store, tx: Tx) -> None:
+        self._store, self.tx = store, tx
+        self.afterwards: list[Callable[[], None]] = []
+
+    def run(self, run_id: object) -> RunRow:
+        if not isinstance(run_id, str):
+            raise ConfigurationError(f"run_id must be a string, not {type(run_id).__name__}")
+        return run_table.resolve(self.tx, run_id)
+
+    def outcome(self, run: RunRow, passed: bool, note: str | None) -> None:
+        note = _checked_note(note)
+        evidence = score_tables.set_outcome(self.tx, run, passed, note)
+        self.afterwards.append(partial(self._tell_outcome, run, evidence, note))
+
+    def score(
+        self, run: RunRow, name: str, value: Any, note: str | None, higher_is_better: bool | None
+    ) -> None:
+        """A name keeps its first spelling, and with None its last direction."""
+        name, note = score_names.checked(name), _checked_note(note)
+        is_number = isinstance(value, Number) and not isinstance(value, complex)
+        if not (is_number and value == value and abs(value) <= MAX_SCORE):
+            raise ConfigurationError(f"the score {name!r} must be a finite number, not {value!r}")
+        if known := named_scores.latest_named(self.tx, name):
+            name = known.name
+        if higher_is_better is None:
+            higher_is_better = bool(known.higher_is_better) if known else True
+        row = named_scores.ScoreRow(run.id, name, float(value), note, int(higher_is_better))
+        named_scores.put(self.tx, row)
+        self.afterwards.append(partial(_tell_score, run, row))
+
+    def _tell_outcome(self, run: RunRow, evidence: PastRun, note: str | None) -> None:
+        if going := live.get(run.id):
+            going.scores.has_outcome = True
+        history_of(self._store).amend(evidence)
+        passed = bool(evidence.outcome)
+        _emit(run, "outcome", float(passed), "pass" if passed else "fail", note)
+
+
+@contextmanager
+def evaluation() -> Iterator[Evaluation]:
+    """An error in the block stores nothing."""
     store = active.require()
     with store.transaction(create=False) as tx:
-        row = run_table.resolve(tx, run_id)
-        evidence = score_tables.set_outcome(tx, row, bool(passed), note)
-    if run := live.get(row.id):
-        run.scores.has_outcome = True
-    history_of(store).amend(evidence)
+        yield (results := Evaluation(store, tx))
+    for tell in results.afterwards:
+        tell()
+
+
+def _checked_note(note: object) -> str | None:
+    if note is not None and not (isinstance(note, str) and len(note) <= MAX_NOTE_LENGTH):
+        raise ConfigurationError(f"note must be text of at most {MAX_NOTE_LENGTH:,} characters")
+    return content.redacted(note) if note else None
+
+
+def _tell_score(run: RunRow, row: named_scores.ScoreRow) -> None:
+    _emit(run, row.name, row.value, None, row.note)
+    data = {"name": row.name, "value": row.value}
+    publish.occurred(None, "score.recorded", data | publish.origin(run.id, run.agent, run.labels))
+
+
+def _emit(run: RunRow, name: str, value: float, label: str | None, note: str | None) -> None:
     result = {
-        names.EVALUATION_NAME: "outcome",
-        names.EVALUATION_VALUE: float(passed),
-        names.EVALUATION_LABEL: "pass" if passed else "fail",
+        names.EVALUATION_NAME: name,
+        names.EVALUATION_VALUE: value,
+        names.EVALUATION_LABEL: label,
         # A judge's note tends to quote the answer that it judges.
         names.EVALUATION_EXPLANATION: note if settings.capture_content else None,
-        names.AGENT_NAME: row.agent,
-        names.RUN_ID: row.id,
+        names.AGENT_NAME: run.agent,
+        names.RUN_ID: run.id,
     }
-    log_export.emit(names.EVALUATION_EVENT, result, trace_id=row.trace_id, span_id=row.span_id)
+    log_export.emit(names.EVALUATION_EVENT, result, trace_id=run.trace_id, span_id=run.span_id)

@@ -113,6 +113,9 @@ class Recorder:
                 to.add(m.CHECKPOINTS, (agent,))
             case "commit.done":
                 to.add(m.COMMITS, (agent,))
+            case "score.recorded":
+                to.add(m.SCORES, (agent, data["name"]))
+                to.add(m.SCORE_SUM, (agent, data["name"]), data["value"])
             case "change.recorded":
                 to.add(m.CHANGES, (agent, data["action"], data["risk"] or "unrated"))
         self.recorded()

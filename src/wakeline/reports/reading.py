@@ -11,12 +11,13 @@ from wakeline.schema.errors import ConfigurationError, RunNotFound
 from wakeline.schema.limits import amount
 from wakeline.schema.rows import RunRow
 from wakeline.schema.runs import Inspection, RecordedOutcome, RunRecord
-from wakeline.schema.times import parse_moment
+from wakeline.schema.times import nanoseconds
 from wakeline.store import (
     Tx,
     active,
     caches,
     change_tables,
+    named_scores,
     oversight_tables,
     run_table,
     score_tables,
@@ -67,7 +68,7 @@ def list_runs(
         raise ConfigurationError(str(error)) from None
     if limit is not None:
         limit = int(min(amount("limit", limit, whole=True), _MOST))
-    since_ns = _nanoseconds(since)
+    since_ns = nanoseconds(since, "since")
     with active.require().reading() as tx:
         rows = run_table.select(
             tx, agent=agent, status=status, since_ns=since_ns, limit=limit, roots_only=not children
@@ -78,14 +79,10 @@ def list_runs(
 def list_traces_outside_runs(*, since: Since | None = None, limit: int) -> list[Trace]:
     """Newest first."""
     with active.require().reading() as tx:
-        found = spans.traces_outside_runs(tx, since_ns=_nanoseconds(since), limit=min(limit, 2**31))
+        found = spans.traces_outside_runs(
+            tx, since_ns=nanoseconds(since, "since"), limit=min(limit, 2**31)
+        )
         return [_whole_trace(tx, trace_id) for trace_id in found]
-
-
-def _nanoseconds(since: Since | None) -> int | None:
-    if since is None:
-        return None
-    return min(max(round(parse_moment(since, "since").timestamp() * 1e6) * 1000, 0), _MOST)
 
 
 def _resolve(tx: Tx, run_id: object) -> RunRow:
@@ -154,7 +151,10 @@ def _inspection(tx: Tx, trace: Trace) -> Inspection:
     calls = (span for span in trace.spans if span.kind and span.kind not in RUN_KINDS)
     executions = [span for span in calls if span.run_id]
     outcome = score_tables.outcome_of(tx, trace.run.id)
+    scores = named_scores.of_run(tx, trace.run_id or "")
     return Inspection(
+        scores={row.name: row.value for row in scores},
+        score_notes={row.name: row.note for row in scores if row.note},
         run=trace.run,
         children=[child for child in trace.descendants if child.parent_id == trace.run.id],
         executions=sorted(executions, key=lambda execution: execution.started_at),

@@ -13,7 +13,7 @@ from wakeline.schema.record import moment
 from wakeline.schema.stats import AgentStats, PhaseStats, Ranking, Spread, TrustPoint, WorkflowStats
 from wakeline.scoring.estimators import pass_k, percentile, wilson
 from wakeline.scoring.trust import believe, trajectory
-from wakeline.store import Tx, active, score_tables, stats_queries
+from wakeline.store import Tx, active, named_scores, score_tables, stats_queries
 from wakeline.store.stats_queries import RunFigures, Tally
 
 
@@ -28,7 +28,7 @@ def workflow_stats(workflow: str) -> WorkflowStats:
     by_name = defaultdict(list)
     with snapshot() as tx:
         runs = stats_queries.figures(tx, checked_name("workflow", workflow))
-        summary = _summary(runs, stats_queries.recursions(tx, workflow))
+        summary = _summary(tx, workflow, runs)
         for name, status, seconds in stats_queries.phases(tx, workflow):
             by_name[name].append((status, seconds))
     phases = {
@@ -97,14 +97,17 @@ def read_agent(tx: Tx, agent: str) -> AgentStats:
             for run, b in zip(recent, trajectory(recent), strict=True)
         ),
         pass_k=pass_k((sum(results), len(results)) for results in by_case.values()),
-        **_summary(runs, stats_queries.recursions(tx, agent)),
+        **_summary(tx, agent, runs),
     )
 
 
-def _summary(runs: Sequence[RunFigures], recursions: set[str]) -> dict[str, Any]:
+def _summary(tx: Tx, agent: str, runs: Sequence[RunFigures]) -> dict[str, Any]:
     """The fields of `RunStats`."""
     if not runs:
         return {}
+    recursions, scores = stats_queries.recursions(tx, agent), defaultdict(list)
+    for row in named_scores.of_agent(tx, agent):
+        scores[row.name].append(row.value)
     results = [run.passed for run in runs if run.passed is not None]
     passed = sum(results)
     finished = [run for run in runs if run.status in FINISHED]
@@ -124,6 +127,7 @@ def _summary(runs: Sequence[RunFigures], recursions: set[str]) -> dict[str, Any]
         "cost_per_success": cost / passed if passed and cost is not None else None,
         "costs": _spread(whole) if whole else None,
         "durations": _spread(run.seconds for run in finished),
+        "scores": {name: _spread(values) for name, values in scores.items()},
     }
 
 

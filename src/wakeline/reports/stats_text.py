@@ -21,7 +21,7 @@ def median_time(stats: RunStats) -> str:
     return format_duration(stats.durations.p50) if stats.durations.count else "-"
 
 
-def value(figure: Figure, mean: float) -> str:
+def value(figure: Figure | str, mean: float) -> str:
     match figure:
         case Figure.SUCCESS:
             return f"{mean:.1%}"
@@ -33,9 +33,12 @@ def value(figure: Figure, mean: float) -> str:
             return f"{mean:,.1f}"
         case Figure.SECONDS:
             return format_duration(mean)
+    return f"{mean:.4g}"
 
 
 def change(found: Difference) -> str:
+    if not isinstance(found.figure, Figure):
+        return f"{found.change:+.3g}"
     return f"{found.change * 100:+.1f}{_unit(found)}" if isfinite(found.change) else "up from zero"
 
 
@@ -43,10 +46,14 @@ def interval(found: Difference) -> str:
     low, high = found.interval
     if not isfinite(high):
         return "unbounded"
+    if not isinstance(found.figure, Figure):
+        return f"{low:+.3g} to {high:+.3g}"
     return f"{low * 100:+.1f} to {high * 100:+.1f}{_unit(found)}"
 
 
 def margin(found: Difference) -> str:
+    if found.margin is not None and not isinstance(found.figure, Figure):
+        return f"{found.margin:g}"
     return "-" if found.margin is None else f"{found.margin * 100:g}{_unit(found)}"
 
 

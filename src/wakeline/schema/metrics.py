@@ -20,6 +20,7 @@ KIND = attributes.KIND
 STATUS = attributes.STATUS
 REASON = attributes.REASON
 RISK_LEVEL = attributes.RISK_LEVEL
+SCORE = attributes.EVALUATION_NAME
 TOKEN_TYPE = "gen_ai.token.type"
 LIMIT = "wakeline.budget.limit"
 ACTION = "wakeline.change.action"
@@ -27,7 +28,9 @@ CHANGE_RISK = "wakeline.change.risk"
 SIGNAL = "wakeline.signal"
 
 # The labels whose values a program or a model makes up.
-NAMES = frozenset({AGENT, WORKFLOW, OPERATION, PROVIDER, MODEL, TOOL, GUARDRAIL, TARGET, ERROR})
+NAMES = frozenset(
+    {AGENT, WORKFLOW, OPERATION, PROVIDER, MODEL, TOOL, GUARDRAIL, TARGET, ERROR, SCORE}
+)
 # In one process, names past these limits are recorded as OTHER, so totals stay right.
 MAX_NAMES = 100  # for each label
 MAX_NAME_LENGTH = 128
@@ -37,7 +40,7 @@ OTHER = "_OTHER"
 
 class Metric(NamedTuple):
     name: str
-    kind: Literal["counter", "gauge", "histogram"]
+    kind: Literal["counter", "up_down_counter", "gauge", "histogram"]
     unit: str
     description: str
     labels: tuple[str, ...]
@@ -211,6 +214,14 @@ TRUST_READ_AT = Metric(
     "s",
     "Unix time of that trust score, to pick the newest among processes",
     (AGENT,),
+)
+SCORES = Metric("wakeline.scores", "counter", "{score}", "Named scores given", (AGENT, SCORE))
+SCORE_SUM = Metric(
+    "wakeline.scores.sum",
+    "up_down_counter",
+    "{score}",
+    "Sum of their values; over wakeline.scores, it gives their mean",
+    (AGENT, SCORE),
 )
 DROPPED = Metric(
     "wakeline.dropped",

@@ -133,6 +133,8 @@ class Inspection(Record):
     commits: list[Commit]
     changes: list[Change]
     outcome: RecordedOutcome | None
+    scores: dict[str, float] = Field(default_factory=dict)
+    score_notes: dict[str, str] = Field(default_factory=dict)
 
     @computed_field  # type: ignore[prop-decorator]
     @property

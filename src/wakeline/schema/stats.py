@@ -68,6 +68,7 @@ class RunStats(Record):
     """Of the finished runs whose whole cost is known. `None` if there are runs but none such."""
     durations: Spread = Spread()
     """Seconds at work, of the finished runs."""
+    scores: dict[str, Spread] = Field(default_factory=dict)
 
 
 class AgentStats(RunStats):
@@ -94,11 +95,12 @@ class WorkflowStats(RunStats):
 class Difference(Record):
     """One figure of a comparison.
 
-    `change`, `interval` and `margin` are shares of the baseline, except for success, where
-    they are differences of two rates. They are infinite where nothing bounds them.
+    `change`, `interval` and `margin` are shares of the baseline, except for success and
+    scores, where they are plain differences. They are infinite where nothing bounds them.
     """
 
-    figure: Figure
+    figure: Figure | str
+    """A score's name, if it is no `Figure`."""
     cases: int
     baseline: float
     candidate: float
@@ -107,6 +109,21 @@ class Difference(Record):
     margin: float | None
     """`None` for a figure that is shown but does not decide."""
     verdict: Verdict
+    higher_is_better: bool = False
+
+
+class CaseChange(Record):
+    """A case in which a deciding figure changed by more than its margin.
+
+    The first ids of the two sides are the runs that differ most, to hand to `diff`.
+    """
+
+    case: str
+    figure: Figure | str
+    baseline: float
+    candidate: float
+    baseline_run_ids: tuple[str, ...]
+    candidate_run_ids: tuple[str, ...]
 
 
 class Comparison(Record):
@@ -117,8 +134,14 @@ class Comparison(Record):
     reasons: tuple[str, ...]
     cases: int
     unpaired_cases: int
-    """Cases that only one version ran, which are left out."""
+    """How many are `missing`."""
     baseline_runs: int
     candidate_runs: int
     confidence: float
     figures: dict[Figure, Difference]
+    scores: dict[str, Difference] = Field(default_factory=dict)
+    regressions: list[CaseChange] = Field(default_factory=list)
+    improvements: list[CaseChange] = Field(default_factory=list)
+    missing: list[str] = Field(default_factory=list)
+    """The cases that could not be compared."""
+    why_missing: dict[str, str] = Field(default_factory=dict)

@@ -40,6 +40,13 @@ def parse_moment(value: str | float | timedelta | date, name: str = "the date") 
         raise ConfigurationError(f"{name} is out of range: {value}") from None
 
 
+def nanoseconds(value: str | float | timedelta | date | None, name: str) -> int | None:
+    """The same as the store counts time, within what a database can be asked about."""
+    if value is None:
+        return None
+    return min(max(round(parse_moment(value, name).timestamp() * 1e6) * 1000, 0), 2**63 - 1)
+
+
 def _moment(typed: str, name: str) -> date | timedelta:
     text = " ".join(typed.lower().split())
     if text in ("today", "yesterday"):

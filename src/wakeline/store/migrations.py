@@ -250,6 +250,7 @@ RUN_TABLES = [
     "decisions",
     "escalations",
     "run_labels",
+    "scores",
     "signals",
     "spans",
 ]

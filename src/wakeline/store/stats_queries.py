@@ -21,6 +21,7 @@ class RunFigures(NamedTuple):
     tokens: int | None  # None unless every call's usage is known
     calls: int
     seconds: float
+    has_outcome: bool
 
 
 class Tally(NamedTuple):
@@ -38,11 +39,12 @@ class Overview(NamedTuple):
     risky_runs: int
 
 
-def figures(tx: Tx, agent: str) -> list[RunFigures]:
+def figures(tx: Tx, agent: str, since_ns: int = 0) -> list[RunFigures]:
     sql = f"""SELECT id, runs.case_name, runs.version, status, {_PASSED}, cost, unpriced_calls,
         CASE WHEN unmetered_calls = 0 THEN input_tokens + output_tokens END,
-        model_calls + tool_calls, runs.seconds FROM {_JUDGED} WHERE runs.agent = ?"""
-    return list(map(RunFigures._make, tx.query(sql, [agent])))
+        model_calls + tool_calls, runs.seconds, passed IS NOT NULL FROM {_JUDGED}
+        WHERE runs.agent = ? AND started_ns >= ? ORDER BY started_ns"""
+    return list(map(RunFigures._make, tx.query(sql, [agent, since_ns])))
 
 
 def recursions(tx: Tx, agent: str) -> set[str]:

@@ -21,12 +21,7 @@ if TYPE_CHECKING:
     from wakeline.events.event import Event
 
 
-class _Silent(bus.Subscription):
-    """Hears everything, but is nobody: a change is not `notified` because a test captured it."""
-
-    def receive(self, message: object) -> bool:
-        super().receive(message)
-        return False
+pytest_plugins = ["wakeline.testing.marker"]
 
 
 class Capture:
@@ -62,7 +57,7 @@ def wakeline_capture(
     # The code under test may call `instrument()` itself, or start another process.
     monkeypatch.setenv("WAKELINE_STORE", str(capture.store))
     earlier, declared = bus.everyone(), policies.by_name.copy()
-    _Silent(capture.events.append, CONTENT_FREE_KINDS)
+    bus.Listener(capture.events.append, CONTENT_FREE_KINDS)
     kept_traces.watchers.append(watch := lambda span, _: capture.spans.append(span))
     try:
         capture.instrument()

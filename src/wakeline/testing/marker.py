@@ -1,0 +1,171 @@
+"""`@pytest.mark.wakeline`: a test is a case, and its result is the outcome of its runs."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+import wakeline
+from wakeline._runtime.settings import settings
+from wakeline.events import bus
+from wakeline.schema.formats import format_cost, plural, printable
+from wakeline.scoring.estimators import pass_k
+
+if TYPE_CHECKING:
+    from wakeline.events.event import Event
+
+_TRIAL = "_wakeline_trial"
+_OPTIONS = ("case", "version", "repeat")
+_RUNS = pytest.StashKey["_Runs"]()
+
+
+class _Runs(bus.Listener):
+    """The outermost runs that one test starts or continues."""
+
+    def __init__(self, case: str, version: str | None) -> None:
+        self.case, self.labels = case, wakeline.context(case=case, version=version)
+        self.ids: dict[str, None] = {}
+        self._seen: set[str] = set()
+        self.instruments = not settings.instrumented
+        super().__init__(self._note, ("run.started", "run.resumed"))
+
+    def _note(self, event: Event) -> None:
+        if event.run_id:
+            self._seen.add(event.run_id)
+            if event.data["parent_run_id"] not in self._seen:
+                self.ids[event.run_id] = None
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("wakeline")
+    group.addoption("--wakeline-version", help="The version of the marked tests' runs.")
+    group.addoption("--wakeline-repeat", type=int, help="Run each marked test this many times.")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    usage = "wakeline(case=None, version=None, repeat=1): its result is the outcome of its runs"
+    config.addinivalue_line("markers", usage)
+
+
+def _options(node: pytest.Item) -> dict[str, Any] | None:
+    """The nearest marker wins for each option, and the command line wins over all."""
+    marks = list(node.iter_markers("wakeline"))
+    if not marks:
+        return None
+    options: dict[str, Any] = {"case": None, "version": None, "repeat": 1}
+    for mark in reversed(marks):
+        if len(mark.args) > 1 or not mark.kwargs.keys() <= set(_OPTIONS):
+            pytest.fail("pytest.mark.wakeline takes case=, version= and repeat=", pytrace=False)
+        options |= dict(zip(_OPTIONS, mark.args, strict=False)) | dict(mark.kwargs)
+    for name in ("version", "repeat"):
+        if (given := node.config.getoption(f"wakeline_{name}")) is not None:
+            options[name] = given
+    if type(options["repeat"]) is not int or options["repeat"] < 1:
+        pytest.fail(f"repeat must be 1 or more, not {options['repeat']!r}", pytrace=False)
+    return options
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    options = _options(metafunc.definition)
+    if options and options["repeat"] > 1:
+        metafunc.fixturenames.append(_TRIAL)
+        metafunc.parametrize(_TRIAL, range(1, options["repeat"] + 1), ids="trial{}".format)
+
+
+def _case(item: pytest.Item, named: object) -> str:
+    """All trials are one case, and each set of parameters is another."""
+    spec = getattr(item, "callspec", None)
+    given = spec.id if spec else ""
+    test = item.nodeid.removesuffix(f"[{given}]")
+    if spec and _TRIAL in spec.params:
+        given = re.sub(r"(^|-)trial\d+$", "", given)
+    return (test if named is None else str(named)) + (f"[{given}]" if given else "")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None]:
+    if (options := _options(item)) is None:
+        return (yield)
+    runs = item.stash[_RUNS] = _Runs(_case(item, options["case"]), options["version"])
+    if runs.instruments:
+        wakeline.instrument()
+    with runs.labels:
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
+    if (runs := item.stash.get(_RUNS, None)) is None or not isinstance(item, pytest.Function):
+        return (yield)
+    # On the function, since an async plug-in may run it in a task that it made earlier.
+    test, item.obj = item.obj, runs.labels(item.obj)
+    try:
+        return (yield)
+    finally:
+        item.obj = test
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if (runs := item.stash.get(_RUNS, None)) is None:
+        return report
+    expected_to_fail = hasattr(report, "wasxfail")
+    if call.when == "teardown":
+        runs.cancel()
+        if runs.instruments:
+            wakeline.shutdown()
+    elif (call.when == "call" or report.failed) and (expected_to_fail or not report.skipped):
+        # On the report, which xdist carries to the process that prints the summary.
+        vars(report)["wakeline"] = _record(runs, passed=call.excinfo is None, report=report)
+    return report
+
+
+def _record(runs: _Runs, *, passed: bool, report: pytest.TestReport) -> dict[str, Any]:
+    cost, is_partial = 0.0, False
+    try:
+        for run_id in runs.ids:
+            wakeline.record_outcome(run_id, passed)
+            run = wakeline.inspect(run_id).run
+            cost, is_partial = cost + (run.cost or 0), is_partial or run.cost_is_partial
+    except wakeline.WakelineError as error:
+        is_partial = True
+        if report.passed:  # or a later comparison would miss this case, with nothing said here
+            report.outcome, report.longrepr = "failed", f"Its outcome was not stored: {error}"
+    counts = {"runs": len(runs.ids), "cost": cost, "is_partial": is_partial}
+    return {"case": runs.case, "passed": passed, **counts}
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    reports = (report for some in terminalreporter.stats.values() for report in some)
+    trials = [found for report in reports if (found := getattr(report, "wakeline", None))]
+    if not trials:
+        return
+    cases = defaultdict(list)
+    for trial in trials:
+        cases[trial["case"]].append(trial["passed"])
+    passed, is_partial = (
+        sum(each["passed"] for each in trials),
+        any(t["is_partial"] for t in trials),
+    )
+    cost = sum(trial["cost"] for trial in trials)
+    lines = [
+        f"{plural(len(cases), 'case')}: {passed:,} of {plural(len(trials), 'trial')} passed"
+        f" ({passed / len(trials):.0%}), cost"
+        f" {format_cost(cost if cost or not is_partial else None, is_partial)}"
+    ]
+    chances = pass_k((sum(results), len(results)) for results in cases.values())
+    if len(chances) > 1:
+        lines.append(", ".join(f"pass^{k} {chance:.2f}" for k, chance in chances.items()))
+    if idle := sorted({trial["case"] for trial in trials if not trial["runs"]}):
+        lines.append(f"No run was made in {plural(len(idle), 'case')}, such as {idle[0]}")
+    terminalreporter.section("wakeline")
+    for line in lines:
+        terminalreporter.line(printable(line))
