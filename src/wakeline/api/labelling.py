@@ -19,6 +19,7 @@ class _Labelling:
 
     replayed = deferred = False
     result: Any = None
+    corrected: Any = None
     labels = NO_LABELS
 
     def __init__(self, given: dict[str, Any]) -> None:

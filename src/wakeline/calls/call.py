@@ -53,6 +53,7 @@ class Call(CallRecord):
     span_kind = SpanKind.INTERNAL
     expected_errors: tuple[type[BaseException], ...] = ()
     result: Any = NO_RESULT  # of a replayed call
+    corrected: dict[Any, Any] | None = None  # a person's values for its function's arguments
     deferred = False  # its plain function returned a coroutine, which does the work
     framework = False  # a framework reports it, and a layer above or below may see the same call
     adopted = False

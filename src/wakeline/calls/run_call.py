@@ -200,9 +200,9 @@ class RunCall(Call):
 
     def _ends_on_disk(self, error: BaseException | None) -> bool:
         """A run that will wait for a person is stored before its call returns."""
-        # A framework's interrupt blocks the run too, and only the exception tells of it.
+        # A framework's interrupt blocks the run too, as does cancelling a continued one.
         stopped = error is not None and exceptions.status_of(error) is ExecutionStatus.STOPPED
-        if stopped and loops.running():
+        if (stopped or (error is not None and self.run.attempt > 1)) and loops.running():
             return True
         may_wait = self.manual_commit or self.run.stops or self.ending or self._guest_ending
         return bool(may_wait and self._host is None) or self._recording is not None

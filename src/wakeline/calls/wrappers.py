@@ -19,6 +19,8 @@ class Around(Protocol):
     replayed: bool
     deferred: bool
     result: Any
+    # New values for a function's arguments: by keyword, or by position counted from the end
+    corrected: "dict[Any, Any] | None"
 
     def begin(self) -> None: ...
     async def begin_async(self) -> None: ...
@@ -85,11 +87,19 @@ def _traced(function: Function, shape: Function, make: Make) -> Function:
     return traced_function(function, make)
 
 
+def _correct(new: dict[Any, Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """Change `kwargs`, and return the new `args`."""
+    kwargs.update((place, value) for place, value in new.items() if isinstance(place, str))
+    return tuple(new.get(place, value) for place, value in enumerate(args, -len(args)))
+
+
 def traced_function(function: Function, make: Make) -> Function:
     def traced(*args: Any, **kwargs: Any) -> Any:
         call = make(args, kwargs)
         try:
             call.begin()
+            if call.corrected:
+                args = _correct(call.corrected, args, kwargs)
             call.enter()
             try:
                 result = call.result if call.replayed else function(*args, **kwargs)
@@ -133,6 +143,8 @@ def traced_coroutine(function: Function, make: Make) -> Function:
         call = make(args, kwargs)
         try:
             await call.begin_async()
+            if call.corrected:
+                args = _correct(call.corrected, args, kwargs)
             return await _awaited(call, lambda: function(*args, **kwargs))
         except BaseException as error:
             call.recover(error)
@@ -179,6 +191,8 @@ def traced_generator(function: Function, make: Make) -> Function:
         call = make(args, kwargs)
         try:
             call.begin()
+            if call.corrected:
+                args = _correct(call.corrected, args, kwargs)
             inside = _Inside(call)
             try:
                 body: Generator[Any, Any, Any] = function(*args, **kwargs)
@@ -214,6 +228,8 @@ def traced_async_generator(function: Function, make: Make) -> Function:
         call = make(args, kwargs)
         try:
             await call.begin_async()
+            if call.corrected:
+                args = _correct(call.corrected, args, kwargs)
             inside = _Inside(call)
             try:
                 body: AsyncGenerator[Any, Any] = function(*args, **kwargs)

@@ -11,11 +11,14 @@ from typing import Any
 from wakeline._runtime.faults import count_drop
 from wakeline._runtime.interrupts import pass_on
 
-FINISHED_TRACE = "trace"  # the topic of `on_finish`; every other topic is a kind of event
+# The topics of `on_finish` and `on_decided`. Every other topic is a kind of event.
+FINISHED_TRACE, DECIDED = "trace", "decided"
 MAX_CAUSED = 1000
 
 # Each topic's subscribers, oldest first. A topic without any has no entry.
 subscribers: dict[str, tuple["Subscription", ...]] = {}
+# Called after each new subscription, for events that have to be looked for.
+on_subscribe: list[Callable[[], None]] = []
 _lock = threading.RLock()
 _thread = threading.local()
 
@@ -28,6 +31,8 @@ class Subscription:
         with _lock:
             for topic in self.topics:
                 subscribers[topic] = (*subscribers.get(topic, ()), self)
+        for notify in on_subscribe:
+            notify()
 
     def cancel(self) -> None:
         """Stop receiving. Calling it again does nothing."""

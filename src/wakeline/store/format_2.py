@@ -29,9 +29,40 @@ _SCORES = [
     "CREATE INDEX scores_by_name ON scores (folded, recorded_ns)",
 ]
 
+_QUEUE = [
+    "ALTER TABLE approvals ADD COLUMN parameters TEXT",
+    "ALTER TABLE decisions ADD COLUMN corrections TEXT",
+    "CREATE INDEX approvals_by_request ON approvals (requested_ns)",
+    # Expiries to announce, runs to continue and webhooks to send.
+    """CREATE TABLE deliveries (
+        id TEXT PRIMARY KEY,
+        queue TEXT NOT NULL,
+        run_id TEXT,
+        approval_id TEXT,
+        body TEXT,
+        due_ns INTEGER,
+        attempts INTEGER NOT NULL DEFAULT 0,
+        lease TEXT,
+        failure TEXT
+    )""",
+    "CREATE INDEX deliveries_due ON deliveries (queue, due_ns)",
+    "CREATE INDEX deliveries_by_run ON deliveries (run_id)",
+    # What expired before the upgrade is announced only if its run is continued.
+    """INSERT INTO deliveries (id, queue, run_id, approval_id, due_ns)
+        SELECT 'expiry:' || id, 'expiry', run_id, id, CASE WHEN expires_ns > ? THEN expires_ns END
+        FROM approvals WHERE waived + cancelled = 0 AND used_ns IS NULL
+        AND id NOT IN (SELECT approval_id FROM decisions)""",
+    """INSERT INTO deliveries (id, queue, run_id, body, due_ns)
+        SELECT 'continuation:' || runs.id, 'continuation', runs.id, attempt || '',
+            MIN(due_ns)
+        FROM deliveries JOIN runs ON runs.id = run_id
+        WHERE due_ns IS NOT NULL GROUP BY runs.id, attempt""",
+]
+
 STATEMENTS = [
     *_SCORES,
     *_LABELS,
+    *_QUEUE,
 ]
 
 # What the upgrade grants on PostgreSQL to the roles of docs/production.md, beside SELECT.
@@ -39,6 +70,7 @@ WORKER_GRANTS = [
     "UPDATE ON spans",
     "INSERT, UPDATE ON scores",
     "INSERT, UPDATE ON run_labels",
+    "INSERT, UPDATE, DELETE ON deliveries",
 ]
 OPERATOR_GRANTS = [
     "DELETE ON scores",

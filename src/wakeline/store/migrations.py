@@ -3,9 +3,10 @@
 A released version is never edited: a change is a new list in `MIGRATIONS`.
 
 Column types are TEXT, INTEGER (64 bits), REAL, BLOB and `INTEGER PRIMARY KEY AUTOINCREMENT`.
-They are translated for PostgreSQL.
+They are translated for PostgreSQL. A `?` is the time of the migration, in nanoseconds.
 """
 
+import time
 from collections.abc import Callable
 
 from wakeline.store import format_2
@@ -248,6 +249,7 @@ RUN_TABLES = [
     "checkpoints",
     "commits",
     "decisions",
+    "deliveries",
     "escalations",
     "run_labels",
     "scores",
@@ -272,7 +274,7 @@ def migrate(tx: Tx, translate: Callable[[str], str] = str) -> int:
     found = _version(tx)
     for statements in MIGRATIONS[found:]:
         for statement in statements:
-            tx.execute(translate(statement))
+            tx.execute(translate(statement), [time.time_ns()] * statement.count("?"))
     tx.execute("UPDATE meta SET value = ? WHERE name = 'version'", [str(len(MIGRATIONS))])
     return found
 

@@ -55,6 +55,7 @@ class Pruner:
                     score_tables.forget(tx, some)
             with self._step() as tx:
                 self._delete(tx, "drops", "last_ns < ?", before_ns)
+                self._delete(tx, "deliveries", "run_id IS NULL AND due_ns < ?", before_ns)
 
     def strip_content(self, before_ns: int, strip_request: Callable[[bytes], bytes]) -> None:
         """A run that can still be continued keeps its checkpoint and approvals."""
@@ -77,6 +78,11 @@ class Pruner:
             tx.execute(
                 "UPDATE approvals SET arguments = '{}', result = NULL "
                 f"WHERE {finished} AND (arguments <> '{{}}' OR result IS NOT NULL)",
+                [before_ns],
+            )
+            tx.execute(
+                "UPDATE decisions SET corrections = NULL "
+                f"WHERE {finished} AND corrections IS NOT NULL",
                 [before_ns],
             )
             # A judge's note tends to quote the answer that it judges.
