@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from benchmarks import scores_accuracy
 from wakeline.scoring.estimators import pass_k, percentile, wilson
 from wakeline.scoring.paired_difference import difference
 from wakeline.scoring.risk import RiskMeter
@@ -81,3 +82,17 @@ def test_a_risk_meter_stops_growing():
     feed(meter, rng, 10_000)
     assert len(json.dumps(meter.to_json())) < early * 1.05
     assert len(meter.recent) == 64
+
+
+def test_the_fit_recovers_the_weights_that_made_the_outcomes():
+    rng = random.Random(4)
+
+    def simulate():
+        idle, record = rng.random(), rng.gauss(0, 1)
+        failed = rng.random() < 1 / (1 + math.exp(1 - 2 * idle - 0.5 * record))
+        evidence = {"idle": (idle,), "record": (record,), "repeats": (float(not failed) / 100,)}
+        return scores_accuracy.Prediction(0.5, 0.5, not failed, 1, None, (evidence, None))
+
+    weights = scores_accuracy.fit([[simulate() for _ in range(3000)]])
+    found = [weights[kind] for kind in ("base", "idle", "record")]
+    assert (found, weights["repeats"]) == (pytest.approx([-1, 2, 0.5], abs=0.3), 0)

@@ -1,3 +1,4 @@
+import contextvars
 import queue
 import sqlite3
 import threading
@@ -16,6 +17,7 @@ from tests.support import internals
 from wakeline import Budget, Expect
 
 CALM = pytest.approx(0.119, abs=0.001)
+UNEVENTFUL = pytest.approx(0.385, abs=0.001)  # once it has completed
 
 
 @pytest.fixture
@@ -38,7 +40,7 @@ def loop(times=10):
 
 def test_an_uneventful_run_is_low_and_has_nothing_to_say():
     found = risk(run(lambda: searches(30)))
-    assert (found.score, found.level, found.reasons) == (CALM, "low", ())
+    assert (found.score, found.level, found.reasons) == (UNEVENTFUL, "low", ())
 
 
 def test_a_loop_raises_risk_call_by_call_and_escalates_once():
@@ -73,12 +75,15 @@ def test_a_failing_streak_counts_across_model_turns_and_less_when_declared():
         for key in range(5):
             think()
             swallow(error, key)
+        live.append(risk().level)
 
+    live = []
     unexpected, declared = (
         risk(run(lambda: streak(OSError))),
         risk(run(lambda: streak(KeyError), "b")),
     )
-    assert (unexpected.level, declared.level) == ("high", "low")
+    assert live == ["high", "low"]
+    assert (unexpected.level, declared.level) == ("high", "medium")
     assert unexpected.reasons == (
         "The last 5 tool calls in a row failed.",
         "5 of 10 calls failed, most recently fetch.",
@@ -100,7 +105,7 @@ def test_triggered_guardrails_and_dangerous_tools_count():
 
 def test_expectations_are_held_against_steps_and_tokens():
     expect = Expect(steps=2, tokens=1000)
-    assert risk(run(lambda: [think(500), search()], expect=expect)).score == CALM
+    assert risk(run(lambda: [think(500), search()], expect=expect)).score == UNEVENTFUL
     found = risk(run(lambda: [think(4000), searches(2)], "b", expect=expect))
     assert found.level == "high"
     assert found.reasons == (
@@ -122,7 +127,7 @@ def test_slow_progress_is_seen_before_the_expectation_is_spent():
         assert risk().score == CALM
         handle.progress(0.2)
         assert risk().reasons == ("The run is on course for 40 steps, against 10 steps expected.",)
-    assert risk(handle.id).score == CALM
+    assert risk(handle.id).score == UNEVENTFUL
 
 
 def test_early_progress_predicts_the_rest_and_outranks_history():
@@ -163,7 +168,7 @@ def test_a_run_that_leaves_out_its_cases_work_is_marked_when_it_ends():
         run(search, agent, case="c")
     found = risk(run(think, "d", case="c"))
     assert found.level != "low"
-    assert "The run never called search, unlike 3 of 3 earlier runs of this case." in found.reasons
+    assert found.reasons[0] == "The run called no tool, unlike 3 of 3 earlier runs."
 
 
 def test_a_risk_that_turns_high_as_the_run_ends_escalates_too():
@@ -181,7 +186,10 @@ def test_outcomes_inform_later_runs_but_never_rewrite_a_risk():
     assert risk(first) == before
     wrong, right = (risk(run(lambda q=q: search(q), case="c")) for q in ("wrong", "right"))
     assert wrong.score > 5 * right.score
-    assert "Its tool calls overlap by up to 100% with 1 failed run of this case." in wrong.reasons
+    assert wrong.reasons == (
+        "Its tool calls overlap by up to 100% with 1 failed run of this case, "
+        "and end as 1 of them did.",
+    )
 
 
 def test_a_bad_record_alone_never_stops_a_run_and_a_good_one_never_hides_a_loop():
@@ -200,6 +208,63 @@ def test_a_risk_budget_stops_a_loop_in_a_child():
     assert (found.status, found.reason, found.tool_calls) == ("failed", "budget_exceeded", 7)
 
 
+def test_a_risk_budget_leaves_a_healthy_long_run_alone():
+    def work(turns):
+        for turn in range(turns):
+            think(1000), search(turn)
+            if turn % 20 == 10:
+                swallow(OSError, turn)
+
+    for _ in range(5):
+        run(lambda: work(50))
+    found = wakeline.inspect(run(lambda: work(150), budget=Budget(risk=0.8)))
+    assert (found.run.status, found.run.model_calls, found.escalations) == ("completed", 150, ())
+
+
+def test_gates_read_the_live_risk_even_after_the_run_has_completed():
+    with wakeline.agent("a", budget=Budget(risk=0.3)) as handle:
+        inside = contextvars.copy_context()
+    assert inside.run(search) == "found same"
+    assert risk(handle.id).score == UNEVENTFUL
+
+
+def test_an_unusual_way_counts_only_until_the_case_has_outcomes():
+    def unusual(case, passed):
+        for _ in range(3):
+            run(search, case, case=case)
+        run(search, case, case=case, passed=passed)
+        return risk(run(wakeline.tool("other")(lambda: 1), case, case=case))
+
+    assert unusual("unjudged", None).reasons == (
+        "Its tool calls overlap by only 0% with 4 earlier runs of this case.",
+    )
+    assert unusual("judged", False).reasons == ()
+
+
+def test_ending_as_a_passed_run_did_counts_whatever_the_way():
+    run(lambda: [search(1), search("right")], case="c", passed=True)
+    ends_so = risk(run(lambda: [search(2), search("right")], "b", case="c"))
+    goes_on = risk(run(lambda: [search("right"), search(2)], "d", case="c"))
+    assert ends_so.score < goes_on.score / 2
+
+
+def test_a_failed_last_call_counts_for_more_than_one_that_was_mended():
+    last = risk(run(lambda: [search(), swallow(OSError)]))
+    mended = risk(run(lambda: [swallow(OSError), search()], "b"))
+    assert last.reasons[0] == "The last tool call failed."
+    assert last.score > mended.score + 0.25
+
+
+def test_length_is_in_tokens_where_they_are_known():
+    for _ in range(3):
+        run(lambda: think(1000))
+    found = risk(run(lambda: think(5000)))
+    assert (found.level, found.reasons) == (
+        "medium",
+        ("At 5,000 tokens this is a long job for an agent that usually takes 1,000.",),
+    )
+
+
 def test_another_process_carries_on_a_runs_risk_and_shares_its_history(store):
     code = """
 search = wakeline.tool("search")(lambda query: f"found {query}")
@@ -211,7 +276,7 @@ with wakeline.context(run_id="r"), wakeline.agent("b"):
 """
     assert elsewhere(store, code) == 3
     # Only equal digests in both processes make this run just like the first.
-    assert risk(run(search, case="c")).score < 0.1
+    assert risk(run(search, case="c")).score < risk(run(search, "new")).score
     with wakeline.context(run_id="r"), wakeline.agent("b"):
         search(1), search(1)
     assert risk("r").reasons[0].startswith("3 tool calls repeated")

@@ -44,7 +44,7 @@ def _first_overrun(
         return "tool_calls", totals.tool_calls, ""
     if isinstance(budget.seconds, int | float) and run.seconds >= budget.seconds:
         return "seconds", run.seconds, ""
-    if budget.risk is not None and (risk := run.scores.risk) and risk >= budget.risk:
+    if budget.risk is not None and (risk := run.scores.live_risk) and risk >= budget.risk:
         return "risk", risk, ""
 
     dollars = (totals.known_cost or 0) + run.assumed_cost

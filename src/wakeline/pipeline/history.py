@@ -20,6 +20,7 @@ from wakeline.schema.levels import HIGH_RISK
 from wakeline.scoring import risk_findings
 from wakeline.scoring.baselines import Ending, PastRun, Precedent
 from wakeline.scoring.risk import RiskMeter
+from wakeline.scoring.risk_findings import Assessment
 from wakeline.scoring.trust import Belief, believe
 from wakeline.store import Store, Tx, caches
 from wakeline.store import score_tables as stored
@@ -193,7 +194,8 @@ class History(ForkAware):
 class Scores:
     """One run's risk, the trust in its agent, and the earlier runs that they draw on."""
 
-    risk = risk_findings.score({})
+    live_risk = risk_findings.score({})  # what gates read, even in calls that outlast the run
+    final: Assessment | None = None  # once it has completed
     trust = confirmed = Belief()
     precedent = Precedent()
     has_outcome = False  # one was recorded while the run was still going
@@ -210,27 +212,37 @@ class Scores:
         self.meter = RiskMeter()
 
     @property
+    def risk(self) -> float:
+        return self.final.score if self.final else self.live_risk
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        return risk_findings.reasons((self.final or self.meter).findings)
+
+    @property
     def is_high(self) -> bool:
-        return self.risk >= HIGH_RISK
+        return self.live_risk >= HIGH_RISK
 
     def read_trust(self) -> None:
         self.trust, self.confirmed = self.windows[0].belief, self.windows[1].belief
 
     def dump(self, *, done: bool) -> dict[str, Any]:
-        """A run that is done keeps its findings, and not what it would need to go on."""
+        """The risk as shown, which no later weights can alter, and what is needed to go on."""
         if self.settled:
             return self.settled
         if self.is_recalling:
             self.read_trust()
-        state = {"findings": dict(self.meter.findings)} if done else self.meter.to_json()
-        return {"risk": state, "trust": self.trust, "confirmed": self.confirmed}
+        shown = {"score": self.risk, "reasons": self.reasons}
+        state = {"shown": shown, "trust": self.trust, "confirmed": self.confirmed}
+        return state if done else state | {"risk": self.meter.to_json()}
 
     def settle(self, state: dict[str, Any], risk: float | None) -> None:
-        self.settled, self.trust, self.risk = state, Belief(*state["trust"]), risk or self.risk
+        self.settled, self.trust = state, Belief(*state["trust"])
+        self.live_risk = risk or self.live_risk
 
     def load(self, state: dict[str, Any]) -> None:
         self.meter = RiskMeter.from_json(state["risk"])
-        self.risk = self.meter.score
+        self.live_risk = self.meter.score
         self.was_high = self.is_high
 
 

@@ -7,8 +7,10 @@ from wakeline.pipeline.history import history_of
 from wakeline.pipeline.records import CallRecord, LiveRun
 from wakeline.schema.enums import DONE, ExecutionStatus, Kind, RunStatus
 from wakeline.schema.errors import StoreError
-from wakeline.scoring import risk_findings
+from wakeline.schema.levels import HIGH_RISK
+from wakeline.scoring import final_risk
 from wakeline.scoring.baselines import ENOUGH_OWN, NOBODY, PEERS, Ending, PastRun, Peers, Precedent
+from wakeline.scoring.risk_findings import Assessment
 from wakeline.scoring.trust import believe
 from wakeline.store import score_tables as stored
 
@@ -51,7 +53,7 @@ def take(run: LiveRun, call: CallRecord) -> str | None:
             if run.case is not None:
                 meter.mark(call.name, call.arguments_digest, call.result_digest)
     _revise(run, call.ended_ns)
-    return _alarm(run)
+    return None if scores.live_risk < HIGH_RISK else _alarm(run)
 
 
 def progressed(run: LiveRun, fraction: float, now_ns: int) -> None:
@@ -63,7 +65,7 @@ def progressed(run: LiveRun, fraction: float, now_ns: int) -> None:
 
 def finish(run: LiveRun) -> str | None:
     """Settle the risk and add the run to its agent's trust. Says why, if that made it high."""
-    scores = run.scores
+    scores, meter = run.scores, run.scores.meter
     if scores.settled:
         return None
     if scores.is_recalling:
@@ -71,9 +73,12 @@ def finish(run: LiveRun) -> str | None:
     with run.lock:
         if scores.is_recalling:
             _recall(run)
+        if is_done := run.status in DONE:
+            meter.projected.clear()  # the totals are known
         _revise(run, run.call.ended_ns)
-        if run.status in DONE:
-            scores.risk = scores.meter.complete(scores.precedent)
+        if is_done:
+            live = Assessment(scores.live_risk, dict(meter.findings))
+            scores.final = final_risk.weigh(final_risk.gather(meter, scores.precedent), live)
         if run.status not in (RunStatus.BLOCKED, RunStatus.PAUSED):
             is_new = run.attempt == 1 and not scores.has_outcome
             history_of(run.store).add(_past(run), is_new=is_new)
@@ -94,7 +99,7 @@ def _revise(run: LiveRun, now_ns: int) -> None:
     meter, totals = run.scores.meter, run.totals
     meter.seconds = run.seconds_at(now_ns)
     meter.tokens = (totals.input or 0) + (totals.output or 0)
-    run.scores.risk = meter.revise()
+    run.scores.live_risk = meter.revise()
 
 
 def _recall(run: LiveRun) -> None:
@@ -119,10 +124,10 @@ def _recall(run: LiveRun) -> None:
 
 def _alarm(run: LiveRun) -> str | None:
     scores = run.scores
-    if scores.was_high or not scores.is_high:
+    if scores.was_high or scores.risk < HIGH_RISK:
         return None
     scores.was_high = True
-    reasons = " ".join(risk_findings.reasons(scores.meter.findings)[:3])
+    reasons = " ".join(scores.reasons[:3])
     return f"The risk of {run.agent} is high, at {scores.risk:.2f}. {reasons}"
 
 
@@ -138,7 +143,7 @@ def _past(run: LiveRun) -> PastRun:
         seconds=meter.seconds,
         tokens=meter.tokens,
         tools=tuple(sorted(meter.tools)),
-        marks=array("I", meter.marks),
+        marks=array("I", meter.all_marks),
     )
 
 

@@ -68,7 +68,7 @@ def score(call: CallRecord) -> None:
             alarm = run_scores.take(each, call)
             if alarm and not call.alarm:  # the innermost run's speaks for all
                 call.alarm = alarm
-        call.attributes[attr.RISK_SCORE] = run.scores.risk
+        call.attributes[attr.RISK_SCORE] = run.scores.live_risk
 
 
 def score_run(call: CallRecord) -> None:

@@ -95,7 +95,9 @@ def _usage(row: RunRow | SpanRow, *, is_partial: bool = False) -> Usage:
 
 def risk_of(state: Mapping[str, Any]) -> Risk:
     """From the `scores` of a run's stored state."""
-    found = state["risk"]["findings"]
+    if "shown" in state:
+        return Risk(**state["shown"])
+    found = state["risk"]["findings"]  # all that the first release stored
     return Risk(score=risk_findings.score(found), reasons=risk_findings.reasons(found))
 
 

@@ -1,6 +1,6 @@
-"""A run's risk, revised after each execution in constant time and bounded memory."""
+"""A run's live risk, revised after each execution in constant time and bounded memory."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from math import log, log1p
@@ -8,7 +8,7 @@ from typing import Any, Self
 from zlib import crc32
 
 from wakeline.scoring.baselines import MEASURES, Baseline, Precedent
-from wakeline.scoring.risk_findings import Findings, score
+from wakeline.scoring.risk_findings import Finding, Findings, score
 
 # Weights, in log-odds.
 REPEAT = 0.75
@@ -18,6 +18,8 @@ STREAK_LIMIT = 6.0
 GUARDRAIL = 2.0
 DANGER_LIMIT = 1.5
 OVERRUN = 3.0
+RECORD = 0.5
+RECORD_LIMIT = 1.5  # a bad record alone leaves a run's risk low, so that the agent can recover
 
 MINOR = 0.25
 """What a declared error counts for, and a repeated call that brought a new result."""
@@ -50,6 +52,8 @@ class RiskMeter:
     recent: dict[str, str | None] = field(default_factory=dict)
     """The latest distinct calls, with their results."""
     exposure: float = 0.0
+    last: Sequence[Any] = ()
+    """The name and the result of the last tool call that was marked."""
 
     @property
     def score(self) -> float:
@@ -64,19 +68,22 @@ class RiskMeter:
     def recall(self, precedent: Precedent) -> None:
         """Take predictions from earlier runs, where the run has none of its own."""
         self.findings.pop("record", None)
-        self.findings |= precedent.before()
+        log_odds, *figures = precedent.record
+        if log_odds:
+            self.findings["record"] = (min(RECORD * log_odds, RECORD_LIMIT), *figures)
         for measure, usual in precedent.usual.items():
-            if not self._is_own(measure):
+            if not self.is_own(measure):
                 self.usual[measure] = usual
 
-    def _is_own(self, measure: str) -> bool:
+    def is_own(self, measure: str) -> bool:
+        """Whether the run predicted this measure itself."""
         return measure in self.usual and self.usual[measure].source in ("expect", "pace")
 
     def progress(self, fraction: float) -> None:
         """Extrapolate from the share of the job that is done."""
         for measure in MEASURES:
             total = self.projected[measure] = getattr(self, measure) / max(fraction, EARLY)
-            if total and fraction >= EARLY and not self._is_own(measure):
+            if total and fraction >= EARLY and not self.is_own(measure):
                 self.usual[measure] = Baseline(total, total, 1.0, "pace")
 
     def call(self, kind: str, name: str, *, failed: bool = False, declared: bool = False) -> None:
@@ -114,6 +121,7 @@ class RiskMeter:
 
     def mark(self, name: str, arguments: str | None, result: str | None) -> None:
         """Remember a tool call, to compare this run with others of its case."""
+        self.last = name, result
         if len(self.marks) < 3 * REMEMBERED:
             tool = crc32(name.encode(errors="replace"))
             self.marks.add(tool)
@@ -121,6 +129,14 @@ class RiskMeter:
                 self.marks.add(crc32(arguments.encode(), tool))
             if result:
                 self.marks.add(crc32(result.encode(), tool ^ 1))
+
+    @property
+    def end_mark(self) -> int | None:
+        return crc32("{} {}".format(*self.last).encode(errors="replace")) if self.last else None
+
+    @property
+    def all_marks(self) -> set[int]:
+        return self.marks if (end := self.end_mark) is None else self.marks | {end}
 
     def _note_repeat(self, name: str, call: str, result: str | None) -> None:
         recent, found = self.recent, self.findings
@@ -143,8 +159,15 @@ class RiskMeter:
 
     def revise(self) -> float:
         """Hold steps, time and tokens against their predictions, and return the new score."""
+        if self.usual and (overrun := self.overrun(self.usual)):
+            self.findings["overrun"] = overrun
+        elif "overrun" in self.findings:
+            del self.findings["overrun"]
+        return score(self.findings)
+
+    def overrun(self, predictions: Mapping[str, Baseline]) -> Finding | None:
         worst, overruns = 0.0, []
-        for measure, (usual, limit, confidence, source) in self.usual.items():
+        for measure, (usual, limit, confidence, source) in predictions.items():
             spent = getattr(self, measure)
             value = max(spent, self.projected.get(measure, 0)) if self.projected else spent
             if measure == "seconds":
@@ -155,21 +178,7 @@ class RiskMeter:
                 # The worst alone counts, since the three measures mostly rise together.
                 worst = max(worst, OVERRUN * firmness * log(value / max(limit, 1)))
                 overruns.append((measure, value, value > spent, usual, source))
-        if overruns:
-            self.findings["overrun"] = (worst, *overruns)
-        elif "overrun" in self.findings:
-            del self.findings["overrun"]
-        return score(self.findings)
-
-    def complete(self, precedent: Precedent) -> float:
-        """Add what shows only in a run that claims to be done, and return the final score."""
-        self.projected = dict.fromkeys(self.projected, 0.0)
-        found = precedent.after(self.steps, self.tools, self.marks)
-        if self._is_own("steps"):
-            found.pop("length", None)
-            found.pop("shortfall", None)
-        self.findings |= found
-        return self.revise()
+        return (worst, *overruns) if overruns else None
 
     def to_json(self) -> dict[str, Any]:
         """All but the recent calls: a continued run starts from its top, and that is no loop."""

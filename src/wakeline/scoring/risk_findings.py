@@ -1,8 +1,11 @@
-"""Findings add up to a risk score, and turn into sentences when someone reads them."""
+"""Findings add up to a live risk, and turn into sentences.
+
+Some stored runs hold only their findings. For those, `score` and `reasons` must never change.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from math import exp, log
-from typing import Any
+from typing import Any, NamedTuple
 
 from wakeline.schema.levels import HIGH_RISK
 
@@ -15,6 +18,11 @@ BASE = -2.0
 ALARM = log(HIGH_RISK / (1 - HIGH_RISK)) - BASE
 """The weight that makes a run's risk high."""
 WORTH_SAYING = 0.05
+
+
+class Assessment(NamedTuple):
+    score: float
+    findings: Findings
 
 
 def score(findings: Mapping[str, Finding]) -> float:
@@ -94,8 +102,8 @@ _SENTENCES: dict[str, Callable[..., str]] = {
     ),
     "overrun": _overrun,
     "record": _record,
-    "length": lambda steps, usual: (
-        f"At {_count(steps, 'step')} this is a long job for an agent that usually takes "
+    "length": lambda size, usual, measure="steps": (
+        f"At {_amount(size, measure)} this is a long job for an agent that usually takes "
         f"{usual:,.0f}."
     ),
     "shortfall": lambda steps, usual: (
@@ -104,7 +112,7 @@ _SENTENCES: dict[str, Callable[..., str]] = {
     "idle": lambda busy, runs: (
         f"The run called no tool, unlike {busy} of {_count(runs, 'earlier run')}."
     ),
-    "omission": lambda tool, callers, runs: (
+    "omission": lambda tool, callers, runs: (  # only in stored runs
         f"The run never called {tool}, unlike {callers} of {_count(runs, 'earlier run')} "
         "of this case."
     ),
@@ -112,8 +120,8 @@ _SENTENCES: dict[str, Callable[..., str]] = {
         f"Its tool calls overlap by only {overlap:.0%} with {_count(runs, 'earlier run')} "
         "of this case."
     ),
-    "likeness": lambda overlap, failed: (
+    "likeness": lambda overlap, failed, same_end=0: (
         f"Its tool calls overlap by up to {overlap:.0%} with {_count(failed, 'failed run')} "
-        "of this case."
+        f"of this case{f', and end as {same_end} of them did' if same_end else ''}."
     ),
 }
