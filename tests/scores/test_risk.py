@@ -218,7 +218,7 @@ def test_a_risk_budget_leaves_a_healthy_long_run_alone():
     for _ in range(5):
         run(lambda: work(50))
     found = wakeline.inspect(run(lambda: work(150), budget=Budget(risk=0.8)))
-    assert (found.run.status, found.run.model_calls, found.escalations) == ("completed", 150, ())
+    assert (found.run.status, found.run.model_calls, found.escalations) == ("completed", 150, [])
 
 
 def test_gates_read_the_live_risk_even_after_the_run_has_completed():
