@@ -49,9 +49,9 @@ def test_the_tree_has_a_timed_line_for_everything(client):
             with wakeline.guardrail("on_topic") as check:
                 check.trigger("weather")
             ask(client)
-            lookup("1")
             with pytest.raises(KeyError), wakeline.tool("stock"):
                 raise KeyError("private")
+            lookup("1")
             wakeline.checkpoint({"step": 1}, name="looked")
             wakeline.escalate("out of stock")
 
@@ -65,8 +65,8 @@ agent router  run ID  completed
       ├─ guardrail on_topic T  triggered: weather
       ├─ model gpt-4o-mini T  10 in, 17 out  $0.0000117
       │  └─ retry +T  attempt 2, after 429
-      ├─ tool lookup T
       ├─ tool stock T  failed: KeyError
+      ├─ tool lookup T
       ├─ checkpoint +T  looked, 10 bytes
       └─ escalated +T  out of stock\
 """)
