@@ -10,7 +10,8 @@ from genai_prices import data_snapshot, types
 
 import wakeline
 from wakeline.pricing import list_prices
-from wakeline.pricing.prices import PriceBook, PriceExtra
+from wakeline.pricing.charges import PriceExtra
+from wakeline.pricing.prices import PriceBook
 from wakeline.schema.rows import Tokens
 
 LISTED = PriceBook()

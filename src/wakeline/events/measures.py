@@ -49,6 +49,7 @@ class _Usage:
         last = "input_tokens" if call["operation"] == "embeddings" else "output_tokens"
         self.unmetered |= call[last] is None
         self.unpriced |= call[last] is None or call["cost"] is None
+        self.unpriced |= bool(call.get("cost_is_partial"))
         for name in ("input_tokens", "output_tokens", "cost"):
             if call[name] is not None:
                 self.sums[name] = self.sums.get(name, 0) + call[name]

@@ -185,6 +185,7 @@ def end(run: LiveRun, status: RunStatus, reason: str | None, *, manual_commit: b
         elif status is RunStatus.COMPLETED and manual_commit:
             status = RunStatus.PENDING_COMMIT
         run.status, run.reason = status, reason
+        run.totals.is_final = True
         run.root.needs_closing |= status in _PARKED
     if status in _AWAITING_A_PERSON and (store := run.store or active.current()):
         with suppress(StoreError):  # the row is queued below in any case

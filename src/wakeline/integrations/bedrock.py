@@ -98,6 +98,9 @@ class InvokeModel(Converse):
         counts = (headers.get(f"x-amzn-bedrock-{name}-token-count", "") for name in _HEADERS)
         self.usage = {key: int(n) for key, n in zip(_COUNTS, counts, strict=True) if n.isdecimal()}
 
+    def written_in(self, chunk: Fields) -> object:
+        return decoded(fields(chunk.get("chunk")).get("bytes"))
+
     def add(self, chunk: Fields) -> bool:
         data = fields(chunk.get("chunk")).get("bytes") or b""
         if b'"amazon-bedrock-invocationMetrics"' in data:

@@ -28,6 +28,7 @@ from wakeline.integrations.models.messages import Part, Prompt
 from wakeline.integrations.models.services import service_at
 from wakeline.integrations.models.streams import Tap
 from wakeline.integrations.patching import Patches
+from wakeline.pricing.charges import Charges
 from wakeline.schema import attributes
 from wakeline.schema.rows import Tokens
 
@@ -59,6 +60,8 @@ class GenerateContent(Exchange):
         Setting("candidateCount", attributes.CHOICE_COUNT, lambda n: None if n == 1 else count(n)),
     )
     _written = 0  # parts of the stream so far, not counting text that continues one
+    _queries: frozenset[str] = frozenset()
+    _used_maps = False
 
     def options(self, request: Fields) -> Fields:
         return fields(request.get("generationConfig"))
@@ -106,11 +109,19 @@ class GenerateContent(Exchange):
             reasoning=thoughts,
         )
 
+    def written_in(self, chunk: Fields) -> object:
+        return decoded(chunk["body"]) if "body" in chunk else chunk
+
+    def charges(self, usage: Fields) -> Charges | None:
+        if self._used_maps:  # its queries are listed as the web's, but have another price
+            return Charges(units={"maps_groundings": 1})
+        return Charges(units={"web_searches": len(self._queries)}) if self._queries else None
+
     def _candidates(self, reply: Fields) -> list[tuple[int, list[Part]]]:
         self.response_id = reply.get("responseId") or self.response_id
         self.response_model = reply.get("modelVersion") or self.response_model
         self.usage = fields(reply.get("usageMetadata")) or self.usage
-        self.tier = self.usage.get("serviceTier")
+        self.tier = self.usage.get("serviceTier") or tier_of(self.usage.get("trafficType"))
         if blocked := word(fields(reply.get("promptFeedback")).get("blockReason")):
             self.reasons[0] = blocked
         found = []
@@ -118,9 +129,18 @@ class GenerateContent(Exchange):
             index = count(candidate.get("index")) or position
             if reason := word(candidate.get("finishReason")):
                 self.reasons[index] = reason
+            if grounding := fields(candidate.get("groundingMetadata")):
+                self._queries |= set(filter(None, words(grounding.get("webSearchQueries")) or ()))
+                self._used_maps |= any("maps" in one for one in each(grounding.get("groundingChunks")))
             if self.detailed:
                 found.append((index, _parts(candidate.get("content"))))
         return found
+
+
+def tier_of(traffic_type: object) -> str | None:
+    """Vertex AI's `ON_DEMAND_FLEX` is the Gemini API's `flex`."""
+    name = word(traffic_type)
+    return name and name.lower().removeprefix("on_demand_").removeprefix("traffic_type_")
 
 
 class EmbedContent(Exchange):

@@ -5,12 +5,15 @@ from typing import NamedTuple
 from wakeline._runtime.faults import contained, warn_once
 from wakeline._runtime.state import runtime
 from wakeline.pipeline.records import CallRecord, LiveRun
+from wakeline.pricing.charges import is_fee
 from wakeline.pricing.prices import PriceBook
 from wakeline.pricing.totals import Gap
+from wakeline.schema import attributes as attr
 from wakeline.schema.rows import Tokens
 
 ASSUMED_OUTPUT_TOKENS = 1024  # for a request that sets no limit
 ASSUMED_DOLLARS_PER_TOKEN = 10 / 1_000_000  # for a model with no price
+ASSUMED_DOLLARS_PER_USE = 0.01  # for a hosted tool with no price
 
 
 class Guess(NamedTuple):
@@ -27,7 +30,7 @@ def _metered(run: LiveRun) -> bool:
 
 
 def guess(call: CallRecord) -> Guess | None:
-    """Estimate a model call from its request. None where no budget needs it."""
+    """Estimate a model call from its request and the text that has come. None where no budget needs it."""
     if call.run is None or not _metered(call.run):
         return None
     asked, cost = Tokens(0, ASSUMED_OUTPUT_TOKENS), None
@@ -36,12 +39,22 @@ def guess(call: CallRecord) -> Guess | None:
             asked = call.estimate()
             if asked.output is None and call.operation != "embeddings":
                 asked = asked._replace(output=ASSUMED_OUTPUT_TOKENS)
+        if call.delivered:
+            asked = _as_delivered(call, asked)
         if any(run.budget and run.budget.cost is not None for run in call.run.lineage):
             cost = runtime.get(PriceBook).cost(
                 call.provider, call.model, asked, call.price_extra, requested=call.name
             )
     assumed = asked.total * ASSUMED_DOLLARS_PER_TOKEN
     return Guess(assumed if cost is None else cost, asked.total, priced=cost is not None)
+
+
+def _as_delivered(call: CallRecord, asked: Tokens) -> Tokens:
+    written = round(call.delivered)
+    if call.attributes.get(attr.STREAM_END, "exhausted") != "exhausted":
+        written = max(written, asked.output or 0)  # the model may have gone on writing
+    told = call.tokens if call.tokens and call.tokens.input is not None else asked
+    return told._replace(output=written)
 
 
 def in_place_of(call: CallRecord, gap: Gap) -> tuple[float, int] | None:
@@ -52,12 +65,24 @@ def in_place_of(call: CallRecord, gap: Gap) -> tuple[float, int] | None:
         warn_once(
             ("budget", "usage", call.model),
             "A call to %r did not report all its usage, so budgets count an estimate from its"
-            " request. For chat streams set stream_usage=True; Budget(strict=True) stops the run"
-            " instead.",
+            " request and its streamed text. For chat streams set stream_usage=True;"
+            " Budget(strict=True) stops the run instead.",
             call.model,
         )
         told = call.tokens.total if call.tokens else 0
         return max(0, guessed.cost - (call.cost or 0)), max(0, guessed.tokens - told)
+    if call.left_out:
+        warn_once(
+            ("budget", "part", call.model),
+            "No rate is known for %s of %r, so cost budgets count an estimate."
+            " Budget(strict=True) stops the run instead.",
+            ", ".join(call.left_out),
+            call.model,
+        )
+        return sum(
+            count * (ASSUMED_DOLLARS_PER_USE if is_fee(unit) else ASSUMED_DOLLARS_PER_TOKEN)
+            for unit, count in call.left_out.items()
+        ), 0
     if any(run.budget and run.budget.cost is not None for run in call.run.lineage):
         warn_once(
             ("budget", "price", call.model),

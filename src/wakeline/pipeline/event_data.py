@@ -67,6 +67,7 @@ def model(call: CallRecord) -> events.ModelData:
         "cache_write_tokens": tokens.cache_write,
         "reasoning_tokens": tokens.reasoning,
         "cost": call.cost,
+        "cost_is_partial": call.gap is not None,
         "first_chunk_seconds": call.first_chunk_seconds,
         "retries": call.retries,
     }

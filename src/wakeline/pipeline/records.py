@@ -69,7 +69,9 @@ class CallRecord:
     response_model: str | None = None
     tokens: Tokens | None = None
     cost: float | None = None
+    left_out: Mapping[str, int] | None = None  # what has no rate, so that `cost` is partial
     price_extra: Any = None
+    delivered = 0.0  # tokens' worth of streamed text, counted only under a budget
     first_chunk_seconds: float | None = None
     retries = 0
     billed_outside = False  # a second report, of a request whose first belongs to no run
@@ -127,7 +129,7 @@ class CallRecord:
     def gap(self) -> Gap | None:
         """What is not known of a finished model call's bill."""
         replied = self.first_chunk_seconds is not None
-        return gap_of(self.status, self.operation, self.tokens, self.cost, replied)
+        return gap_of(self.status, self.operation, self.tokens, self.cost, replied, self.left_out)
 
     def is_like(self, operation: str) -> bool:
         """Whether a request of this kind could be the one that this model call stands for."""

@@ -95,6 +95,8 @@ def _add_model(call: CallRecord, attributes: dict[str, Any]) -> None:
             attributes[name] = count
     if call.cost is not None:
         attributes[attr.COST] = call.cost
+        if call.left_out:
+            attributes[attr.COST_LEAVES_OUT] = ", ".join(sorted(call.left_out))
     if call.source != attr.SCOPE:
         attributes[attr.REPORTED_BY] = call.source
 

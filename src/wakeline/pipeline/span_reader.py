@@ -103,6 +103,8 @@ def read_model(call: CallRecord, attributes: Attributes) -> None:
     call.tokens = conventions.tokens_of(attributes)
     if isinstance(cost := attributes.get(attr.COST), float) and 0 <= cost < 2**53:
         call.cost = cost
+        if left_out := text(attributes, attr.COST_LEAVES_OUT):
+            call.left_out = {left_out: 0}
     if isinstance(seconds := attributes.get(attr.TIME_TO_FIRST_CHUNK), float):
         call.first_chunk_seconds = seconds
     if response_id := text(attributes, attr.RESPONSE_ID):

@@ -35,8 +35,8 @@ class Pipeline:
 
     def price(self, call: CallRecord) -> None:
         if call.tokens and call.cost is None and (call.billable or call.billed_outside):
-            call.cost = (self.prices or runtime.get(PriceBook)).cost(
-                call.provider, call.model, call.tokens, call.price_extra, requested=call.name
+            call.cost, call.left_out = (self.prices or runtime.get(PriceBook)).bill(
+                call.provider, call.model, call.tokens, call.price_extra, call.name
             )
 
 

@@ -10,6 +10,8 @@ from typing import Any
 from genai_prices import data_snapshot, types
 from genai_prices.types import ModelPrice, TieredPrices
 
+from wakeline.pricing import regions
+from wakeline.pricing.charges import Bill, PriceExtra, is_fee
 from wakeline.pricing.model_names import is_release_of
 from wakeline.schema.rows import Tokens
 
@@ -29,14 +31,22 @@ _PROVIDER_IDS = {
 _CLOSED_MAKERS = ("openai", "anthropic", "google", "x-ai")
 _UNITS_OF_TOKENS = (*BASE_UNITS, "output_reasoning_tokens")
 _MAX_TARIFFS = 64
+# Without a rate of their own these would pass for text, which is cheaper.
+_DEARER_UNITS = frozenset(
+    {"input_audio_tokens", "output_audio_tokens", "output_image_tokens", "cache_write_1h_tokens"}
+)
+# The tiers and speeds that have the plain price
+_STANDARD = ("", "auto", "default", "standard", "on_demand", "unspecified")
 
 Units = dict[str, Any]
 
 
 class Tariff:
-    def __init__(self, price: ModelPrice) -> None:
+    def __init__(self, price: ModelPrice, unlisted: Mapping[str, int]) -> None:
+        self.unlisted = unlisted  # the tier or the speed that was used, if it has no price
         rates = {key: rate for key, rate in vars(price).items() if rate is not None}
         by_unit = {key.replace("_mtok", "_tokens"): rate for key, rate in rates.items()}
+        self.priced = {unit.removesuffix("_kcount") for unit in by_unit}
         self._has_fee = "requests_kcount" in rates
         self._other_units = by_unit.keys() - BASE_UNITS
         self._rates = {unit: _tiers(by_unit[unit]) for unit in BASE_UNITS if unit in by_unit}
@@ -91,7 +101,7 @@ class ListPrices:
         for seller in self._sellers(provider, name, url):
             found = seller.find_model(name, all_providers=self._snapshot.providers)
             if found is not None:
-                return ListedModel(seller, found) if _names(found, name) else None
+                return ListedModel(seller, found, url) if _names(found, name) else None
         return None
 
     def _sellers(self, provider: str | None, name: str, url: str | None) -> list[types.Provider]:
@@ -111,9 +121,16 @@ class ListPrices:
 class ListedModel:
     """One model as one provider sells it."""
 
-    def __init__(self, seller: types.Provider, model: types.ModelInfo) -> None:
+    def __init__(self, seller: types.Provider, model: types.ModelInfo, url: str | None) -> None:
         self._seller = seller
         self._model = model
+        self._is_regional = regions.has_surcharge(url, model.id)
+        self._always_searches = seller.id == "openai" and "-search" in model.id
+        # Before Gemini 3, a grounded prompt is one search however many queries it made.
+        self._searches_once = model.id.startswith(("gemini-1", "gemini-2"))
+        # Gemini hears audio at the rate for text, unless it lists another.
+        is_gemini = "gemini" in model.id
+        self._dearer = _DEARER_UNITS - {"input_audio_tokens"} if is_gemini else _DEARER_UNITS
         # A reseller's fallback to the maker's list price does not include the maker's tiers.
         sold_here = any(model is one for one in seller.models)
         self._variants = [one.when.items() for one in model.price_variants or () if sold_here]
@@ -128,14 +145,46 @@ class ListedModel:
             for extractor in seller.extractors or ()
         }
 
-    def cost(
-        self, tokens: Tokens, api: str | None, usage: object, context: Mapping[str, str] | None
-    ) -> float | None:
-        units = self._extract(api, usage) if api and usage is not None else None
-        if units and (cost := self._price(units, context)) is not None:
-            return cost
+    def bill(self, tokens: Tokens, extra: PriceExtra) -> Bill:
+        _, api, usage, context, charges = extra
+        more, is_regional = None, self._is_regional
+        if charges:
+            more, is_regional = charges.units, is_regional or charges.region in regions.DEARER_REGIONS
+        if self._always_searches:
+            more = {"web_searches": 1, **(more or {})}
+        if api and usage is not None and (units := self._extract(api, usage)):
+            if tokens.output and tokens.output > units.get("output_tokens", 0):
+                units["output_tokens"] = tokens.output  # thinking that shows only in the total
+            bill = self.price({**more, **units} if more else units, context, is_regional)
+            if bill[0] is not None:
+                return bill
         plain = {unit: count for unit, count in zip(_UNITS_OF_TOKENS, tokens, strict=True) if count}
-        return self._price(plain, context)
+        bill = self.price({**more, **plain} if more else plain, context, is_regional)
+        if bill[0] is None and more:  # the details contradict the totals
+            dollars, left_out = self.price(plain, context, is_regional)
+            return dollars, None if dollars is None else {**more, **(left_out or {})}
+        return bill
+
+    def price(
+        self, units: Units, context: Mapping[str, str] | None, is_regional: bool = False
+    ) -> Bill:
+        tariff = self._tariff(context)
+        left_out = tariff.unlisted
+        if not tariff.priced.issuperset(units):
+            for unit in units.keys() - tariff.priced:
+                if is_fee(unit):
+                    left_out = {**left_out, unit: units.pop(unit)}
+                elif unit in self._dearer:
+                    left_out = {**left_out, unit: units[unit]}
+        if self._searches_once and "web_searches" in units:
+            units["web_searches"] = 1
+        dollars = tariff.total(units)
+        if dollars is None and (dollars := self._by_the_library(units, context)) is None:
+            return None, None
+        if is_regional:
+            of_tokens = {unit: count for unit, count in units.items() if not is_fee(unit)}
+            dollars += (self.price(of_tokens, context)[0] or 0) * (regions.SURCHARGE - 1)
+        return dollars, left_out or None
 
     def _extract(self, api: str, usage: object) -> Units | None:
         """Read the priced units by the seller's own table, from a mapping or a client's object."""
@@ -158,9 +207,7 @@ class ListedModel:
                 return None
         return units
 
-    def _price(self, units: Units, context: Mapping[str, str] | None) -> float | None:
-        if (total := self._tariff(context).total(units)) is not None:
-            return total
+    def _by_the_library(self, units: Units, context: Mapping[str, str] | None) -> float | None:
         try:
             price = self._model.calc_price(units, self._seller, price_context=self._known(context))
         except ValueError:  # the counts contradict each other
@@ -174,7 +221,8 @@ class ListedModel:
             now = datetime.now(UTC)
             key += tuple(constraint.active(now) for constraint in constraints)
         if (tariff := self._tariffs.get(key)) is None:
-            tariff = Tariff(self._model.get_prices(now or datetime.now(UTC), self._known(context)))
+            price = self._model.get_prices(now or datetime.now(UTC), self._known(context))
+            tariff = Tariff(price, self._unlisted(context or {}))
             if len(self._tariffs) < _MAX_TARIFFS:
                 self._tariffs[key] = tariff
         return tariff
@@ -187,6 +235,16 @@ class ListedModel:
             *(one for one in variants if one.when.items() <= set(context)),
         ]
         return [one.constraint for one in dated if one.constraint]
+
+    def _unlisted(self, context: Mapping[str, str]) -> dict[str, int]:
+        listed = {pair for when in self._variants for pair in when}
+        if self._seller.id == "groq":
+            listed.add(("service_tier", "flex"))  # at the plain price
+        return {
+            f"{name}={value}": 0
+            for name, value in context.items()
+            if value not in _STANDARD and (name, value) not in listed
+        }
 
     def _known(self, context: Mapping[str, str] | None) -> Mapping[str, str] | None:
         varies = context and any(when <= context.items() for when in self._variants)

@@ -1,12 +1,14 @@
-"""What a model call cost: the user's own rates first, then those of genai-prices."""
+"""What a model call cost: what its reply states, else the user's rates, else genai-prices'."""
 
 import threading
+from collections import Counter
 from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from wakeline._runtime import forks
 from wakeline._runtime.faults import contained
+from wakeline.pricing.charges import Bill, Charges, PriceExtra, combined, is_fee
 from wakeline.pricing.model_names import is_release_of
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.limits import amount
@@ -14,15 +16,6 @@ from wakeline.schema.rows import Tokens
 
 if TYPE_CHECKING:
     from wakeline.pricing.list_prices import ListPrices
-
-
-class PriceExtra(NamedTuple):
-    """What a reply says about its price, beyond its token counts."""
-
-    url: str | None = None  # tells a compatible service from the client's maker
-    api: str | None = None  # the shape of `usage`: chat, responses, anthropic, default...
-    usage: object = None  # as the provider sent it, with audio, web searches and the like
-    context: Mapping[str, str] | None = None  # service_tier, speed
 
 
 class _Rates(NamedTuple):
@@ -67,19 +60,72 @@ class PriceBook:
         *,
         requested: str | None = None,
     ) -> float | None:
-        """US dollars, or None if the usage or the price is unknown.
+        """The known part of the `bill`."""
+        return self.bill(provider, model, tokens, extra, requested)[0]
+
+    def bill(
+        self,
+        provider: str | None,
+        model: str | None,
+        tokens: Tokens,
+        extra: PriceExtra | None,
+        requested: str | None,
+    ) -> Bill:
+        """US dollars, or None if the usage or the price is unknown, and what they leave out.
 
         `model` is the one that answered. `requested`, the name that was asked for, counts when
         the user has priced it or when `model` is not listed.
         """
+        extra = extra or _NO_EXTRA
+        if charges := extra.charges:
+            if charges.stated is not None:
+                return charges.stated, None
+            if charges.iterations:
+                return self._in_parts(provider, model, tokens, extra, charges, requested)
         if tokens.input is None and tokens.output is None:
-            return None
-        if self._own and (rates := self._own_rates(model) or self._own_rates(requested)):
-            return rates.cost(tokens)
-        url, api, usage, context = extra or _NO_EXTRA
+            return None, None
+        rates = (self._own_rates(model) or self._own_rates(requested)) if self._own else None
+        if rates and not (charges and charges.units):
+            return rates.cost(tokens), None
         prices = _list_prices()
-        listed = prices.find(provider, model, url) or prices.find(provider, requested, url)
-        return listed.cost(tokens, api, usage, context) if listed else None
+        listed = prices.find(provider, model, extra.url) or prices.find(
+            provider, requested, extra.url
+        )
+        if not rates:
+            return listed.bill(tokens, extra) if listed else (None, None)
+        # The user's rates are for tokens, so the fees are the listed ones.
+        units = (charges and charges.units) or {}
+        fees = {unit: count for unit, count in units.items() if is_fee(unit)}
+        dollars, left_out = listed.price(dict(fees), None) if listed and fees else (0, fees)
+        return rates.cost(tokens) + (dollars or 0), left_out or None
+
+    def _in_parts(
+        self,
+        provider: str | None,
+        model: str | None,
+        tokens: Tokens,
+        extra: PriceExtra,
+        charges: Charges,
+        requested: str | None,
+    ) -> Bill:
+        own = combined(tokens, charges.iterations, -1)
+        alone = extra._replace(charges=charges._replace(iterations=()))
+        parts = [(model, own, self.bill(provider, model, own, alone, requested))]
+        for other, used, units, is_billed in charges.iterations:
+            # Only the answering model runs at the request's tier and speed.
+            context, asked = (None, None) if other else (extra.context, requested)
+            about = PriceExtra(extra.url, None, None, context, Charges(None, units, (), charges.region))
+            bill = self.bill(provider, other or model, used, about, asked)
+            parts.append((other or model, used, bill if is_billed else (None, None)))
+        known: list[float] = []
+        left_out: Counter[str] = Counter()
+        for name, used, (dollars, missing) in parts:
+            if dollars is None:
+                left_out[f"{name} tokens"] += used.total
+            else:
+                known.append(dollars)
+                left_out.update(missing or {})
+        return (sum(known), left_out or None) if known else (None, None)
 
     def warm(self) -> None:
         """Load the list prices while the first model call waits for its reply."""

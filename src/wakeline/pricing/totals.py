@@ -15,16 +15,21 @@ class Gap(StrEnum):
 
 
 def gap_of(
-    status: str, operation: str, tokens: Tokens | None, cost: float | None, replied: bool
+    status: str,
+    operation: str,
+    tokens: Tokens | None,
+    cost: float | None,
+    replied: bool,
+    left_out: object = None,
 ) -> Gap | None:
-    """What is not known of a finished model call's bill."""
+    """What is not known of a finished model call's bill. `left_out` is what `cost` lacks."""
     if tokens is None:
         # A request that was refused before any reply used nothing.
         return None if status in _REFUSED and not replied else Gap.NO_USAGE
     # A stream that was cut short may have told its input, but not its output.
     if tokens.output is None and operation != "embeddings":
         return Gap.NO_USAGE
-    return Gap.NO_PRICE if cost is None else None
+    return Gap.NO_PRICE if cost is None or left_out else None
 
 
 def _add(total: int | None, part: int | None) -> int | None:
@@ -41,10 +46,12 @@ class Totals:
     cache_write: int | None = None
     reasoning: int | None = None
     known_cost: float | None = None
-    unpriced_calls: int = 0
-    unmetered_calls: int = 0
+    ended_unpriced: int = 0
+    ended_unmetered: int = 0
     model_calls: int = 0
     tool_calls: int = 0
+    ended_calls: int = 0  # the model calls that have been added
+    is_final: bool = False  # the run has ended, so a call that is still open is a gap
 
     @classmethod
     def from_row(cls, row: RunRow) -> "Totals":
@@ -59,12 +66,14 @@ class Totals:
             row.unmetered_calls,
             row.model_calls,
             row.tool_calls,
+            ended_calls=row.model_calls,
         )
 
     def add(self, tokens: Tokens | None, cost: float | None, gap: Gap | None) -> None:
+        self.ended_calls += 1
         if gap:
-            self.unpriced_calls += 1
-            self.unmetered_calls += gap is Gap.NO_USAGE
+            self.ended_unpriced += 1
+            self.ended_unmetered += gap is Gap.NO_USAGE
         if cost is not None:
             self.known_cost = (self.known_cost or 0.0) + cost
         if tokens is None:
@@ -76,8 +85,21 @@ class Totals:
         self.reasoning = _add(self.reasoning, tokens.reasoning)
 
     @property
+    def unpriced_calls(self) -> int:
+        if self.is_final and self.model_calls > self.ended_calls:
+            return self.ended_unpriced + self.model_calls - self.ended_calls
+        return self.ended_unpriced
+
+    @property
+    def unmetered_calls(self) -> int:
+        if self.is_final and self.model_calls > self.ended_calls:
+            return self.ended_unmetered + self.model_calls - self.ended_calls
+        return self.ended_unmetered
+
+    @property
     def tokens(self) -> Tokens:
-        nothing = None if self.unmetered_calls else 0
+        is_known = self.input is not None and self.output is not None
+        nothing = 0 if is_known or not self.unmetered_calls else None
         return Tokens(
             nothing if self.input is None else self.input,
             nothing if self.output is None else self.output,

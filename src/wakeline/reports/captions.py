@@ -96,9 +96,8 @@ def _of_model(span: SpanRecord) -> Iterator[Segment]:
     found = span.attributes
     if span.usage.total is not None:
         yield Segment(tokens(span.usage))
-        yield (
-            Segment("unpriced", "warning") if span.cost is None else Segment(format_cost(span.cost))
-        )
+        cost = format_cost(span.cost, names.COST_LEAVES_OUT in found)
+        yield Segment("unpriced", "warning") if span.cost is None else Segment(cost)
     elif names.USAGE_UNKNOWN in found:
         yield Segment("usage unknown", "warning")
     if isinstance(first := found.get(names.TIME_TO_FIRST_CHUNK), int | float):
@@ -157,6 +156,9 @@ def footnotes(spans: list[SpanRecord], run: RunRecord | None) -> Iterator[str]:
     hints = (span.attributes.get(names.USAGE_UNKNOWN) for span in spans)
     for hint in dict.fromkeys(filter(None, hints)):
         yield f"Usage unknown: {hint}"
+    left_out = (span.attributes.get(names.COST_LEAVES_OUT) for span in spans)
+    for what in dict.fromkeys(filter(None, left_out)):
+        yield f"The cost is partial: no rate is known for {what}."
     unpriced = (s.name for s in spans if s.cost is None and s.usage.total is not None)
     if models := ", ".join(dict.fromkeys(unpriced)):
         yield f"No price is known for {models}. Give one with instrument(prices=...)."

@@ -70,7 +70,9 @@ def _totals(rows: Sequence[SpanRow], spans: list[SpanRecord]) -> dict[str, Any]:
             tokens = None if row.tokens == Tokens() else row.tokens
             operation = row.attributes.get(names.OPERATION, "")
             replied = names.TIME_TO_FIRST_CHUNK in row.attributes
-            totals.add(tokens, row.cost, gap_of(row.status, operation, tokens, row.cost, replied))
+            left_out = row.attributes.get(names.COST_LEAVES_OUT)
+            gap = gap_of(row.status, operation, tokens, row.cost, replied, left_out)
+            totals.add(tokens, row.cost, gap)
     started: datetime = min(span.started_at for span in spans)
     failed = any(span.status is ExecutionStatus.FAILED and not span.depth for span in spans)
     return {

@@ -41,6 +41,7 @@ class ModelData(Ended):
     cache_write_tokens: ReadOnly[int | None]
     reasoning_tokens: ReadOnly[int | None]
     cost: ReadOnly[float | None]
+    cost_is_partial: ReadOnly[bool]
     first_chunk_seconds: ReadOnly[float | None]
     retries: ReadOnly[int]
 

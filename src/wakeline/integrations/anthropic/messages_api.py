@@ -1,10 +1,12 @@
 """The Messages API."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from wakeline.integrations.models import messages
 from wakeline.integrations.models.exchange import Exchange, Setting
 from wakeline.integrations.models.fields import (
+    NOTHING,
     Fields,
     count,
     each,
@@ -15,6 +17,8 @@ from wakeline.integrations.models.fields import (
     words,
 )
 from wakeline.integrations.models.messages import Part, Prompt
+from wakeline.pricing.charges import Charges, Iteration
+from wakeline.pricing.regions import DEARER_REGIONS
 from wakeline.schema import attributes
 from wakeline.schema.rows import Tokens
 
@@ -82,26 +86,53 @@ class Messages(Exchange):
                 self.complete = True
         return True
 
-    def priced_usage(self) -> Fields:
-        # The totals leave out what compacting the context took, which is billed at the same rates.
-        usage = self.usage
-        for step in each(usage.get("iterations")):
-            if step.get("type") == "compaction":
-                totals = {
-                    key: plus(count(usage.get(key)) or 0, count(step.get(key))) for key in _COUNTS
-                }
-                usage = {**usage, **totals}
-        return usage
-
     def tokens(self, usage: Fields) -> Tokens:
-        fresh, output, read, written = (count(usage.get(key)) for key in _COUNTS)
-        thinking = count(fields(usage.get("output_tokens_details")).get("thinking_tokens"))
-        return Tokens(plus(fresh, read, written), output, read, written, thinking)
+        return _tokens(usage)
+
+    def charges(self, usage: Fields) -> Charges | None:
+        return charges_of(usage)
 
     def _note(self, stop_reason: object, usage: Fields) -> None:
         self.usage, self.tier, self.speed = usage, usage.get("service_tier"), usage.get("speed")
+        # A stream begins under the name of the model that was asked for.
+        self.response_model = fallback_model(usage) or self.response_model
         if reason := word(stop_reason):
             self.reasons[0] = reason
+
+
+def _tokens(usage: Fields) -> Tokens:
+    fresh, output, read, written = (count(usage.get(key)) for key in _COUNTS)
+    thinking = count(fields(usage.get("output_tokens_details")).get("thinking_tokens"))
+    return Tokens(plus(fresh, read, written), output, read, written, thinking)
+
+
+def charges_of(usage: Fields) -> Charges | None:
+    searches = count(fields(usage.get("server_tool_use")).get("web_search_requests"))
+    region = word(usage.get("inference_geo"))
+    iterations = tuple(_other_iterations(usage)) if usage.get("iterations") else ()
+    if searches or iterations or region in DEARER_REGIONS:
+        return Charges(None, {"web_searches": searches} if searches else None, iterations, region)
+    return None
+
+
+def fallback_model(usage: Fields) -> str | None:
+    steps = usage.get("iterations")
+    last = fields(steps[-1]) if steps and isinstance(steps, list) else NOTHING
+    return word(last.get("model")) if last.get("type") == "fallback_message" else None
+
+
+def _other_iterations(usage: Fields) -> Iterator[Iteration]:
+    """Those that the totals leave out: compaction, advisors, and models that declined."""
+    fallback = fallback_model(usage)
+    for step in each(usage.get("iterations")):
+        kind, model = step.get("type"), word(step.get("model"))
+        declined = kind == "message" and fallback is not None and model not in (None, fallback)
+        if declined or kind not in ("message", "fallback_message"):
+            tokens = _tokens(step)
+            for_an_hour = count(fields(step.get("cache_creation")).get("ephemeral_1h_input_tokens"))
+            units = {"cache_write_1h_tokens": for_an_hour} if for_an_hour else {}
+            # A refusal before any output is billed only for some causes.
+            yield Iteration(model, tokens, units, is_billed=not declined or bool(tokens.output))
 
 
 def _tool(tool: Fields) -> Part:

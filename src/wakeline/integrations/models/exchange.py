@@ -16,7 +16,7 @@ from wakeline.integrations.models import estimates, messages
 from wakeline.integrations.models.fields import NOTHING, Fields, fields, word
 from wakeline.integrations.models.messages import Draft, Part, Prompt
 from wakeline.integrations.models.services import Service
-from wakeline.pricing.prices import PriceExtra
+from wakeline.pricing.charges import Charges, PriceExtra, combined
 from wakeline.schema import attributes
 from wakeline.schema.rows import Tokens
 
@@ -106,8 +106,13 @@ class Exchange:
         """Take in a chunk, and say whether the caller is to get it."""
         raise NotImplementedError
 
-    def priced_usage(self) -> Fields:
-        return self.usage
+    def written_in(self, chunk: Fields) -> object:
+        """The part of a chunk that has the model's new text."""
+        return chunk
+
+    def charges(self, usage: Fields) -> Charges | None:
+        """What is billed beside the tokens."""
+        return None
 
     def tokens(self, usage: Fields) -> Tokens:
         raise NotImplementedError
@@ -169,7 +174,21 @@ class Exchange:
                 parts = self.answers.get(0, ())
                 self.say("".join(part["content"] for part in parts if part["type"] == "text"))
 
+    def skim(self, chunk: object) -> bool:
+        """`is_plain`, for a stream whose text a budget may have to count."""
+        if is_plain := self.is_plain(chunk):
+            self._measure(chunk)
+        return is_plain
+
+    def _measure(self, chunk: object) -> None:
+        try:
+            self.call.delivered += estimates.written(self.written_in(fields(chunk)))
+        except Exception as error:
+            report("measuring a stream", error)
+
     def take(self, chunk: object) -> bool:
+        if self.call.reserved:
+            self._measure(chunk)
         if not self.skimming:
             self.note_first_chunk()
             # The first chunks name the model, and are read in full.
@@ -230,12 +249,14 @@ class Exchange:
             call.attributes[attributes.STREAM_END] = stream_end
 
     def _record_usage(self, error: BaseException | None, stream_end: str | None) -> None:
-        call, usage = self.call, self.priced_usage()
+        call, usage = self.call, self.usage
         tokens = self.tokens(usage)
         if tokens.input is not None or tokens.output is not None:
-            call.tokens = tokens
+            charges = self.charges(usage)
+            more = charges and charges.iterations
+            call.tokens = combined(tokens, more) if more else tokens
             context = {"service_tier": word(self.tier) or "", "speed": word(self.speed) or ""}
-            call.price_extra = PriceExtra(self.service.url, self.api, usage, context)
+            call.price_extra = PriceExtra(self.service.url, self.api, usage, context, charges)
             if tokens.output is not None or self.operation == "embeddings":
                 return
         if stream_end not in (None, "exhausted"):

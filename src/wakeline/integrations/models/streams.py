@@ -31,7 +31,8 @@ class Tap:
 
     def follow(self, chunks: Iterable[Any], dropped: str = "abandoned") -> Iterator[Any]:
         """`dropped` is what it means when this generator is closed."""
-        exchange, is_plain, take = self.exchange, self.exchange.is_plain, self.take
+        exchange, take = self.exchange, self.take
+        is_plain = exchange.skim if exchange.call.reserved else exchange.is_plain
         iterator = iter(chunks)
         try:
             self._reading = True
@@ -51,7 +52,8 @@ class Tap:
         self.end("exhausted")
 
     async def follow_async(self, chunks: Any, dropped: str = "abandoned") -> AsyncIterator[Any]:
-        exchange, is_plain, take = self.exchange, self.exchange.is_plain, self.take
+        exchange, take = self.exchange, self.take
+        is_plain = exchange.skim if exchange.call.reserved else exchange.is_plain
         try:
             self._reading = True
             async for chunk in chunks:

@@ -17,6 +17,7 @@ from wakeline.integrations.models.fields import (
 )
 from wakeline.integrations.models.messages import Draft, Message, Part, Prompt
 from wakeline.integrations.openai.content import parts_of, result_of, text_of, tools_of
+from wakeline.pricing.charges import Charges
 from wakeline.schema import attributes
 from wakeline.schema.rows import Tokens
 
@@ -29,6 +30,21 @@ NOT_ASKED = (
 def output_type(form: object) -> str | None:
     kind = word(fields(form).get("type"))
     return "json" if kind and kind.startswith("json") else kind
+
+
+def stated_cost(usage: Fields, provider: str | None) -> float | None:
+    """The dollars that a compatible service says it has charged."""
+    if ticks := count(usage.get("cost_in_usd_ticks")):  # xAI
+        return ticks / 1e10
+    cost = usage.get("cost")
+    dollars = number(fields(cost).get("total_cost", cost))  # Perplexity itemises it
+    if dollars is not None and usage.get("is_byok"):
+        # With the user's own key, OpenRouter's cost is only its fee.
+        upstream = number(fields(usage.get("cost_details")).get("upstream_inference_cost"))
+        dollars = None if upstream is None else dollars + upstream
+    # A gateway may write zero for a model that it has no price for.
+    is_free = dollars == 0 and provider == "openrouter"
+    return dollars if dollars is not None and (is_free or 0 < dollars < 2**53) else None
 
 
 class Chat(Exchange):
@@ -103,13 +119,21 @@ class Chat(Exchange):
         if sent is not None and received is not None:
             # xAI and Gemini leave reasoning out of the completion, but not out of the total.
             unlisted = (count(usage.get("total_tokens")) or 0) - sent - received
-            if unlisted > 0 and (unlisted == reasoning or self.service.provider.startswith("gcp.")):
+            if unlisted > 0 and (unlisted == reasoning or self._is_googles()):
                 received, reasoning = received + unlisted, unlisted
         cached = cache.get("cached_tokens")
         if cached is None:
             cached = usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
         written = cache.get("cache_write_tokens") or cache.get("cache_creation_tokens")
         return Tokens(sent, received, count(cached), count(written), reasoning)
+
+    def charges(self, usage: Fields) -> Charges | None:
+        if "cost" in usage or "cost_in_usd_ticks" in usage:
+            return Charges(stated_cost(usage, self.service.provider))
+        return None
+
+    def _is_googles(self) -> bool:
+        return self.service.provider.startswith("gcp.") or "gemini" in self.call.model
 
     def _read_header(self, reply: Fields) -> None:
         self.response_id = reply.get("id") or self.response_id

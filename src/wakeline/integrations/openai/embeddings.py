@@ -10,9 +10,10 @@ class Embeddings(Exchange):
     operation = "embeddings"
     api = "embeddings"
     settings = (Setting("dimensions", attributes.EMBEDDING_DIMENSIONS, count),)
+    is_read = False
 
     def read(self, reply: Fields) -> None:
-        self.response_model = reply.get("model")
+        self.is_read, self.response_model = True, reply.get("model")
         self.usage = fields(reply.get("usage"))
         for first in items(reply.get("data"))[:1]:
             if vector := items(fields(first).get("embedding")):

@@ -1,13 +1,15 @@
 """The Responses API."""
 
+from collections import Counter
 from typing import Any
 
 from wakeline.integrations.models import messages
 from wakeline.integrations.models.exchange import Exchange, Setting
 from wakeline.integrations.models.fields import Fields, count, each, fields, number, word
 from wakeline.integrations.models.messages import Message, Part, Prompt
-from wakeline.integrations.openai.chat import output_type
+from wakeline.integrations.openai.chat import output_type, stated_cost
 from wakeline.integrations.openai.content import parts_of, result_of, text_of, tools_of
+from wakeline.pricing.charges import Charges
 from wakeline.schema import attributes
 from wakeline.schema.rows import Tokens
 
@@ -25,6 +27,13 @@ _DELTAS = {
 }
 # What is kept of a hosted or built-in tool's call. The rest may hold screenshots and images.
 _CALL_DETAILS = ("action", "arguments", "code", "operation", "queries", "server_label", "status")
+# The hosted tools that are billed beside the tokens
+_FEES = {
+    "web_search_call": "web_searches",
+    "file_search_call": "storage_searches",
+    "code_interpreter_call": "code_interpreter_calls",
+    "image_generation_call": "generated_images",
+}
 
 
 class Responses(Exchange):
@@ -40,6 +49,7 @@ class Responses(Exchange):
         Setting("text", attributes.OUTPUT_TYPE, lambda how: output_type(fields(how).get("format"))),
     )
     status: str | None = None
+    _fees: Counter[str] | None = None
 
     def prompt(self, request: Fields) -> Prompt:
         given = request.get("input")
@@ -59,6 +69,8 @@ class Responses(Exchange):
             return
         self.usage = fields(reply.get("usage"))
         output = each(reply.get("output"))
+        if fees := [_FEES[item["type"]] for item in output if _has_fee(item)]:
+            self._fees = Counter(fees)
         if self.status == "failed":
             self.failed(fields(reply.get("error")).get("code"))
         if reason := self._reason(reply, output):
@@ -91,6 +103,14 @@ class Responses(Exchange):
     def tokens(self, usage: Fields) -> Tokens:
         return tokens_of(usage)
 
+    def written_in(self, chunk: Fields) -> object:
+        return chunk.get("delta") if chunk.get("type") in _DELTAS else None
+
+    def charges(self, usage: Fields) -> Charges | None:
+        if self._fees or "cost" in usage or "cost_in_usd_ticks" in usage:
+            return Charges(stated_cost(usage, self.service.provider), self._fees)
+        return None
+
     def _reason(self, reply: Fields, output: list[Fields]) -> str | None:
         """This API has no finish reason, so its status is put in the words of chat."""
         if self.status == "completed":
@@ -99,6 +119,12 @@ class Responses(Exchange):
             reason = word(fields(reply.get("incomplete_details")).get("reason"))
             return "length" if reason == "max_output_tokens" else reason
         return "error" if self.status == "failed" else self.status
+
+
+def _has_fee(item: Fields) -> bool:
+    if word(item.get("type")) not in _FEES or item.get("status") == "failed":
+        return False
+    return fields(item.get("action")).get("type", "search") == "search"  # opening a page is free
 
 
 def tokens_of(usage: Fields) -> Tokens:

@@ -5,6 +5,7 @@ from typing import Any
 
 from wakeline.calls.model_call import ModelCall
 from wakeline.integrations.framework_calls import ModelRequest, Step, guarded
+from wakeline.integrations.models import estimates
 from wakeline.integrations.models.fields import fields, word
 from wakeline.integrations.openai.responses import tokens_of
 from wakeline.integrations.patching import Patches
@@ -26,6 +27,7 @@ def _request(model: Any) -> ModelRequest:
 
 def _read_chunk(call: ModelCall, chunk: Any) -> None:
     if chunk.type == "response.output_text.delta":
+        call.delivered += estimates.written(chunk.delta) if call.reserved else 0
         call.text(chunk.delta)
     elif chunk.type in _LAST_EVENTS:
         call.response_model = word(chunk.response.model)
