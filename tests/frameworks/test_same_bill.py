@@ -17,6 +17,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 import wakeline
 from tests.frameworks.scenario import outermost
 from tests.providers.apis import drain
+from tests.providers.test_bills import spent
 from tests.support import providers as mock
 from tests.support.providers import CLAUDE, GPT, HELLO, Events, Server
 from wakeline import Budget, BudgetExceeded
@@ -26,7 +27,9 @@ OWN_STEP = {"type": "message", "input_tokens": 1000, "output_tokens": 100}
 ADVICE = {"type": "advisor_message", "model": CLAUDE, "input_tokens": 2000, "output_tokens": 200}
 
 
-@pytest.fixture(params=[None, ["litellm", "langchain", "pydantic-ai", "openai"]], ids=["all", "some"])
+@pytest.fixture(
+    params=[None, ["litellm", "langchain", "pydantic-ai", "openai"]], ids=["all", "some"]
+)
 def instrumented(request):
     """Without `http`, only the framework's own figures tell of the bill."""
     wakeline.instrument(integrations=request.param)
@@ -57,7 +60,9 @@ def test_claude_through_litellm(at_start, at_end, millionths, streamed, instrume
     events[-2]["usage"] |= at_end
     with Server(Events(events) if streamed else reply).listening() as url, wakeline.agent("a"):
         list(
-            litellm.completion(f"anthropic/{OPUS}", HELLO, stream=streamed, api_base=url, api_key="k")
+            litellm.completion(
+                f"anthropic/{OPUS}", HELLO, stream=streamed, api_base=url, api_key="k"
+            )
         )
     run = outermost()
     assert (run.cost, run.cost_is_partial) == (pytest.approx(millionths / 1e6), False)
@@ -85,11 +90,11 @@ async def test_the_part_of_a_batch_that_the_cache_lacks_is_billed(route, instrum
     monkeypatch.setattr(litellm, "cache", Cache())
     server = Server(mock.embeddings_reply(8), mock.embeddings_reply(30))
     with server.listening() as url:
-        await litellm.aembedding(route, ["held"], api_base=url, api_key="k")
+        await litellm.aembedding(route, input=["held"], api_base=url, api_key="k")
         while not litellm.cache.cache.cache_dict:  # it is written in a task
             await asyncio.sleep(0)
         async with wakeline.agent("a"):
-            await litellm.aembedding(route, ["held", "new"], api_base=url, api_key="k")
+            await litellm.aembedding(route, input=["held", "new"], api_base=url, api_key="k")
     assert server.bodies[-1]["input"] == ["new"]
     assert (outermost().usage.input, outermost().model_calls) == (30, 1)
 
@@ -141,7 +146,7 @@ async def test_langchains_stream_without_usage_spends_its_text(how, instrumented
     with pytest.raises(BudgetExceeded) as stop, wakeline.agent("a", budget=Budget(tokens=4000)):
         for _ in range(2):
             await read(Listener(says="abc " * 5000, reports=False), how)
-    assert stop.value.spent == pytest.approx(5000, abs=10)
+    assert spent(stop.value) == pytest.approx(5000, abs=10)
 
 
 def answering(text, sent, patched=False):

@@ -1,6 +1,7 @@
 """What providers charge beside plain tokens. Each figure is worked out from the listed rates."""
 
 import base64
+import re
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -56,7 +57,10 @@ def unpriced_audio():
 
 ANSWERED = step("fallback_message", CLAUDE, *USED)
 QUERIES = {"webSearchQueries": ["a", "b", "b", ""]}
-HOURLY = {"cache_creation_input_tokens": 1000, "cache_creation": {"ephemeral_1h_input_tokens": 1000}}
+HOURLY = {
+    "cache_creation_input_tokens": 1000,
+    "cache_creation": {"ephemeral_1h_input_tokens": 1000},
+}
 TWO_SEARCHES = {"server_tool_use": {"web_search_requests": 2}}
 # The request, and its cost in millionths of a dollar
 WHOLE = {
@@ -66,8 +70,11 @@ WHOLE = {
     "grounding by the prompt": (lambda: gemini("gemini-2.5-flash", QUERIES), 550 + 35_000),
     "an advisor": (lambda: claude(iterations=[step("advisor_message", OPUS)]), 4500 + 15_000),
     "a model that declined": (lambda: claude(iterations=[step("message", OPUS), ANSWERED]), 19_500),
-    "the fallback's own turns": (lambda: claude(iterations=[step("message", CLAUDE), ANSWERED]), 4500),
-    "thinking in the total": (lambda: chat(NEON, total_tokens=3100), 3000 + 2100 * 15),
+    "the fallback's own turns": (
+        lambda: claude(iterations=[step("message", CLAUDE), ANSWERED]),
+        4500,
+    ),
+    "thinking in the total": (lambda: chat(NEON, "http://gateway/v1", total_tokens=3100), 3000 + 2100 * 15),
     "audio": (
         lambda: chat("gpt-audio", prompt_tokens_details={"audio_tokens": 900}),
         250 + 900 * 32 + 1000,
@@ -116,7 +123,7 @@ PARTIAL = {
 def billed(ask):
     with wakeline.agent("a") as run:
         ask()
-    return wakeline.inspect(run.id)
+    return wakeline.get_trace(run.id)
 
 
 @pytest.mark.parametrize("name", WHOLE)
@@ -138,7 +145,7 @@ def test_what_has_no_rate_makes_it_partial(left_out, wakeline_capture):
 
 def test_it_is_partial_outside_a_run_too(wakeline_capture):
     unpriced_audio()
-    trace = wakeline.inspect(f"{wakeline_capture.spans[0].context.trace_id:032x}")
+    trace = wakeline.get_trace(f"{wakeline_capture.spans[0].context.trace_id:032x}")
     assert (trace.run, trace.cost, trace.cost_is_partial) == (None, 0.0035, True)
 
 
@@ -154,7 +161,7 @@ def test_a_span_processor_reads_that_it_is_partial(tmp_path):
         tracer.start_span("chat", attributes=model).end()
     provider.shutdown()
     wakeline.instrument(store=store)
-    trace = wakeline.inspect("last")
+    trace = wakeline.get_trace("last")
     assert (trace.cost, trace.cost_is_partial) == (0.5, True)
 
 
@@ -177,7 +184,10 @@ def test_a_stream_that_falls_back_bills_each_model(wakeline_capture):
 @pytest.mark.parametrize(("strict", "allowed"), [(False, 3), (True, 1)])
 def test_what_is_left_out_still_spends_a_budget(strict, allowed, wakeline_capture):
     made = 0
-    with pytest.raises(BudgetExceeded), wakeline.agent("a", budget=Budget(cost=0.03, strict=strict)):
+    with (
+        pytest.raises(BudgetExceeded),
+        wakeline.agent("a", budget=Budget(cost=0.03, strict=strict)),
+    ):
         while made < 20:
             unpriced_audio()  # $0.0035, and $0.009 assumed
             made += 1
@@ -194,6 +204,10 @@ def test_a_run_is_partial_until_its_stream_ends(wakeline_capture):
     after = wakeline.inspect(run.id).run
     assert (told, before.cost, before.cost_is_partial) == ([True], None, True)
     assert (after.cost, after.cost_is_partial) == (0.0035, False)
+
+
+def spent(stop):
+    return float(re.search(r"(\d+) used of", str(stop))[1])
 
 
 LONG = "abc " * 5000  # 5,000 tokens
@@ -240,7 +254,7 @@ def test_a_stream_without_usage_spends_what_it_delivered(ask, wakeline_capture):
     with pytest.raises(BudgetExceeded) as stop, wakeline.agent("a", budget=Budget(tokens=4000)):
         ask()
         ask()
-    assert stop.value.spent == pytest.approx(5000, abs=30)
+    assert spent(stop.value) == pytest.approx(5000, abs=30)
 
 
 SILENCE = base64.b64encode(bytes(300_000)).decode()
@@ -260,4 +274,4 @@ def test_media_is_not_estimated_as_text(part, tokens, wakeline_capture):
     with pytest.raises(BudgetExceeded) as stop, wakeline.agent("a", budget=Budget(tokens=1)):
         for _ in range(2):
             create(model=GPT, max_tokens=1, messages=[{"role": "user", "content": [part]}])
-    assert stop.value.spent == pytest.approx(tokens, abs=20)
+    assert spent(stop.value) == pytest.approx(tokens, abs=20)

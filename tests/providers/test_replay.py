@@ -91,12 +91,26 @@ def _sent(request):
     return str(request.url), headers, getattr(request, "body", None) or request.content
 
 
+def search_fees(body):
+    text = json.dumps(body.get("output"))
+    fees = 0.01 * text.count('"type": "search"') + 0.0025 * text.count('"file_search_call"')
+    for candidate in body.get("candidates", ()):
+        if queries := candidate.get("groundingMetadata", {}).get("webSearchQueries"):
+            fees += 0.035 if "gemini-2" in body["modelVersion"] else 0.014 * len(queries)
+    return fees
+
+
 def listed_price(row, flavor):
-    """genai-prices' own answer for a whole reply, or None."""
+    """What a whole reply says it cost, else genai-prices' price with the searches, or None."""
     body = json.loads(row["body"])
     if "output" in body and "/converse" in row["url"]:
         body["model"] = row["url"].split("/")[-2].replace("%3A", ":").replace("%2F", "/")
     usage = body.get("usage") or {}
+    if "cost" in usage:
+        own_key = usage["cost_details"]["upstream_inference_cost"] if usage.get("is_byok") else 0
+        return usage["cost"] + own_key
+    if len(usage.get("iterations") or ()) > 1:
+        return None  # the library knows of one model a reply
     context = {
         "service_tier": body.get("service_tier") or usage.get("service_tier") or "",
         "speed": usage.get("speed") or "",
@@ -106,7 +120,7 @@ def listed_price(row, flavor):
             read = genai_prices.extract_usage(
                 body, provider_api_url=row["url"], api_flavor=api_flavor
             )
-            return float(read.calc_price(price_context=context).total_price)
+            return float(read.calc_price(price_context=context).total_price) + search_fees(body)
         except (LookupError, ValueError):
             continue
     return None
@@ -135,6 +149,6 @@ def test_every_recorded_exchange(name, with_content):
                 "id"
             ]
             if not row["streamed"] and (price := listed_price(row, flavor)) is not None:
-                assert attributes.get("wakeline.cost") == price, row["id"]
+                assert attributes.get("wakeline.cost") == pytest.approx(price, rel=1e-9), row["id"]
                 priced += 1
     assert priced > len(rows) / 2

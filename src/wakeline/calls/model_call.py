@@ -36,6 +36,7 @@ class ModelCall(Call):
     span_kind = SpanKind.CLIENT
     # Of a framework's call
     inner: tuple["ModelCall", ...] = ()  # the calls of patched clients that took its place
+    _rejected = 0  # how many of them, from the first, brought no reply that it kept
     cached = False  # the framework answered by itself, so it leaves no trace either
     _lent_span: Span | None = None
     _content: dict[str, Any] | None = None  # for the log-based event
@@ -85,7 +86,18 @@ class ModelCall(Call):
     @property
     def served_by_inner(self) -> bool:
         """Whether a patched client has brought the reply, or is about to."""
-        return any(each.status is not ExecutionStatus.FAILED for each in self.inner)
+        return any(
+            each.status is not ExecutionStatus.FAILED for each in self.inner[self._rejected :]
+        )
+
+    def reject(self, request: "ModelCall") -> None:
+        """The framework will ask again. Bill `request`, unless a patched client's call has."""
+        if not self.served_by_inner:
+            request.place()
+            self._hand_place_to(request)
+            request.started_ns = self.started_ns
+            request.finish()
+        self._rejected, self.started_ns = len(self.inner), time.time_ns()
 
     def may_enclose(self, operation: str) -> bool:
         """Whether a request of this kind, made now, could be the one that this call stands for."""

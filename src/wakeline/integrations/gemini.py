@@ -131,7 +131,9 @@ class GenerateContent(Exchange):
                 self.reasons[index] = reason
             if grounding := fields(candidate.get("groundingMetadata")):
                 self._queries |= set(filter(None, words(grounding.get("webSearchQueries")) or ()))
-                self._used_maps |= any("maps" in one for one in each(grounding.get("groundingChunks")))
+                self._used_maps |= any(
+                    "maps" in one for one in each(grounding.get("groundingChunks"))
+                )
             if self.detailed:
                 found.append((index, _parts(candidate.get("content"))))
         return found

@@ -6,7 +6,7 @@ Where it calls a client that is patched too, that inner call is the billable one
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 from types import FunctionType
 from typing import Any
 
@@ -14,19 +14,70 @@ import wrapt
 
 from wakeline._runtime.faults import contained
 from wakeline.calls.exceptions import stop_behind
-from wakeline.integrations.models.exchange import Exchange
-from wakeline.integrations.models.fields import NOTHING, Fields, each, fields, word
+from wakeline.integrations.anthropic import messages_api
+from wakeline.integrations.gemini import tier_of
+from wakeline.integrations.models.exchange import Exchange, sending
+from wakeline.integrations.models.fields import NOTHING, Fields, count, each, fields, word
 from wakeline.integrations.models.services import service_at
 from wakeline.integrations.models.streams import TAP, Tap, notice_close, tap_of
-from wakeline.integrations.openai.chat import Chat, Completion
+from wakeline.integrations.openai.chat import Chat, Completion, stated_cost
 from wakeline.integrations.openai.embeddings import Embeddings
 from wakeline.integrations.openai.responses import Responses
 from wakeline.integrations.patching import Patches, Wrapper
 from wakeline.pipeline import conventions
+from wakeline.pricing.charges import Charges, combined
+from wakeline.schema.rows import Tokens
+
+
+class _LiteChat(Chat):
+    """LiteLLM's usage is OpenAI's, with what the other providers bill added to it."""
+
+    def read(self, reply: Fields) -> None:
+        super().read(reply)
+        self.note_usage(self.usage)
+
+    def note_usage(self, usage: Fields) -> None:
+        self.usage, self.speed = usage, usage.get("speed")
+        self.tier = usage.get("service_tier") or self.tier
+        self.response_model = messages_api.fallback_model(usage) or self.response_model
+
+    def take_reply(self, reply: object) -> None:
+        super().take_reply(reply)
+        hidden = fields(getattr(reply, "_hidden_params", None))
+        self.tier = self.tier or tier_of(
+            fields(hidden.get("provider_specific_fields")).get("traffic_type")
+        )
+
+    def tokens(self, usage: Fields) -> Tokens:
+        tokens, charges = super().tokens(usage), messages_api.charges_of(usage)
+        # Its totals have every iteration in them, unlike Anthropic's.
+        return (
+            combined(tokens, charges.iterations, -1) if charges and charges.iterations else tokens
+        )
+
+    def charges(self, usage: Fields) -> Charges:
+        charges = messages_api.charges_of(usage) or Charges()
+        sent = fields(usage.get("prompt_tokens_details"))
+        written = fields(usage.get("completion_tokens_details"))
+        hourly = fields(sent.get("cache_creation_token_details")).get("ephemeral_1h_input_tokens")
+        of_others = sum(one.units.get("cache_write_1h_tokens", 0) for one in charges.iterations)
+        found = {
+            "web_searches": sent.get("web_search_requests"),
+            "maps_groundings": sent.get("google_maps_grounding_requests"),
+            "cache_write_1h_tokens": (count(hourly) or 0) - of_others,
+            **{f"input_{kind}_tokens": sent.get(f"{kind}_tokens") for kind in _MEDIA},
+            **{f"output_{kind}_tokens": written.get(f"{kind}_tokens") for kind in _MEDIA},
+            **(charges.units or {}),
+        }
+        units = {unit: used for unit, value in found.items() if (used := count(value))}
+        return charges._replace(stated=stated_cost(usage, self.service.provider), units=units)
+
+
+_MEDIA = ("audio", "image", "video")
 
 # Each function, the shape of its call, and its first two parameters. Each has an async twin.
 _FUNCTIONS: dict[str, tuple[type[Exchange], tuple[str, str]]] = {
-    "completion": (Chat, ("model", "messages")),
+    "completion": (_LiteChat, ("model", "messages")),
     "text_completion": (Completion, ("prompt", "model")),
     "embedding": (Embeddings, ("model", "input")),
     "responses": (Responses, ("input", "model")),
@@ -40,6 +91,8 @@ def patch(patches: Patches) -> None:
         for name, call in (function, calls.call), (f"a{function}", calls.call_async):
             wrappers[getattr(litellm, name, None)] = wrapper = partial(call, function)
             patches.wrap(litellm, name, wrapper)
+    cache = "litellm.caching.caching_handler"
+    patches.when_imported(cache, partial(_patch_cache, patches))
     # `from litellm import completion` is the usual import, and comes before `instrument()`.
     for module_name, module in list(sys.modules.items()):
         if type(module) is type(sys) and module_name.partition(".")[0] != "litellm":
@@ -50,6 +103,20 @@ def patch(patches: Patches) -> None:
                 )
                 if type(inner) is FunctionType and inner in wrappers:
                     patches.wrap(module, name, wrappers[inner])
+
+
+def _patch_cache(patches: Patches, module: Any) -> None:
+    merge = "combine_cached_embedding_response_with_api_result"
+    for name in merge, f"_{merge}":  # it was private at first
+        if hasattr(module.LLMCachingHandler, name):
+            patches.wrap(module.LLMCachingHandler, name, _note_cache_misses)
+
+
+def _note_cache_misses(wrapped: Any, _handler: Any, args: Any, kwargs: Any) -> Any:
+    """A batch that is partly cached comes back as one hit, with the usage of the whole."""
+    if isinstance(exchange := sending.get(), Embeddings):
+        exchange.take_reply(args[1] if len(args) > 1 else kwargs.get("embedding_response"))
+    return wrapped(*args, **kwargs)
 
 
 class _Calls:
@@ -76,6 +143,9 @@ class _Calls:
         return self._settled(exchange, result)
 
     def _settled(self, exchange: Exchange, result: Any) -> Any:
+        if isinstance(exchange, Embeddings) and exchange.is_read:  # by `_note_cache_misses`
+            exchange.finish()
+            return result
         with contained("reading a reply of litellm"):
             cached = getattr(result, "custom_llm_provider", None) == "cached_response"
             if cached or fields(getattr(result, "_hidden_params", None)).get("cache_hit"):
@@ -111,20 +181,32 @@ class _LiteTap(Tap):
         self._originals = originals
 
     def end(self, how: str, error: BaseException | None = None) -> None:
-        if how == "exhausted" and not self.exchange.usage:
+        if how == "exhausted":
             with contained("reading a stream of litellm"):
-                self.exchange.usage = _reported_usage(self._originals)
+                exchange = self.exchange
+                exchange.usage = _reported_usage(self._originals) or exchange.usage
+                if isinstance(exchange, _LiteChat):
+                    exchange.note_usage(exchange.usage)
         super().end(how, error)
 
 
 def _reported_usage(chunks: object) -> Fields:
     """The input may be counted in the first chunk, and the output in the last."""
     reports = [fields(usage) for chunk in each(chunks) if (usage := chunk.get("usage"))]
-    with_input = [report for report in reports if report.get("prompt_tokens")]
-    if not with_input:
+    if not any(report.get("prompt_tokens") for report in reports):
         return NOTHING
-    last = reports[-1]
-    return {**with_input[-1], **{key: last[key] for key in last if key.startswith("completion")}}
+    return reduce(_overlaid, reports)
+
+
+def _overlaid(earlier: Fields, later: Fields) -> Fields:
+    """LiteLLM writes zero or None for what a chunk does not say."""
+    merged = dict(earlier)
+    for name, value in later.items():
+        if name.endswith("_details") and value:
+            merged[name] = _overlaid(fields(merged.get(name)), fields(value))
+        elif value or name not in merged:
+            merged[name] = value
+    return merged
 
 
 @contextmanager

@@ -5,32 +5,46 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from pydantic_ai import DeferredToolRequests, RunContext
+from pydantic_ai import DeferredToolRequests, ModelResponse, RunContext
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Instrumentation
 from pydantic_ai.capabilities.abstract import DurableTraits
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import AbstractToolset, WrapperToolset
 
+from wakeline._runtime.faults import contained
 from wakeline.calls import exceptions
 from wakeline.calls.model_call import ModelCall
 from wakeline.calls.resumption import Resumption
 from wakeline.calls.run_call import INTERRUPTED, RunCall
 from wakeline.calls.signatures import Signature
+from wakeline.gates import admission
 from wakeline.integrations import framework_calls
+from wakeline.integrations.models.fields import count
 from wakeline.integrations.patching import Patches
-from wakeline.pipeline import conventions
+from wakeline.pipeline import conventions, scope
+from wakeline.pricing.charges import Charges, PriceExtra
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import Kind
 from wakeline.schema.errors import ApprovalDenied
 from wakeline.schema.rows import Tokens
 
 SCOPE = "pydantic-ai"
+# Its usage has genai-prices' names.
+_UNITS = (
+    "input_audio_tokens",
+    "cache_audio_read_tokens",
+    "output_audio_tokens",
+    "output_image_tokens",
+    "cache_write_1h_tokens",
+    "web_searches",
+)
 
 
 def patch(patches: Patches) -> None:
     framework_calls.cover(patches, SCOPE)
     # Every run goes through it.
     patches.wrap("pydantic_ai.agent", "Agent.iter", _with_capabilities, gate=True)
+    patches.wrap("pydantic_ai._fallback", "FallbackChain.falls_back", _note_rejection)
 
 
 def _with_capabilities(wrapped: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
@@ -121,6 +135,27 @@ def _read(call: ModelCall, response: Any) -> None:
     if usage.input_tokens or usage.output_tokens:  # it reports zeros for unknown
         cached = (usage.cache_read_tokens or None, usage.cache_write_tokens or None)
         call.tokens = Tokens(usage.input_tokens, usage.output_tokens, *cached)
+        units = {unit: used for unit in _UNITS if (used := count(getattr(usage, unit, None)))}
+        call.price_extra = PriceExtra(response.provider_url, charges=Charges(units=units))
+
+
+async def _note_rejection(wrapped: Any, _chain: object, args: Any, kwargs: Any) -> Any:
+    """A `FallbackModel` asks several models in one request. A reply that it rejects is paid for."""
+    falls_back, call = await wrapped(*args, **kwargs), scope.open_execution.get()
+    reply = args[0] if falls_back and args else None
+    if (
+        isinstance(reply, ModelResponse)
+        and isinstance(call, ModelCall)
+        and call.may_enclose("chat")
+    ):
+        with contained("billing a rejected reply"):
+            provider = conventions.provider_named(reply.provider_name)
+            rejected = ModelCall(reply.model_name or call.name, provider=provider, framework=True)
+            _read(rejected, reply)
+            call.reject(rejected)
+        await admission.prepare(call)
+        admission.admit(call)  # for the next model
+    return falls_back
 
 
 def _return_type(tool: Any) -> Any:

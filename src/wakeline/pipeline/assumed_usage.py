@@ -8,7 +8,6 @@ from wakeline.pipeline.records import CallRecord, LiveRun
 from wakeline.pricing.charges import is_fee
 from wakeline.pricing.prices import PriceBook
 from wakeline.pricing.totals import Gap
-from wakeline.schema import attributes as attr
 from wakeline.schema.rows import Tokens
 
 ASSUMED_OUTPUT_TOKENS = 1024  # for a request that sets no limit
@@ -40,21 +39,16 @@ def guess(call: CallRecord) -> Guess | None:
             if asked.output is None and call.operation != "embeddings":
                 asked = asked._replace(output=ASSUMED_OUTPUT_TOKENS)
         if call.delivered:
-            asked = _as_delivered(call, asked)
+            # Never less than before, since the text does not show what the model thought.
+            written = max(round(call.delivered), asked.output or 0)
+            told = call.tokens if call.tokens and call.tokens.input is not None else asked
+            asked = told._replace(output=written)
         if any(run.budget and run.budget.cost is not None for run in call.run.lineage):
             cost = runtime.get(PriceBook).cost(
                 call.provider, call.model, asked, call.price_extra, requested=call.name
             )
     assumed = asked.total * ASSUMED_DOLLARS_PER_TOKEN
     return Guess(assumed if cost is None else cost, asked.total, priced=cost is not None)
-
-
-def _as_delivered(call: CallRecord, asked: Tokens) -> Tokens:
-    written = round(call.delivered)
-    if call.attributes.get(attr.STREAM_END, "exhausted") != "exhausted":
-        written = max(written, asked.output or 0)  # the model may have gone on writing
-    told = call.tokens if call.tokens and call.tokens.input is not None else asked
-    return told._replace(output=written)
 
 
 def in_place_of(call: CallRecord, gap: Gap) -> tuple[float, int] | None:

@@ -57,6 +57,7 @@ def add_to_totals(call: CallRecord) -> None:
             call.in_totals = True
             assumed_usage.settle(run, call, assumed)
             for each in run.lineage:
+                each.totals.ended_calls += 1
                 each.totals.add(call.tokens, call.cost, gap)
 
 

@@ -43,6 +43,8 @@ def is_fee(unit: str) -> bool:
 
 def combined(tokens: Tokens, iterations: tuple[Iteration, ...], sign: int = 1) -> Tokens:
     """With the iterations' tokens added, or taken out."""
-    more = [sum(filter(None, column)) for column in zip(*(i.tokens for i in iterations), strict=True)]
+    more = [
+        sum(filter(None, column)) for column in zip(*(i.tokens for i in iterations), strict=True)
+    ]
     pairs = zip(tokens, more, strict=True)
     return Tokens(*(max(0, (own or 0) + sign * other) if other else own for own, other in pairs))

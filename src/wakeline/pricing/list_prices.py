@@ -149,7 +149,10 @@ class ListedModel:
         _, api, usage, context, charges = extra
         more, is_regional = None, self._is_regional
         if charges:
-            more, is_regional = charges.units, is_regional or charges.region in regions.DEARER_REGIONS
+            more, is_regional = (
+                charges.units,
+                is_regional or charges.region in regions.DEARER_REGIONS,
+            )
         if self._always_searches:
             more = {"web_searches": 1, **(more or {})}
         if api and usage is not None and (units := self._extract(api, usage)):

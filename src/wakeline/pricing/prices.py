@@ -114,7 +114,9 @@ class PriceBook:
         for other, used, units, is_billed in charges.iterations:
             # Only the answering model runs at the request's tier and speed.
             context, asked = (None, None) if other else (extra.context, requested)
-            about = PriceExtra(extra.url, None, None, context, Charges(None, units, (), charges.region))
+            about = PriceExtra(
+                extra.url, None, None, context, Charges(None, units, (), charges.region)
+            )
             bill = self.bill(provider, other or model, used, about, asked)
             parts.append((other or model, used, bill if is_billed else (None, None)))
         known: list[float] = []

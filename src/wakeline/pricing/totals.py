@@ -50,7 +50,7 @@ class Totals:
     ended_unmetered: int = 0
     model_calls: int = 0
     tool_calls: int = 0
-    ended_calls: int = 0  # the model calls that have been added
+    ended_calls: int = 0  # those of the model calls that are no longer open
     is_final: bool = False  # the run has ended, so a call that is still open is a gap
 
     @classmethod
@@ -70,7 +70,6 @@ class Totals:
         )
 
     def add(self, tokens: Tokens | None, cost: float | None, gap: Gap | None) -> None:
-        self.ended_calls += 1
         if gap:
             self.ended_unpriced += 1
             self.ended_unmetered += gap is Gap.NO_USAGE

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from anthropic._base_client import BaseClient, SyncAPIClient
-
 from wakeline.integrations.anthropic.messages_api import Messages
 from wakeline.integrations.models.exchange import Exchange, sending
 from wakeline.integrations.models.stainless import body_of, patch_client, service_of
@@ -13,6 +11,9 @@ _BASE = "anthropic._base_client"
 
 
 def patch(patches: Patches) -> None:
+    # Not at the top: the wire reads this API in programs that lack the package.
+    from anthropic._base_client import BaseClient, SyncAPIClient
+
     # Newer clients read a request's generators and files only inside `request`.
     prepares_late = hasattr(SyncAPIClient, "_copy_and_prepare")
 

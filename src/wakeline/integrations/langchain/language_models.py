@@ -94,7 +94,9 @@ def _tokens(usage: Any, legacy: Any) -> Tokens | None:
         count(usage.get("output_tokens", legacy.get("completion_tokens"))),
         count(cache.get("cache_read")),
         # Where the writes are given by their lifetime, their total may be zero.
-        count(cache.get("cache_creation")) or sum(count(cache.get(n)) or 0 for n in _WRITES) or None,
+        count(cache.get("cache_creation"))
+        or sum(count(cache.get(n)) or 0 for n in _WRITES)
+        or None,
         count(fields(usage.get("output_token_details")).get("reasoning")),
     )
     return None if tokens.input is None and tokens.output is None else tokens
@@ -115,7 +117,10 @@ def _price_extra(usage: Any, about: Any) -> PriceExtra:
 def patch_chat_models(patches: Patches, module: ModuleType) -> None:
     _patch(patches, module.BaseChatModel, "chat", "generate_with_cache")
     patches.wrap(module, "BaseChatModel._convert_cached_generations", _note_cache_hit)
-    for name, follow in ("_iter_v2_events", _events), ("_aiter_v2_events", ModelRequest.stream_async):
+    for name, follow in (
+        ("_iter_v2_events", _events),
+        ("_aiter_v2_events", ModelRequest.stream_async),
+    ):
         if hasattr(module.BaseChatModel, name):  # `stream_events(version="v3")` reads from these
             patches.wrap(module.BaseChatModel, name, guarded(partial(_prepare_events, follow)))
 
