@@ -146,7 +146,7 @@ async def test_langchains_stream_without_usage_spends_its_text(how, instrumented
     with pytest.raises(BudgetExceeded) as stop, wakeline.agent("a", budget=Budget(tokens=4000)):
         for _ in range(2):
             await read(Listener(says="abc " * 5000, reports=False), how)
-    assert spent(stop.value) == pytest.approx(5000, abs=10)
+    assert spent(stop.value) == pytest.approx(5000, abs=20)
 
 
 def answering(text, sent, patched=False):

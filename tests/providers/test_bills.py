@@ -74,7 +74,10 @@ WHOLE = {
         lambda: claude(iterations=[step("message", CLAUDE), ANSWERED]),
         4500,
     ),
-    "thinking in the total": (lambda: chat(NEON, "http://gateway/v1", total_tokens=3100), 3000 + 2100 * 15),
+    "thinking in the total": (
+        lambda: chat(NEON, "http://gateway/v1", total_tokens=3100),
+        3000 + 2100 * 15,
+    ),
     "audio": (
         lambda: chat("gpt-audio", prompt_tokens_details={"audio_tokens": 900}),
         250 + 900 * 32 + 1000,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from wakeline.events.event import Event
+from wakeline.pricing.totals import gap_of_span
 from wakeline.schema import attributes as names
 from wakeline.schema import labels
 from wakeline.schema.enums import Kind
@@ -97,10 +98,12 @@ def of_span(span: SpanRow, run: RunRow | None) -> Iterator[Event]:
         "error_type": get(names.ERROR_TYPE),
     }
     if span.kind == Kind.MODEL:
+        gap = gap_of_span(span.status, span.attributes, span.tokens, span.cost)
         fields |= {
             "model": get(names.RESPONSE_MODEL) or span.name,
             "provider": get(names.PROVIDER),
             "operation": get(names.OPERATION),
+            "cost_is_partial": gap is not None,
             "first_chunk_seconds": get(names.TIME_TO_FIRST_CHUNK),
             "retries": get(names.RETRIES, 0),
         }

@@ -29,7 +29,7 @@ def _metered(run: LiveRun) -> bool:
 
 
 def guess(call: CallRecord) -> Guess | None:
-    """Estimate a model call from its request and the text that has come. None where no budget needs it."""
+    """Estimate a model call from its request and its text so far. None if no budget needs it."""
     if call.run is None or not _metered(call.run):
         return None
     asked, cost = Tokens(0, ASSUMED_OUTPUT_TOKENS), None

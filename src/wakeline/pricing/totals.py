@@ -1,8 +1,11 @@
 """What calls have used in all, and what that sum leaves out."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
+from wakeline.schema import attributes as attr
 from wakeline.schema.enums import ExecutionStatus
 from wakeline.schema.rows import RunRow, Tokens
 
@@ -30,6 +33,20 @@ def gap_of(
     if tokens.output is None and operation != "embeddings":
         return Gap.NO_USAGE
     return Gap.NO_PRICE if cost is None or left_out else None
+
+
+def gap_of_span(
+    status: str, attributes: Mapping[str, Any], tokens: Tokens, cost: float | None
+) -> Gap | None:
+    """The same, from a model call's stored span."""
+    return gap_of(
+        status,
+        attributes.get(attr.OPERATION, ""),
+        None if tokens == Tokens() else tokens,
+        cost,
+        attr.TIME_TO_FIRST_CHUNK in attributes,
+        attributes.get(attr.COST_LEAVES_OUT),
+    )
 
 
 def _add(total: int | None, part: int | None) -> int | None:

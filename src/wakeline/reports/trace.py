@@ -7,12 +7,12 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from wakeline.pricing.totals import Totals, gap_of
+from wakeline.pricing.totals import Totals, gap_of_span
 from wakeline.reports.from_rows import run_record, span_record
 from wakeline.reports.trace_text import draw
 from wakeline.schema import attributes as names
 from wakeline.schema.enums import RUN_KINDS, ExecutionStatus, Kind, RunStatus
-from wakeline.schema.rows import RunRow, Tokens
+from wakeline.schema.rows import RunRow
 from wakeline.schema.runs import SpanRecord, TraceRecord, Usage
 from wakeline.store.spans import SpanRow
 
@@ -67,12 +67,8 @@ def _totals(rows: Sequence[SpanRow], spans: list[SpanRecord]) -> dict[str, Any]:
     totals = Totals()
     for row in rows:
         if row.kind == Kind.MODEL:
-            tokens = None if row.tokens == Tokens() else row.tokens
-            operation = row.attributes.get(names.OPERATION, "")
-            replied = names.TIME_TO_FIRST_CHUNK in row.attributes
-            left_out = row.attributes.get(names.COST_LEAVES_OUT)
-            gap = gap_of(row.status, operation, tokens, row.cost, replied, left_out)
-            totals.add(tokens, row.cost, gap)
+            gap = gap_of_span(row.status, row.attributes, row.tokens, row.cost)
+            totals.add(row.tokens, row.cost, gap)
     started: datetime = min(span.started_at for span in spans)
     failed = any(span.status is ExecutionStatus.FAILED and not span.depth for span in spans)
     return {

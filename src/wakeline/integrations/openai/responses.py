@@ -124,7 +124,7 @@ class Responses(Exchange):
 def _has_fee(item: Fields) -> bool:
     if word(item.get("type")) not in _FEES or item.get("status") == "failed":
         return False
-    return fields(item.get("action")).get("type", "search") == "search"  # opening a page is free
+    return fields(item.get("action")).get("type") in (None, "search")  # opening a page is free
 
 
 def tokens_of(usage: Fields) -> Tokens:
