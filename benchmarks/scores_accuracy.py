@@ -230,6 +230,9 @@ def main():
     files = options.files or sorted(DATA.glob("*.jsonl"))
     if not files:
         parser.error(f"there are no recorded runs in {DATA}; name some files")
+    for path in files:
+        if len({record["passed"] for record in load(path)}) < 2:
+            parser.error(f"{path} needs both passed and failed runs")
     seeds = [options.shuffle] if options.files or options.shuffle is not None else SEEDS
     sets = {path.stem: replay_all(path, seeds) for path in files}
     return int(report(sets if options.files else hold_out(sets)))
