@@ -45,7 +45,10 @@ if TYPE_CHECKING:
     from wakeline.events.measures import measure
     from wakeline.ledger.preflight import preflight
     from wakeline.reports.comparison import compare
-    from wakeline.reports.reading import get_trace, inspect, list_runs
+    from wakeline.reports.costs import costs
+    from wakeline.reports.failures import failures
+    from wakeline.reports.reading import get_trace, inspect
+    from wakeline.reports.search import list_runs
     from wakeline.reports.statistics import agent_stats, top_agents, workflow_stats
     from wakeline.reports.trace import Trace
     from wakeline.schema.changes import Change, Checklist, Rollback, Watch
@@ -61,7 +64,10 @@ _LAZY = {
     "events.event": ["Event"],
     "events.measures": ["measure"],
     "reports.comparison": ["compare"],
-    "reports.reading": ["get_trace", "inspect", "list_runs"],
+    "reports.costs": ["costs"],
+    "reports.failures": ["failures"],
+    "reports.reading": ["get_trace", "inspect"],
+    "reports.search": ["list_runs"],
     "reports.statistics": ["agent_stats", "top_agents", "workflow_stats"],
     "reports.trace": ["Trace"],
     "ledger.preflight": ["preflight"],
@@ -124,9 +130,11 @@ __all__ = [
     "compare",
     "configure_tool",
     "context",
+    "costs",
     "current_run",
     "deny",
     "escalate",
+    "failures",
     "flush",
     "get_trace",
     "guardrail",

@@ -29,8 +29,10 @@ approve = _awaitable(wakeline.approve)
 cleanup = _awaitable(wakeline.cleanup)
 commit = _awaitable(wakeline.commit)
 compare = _awaitable(wakeline.compare)
+costs = _awaitable(wakeline.costs)
 deny = _awaitable(wakeline.deny)
 escalate = _awaitable(wakeline.escalate)
+failures = _awaitable(wakeline.failures)
 flush = _awaitable(wakeline.flush)
 get_trace = _awaitable(wakeline.get_trace)
 inspect = _awaitable(wakeline.inspect)
@@ -55,8 +57,10 @@ __all__ = [
     "cleanup",
     "commit",
     "compare",
+    "costs",
     "deny",
     "escalate",
+    "failures",
     "flush",
     "get_trace",
     "inspect",

@@ -7,7 +7,7 @@ import pytest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.trace import Link, StatusCode
 
-from tests.store.support import Saved, run_row, start_python
+from tests.store.support import Saved, run_row, select, start_python
 from wakeline._runtime import faults
 from wakeline.otlp.span_queue import SpanQueue
 from wakeline.schema.errors import ConfigurationError, RunNotFound, StoreError
@@ -58,7 +58,7 @@ class Contract:
     def test_text_that_a_database_refuses_is_still_stored_and_found(self, store):
         put(store, run_row("a", agent="caf\udce9\0"))
         with store.reading() as tx:
-            assert ids(run_table.select(tx, agent="caf\udce9\0")) == ["a"]
+            assert ids(select(tx, agent="caf\udce9\0")) == ["a"]
 
     def test_the_dialect(self, store):
         with store.reading() as tx:
@@ -79,7 +79,7 @@ class Contract:
                 run_table.put(inner, run_row("b"))
             tx.execute("INSERT INTO runs (id) VALUES ('c')")
         with store.reading() as tx:
-            assert run_table.select(tx) == []
+            assert select(tx) == []
 
     def test_a_process_reads_its_own_queued_writes(self, store):
         seen = []
@@ -97,7 +97,7 @@ class Contract:
             store.later(work)
         assert counter(store) == 2
         with store.reading() as tx:
-            assert ids(run_table.select(tx)) == ["good"]
+            assert ids(select(tx)) == ["good"]
         assert faults.drops == {"runs": 1, "writes": 1}
         store.close()
         with store.reading() as tx:
@@ -146,10 +146,10 @@ class Contract:
             run_row("loop", started_ns=0, parent_id="loop"),
         )
         with store.reading() as tx:
-            assert ids(run_table.select(tx, limit=2)) == ["d", "c"]
-            assert ids(run_table.select(tx, agent="x", since_ns=2)) == ["c"]
-            assert ids(run_table.select(tx, status="failed")) == ["b"]
-            assert ids(run_table.select(tx, roots_only=True)) == ["d", "a"]
+            assert ids(select(tx, limit=2)) == ["d", "c"]
+            assert ids(select(tx, agent="x", since_ns=2)) == ["c"]
+            assert ids(select(tx, status="failed")) == ["b"]
+            assert ids(select(tx, roots_only=True)) == ["d", "a"]
             assert ids(run_table.children(tx, "a")) == ["b"]
             assert ids(run_table.descendants(tx, "a")) == ["b", "c"]
             assert run_table.descendants(tx, "loop") == []
@@ -215,15 +215,15 @@ class Contract:
             with store.transaction() as tx:
                 assert run_table.is_alive(tx, "busy")
                 assert run_table.is_alive(tx, "waits")
-                assert ids(run_table.select(tx, status="running")) == ["busy"]
+                assert ids(select(tx, status="running")) == ["busy"]
                 assert outbox.claim(tx, "endpoint", 100) == []
             child.kill()
         for _ in range(2):  # as inferred, then as written down
             with store.reading() as tx:
-                [row] = run_table.select(tx, status="failed")
+                [row] = select(tx, status="failed")
                 assert (row.id, row.reason, row.tool_calls) == ("busy", "crashed", 3)
                 assert run_table.get(tx, "busy") == row
-                assert run_table.select(tx, status="running") == []
+                assert select(tx, status="running") == []
                 assert run_table.get(tx, "waits").status == "blocked"
                 assert not run_table.is_alive(tx, "waits")
             store.record_crashes()

@@ -6,6 +6,7 @@ import textwrap
 from pathlib import Path
 
 from wakeline.schema.rows import RunRow
+from wakeline.store import run_search
 
 ROOT = Path(__file__).parents[2]
 
@@ -67,3 +68,8 @@ def start_python(code, *arguments, store, endpoint="", env=(), **options):
         text=True,
         **options,
     )
+
+
+def select(tx, limit=10**6, **wanted):
+    rows = run_search.page(tx, run_search.Filter(**wanted), 10**6)
+    return [row for row in rows if wanted.get("status") in (None, row.status)][:limit]

@@ -5,7 +5,7 @@ import sqlite3
 import pytest
 
 import wakeline
-from tests.store.support import run_row
+from tests.store.support import run_row, select
 from wakeline.store import active, outbox, run_table, sqlite
 
 MANY = 1100
@@ -41,9 +41,9 @@ def test_the_runs_of_many_dead_processes_are_told_from_a_live_one(store, monkeyp
     with store.transaction() as tx:
         run_table.put_many(tx, rows)
         tx.execute("UPDATE runs SET owner = id WHERE id <> '7'")
-        assert [row.id for row in run_table.select(tx, status="running")] == ["7"]
-        assert len(run_table.select(tx, status="failed")) == MANY - 1
-        assert [row.id for row in run_table.select(tx, status="failed", limit=2)] == [
+        assert [row.id for row in select(tx, status="running")] == ["7"]
+        assert len(select(tx, status="failed")) == MANY - 1
+        assert [row.id for row in select(tx, status="failed", limit=2)] == [
             "1099",
             "1098",
         ]

@@ -10,10 +10,10 @@ import pytest
 
 import wakeline
 from tests.store.contract import count, counter, ids
-from tests.store.support import Saved, run_row, start_python
+from tests.store.support import Saved, run_row, select, start_python
 from tests.support.receiver import HttpReceiver
 from wakeline._runtime import faults
-from wakeline.store import active, run_table, spool, writer
+from wakeline.store import active, spool, writer
 from wakeline.store import store as store_module
 
 PRELUDE = """
@@ -146,7 +146,7 @@ def test_an_exit_that_overtakes_a_slow_writer_writes_each_job_once(target, monke
     store = active.configure(target)
     assert counter(store) == 3
     with store.reading() as tx:
-        assert ids(run_table.select(tx)) == ["a"]
+        assert ids(select(tx)) == ["a"]
     assert not faults.contained_errors
 
 

@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from tests.store.contract import Contract, count, counter, ids, put
-from tests.store.support import Saved, run_row, start_python
+from tests.store.support import Saved, run_row, select, start_python
 from tests.support.receiver import until
 from wakeline._runtime import faults
 from wakeline.schema.errors import ConfigurationError, StoreError
@@ -41,7 +41,7 @@ def store(target):
 
 def stored(store):
     with store.reading() as tx:
-        return sorted(ids(run_table.select(tx)))
+        return sorted(ids(select(tx)))
 
 
 class TestContract(Contract):
@@ -115,7 +115,7 @@ def test_a_path_may_look_a_little_like_an_address(path, tmp_path):
 def test_a_change_to_what_is_found_creates_no_store(tmp_path):
     store = active.current()
     with store.transaction(create=False) as tx:
-        assert run_table.select(tx) == []
+        assert select(tx) == []
     assert not (tmp_path / ".wakeline").exists()
     store.save_run(Saved(run_row("a")))
     with store.transaction(create=False) as tx:
@@ -182,7 +182,7 @@ def test_a_deleted_store_is_made_anew(delete, store, target, caplog):
     put(store, run_row("new", status="running", ended_ns=None))
     active.reset()
     with active.configure(target).reading() as tx:
-        assert [(row.id, row.status) for row in run_table.select(tx)] == [("new", "running")]
+        assert [(row.id, row.status) for row in select(tx)] == [("new", "running")]
     [warning] = caplog.messages
     assert "deleted" in warning
 
@@ -234,7 +234,7 @@ def test_a_full_disk_is_reported_once_and_outlived(target):
             print(store.flush())
         resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
         with store.reading() as tx:
-            print(len(run_table.select(tx)))
+            print(len(select(tx)))
         """,
         store=target,
     )
@@ -260,7 +260,7 @@ def test_a_read_only_store_can_be_read_and_refuses_the_rest(store, target):
         store = active.current()
         store.save_run(Saved(run_row("b")))
         with store.reading() as tx:
-            print([row.id for row in run_table.select(tx)], store.flush())
+            print([row.id for row in select(tx)], store.flush())
         try:
             active.configure()
         except ConfigurationError as error:

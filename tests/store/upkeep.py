@@ -7,7 +7,7 @@ import pytest
 from opentelemetry import trace
 
 import wakeline
-from tests.store.support import run_row
+from tests.store.support import run_row, select
 from tests.support import internals
 from tests.support.commands import cli
 from tests.support.receiver import HttpReceiver
@@ -88,7 +88,7 @@ class Upkeep:
             run_table.put_many(tx, [*kept, *old, run_row("old child", parent_id="failed")])
         assert wakeline.cleanup(run_retention=0).runs == 4
         with internals.store().reading() as tx:
-            assert {row.id for row in run_table.select(tx)} == {row.id for row in kept}
+            assert {row.id for row in select(tx)} == {row.id for row in kept}
 
     def test_content_goes_and_the_figures_stay(self):
         run_id = support("SECRET")

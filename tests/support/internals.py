@@ -41,6 +41,7 @@ PARTS = {
     "send an event": "wakeline.pipeline.subscribers.send",
     "write a diagnostic": "wakeline._runtime.diagnostics.Module.write",
     "read a reply": "wakeline.integrations.models.exchange.fields",
+    "runs in a page of the command": "wakeline.cli.search_commands.PAGE",
     "read runs' figures": "wakeline.store.stats_queries.figures",
     "a run's figures": "wakeline.store.stats_queries.RunFigures",
     "read scores": "wakeline.store.score_tables.latest",

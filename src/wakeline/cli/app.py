@@ -19,6 +19,7 @@ from wakeline.cli import (
     oversight_commands,
     run_command,
     score_commands,
+    search_commands,
     tail_command,
     trace_commands,
 )
@@ -96,7 +97,8 @@ def _root(
 
 # The commands, in the order of the help
 add("Trace", run_command.run, context_settings={"allow_interspersed_args": False})
-add("Trace", trace_commands.runs, trace_commands.show, tail_command.tail, demo.demo)
+add("Trace", search_commands.runs, trace_commands.show, tail_command.tail, demo.demo)
+add("Trace", search_commands.costs, search_commands.failures)
 add("Oversee", oversight_commands.approvals, oversight_commands.approve, oversight_commands.deny)
 add(
     "Oversee",

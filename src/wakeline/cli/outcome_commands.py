@@ -1,6 +1,7 @@
 """`outcome` and `score`, for one run or from a file."""
 
 import sys
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ from wakeline.schema.formats import plural, short_id
 from wakeline.schema.rows import RunRow
 from wakeline.schema.score_names import folded
 from wakeline.schema.times import nanoseconds
-from wakeline.store import active, run_table
+from wakeline.store import active, run_search
 
 MAX_FILE_BYTES = 64 << 20
 MAX_PROBLEMS = 20
@@ -162,8 +163,8 @@ def _store(
     @cache
     def runs_of(agent: str) -> dict[tuple[str | None, ...], list[RunRow]]:
         by_case: dict[tuple[str | None, ...], list[RunRow]] = defaultdict(list)
-        for run in run_table.select(results.tx, agent=agent, since_ns=since_ns):
-            by_case[run.agent, run.version, run.case_name].append(run)
+        for run in run_search.page(results.tx, run_search.Filter(agent, since_ns=since_ns), 2**62):
+            by_case[_loose(run.version, run.case_name)].append(run)
         return by_case
 
     problems = []
@@ -185,10 +186,16 @@ def _store(
     return problems
 
 
+def _loose(*names: str | None) -> tuple[str | None, ...]:
+    """Spreadsheets change letter case, and how accents are encoded."""
+    return tuple(name and unicodedata.normalize("NFKC", name).casefold() for name in names)
+
+
 def _only(row: Result, by_case: dict[tuple[str | None, ...], list[RunRow]]) -> RunRow:
-    runs = by_case.get(row.case, [])
+    agent, version, case = row.case
+    alike = by_case.get(_loose(version, case), [])
+    runs = [run for run in alike if (run.version, run.case_name) == (version, case)] or alike
     if len(runs) == 1:
         return runs[0]
-    agent, version, case = row.case
     which = f"{agent!r} has {len(runs) or 'no'} runs of version {version!r} in case {case!r}"
     raise RunNotFound(which + (": give a run_id, or narrow them with --since" if runs else ""))

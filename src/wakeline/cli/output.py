@@ -96,8 +96,20 @@ def fail(message: object, code: int = NEGATIVE_ANSWER) -> NoReturn:
 
 def print_json(data: object) -> None:
     """Records, lists and dicts of them, dates and enumerations. The output is ASCII."""
-    plain = to_jsonable_python(data, inf_nan_mode="null", fallback=str)
-    sys.stdout.write(json.dumps(plain, indent=2) + "\n")
+    sys.stdout.write(_json(data) + "\n")
+
+
+def print_json_array(items: Iterable[object]) -> None:
+    """The same text as for their list, written as they come."""
+    before = "["
+    for item in items:
+        sys.stdout.write(before + _json([item])[1:-2])
+        before = ","
+    sys.stdout.write("[]\n" if before == "[" else "\n]\n")
+
+
+def _json(data: object) -> str:
+    return json.dumps(to_jsonable_python(data, inf_nan_mode="null", fallback=str), indent=2)
 
 
 def print_table(

@@ -1,4 +1,4 @@
-"""`wakeline runs` and `wakeline show`."""
+"""`wakeline show`."""
 
 import shlex
 from collections.abc import Iterator
@@ -8,18 +8,15 @@ import typer
 from rich.text import Text
 
 from wakeline.cli import output
-from wakeline.cli.output import Column, note, print_json, print_table, say, styled
-from wakeline.cli.shared_options import Agent, Json, Limit, RunId, Since
-from wakeline.reports.captions import as_text, brief, budget_figure
-from wakeline.reports.reading import inspect_trace, list_runs, list_traces_outside_runs
+from wakeline.cli.output import note, print_json, say, styled
+from wakeline.cli.shared_options import Json, RunId
+from wakeline.reports.captions import as_text, budget_figure
+from wakeline.reports.reading import inspect_trace
 from wakeline.reports.trace import Trace
 from wakeline.reports.trace_text import draw
 from wakeline.schema.enums import RunStatus
 from wakeline.schema.formats import (
-    format_cost,
-    format_duration,
     format_time,
-    format_tokens,
     plural,
     short_id,
 )
@@ -27,70 +24,6 @@ from wakeline.schema.runs import Inspection, RunRecord
 
 _STYLES = {"faint": "dim", "strong": "bold", "good": "green", "warning": "yellow", "bad": "red"}
 _ASCII_BRANCHES = str.maketrans("│├└─", "||`-")
-_TOTALS = (
-    Column("Started", spare=2),
-    Column("Time", right=True, spare=1),
-    Column("Tokens", right=True, spare=3),
-    Column("Cost", right=True),
-)
-
-
-def runs(
-    agent: Agent = None,
-    status: Annotated[
-        str | None, typer.Option("--status", metavar="STATUS", help=f"{', '.join(RunStatus)}.")
-    ] = None,
-    since: Since = None,
-    limit: Limit = 20,
-    children: Annotated[
-        bool, typer.Option("--children", help="Nested runs too, as with --agent or --status.")
-    ] = False,
-    outside: Annotated[
-        bool, typer.Option("--outside", help="Only the traces of calls outside any run.")
-    ] = False,
-    as_json: Json = False,
-) -> None:
-    """List runs, newest first."""
-    filtered = agent is not None or status is not None
-    if outside and filtered:
-        output.fail("calls outside any run have no agent or status", output.BAD_USAGE)
-    found = []
-    if not outside:
-        nested = children or filtered
-        found = list_runs(agent=agent, status=status, since=since, limit=limit + 1, children=nested)
-    traces = []
-    if outside or not (filtered or as_json):
-        traces = list_traces_outside_runs(since=since, limit=limit + 1)
-    if as_json:
-        print_json([*found, *traces][:limit])
-        return
-
-    print_table(
-        ["Run", Column("Agent", wrap=True), "Status", *_TOTALS, Column("Reason", spare=4)],
-        (
-            [
-                short_id(r.id),
-                r.agent,
-                output.status(r.status),
-                *_totals(r),
-                brief(r.reason or "", 40),
-            ]
-            for r in found[:limit]
-        ),
-    )
-    if found and traces:
-        say()
-    print_table(
-        ["Trace", Column("Calls outside any run", wrap=True), "Status", *_TOTALS],
-        (
-            [short_id(t.trace_ids[0]), _calls(t), output.status(t.status), *_totals(t)]
-            for t in traces[:limit]
-        ),
-    )
-    if not (found or traces):
-        note("Nothing matches." if filtered or since or outside else output.NO_RUNS)
-    elif max(len(found), len(traces)) > limit:
-        note(f"These are the newest {limit}. --limit shows more.")
 
 
 def show(
@@ -125,20 +58,6 @@ def print_trace(trace: Trace, *, content: bool = False, stderr: bool = False) ->
         console.print(Text.assemble(*pieces), soft_wrap=True)
 
 
-def _totals(of: RunRecord | Trace) -> list[str]:
-    return [
-        format_time(of.started_at),
-        format_duration(of.seconds),
-        format_tokens(of.usage.total, of.usage.is_partial),
-        format_cost(of.cost, of.cost_is_partial),
-    ]
-
-
-def _calls(trace: Trace) -> str:
-    first, *rest = (span for span in trace.spans if span.kind)
-    return f"{first.kind} {first.name}" + (f" and {len(rest)} more" if rest else "")
-
-
 def _governance(state: Inspection) -> Iterator[tuple[str, object]]:
     """What the store knows beyond the spans, such as a decision made in another process."""
     run = state.run
@@ -146,6 +65,7 @@ def _governance(state: Inspection) -> Iterator[tuple[str, object]]:
         name: getattr(run, name) for name in ("case", "version", "conversation_id", "user_id")
     }
     labels["parent"] = run.parent_id and short_id(run.parent_id)
+    labels |= run.labels
     yield "started", format_time(run.started_at)
     yield from ((name.removesuffix("_id"), value) for name, value in labels.items() if value)
     if run.budget:

@@ -31,6 +31,12 @@ def opening(call: CallRecord) -> tuple[str, dict[str, Any]]:
         attributes.update(call.request)
         if call.provider:
             attributes[attr.PROVIDER] = call.provider
+        # So that its cost can be told by them, where its run does not say the same.
+        labels = call.labels
+        if labels.user_id and not (run and run.labels.user_id == labels.user_id):
+            attributes[attr.USER_ID] = labels.user_id
+        if labels.version and not (run and run.version == labels.version):
+            attributes[attr.RUN_VERSION] = labels.version
     elif call.call_id:
         attributes[attr.TOOL_CALL_ID] = call.call_id
     elif run and kind in RUN_KINDS:

@@ -18,7 +18,7 @@ from wakeline.scoring.trust import Belief, explain
 from wakeline.store.spans import SpanRow
 
 
-def run_record(row: RunRow) -> RunRecord:
+def run_record(row: RunRow, passed: bool | None = None) -> RunRecord:
     state = json.loads(row.state)
     seconds = row.seconds
     if row.status == RunStatus.RUNNING and row.attempt == 1:  # the row is as old as its last call
@@ -48,6 +48,7 @@ def run_record(row: RunRow) -> RunRecord:
         risk=risk_of(state["scores"]),
         trust=trust_of(state["scores"]),
         labels=labels.decode(row.labels),
+        outcome=None if passed is None else "pass" if passed else "fail",
     )
 
 

@@ -2,16 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import date, timedelta
 
-from wakeline.reports.from_rows import run_record
 from wakeline.reports.trace import Trace, build_trace
-from wakeline.schema.enums import RUN_KINDS, RunStatus
+from wakeline.schema.enums import RUN_KINDS
 from wakeline.schema.errors import ConfigurationError, RunNotFound
-from wakeline.schema.limits import amount
 from wakeline.schema.rows import RunRow
-from wakeline.schema.runs import Inspection, RecordedOutcome, RunRecord
-from wakeline.schema.times import nanoseconds
+from wakeline.schema.runs import Inspection, RecordedOutcome
+from wakeline.schema.times import Moment, nanoseconds
 from wakeline.store import (
     Tx,
     active,
@@ -24,10 +21,6 @@ from wakeline.store import (
     spans,
 )
 from wakeline.store.spans import SpanRow
-
-Since = str | float | timedelta | date
-
-_MOST = 2**63 - 1  # what a database can be asked about
 
 
 def get_trace(run_id: str) -> Trace:
@@ -50,33 +43,7 @@ def inspect_trace(run_id: str) -> tuple[Trace, Inspection | None]:
         return trace, _inspection(tx, trace) if trace.run else None
 
 
-def list_runs(
-    *,
-    agent: str | None = None,
-    status: RunStatus | str | None = None,
-    since: Since | None = None,
-    limit: int | None = 100,
-    children: bool = True,
-) -> list[RunRecord]:
-    """Newest first. `since` is a date, or a duration before now, also as text such as `"7d"`.
-
-    With `children=False`, only outermost runs are listed.
-    """
-    try:
-        status = None if status is None else RunStatus(status).value
-    except ValueError as error:
-        raise ConfigurationError(str(error)) from None
-    if limit is not None:
-        limit = int(min(amount("limit", limit, whole=True), _MOST))
-    since_ns = nanoseconds(since, "since")
-    with active.require().reading() as tx:
-        rows = run_table.select(
-            tx, agent=agent, status=status, since_ns=since_ns, limit=limit, roots_only=not children
-        )
-    return [run_record(row) for row in rows]
-
-
-def list_traces_outside_runs(*, since: Since | None = None, limit: int) -> list[Trace]:
+def list_traces_outside_runs(*, since: Moment | None = None, limit: int) -> list[Trace]:
     """Newest first."""
     with active.require().reading() as tx:
         found = spans.traces_outside_runs(
@@ -120,7 +87,8 @@ def _trace(tx: Tx, ref: str) -> Trace:
 def _trace_of_run(tx: Tx, row: RunRow) -> Trace:
     family = [row, *run_table.descendants(tx, row.id)]
     own = spans.of_runs(tx, (member.id for member in family))
-    return build_trace(row.id, family, [*own, *_served_elsewhere(tx, own)])
+    outcomes = score_tables.outcomes_of(tx, [member.id for member in family])
+    return build_trace(row.id, family, [*own, *_served_elsewhere(tx, own)], outcomes)
 
 
 def _served_elsewhere(tx: Tx, own: list[SpanRow]) -> Iterator[SpanRow]:

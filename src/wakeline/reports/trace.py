@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from wakeline.pricing.totals import Totals, gap_of_span
+from wakeline.pricing.totals import Totals
 from wakeline.reports.from_rows import run_record, span_record
 from wakeline.reports.trace_text import draw
 from wakeline.schema import attributes as names
@@ -39,9 +39,14 @@ class Trace(TraceRecord):
         return self.pretty()
 
 
-def build_trace(run_id: str | None, runs: Sequence[RunRow], spans: Sequence[SpanRow]) -> Trace:
+def build_trace(
+    run_id: str | None,
+    runs: Sequence[RunRow],
+    spans: Sequence[SpanRow],
+    outcomes: Mapping[str, bool] | None = None,
+) -> Trace:
     """`runs` and `spans` come in any order. With no `run_id`, there must be a span."""
-    records = {row.id: run_record(row) for row in runs}
+    records = {row.id: run_record(row, (outcomes or {}).get(row.id)) for row in runs}
     tree = [span_record(row, depth) for row, depth in arrange(runs, spans)]
     run = records.pop(run_id) if run_id else None
     if run is None:
@@ -67,8 +72,7 @@ def _totals(rows: Sequence[SpanRow], spans: list[SpanRecord]) -> dict[str, Any]:
     totals = Totals()
     for row in rows:
         if row.kind == Kind.MODEL:
-            gap = gap_of_span(row.status, row.attributes, row.tokens, row.cost)
-            totals.add(row.tokens, row.cost, gap)
+            totals.add(row.tokens, row.cost, row.gap)
     started: datetime = min(span.started_at for span in spans)
     failed = any(span.status is ExecutionStatus.FAILED and not span.depth for span in spans)
     return {

@@ -1,7 +1,7 @@
 """The records of what happened: runs, their executions, and all that governs them."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, computed_field
 
@@ -61,6 +61,7 @@ class RunRecord(Record):
     risk: Risk
     trust: Trust
     labels: dict[str, str] = Field(default_factory=dict)
+    outcome: Literal["pass", "fail"] | None = None
 
 
 class SpanEventRecord(Record):

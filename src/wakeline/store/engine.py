@@ -58,6 +58,10 @@ class Tx(ABC):
     def lock(self, name: str) -> None:
         """Wait for other transactions that locked `name`, and hold it until this one ends."""
 
+    def wait_for_writers(self, table: str) -> None:
+        """In a transaction that may write: return once those that began earlier have ended."""
+        self.lock(table)
+
     def first_time(self, token: str) -> bool:
         """False if this process's last batch had this token, and committed unbeknown to it."""
         return True
@@ -103,6 +107,7 @@ class Engine(ForkAware, ABC):
     address: str  # may hold a password
     location: str  # for messages
     spool: Path  # the folder for writes that a process could not make before it ended
+    now_ns: str  # SQL for the time at which a statement is executed
     commits_in_order: bool  # whether generated numbers become visible in rising order
 
     def __init__(self) -> None:

@@ -59,7 +59,19 @@ _QUEUE = [
         WHERE due_ns IS NOT NULL GROUP BY runs.id, attempt""",
 ]
 
+_SEARCH = [
+    "ALTER TABLE runs ADD COLUMN end_stored_ns INTEGER",
+    "UPDATE runs SET end_stored_ns = written_ns WHERE ended_ns IS NOT NULL",
+    *(
+        f"CREATE INDEX runs_by_{column} ON runs ({column}, started_ns) WHERE {column} IS NOT NULL"
+        for column in ("user_id", "conversation_id", "case_name", "version")
+    ),
+    "CREATE INDEX runs_by_stored_end ON runs (end_stored_ns) WHERE end_stored_ns IS NOT NULL",
+    "CREATE INDEX spans_of_models ON spans (started_ns, seq) WHERE kind = 'model'",
+]
+
 STATEMENTS = [
+    *_SEARCH,
     *_SCORES,
     *_LABELS,
     *_QUEUE,

@@ -56,6 +56,9 @@ class _Tx(Tx):
         number = int.from_bytes(digest.digest(), signed=True)
         self.execute("SELECT pg_advisory_xact_lock(?)", [number])
 
+    def wait_for_writers(self, table: str) -> None:
+        self.execute(f"LOCK TABLE {table} IN SHARE MODE")
+
     def first_time(self, token: str) -> bool:
         sql = """INSERT INTO batches (owner, token, written_ns) VALUES (?, ?, ?) ON CONFLICT (owner)
             DO UPDATE SET token = excluded.token, written_ns = excluded.written_ns
@@ -77,6 +80,7 @@ class _Tx(Tx):
 
 class Postgres(Engine):
     commits_in_order = False
+    now_ns = f"CAST({_NOW} * 1000000 AS BIGINT) * 1000"
 
     def __init__(self, url: str) -> None:
         self.pool = Pool(url, lambda: f"wakeline:{self.owner}")

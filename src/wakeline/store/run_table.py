@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
 
 from wakeline.schema import labels
 from wakeline.schema.errors import RunNotFound
@@ -22,6 +21,7 @@ _IF_NEWER = f"""ON CONFLICT (id) DO UPDATE SET
     WHERE (excluded.attempt, excluded.revision) > (runs.attempt, runs.revision)"""
 _IF_RELABELLED = """ON CONFLICT (run_id, name) DO UPDATE SET value = excluded.value
     WHERE run_labels.value <> excluded.value"""
+IS_ROOT = "NOT EXISTS (SELECT 1 FROM runs parent WHERE parent.id = runs.parent_id)"
 _AT_WORK = "ended_ns IS NULL AND status = 'running'"
 
 
@@ -45,6 +45,10 @@ def put_many(tx: Tx, rows: Sequence[RunRow]) -> int:
     # In the order of their ids, so that two writers cannot deadlock.
     rows = sorted(rows, key=lambda row: row.id)
     stored = tx.insert(_INTO, [row + stamp for row in rows], _IF_NEWER)
+    # By the database's clock and under its lock, so that a reader can be sure to miss none.
+    for ended in in_parts([row.id for row in rows if row.ended_ns is not None]):
+        among = f"id IN ({marks(len(ended))})"
+        tx.execute(f"UPDATE runs SET end_stored_ns = {tx.engine.now_ns} WHERE {among}", ended)
     index = [
         (row.id, name, value, row.started_ns)
         for row in rows
@@ -70,7 +74,7 @@ def resolve(tx: Tx, ref: str) -> RunRow:
         return row
     typed = ref.strip()
     if typed.lower() == "last":
-        if rows := select(tx, limit=1, roots_only=True):
+        if rows := where(tx, f"{IS_ROOT} ORDER BY started_ns DESC, id DESC LIMIT 1"):
             return rows[0]
         raise RunNotFound(f"there are no runs yet in the store at {tx.engine.location}")
     for start in dict.fromkeys([typed, typed.lower()] if typed else []):
@@ -108,42 +112,8 @@ def descendants(tx: Tx, run_id: str) -> list[RunRow]:
     return where(tx, f"id IN ({family}) AND id <> ? ORDER BY started_ns, id", [run_id, run_id])
 
 
-def select(
-    tx: Tx,
-    *,
-    agent: str | None = None,
-    status: str | None = None,
-    since_ns: int | None = None,
-    limit: int | None = None,
-    roots_only: bool = False,
-) -> list[RunRow]:
-    """Newest first. A root is a run with no parent in this store."""
-    filters = {"agent = ?": agent, "started_ns >= ?": since_ns}
-    tests = [test for test, value in filters.items() if value is not None]
-    params: list[Any] = [value for value in filters.values() if value is not None]
-    if roots_only:
-        tests.append("NOT EXISTS (SELECT 1 FROM runs parent WHERE parent.id = runs.parent_id)")
-    order = "ORDER BY started_ns DESC, id DESC" + ("" if limit is None else f" LIMIT {limit:d}")
-
-    def matching(test: str, *values: Any) -> list[RunRow]:
-        return where(tx, f"{' AND '.join([*tests, test])} {order}", [*params, *values])
-
-    if status is None:
-        return matching("1 = 1")
-    if status not in ("running", "failed") or not (dead := dead_owners(tx)):
-        return matching("status = ?", status)
-    if status == "running":
-        rows = matching("status = 'running' AND ended_ns IS NOT NULL")
-        owners = list(_owners_at_work(tx).difference(dead))
-    else:
-        rows, owners = matching("status = 'failed'"), dead
-    for some in in_parts(owners):
-        rows += matching(f"{_AT_WORK} AND owner IN ({marks(len(some))})", *some)
-    return sorted(rows, key=lambda row: (row.started_ns, row.id), reverse=True)[:limit]
-
-
-def where(tx: Tx, condition: str, params: Params = ()) -> list[RunRow]:
-    found = tx.query(f"SELECT {COLUMNS}, owner, written_ns FROM runs WHERE {condition}", params)
+def where(tx: Tx, condition: str, params: Params = (), source: str = "runs") -> list[RunRow]:
+    found = tx.query(f"SELECT {COLUMNS}, owner, written_ns FROM {source} WHERE {condition}", params)
     rows = [RunRow._make(values[:-2]) for values in found]
     at_work = [i for i, row in enumerate(rows) if row.ended_ns is None and row.status == "running"]
     living = tx.engine.living(tx, {found[i][-2] for i in at_work}) if at_work else set()
@@ -175,7 +145,7 @@ def record_crashes(tx: Tx) -> None:
     for owner in dead_owners(tx):
         score_tables.note_crashes(tx, owner)
         tx.execute(
-            "UPDATE runs SET status = 'failed', reason = ?, ended_ns = written_ns "
-            f"WHERE owner = ? AND {_AT_WORK}",
+            "UPDATE runs SET status = 'failed', reason = ?, ended_ns = written_ns, "
+            f"end_stored_ns = {tx.engine.now_ns} WHERE owner = ? AND {_AT_WORK}",
             [CRASHED, owner],
         )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from wakeline.schema.rows import RunRow
 from wakeline.scoring.baselines import Ending, PastRun
-from wakeline.store.engine import Row, Tx, marks
+from wakeline.store.engine import Row, Tx, in_parts, marks
 
 # How many runs the scores look back on. Those before would weigh under 1% of trust together.
 RUNS_OF_AGENT = 250
@@ -93,6 +93,12 @@ def outcome_of(tx: Tx, run_id: str) -> tuple[bool, str | None] | None:
     """Whether the run passed, and the note that came with that."""
     found = tx.one("SELECT passed, note FROM outcomes WHERE run_id = ?", [run_id])
     return (bool(found[0]), found[1]) if found else None
+
+
+def outcomes_of(tx: Tx, run_ids: Sequence[str]) -> dict[str, bool]:
+    sql = "SELECT run_id, passed FROM outcomes WHERE run_id IN ({})"
+    found = (tx.query(sql.format(marks(len(some))), some) for some in in_parts(run_ids))
+    return {run_id: bool(passed) for rows in found for run_id, passed in rows}
 
 
 def note_crashes(tx: Tx, owner: str) -> None:

@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from wakeline.pricing.totals import Gap, gap_of
+from wakeline.schema import attributes as names
 from wakeline.schema.rows import Tokens
 from wakeline.store.engine import Params, Row, Tx, in_parts, marks
 
@@ -57,6 +59,14 @@ class SpanRow(NamedTuple):
             self.reasoning_tokens,
         )
 
+    @property
+    def gap(self) -> Gap | None:
+        """What is not known of a model call's bill."""
+        tokens, get = None if self.tokens == Tokens() else self.tokens, self.attributes.get
+        replied = names.TIME_TO_FIRST_CHUNK in self.attributes
+        operation, left_out = get(names.OPERATION, ""), get(names.COST_LEAVES_OUT)
+        return gap_of(self.status, operation, tokens, self.cost, replied, left_out)
+
 
 COLUMNS = ", ".join(SpanRow._fields)
 _RESTATED = (
@@ -91,6 +101,12 @@ def of_runs(tx: Tx, run_ids: Iterable[str]) -> list[SpanRow]:
     for some in in_parts(list(dict.fromkeys(run_ids))):
         rows += where(tx, f"run_id IN ({marks(len(some))})", some)
     return sorted(rows, key=lambda row: (row.started_ns, row.seq))
+
+
+def failed_in_runs(tx: Tx, run_ids: Sequence[str]) -> list[SpanRow]:
+    condition = "status = 'failed' AND run_id IN ({}) ORDER BY seq"
+    found = (where(tx, condition.format(marks(len(some))), some) for some in in_parts(run_ids))
+    return [row for rows in found for row in rows]
 
 
 def of_trace(tx: Tx, trace_id: str) -> list[SpanRow]:

@@ -85,6 +85,7 @@ class _Tx(Tx):
 
 class SQLite(Engine):
     commits_in_order = True
+    now_ns = "now_ns()"
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -237,6 +238,7 @@ class SQLite(Engine):
         connection = _Connection(
             address, timeout=_SPIN, isolation_level=None, check_same_thread=False, uri=True
         )
+        connection.create_function("now_ns", 0, time.time_ns)
         connection.file, connection.reusable = file, not frozen
         try:
             self._prepare(_Tx(self, connection))

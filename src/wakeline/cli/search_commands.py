@@ -1,0 +1,276 @@
+"""`runs`, `costs` and `failures`."""
+
+import csv
+import sys
+from collections.abc import Iterable
+from itertools import islice
+from typing import Annotated, Any
+
+import typer
+
+from wakeline.cli import output
+from wakeline.cli.output import BAD_USAGE, Column, fail, note, print_json, print_table, say
+from wakeline.cli.shared_options import Agent, Json, Labels, Limit, Since, pairs
+from wakeline.reports import costs as cost_tables
+from wakeline.reports import failures as failure_groups
+from wakeline.reports.captions import brief
+from wakeline.reports.reading import list_traces_outside_runs
+from wakeline.reports.search import PAGE, iter_runs
+from wakeline.reports.trace import Trace
+from wakeline.schema.accounts import CostRow
+from wakeline.schema.enums import RunStatus
+from wakeline.schema.formats import (
+    format_cost,
+    format_duration,
+    format_time,
+    format_tokens,
+    short_id,
+)
+from wakeline.schema.runs import RunRecord
+
+_TOTALS = (
+    Column("Started", spare=2),
+    Column("Time", right=True, spare=1),
+    Column("Tokens", right=True, spare=3),
+    Column("Cost", right=True),
+)
+
+
+def _text(flags: str, metavar: str, meaning: str) -> Any:
+    return typer.Option(*flags.split(), metavar=metavar, help=meaning)
+
+
+Until = Annotated[str | None, _text("--until", "WHEN", "Only before then.")]
+User = Annotated[str | None, _text("--user --user-id", "ID", "Only this user.")]
+Conversation = Annotated[
+    str | None, _text("--conversation --conversation-id", "ID", "Only this conversation.")
+]
+Case = Annotated[str | None, _text("--case", "NAME", "Only this case.")]
+Version = Annotated[str | None, _text("--version", "NAME", "Only this version.")]
+Model = Annotated[str | None, _text("--model", "NAME", "Only with calls to this model.")]
+
+
+def runs(
+    agent: Agent = None,
+    status: Annotated[str | None, _text("--status", "STATUS", f"{', '.join(RunStatus)}.")] = None,
+    since: Since = None,
+    until: Until = None,
+    ended_since: Annotated[
+        str | None, _text("--ended-since", "WHEN", "Only those whose end was stored since then.")
+    ] = None,
+    user_id: User = None,
+    conversation_id: Conversation = None,
+    case: Case = None,
+    version: Version = None,
+    label: Labels = None,
+    outcome: Annotated[str | None, _text("--outcome", "pass|fail|none", "By outcome.")] = None,
+    tool: Annotated[str | None, _text("--tool", "NAME", "Only with calls to this tool.")] = None,
+    model: Model = None,
+    min_cost: Annotated[float | None, _text("--min-cost", "DOLLARS", "At least this.")] = None,
+    text: Annotated[
+        str | None, _text("--text", "TEXT", "Search names, errors and captured content.")
+    ] = None,
+    order: Annotated[str, _text("--order", "KEY", "newest, cost, duration or risk.")] = "newest",
+    limit: Limit = 20,
+    everything: Annotated[bool, typer.Option("--all", help="With no limit.")] = False,
+    children: Annotated[
+        bool, typer.Option("--children", help="Nested runs too, as with --agent or --status.")
+    ] = False,
+    outside: Annotated[
+        bool, typer.Option("--outside", help="Only the traces of calls outside any run.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """List runs, newest first.
+
+    Example: wakeline runs --label tenant=acme --outcome fail --since 7d
+    """
+    filters: dict[str, Any] = {
+        "agent": agent,
+        "status": status,
+        "until": until,
+        "ended_since": ended_since,
+        "user_id": user_id,
+        "conversation_id": conversation_id,
+        "case": case,
+        "version": version,
+        "labels": pairs(label, "--label"),
+        "outcome": outcome,
+        "tool": tool,
+        "model": model,
+        "min_cost": min_cost,
+        "text": text,
+    }
+    filtered = order != "newest" or any(value is not None for value in filters.values())
+    if outside and filtered:
+        fail("calls outside any run have no agent or status, and take only --since", BAD_USAGE)
+    most = sys.maxsize - 1 if everything else limit
+    found: Iterable[RunRecord] = ()
+    if not outside:
+        nested = children or agent is not None or status is not None
+        page = min(most + 1, PAGE)
+        found = iter_runs(**filters, since=since, order=order, children=nested, page=page)
+    traces = []
+    if outside or not (filtered or as_json):
+        traces = list_traces_outside_runs(since=since, limit=most + 1)
+    if as_json:
+        output.print_json_array(islice(traces or found, most))
+        return
+
+    shown = list(islice(found, most + 1))
+    _print_runs(shown[:most], with_risk=order.strip().lower() == "risk")
+    if shown and traces:
+        say()
+    print_table(
+        ["Trace", Column("Calls outside any run", wrap=True), "Status", *_TOTALS],
+        (
+            [short_id(t.trace_ids[0]), _calls(t), output.status(t.status), *_totals(t)]
+            for t in traces[:most]
+        ),
+    )
+    if not (shown or traces):
+        note("Nothing matches." if filtered or since or outside else output.NO_RUNS)
+    elif max(len(shown), len(traces)) > most:
+        which = "newest" if order == "newest" else "first"
+        note(f"These are the {which} {limit}. --limit shows more.")
+
+
+def _print_runs(found: list[RunRecord], *, with_risk: bool) -> None:
+    """A column that would be empty is left out."""
+    optional: dict[Column, list[Any]] = {
+        Column("Outcome"): [run.outcome for run in found],
+        Column("Risk", right=True): [f"{run.risk.score:.2f}" for run in found if with_risk],
+        Column("Labels", spare=5): [
+            brief(" ".join(f"{name}={value}" for name, value in run.labels.items()), 60)
+            for run in found
+        ],
+    }
+    more = {column: cells for column, cells in optional.items() if any(cells)}
+    print_table(
+        ["Run", Column("Agent", wrap=True), "Status", *_TOTALS, *more, Column("Reason", spare=4)],
+        (
+            [
+                *(short_id(run.id), run.agent, output.status(run.status), *_totals(run)),
+                *(cells[place] for cells in more.values()),
+                brief(run.reason or "", 40),
+            ]
+            for place, run in enumerate(found)
+        ),
+    )
+
+
+def _totals(of: RunRecord | Trace) -> list[str]:
+    return [
+        format_time(of.started_at),
+        format_duration(of.seconds),
+        format_tokens(of.usage.total, of.usage.is_partial),
+        format_cost(of.cost, of.cost_is_partial),
+    ]
+
+
+def _calls(trace: Trace) -> str:
+    first, *rest = (span for span in trace.spans if span.kind)
+    return f"{first.kind} {first.name}" + (f" and {len(rest)} more" if rest else "")
+
+
+def costs(
+    by: Annotated[
+        list[str] | None,
+        _text(
+            "--by",
+            "KEY",
+            "model (the default), provider, agent, user_id, conversation_id, version, day, month"
+            " or a label. May be repeated.",
+        ),
+    ] = None,
+    since: Since = None,
+    until: Until = None,
+    timezone: Annotated[str, _text("--timezone", "ZONE", "For days, months and dates.")] = "UTC",
+    agent: Agent = None,
+    user_id: User = None,
+    conversation_id: Conversation = None,
+    version: Version = None,
+    model: Model = None,
+    provider: Annotated[str | None, _text("--provider", "NAME", "Only this provider.")] = None,
+    label: Labels = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show what model calls cost, by any keys.
+
+    Example: wakeline costs --by month,tenant --since 2026-11-01 --timezone Europe/Berlin --csv
+    """
+    if as_csv and as_json:
+        fail("choose one of --csv and --json", BAD_USAGE)
+    table = cost_tables.costs(
+        by=",".join(by or ["model"]),
+        since=since,
+        until=until,
+        timezone=timezone,
+        agent=agent,
+        user_id=user_id,
+        conversation_id=conversation_id,
+        version=version,
+        model=model,
+        provider=provider,
+        labels=pairs(label, "--label"),
+    )
+    if as_json:
+        print_json(list(table))
+        return
+    if as_csv:
+        csv.writer(sys.stdout, lineterminator="\n").writerows(cost_tables.as_cells(table))
+    else:
+        rows = [[*row.key.values(), *_figures(row)] for row in table]
+        total = ["Total", *[""] * (len(table.by) - 1), *_figures(table.total)]
+        figures = (Column(name, right=True) for name in ("Calls", "Input", "Output", "Cost"))
+        keys = (Column(key, wrap=True) for key in table.by)
+        print_table([*keys, *figures], [*rows, total] if rows else [], empty="Nothing was spent.")
+    if table and (since or until or {"day", "month"} & {*table.by}):
+        note(f"Dates are in {table.timezone}. --timezone changes that.")
+    if table.total.cost_is_partial:
+        note("Some calls have no known usage or price, so the total is too low.")
+
+
+def _figures(row: CostRow) -> list[str]:
+    tokens = (format_tokens(n, row.usage.is_partial) for n in (row.usage.input, row.usage.output))
+    return [f"{row.calls:,}", *tokens, format_cost(row.cost, row.cost_is_partial)]
+
+
+def failures(
+    since: Since = None,
+    until: Until = None,
+    agent: Agent = None,
+    user_id: User = None,
+    conversation_id: Conversation = None,
+    case: Case = None,
+    version: Version = None,
+    label: Labels = None,
+    as_json: Json = False,
+) -> None:
+    """Group the failed runs by cause, the commonest first.
+
+    Example: wakeline failures --agent support --since 7d
+    """
+    filters = {**locals(), "labels": pairs(label, "--label")}
+    del filters["label"], filters["as_json"]
+    found = failure_groups.failures(**filters)
+    if as_json:
+        print_json(found)
+        return
+    print_table(
+        [
+            Column("Runs", right=True),
+            Column("Cause", wrap=True),
+            Column("Latest", spare=1),
+            "Newest runs",
+        ],
+        (
+            [
+                *(f"{each.count:,}", each.cause, format_time(each.latest_at)),
+                " ".join(map(short_id, each.run_ids[:3])),
+            ]
+            for each in found
+        ),
+        empty="No run failed.",
+    )

@@ -1,0 +1,170 @@
+"""Find runs by what they are, what they did and what they said."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from typing import Any, Literal
+
+from wakeline.reports.from_rows import run_record
+from wakeline.schema import attributes as names
+from wakeline.schema import labels as custom_labels
+from wakeline.schema.enums import RunStatus
+from wakeline.schema.errors import ConfigurationError, StoreError
+from wakeline.schema.limits import amount
+from wakeline.schema.rows import RunRow
+from wakeline.schema.runs import RunRecord
+from wakeline.schema.times import Moment, nanoseconds
+from wakeline.store import Tx, active, run_search, run_table, score_tables
+from wakeline.store.run_search import ORDERS, Filter
+
+PAGE = 500
+
+_OUTCOMES = {"pass": "pass", "passed": "pass", "fail": "fail", "failed": "fail", "none": "none"}
+_SEARCHED = (names.ERROR_TYPE, names.EXCEPTION_TYPE, names.REASON, names.RESPONSE_MODEL)
+# Of a message's JSON, what is structure and not what was said
+_STRUCTURE = frozenset({"role", "type", "finish_reason"})
+_MESSAGES = (names.INPUT_MESSAGES, names.OUTPUT_MESSAGES, names.SYSTEM_INSTRUCTIONS)
+
+
+def list_runs(
+    *,
+    agent: str | None = None,
+    status: RunStatus | str | None = None,
+    since: Moment | None = None,
+    limit: int | None = 100,
+    children: bool = True,
+    until: Moment | None = None,
+    ended_since: Moment | None = None,
+    user_id: object = None,
+    conversation_id: object = None,
+    case: object = None,
+    version: object = None,
+    labels: Mapping[str, object] | None = None,
+    outcome: Literal["pass", "fail", "none"] | None = None,
+    tool: str | None = None,
+    model: str | None = None,
+    min_cost: float | None = None,
+    text: str | None = None,
+    order: Literal["newest", "cost", "duration", "risk"] = "newest",
+    after: str | None = None,
+) -> list[RunRecord]:
+    """The runs that meet every filter. A date may be a duration before now, such as `"7d"`.
+
+    Args:
+        since: Started then or later.
+        until: Started before then.
+        ended_since: Its end was stored then or later. A run that is continued comes again.
+        children: With False, only outermost runs.
+        tool: It, or a run inside it, called this tool. `model` is alike.
+        text: Plain text, in any letter case, in names, errors and captured content.
+        after: A run's id. The list goes on from there, for the next page.
+    """
+    given = dict(locals())
+    if given.pop("limit") is not None:
+        limit = int(min(amount("limit", limit, whole=True), 2**62))
+    return list(islice(iter_runs(**given, page=min(limit or PAGE, PAGE)), limit))
+
+
+def iter_runs(
+    *, text: str | None = None, after: str | None = None, page: int = PAGE, **filters: Any
+) -> Iterator[RunRecord]:
+    """The same without a limit, in constant memory. No transaction is open between its items."""
+    wanted, store = checked_filter(**filters), active.require()
+    if wanted.ended_since_ns is not None:
+        store.record_crashes()
+        # An end that was stamped before now must not be committed only after this has looked.
+        with suppress(StoreError), store.transaction(create=False) as tx:
+            tx.wait_for_writers("runs")
+    needle, last = None if text is None else str(text).casefold(), None
+    page = PAGE if needle else page
+    while True:
+        with store.reading(fresh=last is None) as tx:
+            if last is None and after is not None:
+                last = run_table.resolve(tx, str(after))
+            rows = run_search.page(tx, wanted, page, last)
+            outcomes = score_tables.outcomes_of(tx, [row.id for row in rows])
+            found = [
+                row
+                for row in rows
+                if wanted.status in (None, row.status) and (not needle or _says(tx, row, needle))
+            ]
+        yield from (run_record(row, outcomes.get(row.id)) for row in found)
+        if len(rows) < page:
+            return
+        last = rows[-1]
+
+
+def checked_filter(
+    *,
+    status: RunStatus | str | None = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    ended_since: Moment | None = None,
+    children: bool = True,
+    labels: Mapping[str, object] | None = None,
+    outcome: object = None,
+    min_cost: float | None = None,
+    order: object = "newest",
+    **texts: object,
+) -> Filter:
+    try:
+        status = None if status is None else RunStatus(status).value
+    except ValueError as error:
+        raise ConfigurationError(str(error)) from None
+    if outcome is not None and str(outcome).strip().lower() not in _OUTCOMES:
+        raise ConfigurationError(f"outcome is pass, fail or none, not {outcome!r}")
+    if (order := str(order).strip().lower()) not in ORDERS:
+        raise ConfigurationError(f"order is one of {', '.join(ORDERS)}, not {order!r}")
+    given: dict[str, Any] = {name: str(each) for name, each in texts.items() if each is not None}
+    return Filter(
+        status=status,
+        since_ns=nanoseconds(since, "since"),
+        until_ns=nanoseconds(until, "until"),
+        ended_since_ns=nanoseconds(ended_since, "ended_since"),
+        labels={} if labels is None else custom_labels.checked(labels),
+        outcome=None if outcome is None else _OUTCOMES[str(outcome).strip().lower()],
+        min_cost=None if min_cost is None else float(amount("min_cost", min_cost)),
+        roots_only=not children,
+        order=order,
+        **given,
+    )
+
+
+def _says(tx: Tx, run: RunRow, needle: str) -> bool:
+    if any(
+        needle in each.casefold() for each in (run.agent, run.reason or "", run.case_name or "")
+    ):
+        return True
+    word = max(re.findall("[a-z0-9]+", needle), key=len, default="") if needle.isascii() else ""
+    for name, attributes, events in run_search.spans_holding(tx, run.id, word):
+        told = [json.loads(attributes), *(event[2] for event in json.loads(events or "[]"))]
+        texts = (text for each in told for text in _texts_of(each))
+        if any(needle in text.casefold() for text in (name, *texts)):
+            return True
+    return False
+
+
+def _texts_of(attributes: Mapping[str, Any]) -> Iterator[str]:
+    for name in (*_SEARCHED, *names.CONTENT, *attributes.get(names.OTHER_CONTENT, ())):
+        if isinstance(value := attributes.get(name), str) and name != names.TOOL_DEFINITIONS:
+            try:
+                data = json.loads(value)
+            except (ValueError, RecursionError):
+                yield value
+            else:
+                yield from _strings(data, is_message=name in _MESSAGES)
+
+
+def _strings(data: object, *, is_message: bool) -> Iterator[str]:
+    pending = [data]
+    while pending:
+        each = pending.pop()
+        if isinstance(each, dict):
+            pending += [v for k, v in each.items() if not (is_message and k in _STRUCTURE)]
+            pending += [] if is_message else each
+        elif isinstance(each, list):
+            pending += each
+        elif each is not None:
+            yield str(each)

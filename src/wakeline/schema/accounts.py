@@ -1,0 +1,36 @@
+"""The records of what was spent, and of why runs failed."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from wakeline.schema.record import Record
+from wakeline.schema.runs import Usage
+
+
+class CostRow(Record):
+    """`key` has a value for each name that the table is by, or None where a call has none."""
+
+    key: dict[str, str | None]
+    cost: float | None
+    cost_is_partial: bool
+    usage: Usage
+    calls: int
+
+
+class CostTable(list[CostRow]):
+    """The rows of `costs`. They add up to `total`, whose key is empty."""
+
+    def __init__(
+        self, rows: Iterable[CostRow], by: tuple[str, ...], total: CostRow, timezone: str
+    ) -> None:
+        super().__init__(rows)
+        self.by, self.total, self.timezone = by, total, timezone
+
+
+class Failure(Record):
+    """`run_ids` are the newest 1,000 of the `count` runs, newest first."""
+
+    cause: str
+    count: int
+    run_ids: list[str]
+    latest_at: datetime

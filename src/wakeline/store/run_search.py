@@ -1,0 +1,113 @@
+"""Find runs: one page at a time, each going on from the last row of the one before."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from wakeline.schema.rows import RunRow
+from wakeline.store import run_table
+from wakeline.store.engine import Tx
+
+# An unknown figure comes last.
+ORDERS = {"newest": "started_ns", "cost": "cost", "duration": "seconds", "risk": "risk"}
+
+_OUTCOME = "SELECT 1 FROM outcomes WHERE outcomes.run_id = runs.id"
+_LABELLED = "SELECT 1 FROM run_labels l WHERE l.run_id = runs.id AND name = ? AND value = ?"
+_BY_LABEL = """runs JOIN (SELECT run_id, started_ns AS labelled_ns FROM run_labels
+    WHERE name = ? AND value = ?) first_label ON first_label.run_id = runs.id"""
+# A run's totals include its descendants' calls, and so does a search.
+_HAS_SPAN = """EXISTS (WITH RECURSIVE family (id) AS (
+        SELECT runs.id
+        UNION SELECT below.id FROM runs below JOIN family ON below.parent_id = family.id
+    ) SELECT 1 FROM family JOIN spans ON spans.run_id = family.id WHERE {})"""
+
+
+class Filter(NamedTuple):
+    agent: str | None = None
+    status: str | None = None
+    since_ns: int | None = None
+    until_ns: int | None = None
+    ended_since_ns: int | None = None
+    user_id: str | None = None
+    conversation_id: str | None = None
+    case: str | None = None
+    version: str | None = None
+    labels: Mapping[str, str] = {}
+    outcome: str | None = None
+    tool: str | None = None
+    model: str | None = None
+    min_cost: float | None = None
+    roots_only: bool = False
+    order: str = "newest"
+
+
+def conditions(wanted: Filter) -> tuple[list[str], list[Any]]:
+    """On the `runs` table. They leave out the status, which a crash changes unwritten."""
+    with_value = {
+        "runs.agent = ?": wanted.agent,
+        "runs.started_ns >= ?": wanted.since_ns,
+        "runs.started_ns < ?": wanted.until_ns,
+        "runs.ended_ns IS NOT NULL AND end_stored_ns >= ?": wanted.ended_since_ns,
+        "user_id = ?": wanted.user_id,
+        "conversation_id = ?": wanted.conversation_id,
+        "runs.case_name = ?": wanted.case,
+        "runs.version = ?": wanted.version,
+        "runs.cost >= ?": wanted.min_cost,
+        _HAS_SPAN.format("spans.kind = 'tool' AND spans.name = ?"): wanted.tool,
+        _HAS_SPAN.format("spans.kind = 'model' AND spans.name = ?"): wanted.model,
+    }
+    tests = [test for test, value in with_value.items() if value is not None]
+    params = [value for value in with_value.values() if value is not None]
+    for pair in wanted.labels.items():
+        tests.append(f"EXISTS ({_LABELLED})")
+        params += pair
+    if wanted.outcome == "none":
+        tests.append(f"NOT EXISTS ({_OUTCOME})")
+    elif wanted.outcome:
+        tests.append(f"EXISTS ({_OUTCOME} AND passed = {int(wanted.outcome == 'pass')})")
+    if wanted.roots_only:
+        tests.append(run_table.IS_ROOT)
+    return tests, params
+
+
+def page(tx: Tx, wanted: Filter, limit: int, after: RunRow | None = None) -> list[RunRow]:
+    """With a status of running or failed, it may hold the other too: the caller checks."""
+    tests, params = conditions(wanted)
+    if wanted.status == "failed" and run_table.dead_owners(tx):
+        tests.append("status IN ('failed', 'running')")
+    elif wanted.status:
+        tests.append("status = ?")
+        params.append(wanted.status)
+    column, source = ORDERS[wanted.order], "runs"
+    key = column if wanted.order == "newest" else f"COALESCE({column}, -1)"
+    if wanted.order == "newest" and wanted.ended_since_ns is not None:
+        key = "started_ns + 0"  # or the planner walks all of history in that order
+    elif (
+        wanted.order == "newest"
+        and wanted.labels
+        and not (wanted.user_id or wanted.conversation_id)
+    ):
+        key, source = "labelled_ns", _BY_LABEL
+        params[:0] = next(iter(wanted.labels.items()))
+        for test, bound in (">=", wanted.since_ns), ("<", wanted.until_ns):
+            if bound is not None:
+                tests.append(f"{key} {test} ?")
+                params.append(bound)
+    if after:
+        last = -1 if getattr(after, column) is None else getattr(after, column)
+        tests.append(f"{key} <= ? AND ({key} < ? OR id < ?)")
+        params += [last, last, after.id]
+    condition = f"{' AND '.join(tests) or '1 = 1'} ORDER BY {key} DESC, id DESC LIMIT {limit:d}"
+    return run_table.where(tx, condition, params, source)
+
+
+def spans_holding(tx: Tx, run_id: str, word: str) -> list[tuple[str, str, str | None]]:
+    """The name, attributes and events of the run's and its descendants' spans that may hold it.
+
+    `word` is in lower case, and has only what JSON and LIKE take as it is.
+    """
+    sql = """WITH RECURSIVE family (id) AS (
+        SELECT id FROM runs WHERE id = ?
+        UNION SELECT runs.id FROM runs JOIN family ON runs.parent_id = family.id
+    ) SELECT name, attributes, events FROM family JOIN spans ON spans.run_id = family.id
+    WHERE LOWER(name || attributes || COALESCE(events, '')) LIKE ?"""
+    return tx.query(sql, [run_id, f"%{word}%"])
