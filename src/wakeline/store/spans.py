@@ -5,8 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from wakeline.pricing.totals import Gap, gap_of
-from wakeline.schema import attributes as names
+from wakeline.pricing.totals import Gap, gap_of_span
 from wakeline.schema.rows import Tokens
 from wakeline.store.engine import Params, Row, Tx, in_parts, marks
 
@@ -62,10 +61,7 @@ class SpanRow(NamedTuple):
     @property
     def gap(self) -> Gap | None:
         """What is not known of a model call's bill."""
-        tokens, get = None if self.tokens == Tokens() else self.tokens, self.attributes.get
-        replied = names.TIME_TO_FIRST_CHUNK in self.attributes
-        operation, left_out = get(names.OPERATION, ""), get(names.COST_LEAVES_OUT)
-        return gap_of(self.status, operation, tokens, self.cost, replied, left_out)
+        return gap_of_span(self.status, self.attributes, self.tokens, self.cost)
 
 
 COLUMNS = ", ".join(SpanRow._fields)
