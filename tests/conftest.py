@@ -30,11 +30,12 @@ def isolated(request, tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("WAKELINE_DATA_DIR", str(tmp_path_factory.mktemp("data")))
     monkeypatch.chdir(tmp_path)
     faults.forget()
+    restore_policies = policies.saved()
     yield
+    restore_policies()
     wakeline.shutdown()
     for subscription in bus.everyone():
         subscription.cancel()
-    policies.by_name.clear()
     if faults.contained_errors and not request.node.get_closest_marker("contained_errors"):
         doing, error = faults.contained_errors[0]
         raise AssertionError(f"wakeline contained an error while {doing}") from error

@@ -32,6 +32,7 @@ async def check_it_runs_only_without_a_gate(shop, cause):
     with pytest.raises(wakeline.ConfigurationError, match=f"cannot gate 'lookup'.*{cause}"):
         await shop.run()
     assert shop.ran == ["lookup"]
+    wakeline.configure_tool("lookup")
     wakeline.shutdown()
     assert await shop.run() == ANSWER
 

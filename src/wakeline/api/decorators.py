@@ -4,21 +4,21 @@ Each is a decorator, bare or called, and a `with` or `async with` block.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, TypeVar, cast, overload
+from typing import Any, Literal, TypeVar, overload
 
 from wakeline._runtime.settings import settings
 from wakeline.api.blocks import Decorated, Handle, MakeCall, Prepare, Scope
 from wakeline.api.run_handle import Check, Model, Run
-from wakeline.calls import policies
+from wakeline.calls import policies, tool_objects, wrappers
 from wakeline.calls.call import Call, handoff_call
 from wakeline.calls.model_call import ModelCall
 from wakeline.calls.policies import ExpectedErrors, ToolPolicy
 from wakeline.calls.run_call import RunCall
-from wakeline.calls.signatures import Signature
+from wakeline.calls.signatures import Signature, as_written
 from wakeline.calls.tool_call import ToolCall
 from wakeline.pipeline import observers
-from wakeline.pipeline.traits import known
 from wakeline.schema.enums import Action, ChangeRisk, Kind
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.limits import Approval, Budget, Expect
@@ -36,7 +36,7 @@ def _nothing(_: object) -> None:
     return None
 
 
-# What makes each call is a partial of one of the next three, so that it can be pickled.
+# What makes each call is a partial of one of the next four, so that it can be pickled.
 
 
 def _plain_call(build: Callable[[], Call], args: Any, kwargs: Any) -> Call:
@@ -52,9 +52,21 @@ def _run_call(
 
 def _tool_call(
     name: str, policy: ToolPolicy, signature: Signature, aliases: tuple[str], args: Any, kwargs: Any
-) -> Call:
+) -> ToolCall:
     arguments = signature.bind(args, kwargs)
-    return ToolCall(name, arguments, policy, returns=signature.returns, aliases=aliases)
+    call = ToolCall(name, arguments, policy, returns=signature.returns, aliases=aliases)
+    call.signature, call.receiver = signature, args[:1]
+    return call
+
+
+def _guard_call(
+    name: str, policy: ToolPolicy, signature: Signature, takes_json: bool, args: Any, kwargs: Any
+) -> Call:
+    call = _tool_call(name, policy, signature, (name,), args, kwargs)
+    call.is_guard = True
+    if takes_json:
+        call.arguments = as_written([*args, *kwargs.values()][-1])
+    return call
 
 
 def _named(kind: Callable[..., Call], **options: Any) -> Prepare:
@@ -177,23 +189,41 @@ class ToolScope(Scope[None]):
             observers.need_patches()  # or a call in a thread pool would not find its run
 
     def __call__(self, target: Decorated) -> Decorated:
-        if known_as := _framework_name(target):
-            policies.attach(known_as, self._policy.over(policies.by_name.get(known_as)))
+        if name := tool_objects.name_of(target):
+            self._guard(target, name)
             return target
-        return super().__call__(target)
+        decorated = super().__call__(target)
+        if self._policy.gated:
+            for slot in tool_objects.registered(target):
+                slot.wrap(lambda _: decorated)  # type: ignore[arg-type,return-value]
+        return decorated
+
+    def _guard(self, tool: object, name: str) -> None:
+        """A framework's tool object stays what it is, and its functions get the gates."""
+        policy = replace(self._policy)  # its own, since one decorator may serve several tools
+
+        def guarded(takes_json: bool, function: Callable[..., Any]) -> Callable[..., Any]:
+            make = partial(_guard_call, name, policy, Signature(function), takes_json)
+            guard = wrappers.wrap(function, make)
+            earlier = getattr(function, tool_objects.DECLARED, ())
+            setattr(guard, tool_objects.DECLARED, (policy, *earlier))
+            return guard
+
+        slots = tool_objects.slots_of(tool)
+        for slot in slots:
+            slot.wrap(partial(guarded, slot.takes_json))
+        if not slots:
+            policies.attach(name, policy)
+        if policy.approval:
+            policies.must_ask.add(name)
 
     def _prepare_tool(self, name: str, function: object, signature: Signature | None) -> MakeCall:
         policy, aliases = self._policy, (getattr(function, "__name__", name),)
+        if policy.approval:
+            policies.must_ask.add(name)
         if signature is None:
             return lambda *_: ToolCall(name, {}, policy)
         return partial(_tool_call, name, policy, signature, aliases)
-
-
-def _framework_name(target: object) -> str | None:
-    """A framework calls its tool objects in its own way, and its integration gates them."""
-    if not any(kind.__module__.startswith(known.all.tool_modules) for kind in type(target).__mro__):
-        return None
-    return cast("str | None", getattr(target, "tool_name", None) or getattr(target, "name", None))
 
 
 @overload

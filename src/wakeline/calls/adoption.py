@@ -13,7 +13,7 @@ from opentelemetry.trace import Span
 
 from wakeline._runtime.faults import contained, warn_once
 from wakeline._runtime.settings import settings
-from wakeline.calls import exceptions, foreign, policies
+from wakeline.calls import exceptions, foreign, missed_gates, policies
 from wakeline.calls.call import Call
 from wakeline.calls.model_call import ModelCall, outer_view
 from wakeline.calls.run_call import RunCall
@@ -156,16 +156,18 @@ def _note_failure(call: Call, span: ReadableSpan) -> BaseException | None:
 
 
 def _read_tool(call: ToolCall, attributes: Attributes) -> None:
-    if (policy := policies.by_name.get(call.name)) and not call.joined:
+    if (declared := policies.named(call.name)) and not call.met_its_gates:
+        policy = policies.combined(declared)
         call.risk = policy.risk
         call.error_expected = call.error_type in {each.__name__ for each in policy.expected_errors}
         call.expected_errors = policy.expected_errors
+        missed_gates.saw(call.run, (call.name,))  # so that its result is not reported as well
         if policy.gated:
-            warn_once(
-                ("ungated", call.name),
-                "The tool %r ran without its approval or ledger entry: wakeline sees it only"
-                " through another instrumentor's span. Decorate it with wakeline.tool.",
+            missed_gates.report(
+                call.run,
                 call.name,
+                "ran without its approval or ledger entry: wakeline sees it only through another"
+                " instrumentor's span",
             )
     span_reader.read_tool(call, attributes, call.key())
     if settings.content_on_spans:

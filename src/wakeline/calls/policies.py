@@ -1,5 +1,6 @@
 """What a programmer declares about a tool, on its decorator or by its name."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -28,20 +29,50 @@ class ToolPolicy:
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self.approval, self.risk, self.plan, self.expected_errors)
 
-    def over(self, other: "ToolPolicy | None") -> "ToolPolicy":
-        """This policy, with `other` filling its gaps."""
-        if other is None:
-            return self
-        return ToolPolicy(
-            self.approval or other.approval,
-            self.risk or other.risk,
-            self.plan or other.plan,
-            self.expected_errors + other.expected_errors,
-        )
-
 
 NO_POLICY = ToolPolicy()
-by_name: dict[str, ToolPolicy] = {}
+by_name: dict[str, ToolPolicy] = {}  # from `configure_tool`
+# From decorators on tool objects that have no function to guard, and so are known by name.
+on_objects: dict[str, tuple[ToolPolicy, ...]] = {}
+must_ask: set[str] = set()  # the names of the decorated tools that have an approval
+
+
+def named(*names: str) -> list[ToolPolicy]:
+    """All that was declared for a tool of any of these names."""
+    if not (by_name or on_objects):
+        return []
+    found = [by_name[name] for name in names if name in by_name]
+    return found + [policy for name in names for policy in on_objects.get(name, ())]
+
+
+def gated_names() -> list[str]:
+    """The tools whose gates stand only where an integration sees the call."""
+    return [name for name in {**by_name, **on_objects} if any(p.gated for p in named(name))]
+
+
+def combined(declared: Sequence[ToolPolicy]) -> ToolPolicy:
+    """The first that speaks decides, but for approvals: a call must pass each one's rule."""
+    if len(declared) < 2:
+        return declared[0] if declared else NO_POLICY
+    return ToolPolicy(
+        next((each.approval for each in declared if each.approval), None),
+        next((each.risk for each in declared if each.risk), None),
+        next((each.plan for each in declared if each.plan), None),
+        tuple(error for each in declared for error in each.expected_errors),
+    )
+
+
+def saved() -> Callable[[], None]:
+    """Returns what puts the declarations back as they are now."""
+    tables: list[Any] = [by_name, on_objects, must_ask]
+    copies = [table.copy() for table in tables]
+
+    def restore() -> None:
+        for table, earlier in zip(tables, copies, strict=True):
+            table.clear()
+            table.update(earlier)
+
+    return restore
 
 
 def _unpickled(*fields: Any) -> ToolPolicy:
@@ -95,14 +126,18 @@ def configure_tool(
 ) -> None:
     """Give `tool`'s options to every tool of this name, such as a framework's or an MCP server's.
 
-    It replaces what an earlier call gave that name.
+    It replaces what an earlier call gave that name, and adds to what a decorator declares. The
+    name may be the tool's own, or the one with the prefix or namespace that a framework adds.
     """
     if not isinstance(name, str) or not name:
         raise ConfigurationError(f"configure_tool() takes the tool's name, not {name!r}")
-    attach(name, declare(approval, risk, action, watch, expected_errors))
+    by_name[name] = policy = declare(approval, risk, action, watch, expected_errors)
+    if policy.gated:
+        observers.need_patches()
 
 
 def attach(name: str, policy: ToolPolicy) -> None:
-    by_name[name] = policy
+    if policy not in (earlier := on_objects.get(name, ())):
+        on_objects[name] = (*earlier, policy)
     if policy.gated:
         observers.need_patches()

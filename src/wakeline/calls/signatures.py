@@ -1,15 +1,21 @@
 """Read a call's arguments by name, quickly and without judging them."""
 
 import inspect
+import json
 import re
 from collections.abc import Callable
+from functools import partial
 from inspect import Parameter
-from typing import Any, get_type_hints
+from typing import TYPE_CHECKING, Any, get_type_hints
 
 from wakeline._runtime.interrupts import pass_on
 from wakeline.pipeline.traits import known
 
+if TYPE_CHECKING:
+    from wakeline.gates.approval_requests import Identity
+
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_MAX_WRAPPERS = 100
 
 
 class Signature:
@@ -52,6 +58,41 @@ class Signature:
             bound.pop(name, None)
         return bound
 
+    def identity(self, args: tuple[Any, ...] = ()) -> "Identity":
+        """Which function this is, for an approval. `args` are those of a call."""
+        from wakeline.content.fingerprints import Global
+        from wakeline.gates.approval_requests import Identity
+
+        function: Any = self._function
+        hidden = self._hidden
+        bound: dict[str, Any] = {}
+        owners = list(args[:1]) if hidden[:1] in (["self"], ["cls"]) else []
+        for _ in range(_MAX_WRAPPERS):
+            if isinstance(function, partial):
+                inner = Signature(function.func)
+                if inner._hidden[:1] in (["self"], ["cls"]):
+                    owners += function.args[:1]
+                given = inner.bind(function.args, function.keywords)
+                bound |= {name: given[name] for name in given if not self._takes(name)}
+                function = function.func
+            elif inspect.ismethod(function):
+                owners.append(function.__self__)
+                function = function.__func__
+            elif hasattr(function, "__wrapped__"):
+                function = function.__wrapped__
+            else:
+                break
+        if not (inspect.isroutine(function) or inspect.isclass(function)):
+            owners.append(function)
+            function = type(function)
+        classes = [each if issubclass(type(each), type) else type(each) for each in owners]
+        by_class = [f"self ({each.__name__})" for each in classes[:1]]
+        by_class += [name for name in hidden if name not in ("self", "cls")]
+        return Identity((), tuple(map(Global.of, [function, *classes])), bound, tuple(by_class))
+
+    def _takes(self, name: str) -> bool:
+        return name in self._positional or any(name == each for each, _ in self._defaults)
+
     def returns(self) -> Any:
         """The return annotation, resolved late, since it may name a class defined further down."""
         try:
@@ -64,6 +105,15 @@ class Signature:
         except Exception:
             pass_on()
             return Any
+
+
+def as_written(text: str) -> dict[str, Any]:
+    """The arguments that a model wrote as JSON."""
+    try:
+        parsed = json.loads(text or "{}")
+    except (ValueError, RecursionError):
+        parsed = None
+    return parsed if isinstance(parsed, dict) else {"arguments": text}
 
 
 def _is_injected(parameter: Parameter) -> bool:

@@ -1,7 +1,7 @@
 """One call of a tool, decorated or a framework's own."""
 
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry.trace import Span
@@ -9,10 +9,11 @@ from opentelemetry.trace import Span
 from wakeline import content
 from wakeline._runtime.faults import contained, report
 from wakeline._runtime.settings import settings
-from wakeline.calls import policies
+from wakeline.calls import missed_gates, policies
 from wakeline.calls.call import NO_RESULT, Call
 from wakeline.calls.policies import NO_POLICY, ToolPolicy
 from wakeline.calls.run_call import RunCall, resumable_around
+from wakeline.calls.signatures import Signature
 from wakeline.gates import admission
 from wakeline.pipeline import observers
 from wakeline.pipeline.records import CallRecord, digest_key
@@ -23,6 +24,7 @@ from wakeline.schema.enums import ExecutionStatus, Kind
 if TYPE_CHECKING:
     from wakeline.calls.resumption import Resumption
     from wakeline.gates.approval_gate import ApprovalGate
+    from wakeline.gates.approval_requests import Identity
 
 
 def _anything() -> Any:
@@ -46,6 +48,21 @@ class ToolCall(Call):
     resumption: "Resumption | None" = None  # of the run that dispatched it
     # What the tool raised, if the framework turns that into a message for the model
     swallowed: BaseException | None = None
+    # Which tool it is, beside its name
+    signature: Signature | None = None  # of a decorated function
+    receiver: tuple[Any, ...] = ()  # that function's first argument, which may be `self`
+    function: Callable[..., Any] | None = None  # of a framework's tool
+    namespace: tuple[str, ...] = ()  # or its server's name
+    address: object = None  # of its server
+    own_names: tuple[str, ...] = ()  # before a framework renamed it, or with its namespace
+    declared: tuple[ToolPolicy, ...] = ()  # on a framework's tool object
+    is_guard = False  # it stands in a framework's tool object, for a decorator above that
+    joins_observed = False  # a framework's call, whose span has been taken for a call already
+    _admitted = False  # by a call that joined it
+    # The policies that this execution has applied, and the guards that it has passed
+    _applied: tuple[ToolPolicy, ...] = ()
+    _guards: tuple[Signature | None, ...] = ()
+    _adds: Sequence[ToolPolicy] = ()
     _own_run: RunCall | None = None
     _gate: "ApprovalGate | None" = None
 
@@ -104,17 +121,27 @@ class ToolCall(Call):
 
     def _prepare(self) -> ToolPolicy:
         self.place()
-        policy, parent = self.policy, self.parent
+        parent = self.parent
         if self.dispatched and (owner := resumable_around(parent)) and owner.resumption:
             self.resumption = owner.resumption
             self.resumption.tools_at_work.add(self)
-        if isinstance(parent, ToolCall) and parent.framework and self._join(parent):
+        names = (self.name, *self.own_names)
+        declared = [] if self.policy is NO_POLICY else [self.policy]
+        declared += [*self.declared, *policies.named(*names)]
+        if isinstance(parent, ToolCall) and self._join(parent):
+            declared += policies.named(parent.name)  # if it is only observed, nothing has yet
+            declared = [each for each in declared if not parent._has_applied(each)]
+            policy = policies.combined(declared)
             parent.risk = parent.risk or policy.risk
-            if parent.observed:  # nothing has applied what was configured for it
-                policy = policy.over(policies.by_name.get(parent.name))
             parent.expected_errors += policy.expected_errors
-        elif policies.by_name:
-            policy = policy.over(policies.by_name.get(self.name))
+            parent._applied += tuple(declared)
+        else:
+            policy, self._applied = policies.combined(declared), tuple(declared)
+        if self.is_guard:
+            (self._host or self)._guards += (self.signature,)
+        self._adds = declared
+        if policies.by_name or policies.must_ask:
+            missed_gates.saw(self.run, (*names, *self.aliases), is_new=self._host is None)
         if policy is not NO_POLICY:
             self.risk, self.plan = policy.risk, policy.plan
             self.expected_errors = policy.expected_errors
@@ -122,13 +149,17 @@ class ToolCall(Call):
 
     def _gate_for(self, policy: ToolPolicy) -> "ApprovalGate | None":
         subject = self._host or self
-        if policy.approval is None or self.run is None or subject.approval_id:
+        if policy.approval is None or self.run is None:
+            return None
+        if subject.approval_id and subject.notified:  # one rule's waiver is none of another's
             return None
         from wakeline.gates.approval_gate import ApprovalGate
-        from wakeline.gates.approval_requests import Question, why_ask
+        from wakeline.gates.approval_requests import Question, strictest
 
-        if (reason := why_ask(policy.approval, self.arguments)) is None:
+        rules = [each.approval for each in self._adds if each.approval]
+        if (asking := strictest(rules, self.arguments)) is None:
             return None
+        rule, reason = asking
         observers.need_patches()  # so that the run's next model call stops too
         subject.run = self.run
         question = Question(
@@ -136,15 +167,43 @@ class ToolCall(Call):
             subject.name,
             self.arguments,
             self.returns,
-            policy.approval,
+            rule,
             reason,
             self.labels.custom,
+            identity=self._identity(subject),
         )
         return ApprovalGate(subject, question)
 
+    def _identity(self, subject: "ToolCall") -> "Identity":
+        from wakeline.gates.approval_requests import Identity
+
+        signature = self.signature or (Signature(self.function) if self.function else None)
+        own = signature.identity(self.receiver) if signature else Identity()
+        return own._replace(
+            namespace=subject.namespace or self.namespace,
+            origin=(*own.origin, subject.address or self.address),
+        )
+
+    @property
+    def met_its_gates(self) -> bool:
+        return self.joined or bool(self._applied)
+
+    def _has_applied(self, policy: ToolPolicy) -> bool:
+        return any(policy is each for each in self._applied)
+
     def _join(self, host: "ToolCall") -> bool:
+        if self.is_guard and host._has_applied(self.policy):
+            if host.ended_ns or self.signature in host._guards:  # the tool calls itself
+                return False
+            self._host = host
+            return True
+        if self.joins_observed and host.observed and host.name == self.name:
+            self._host = host  # a decorated function may join it still
+            return True
         names = {self.name, *self.aliases}
-        if self.framework or host.joined or names.isdisjoint({host.name, *host.aliases}):
+        if self.framework or host.joined or not host.framework:
+            return False
+        if names.isdisjoint({host.name, *host.aliases}):
             return False
         self._host, host.joined = host, True
         return True
@@ -167,8 +226,9 @@ class ToolCall(Call):
         else:
             self._gate = gate
         if self._host:
-            if self._host.observed and gate is None:
+            if self._host.observed and gate is None and not self._host._admitted:
                 admission.admit(self._host)
+            self._host._admitted = True
             self.use_span(self._host.span)
             self.started_ns = time.time_ns()
             self.approval_id, self.notified = self._host.approval_id, self._host.notified

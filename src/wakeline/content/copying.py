@@ -158,8 +158,11 @@ class Copier:
             return [self.copy(value[0]), MASK]
         if (items := items_of(value)) is not None:
             return self._items(items)
+        return self._object(value)
+
+    def _object(self, value: Any) -> Any:
         # It may be a client, a file or an iterator, and its `repr` may be slow or hold a key.
-        return f"<{kind.__name__}>"
+        return f"<{type(value).__name__}>"
 
 
 def _is_credential(key: Any, value: object) -> bool:

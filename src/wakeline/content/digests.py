@@ -10,7 +10,7 @@ from types import AsyncGeneratorType, FunctionType, GeneratorType, MethodType, M
 from typing import Any
 
 from wakeline._runtime.interrupts import pass_on
-from wakeline.content import introspection, pickle_state
+from wakeline.content import introspection, native_values, pickle_state
 
 QUICK_VALUES = 1_000
 QUICK_LENGTH = 4_096  # of one string
@@ -36,12 +36,15 @@ def digest(value: object, key: bytes, *, exact: bool = False) -> str:
     By default a huge value is sampled, and nothing is raised. With `exact`, as an approval needs,
     all of it is read, and one that cannot be raises `ValueError`. `key` has at most 64 bytes.
     """
-    spelled = _spell_flat(value) or _Serializer(exact).spell(value)
+    return keyed(_spell_flat(value) or Serializer(exact).spell(value), key)
+
+
+def keyed(spelled: str, key: bytes) -> str:
     return blake2b(spelled.encode("utf-8", "surrogatepass"), key=key, digest_size=16).hexdigest()
 
 
 def _spell_flat(value: object) -> str | None:
-    """What `_Serializer` gives for a small dict of scalars, as most arguments are, but sooner."""
+    """What `Serializer` gives for a small dict of scalars, as most arguments are, but sooner."""
     if type(value) is not dict or len(value) > QUICK_VALUES:
         return None
     pairs = []
@@ -60,10 +63,10 @@ def _spell_flat(value: object) -> str | None:
     return "{" + ",".join(pairs) + "}"
 
 
-class _Serializer:
+class Serializer:
     """Spells a value so that no two different values read alike."""
 
-    __slots__ = ("_exact", "_open", "_read", "_rereads", "_strict", "_values")
+    __slots__ = ("_exact", "_open", "_read", "_rereads", "_strict", "_values", "by_class")
 
     def __init__(self, exact: bool) -> None:
         self._exact = exact
@@ -71,6 +74,7 @@ class _Serializer:
         self._open: list[int] = []
         self._read: dict[tuple[int, bool], tuple[object, str]] = {}  # keeps each object alive
         self._rereads = 0
+        self.by_class: set[str] = set()  # of the clients and handles, whose state was left out
         self._strict = False  # inside an object whose own account of its state was not to be had
 
     def spell(self, value: Any) -> str:
@@ -171,6 +175,7 @@ class _Serializer:
         if type(value) is memoryview:
             return self.spell(bytes(value if self._exact else value[:QUICK_LENGTH]))
         if pickle_state.is_client(type(value)):
+            self.by_class.add(type(value).__name__)
             return ""
         held = introspection.attributes_of(value)
         if not self._exact:
@@ -199,6 +204,8 @@ class _Serializer:
         )
         if is_file and hasattr(value, "name"):
             return self.spell(value.name)
+        if (data := native_values.data_of(value)) is not None:
+            return self.spell(data)
         strict, needs_methods = self._strict, False
         try:
             if pickle_state.has_hooks(kind):
@@ -216,6 +223,9 @@ class _Serializer:
                 # Two such values would read alike, and one's approval would let the other through.
                 if self._strict:
                     raise _not_loaded(kind, Unreadable if issubclass(kind, Iterator) else _Opaque)
+                if not native_values.is_handle(value):
+                    raise _not_loaded(kind)
+                self.by_class.add(kind.__name__)
             return self._mapping(held.items())
         except _Opaque:
             if not needs_methods:

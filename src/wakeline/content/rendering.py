@@ -52,6 +52,13 @@ def redacted(value: object) -> Any:
     return _prepare(value, MAX_LENGTH)[0]
 
 
+def shown(value: object) -> Any:
+    """The same for a person who must judge it: a plain object gives what it holds, too."""
+    from wakeline.content.showing import Shower
+
+    return _prepare(value, MAX_LENGTH, Shower)[0]
+
+
 def render_text(text: str) -> str:
     """The same for an attribute that is plain text, such as an exception's message."""
     limit, text = _attribute_limit(), str(redacted(text))
@@ -63,12 +70,12 @@ def _attribute_limit() -> int:
     return MAX_LENGTH if limit is None else min(limit, MAX_LENGTH)
 
 
-def _prepare(value: object, limit: int) -> tuple[Any, str]:
+def _prepare(value: object, limit: int, copier: type[Copier] = Copier) -> tuple[Any, str]:
     with contained("recording content"):
         data = copy_if_plain(value, limit) if settings.redact is None else NOT_PLAIN
         if data is NOT_PLAIN:
             # Strings are read well past the limit, so that masking sees what the cut would split.
-            data = Copier(settings.redact, limit + 1024).copy(value)
+            data = copier(settings.redact, limit + 1024).copy(value)
             if mask := masker_for(encode(data)):
                 data = _map_strings(data, mask)
         text = encode(data)

@@ -153,6 +153,8 @@ class ApprovalGate:
     def _take_from(self, store: Store) -> MatchedRequest:
         run, question = self.run, self.question
         waiver, digest = question.waiver(), question.digest(store)
+        if not (waiver or self.approver or question.rule.wait):
+            question.require_match()
         held = self.request.id if self.approver and self.request else None
         with store.transaction() as tx:
             stored_runs.lock(tx, run.root.id)
@@ -209,6 +211,9 @@ class ApprovalGate:
             if self.question.rule.wait:
                 approval_state.publish_status(self.run)
             return
+        if self.question.unreadable and self.store:
+            self.store.later(lambda tx: approvals.cancel(tx, request.id))
+            self.question.require_match()
         message = (
             f"{request.tool} needs approval: decide with `wakeline approve {request.id[:8]}`"
             f" or `deny`, then continue with context(run_id={request.run_id!r})"

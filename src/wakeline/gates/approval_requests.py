@@ -5,14 +5,16 @@ past yet. That one rule gives single use, no second request while one is pending
 """
 
 import json
+import math
 import os
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from wakeline import content
 from wakeline._runtime.interrupts import pass_on
+from wakeline.content import fingerprints
 from wakeline.gates import approval_results
 from wakeline.pipeline import run_scores
 from wakeline.pipeline.records import LiveRun
@@ -36,6 +38,15 @@ class MatchedRequest(NamedTuple):
     replay: approval_results.Replay | None = None
 
 
+class Identity(NamedTuple):
+    """What tells a tool from another of its name."""
+
+    namespace: tuple[str, ...] = ()  # or its server
+    origin: tuple[object, ...] = ()  # its function, its class, its server's address
+    bound: Mapping[str, Any] = {}  # by `functools.partial`
+    by_class: tuple[str, ...] = ()  # the parameters whose values are not compared
+
+
 @dataclass
 class Question:
     """May `run` call `tool` with these `arguments`? `returns` gives the tool's return type."""
@@ -47,13 +58,31 @@ class Question:
     rule: Approval
     reason: str
     labels: Mapping[str, str]
+    identity: Identity = field(default_factory=Identity, kw_only=True)
+    # An argument cannot be read, so no later call can be matched to this one's request.
+    unreadable: fingerprints.UnreadableArgument | None = field(default=None, init=False)
+    _by_class: list[str] = field(default_factory=list, init=False)
+    _own_digest: str = field(default="", init=False)
 
     def digest(self, store: Store) -> str:
-        try:
-            return content.digest(dict(self.arguments), store.lasting_key(), exact=True)
-        except ValueError as error:
-            problem = f"an approval cannot be tied to the arguments of {self.tool}: {error}"
-            raise WakelineError(problem) from error
+        if not self.unreadable:
+            namespace, origin, bound, _ = self.identity
+            try:
+                text, self._by_class = fingerprints.fingerprint(
+                    [namespace, origin], bound, self.arguments, store.lasting_key()
+                )
+                return text
+            except fingerprints.UnreadableArgument as error:
+                self.unreadable, self._own_digest = error, os.urandom(16).hex()
+        return self._own_digest
+
+    def require_match(self) -> None:
+        """Call it before leaving the request for a later call to take."""
+        if error := self.unreadable:
+            raise WakelineError(
+                f"an approval of {self.tool} cannot be tied to its argument {error.argument!r}:"
+                f" {error}. Or decide while the call waits, with Approval(wait=...) or an approver"
+            )
 
     def waiver(self) -> str | None:
         """Why nobody needs to be asked, if the agent has earned that."""
@@ -66,7 +95,9 @@ class Question:
     def take(self, tx: Tx, digest: str, waiver: str | None, held: str | None) -> MatchedRequest:
         """Find or add the request, and use it up if it is decided. `held` is this call's own."""
         root, reason = self.run.root, self.reason
-        for row in approvals.matching(tx, root.id, self.tool, digest):
+        for row in approvals.matching(tx, root.id, self.tool, fingerprints.of_arguments(digest)):
+            if not fingerprints.agree(row.digest, digest):
+                continue
             if row.id in root.passed and row.id != held:
                 continue
             # Any worker can write a waiver, so only one that this call has just earned counts.
@@ -86,10 +117,21 @@ class Question:
         reason = UNKNOWN_PAST if self.run.root.attempt > 1 else self.reason
         return MatchedRequest(self._request("", reason), is_new=True)
 
+    def _notes(self) -> Iterator[str]:
+        """What the approval covers, beside the arguments. Events carry this, so it has no value."""
+        if self.identity.namespace:
+            yield f"it is the {self.tool} of {'.'.join(self.identity.namespace)}"
+        if by_class := [*self.identity.by_class, *self._by_class]:
+            yield f"compared by class alone: {', '.join(by_class)}"
+        if self.unreadable:
+            yield f"{self.unreadable.argument} cannot be read, so this is for this one call"
+            if self.run.root.attempt > 1:
+                yield "an earlier attempt at this run may have made the same call"
+
     def _request(self, digest: str, reason: str) -> ApprovalRow:
         now = time.time_ns()
         lifetime = min(seconds("expires", self.rule.expires), LONGEST_EXPIRY_SECONDS)
-        shown = content.redacted(dict(self.arguments))
+        shown = content.shown({**self.identity.bound, **self.arguments})
         return ApprovalRow(
             id=os.urandom(16).hex(),
             run_id=self.run.root.id,
@@ -98,7 +140,7 @@ class Question:
             tool=self.tool,
             digest=digest,
             arguments=json.dumps(shown if isinstance(shown, dict) else {"arguments": shown}),
-            reason=reason,
+            reason="; ".join([reason, *self._notes()]),
             requested_ns=now,
             expires_ns=now + int(lifetime * 1e9),
             labels=labels.encode(self.labels),
@@ -110,6 +152,16 @@ def _used(tx: Tx, request: ApprovalRow) -> ApprovalRow:
     if not request.is_pending and request.used_ns is None:
         approvals.set_used(tx, request.id, time.time_ns())
     return request
+
+
+def strictest(rules: list[Approval], arguments: Mapping[str, Any]) -> tuple[Approval, str] | None:
+    """Of the rules that ask about this call, the one that is hardest to waive, and its reason."""
+    asking = [(rule, why) for rule in rules if (why := why_ask(rule, arguments))]
+    return max(asking, key=_trust_needed, default=None)
+
+
+def _trust_needed(asking: tuple[Approval, str]) -> float:
+    return math.inf if (needed := asking[0].until_trust) is None else needed
 
 
 def why_ask(rule: Approval, arguments: Mapping[str, Any]) -> str | None:

@@ -66,13 +66,13 @@ def put_up(patches: Patches, problem: str) -> None:
 
 def refuse_if_gated(problem: str, tool: str | None = None) -> None:
     """Raise if this tool has a gate by its name or, when it is not known which will run, if any."""
-    gated = [name for name, policy in policies.by_name.copy().items() if policy.gated]
+    gated = policies.gated_names()
     if tool is not None:
         gated = [tool] if tool in gated and not _has_passed_its_gates(tool) else []
     if gated:
         raise ConfigurationError(
             f"wakeline cannot gate {', '.join(map(repr, gated))} here, since {problem}."
-            " Or move the options to @wakeline.tool below the framework's decorator."
+            " Or move the options to @wakeline.tool on the tool's function."
         )
 
 

@@ -4,13 +4,14 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, closing
 from typing import Any
+from urllib.parse import urlsplit
 
 from opentelemetry import trace
 
 from wakeline._runtime.faults import contained, report
 from wakeline._runtime.interrupts import suppress
 from wakeline._runtime.settings import settings
-from wakeline.calls import adoption, foreign, policies, wrappers
+from wakeline.calls import adoption, foreign, policies, tool_objects, wrappers
 from wakeline.calls.call import Call, Outcome
 from wakeline.calls.model_call import ModelCall
 from wakeline.calls.tool_call import ToolCall
@@ -78,26 +79,46 @@ def tool_call(
     aliases: tuple[str, ...] = (),
     returns: Callable[[], Any] = lambda: Any,
     span: trace.Span | None = None,
+    tool: object = None,
+    own_names: tuple[str, ...] = (),
+    namespace: tuple[str, ...] = (),
+    address: object = None,
 ) -> ToolCall:
     """The call of a tool that the framework is about to run for a model.
 
     `parse` gives the arguments as the tool will get them, typed and with their defaults. It
     repeats the framework's validation, so it is used only where a gate reads them.
+
+    `configure_tool` also finds it by `own_names`, which it had before the framework changed its
+    name. An approval is tied to the function in `tool`, which is the framework's object, to its
+    `namespace` or server, and to that server's `address`.
     """
-    if parse and (policy := policies.by_name.get(name)) and policy.gated:
+    function = tool_objects.function_of(tool)
+    declared = getattr(function, tool_objects.DECLARED, ())
+    own_names = tuple(each for each in dict.fromkeys(own_names) if each != name)
+    if parse and any(each.gated for each in (*declared, *policies.named(name, *own_names))):
         with suppress(Exception):  # the gate then judges what the model wrote
             arguments = parse()
     call = ToolCall(
         name,
         arguments,
         returns=returns,
-        aliases=aliases,
+        aliases=(*aliases, *own_names, getattr(function, "__name__", name)),
         call_id=call_id,
         framework=True,
         span=span,
     )
-    call.dispatched = True
+    call.dispatched, call.declared, call.own_names = True, declared, own_names
+    call.function, call.namespace, call.address = function, namespace, address
     return call
+
+
+def address_of(server: Any) -> object:
+    """An MCP server's URL or command, without the parts that may hold a changing credential."""
+    if isinstance(url := getattr(server, "url", server), str):
+        parts = urlsplit(url)
+        return parts.netloc.rpartition("@")[2] + parts.path
+    return [server.command, *server.args] if hasattr(server, "command") else None
 
 
 async def traced(

@@ -10,6 +10,7 @@ from itertools import chain, islice
 from typing import Any
 
 from wakeline._runtime.faults import contained
+from wakeline.integrations import client_tools
 from wakeline.integrations.models import messages
 from wakeline.integrations.models.exchange import Exchange, Setting, sending
 from wakeline.integrations.models.fields import (
@@ -43,6 +44,7 @@ def patch(patches: Patches) -> None:
         "_async_request_once": _attempt_async,
     }.items():
         patches.wrap("google.genai._api_client", f"BaseApiClient.{name}", wrapper)
+    client_tools.patch_gemini(patches)
 
 
 class GenerateContent(Exchange):

@@ -195,9 +195,24 @@ def _run_tool_node(step: Step, node: Any, args: Any, kwargs: Any) -> Step:
     return partial(_run_tool, node.tool, kwargs["args"], kwargs["ctx"], step)
 
 
+def _own_names(tool: Any) -> tuple[str, ...]:
+    """A toolset's prefix goes on a copy, whose declaration comes from the original."""
+    declare = vars(tool).get("_get_declaration")
+    for cell in getattr(declare, "__closure__", None) or ():
+        if original := getattr(cell.cell_contents, "__self__", None):
+            return (original.name,)
+    return ()
+
+
+def _address(tool: Any) -> object:
+    """Of an MCP tool's server."""
+    server = getattr(getattr(tool, "_mcp_session_manager", None), "_connection_params", None)
+    return framework_calls.address_of(getattr(server, "server_params", server))
+
+
 async def _run_tool(tool: Any, arguments: dict[str, Any], tool_context: Any, run: Step) -> Any:
     span = framework_calls.own_span(SCOPE, "execute_tool")
-    if tool.name == "transfer_to_agent" and tool.name not in policies.by_name:
+    if tool.name == "transfer_to_agent" and not policies.named(tool.name):
         return await framework_calls.traced(
             handoff_call(str(arguments.get("agent_name")), span=span), run
         )
@@ -208,6 +223,9 @@ async def _run_tool(tool: Any, arguments: dict[str, Any], tool_context: Any, run
         parse=lambda: Signature(tool.func).bind((), tool._preprocess_args(arguments)),
         returns=lambda: Signature(tool.func).returns() if hasattr(tool, "func") else Any,
         span=span,
+        tool=tool,
+        own_names=_own_names(tool),
+        address=_address(tool),
     )
 
     def read(result: Any) -> None:

@@ -9,6 +9,13 @@ LIBRARIES = {
             for guarded in ("Input", "Output", "ToolInput", "ToolOutput")
         },
         tool_modules=("agents.",),
+        tool_functions={
+            "agents.FunctionTool": (
+                "on_invoke_tool._invoke_tool_impl.the_func",
+                "on_invoke_tool._invoke_tool_impl(json)",
+                "on_invoke_tool(json)",
+            )
+        },
         injected_types=("RunContextWrapper", "ToolContext"),
     ),
     "langchain": Traits(
@@ -20,6 +27,11 @@ LIBRARIES = {
         },
         ai_attributes=("langsmith.",),
         tool_modules=("langchain_core.",),
+        tool_functions={
+            "langchain_core.StructuredTool": ("func coroutine",),
+            "langchain_core.Tool": ("func coroutine",),
+            "langchain_core.BaseTool": ("_run _arun",),
+        },
         injected_types=(
             *("ToolRuntime", "RunnableConfig"),
             *(r"\w*CallbackManagerForToolRun", r"Injected\w+"),
@@ -46,6 +58,11 @@ LIBRARIES = {
         ai_scopes=("pydantic-ai",),
         ai_attributes=("pydantic_ai.",),
         tool_modules=("pydantic_ai.",),
+        tool_functions={
+            "pydantic_ai.Tool": ("function_schema.function function",),
+            "pydantic_ai.FunctionSchema": ("function",),
+        },
+        registering_packages=("pydantic_ai",),
         injected_types=("RunContext",),
     ),
     "google-adk": Traits(
@@ -53,6 +70,7 @@ LIBRARIES = {
         ai_scopes=("gcp.vertex.agent", "google.adk"),
         ai_attributes=("gcp.vertex.agent.", "adk."),
         tool_modules=("google.adk.",),
+        tool_functions={"google.FunctionTool": ("func",)},
         injected_types=("ToolContext",),
         injected_names=("tool_context",),
     ),
@@ -60,13 +78,19 @@ LIBRARIES = {
         exceptions={"strands.InterruptException": Meaning.PAUSE},
         ai_scopes=("strands.",),
         tool_modules=("strands.",),
+        tool_functions={"strands.DecoratedFunctionTool": ("_tool_func",)},
         injected_types=("ToolContext",),
     ),
     "mcp": Traits(
         ai_scopes=("mcp-python-sdk", "fastmcp"),
         ai_attributes=("mcp.",),
+        tool_functions={"mcp.Tool": ("fn",), "fastmcp.FunctionTool": ("fn",)},
+        registering_packages=("mcp", "fastmcp"),
         injected_types=(r"mcp\.[\w.]*Context",),
         label_attributes=("mcp.method.name", "mcp.session.id", "mcp.protocol.version"),
+    ),
+    "anthropic": Traits(
+        tool_functions={"anthropic.BaseFunctionTool": ("func _func_with_validate",)}
     ),
     "litellm": Traits(
         provider_aliases={

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakSet
 
+from wakeline._runtime.faults import contained
 from wakeline.calls import exceptions, policies
 from wakeline.calls.tool_call import ToolCall
 from wakeline.integrations import framework_calls
@@ -37,7 +38,7 @@ def patch(patches: Patches) -> None:
     patches.on_undo(lambda: _remove_middleware(*servers))
 
 
-async def _call_tool(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Any:
+async def _call_tool(wrapped: Wrapped, client: Any, args: Any, kwargs: Any) -> Any:
     name = str(args[0] if args else kwargs.get("name"))
     arguments = (args[1] if len(args) > 1 else kwargs.get("arguments")) or {}
 
@@ -54,7 +55,9 @@ async def _call_tool(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Any
         return await send()
     outer = scope.current()
     outer = outer if isinstance(outer, ToolCall) and not outer.ended_ns else None
-    call = _call_for(name, arguments, outer)
+    if call := _call_for(name, arguments, outer):
+        with contained("reading an MCP server's name"):
+            _note_server(call, client)
     result = await (framework_calls.traced(call, send, partial(_read, call)) if call else send())
     if outer and outer.framework and not (call and call.framework) and _is_error(result):
         outer.error_type = "tool_error"  # some frameworks pass it on as a success
@@ -64,13 +67,20 @@ async def _call_tool(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Any
 def _call_for(name: str, arguments: Mapping[str, Any], outer: ToolCall | None) -> ToolCall | None:
     """None if the enclosing execution is this call, and has passed all its gates."""
     if outer is not None:
-        if outer.name == name and not outer.observed:
+        if name in (outer.name, *outer.own_names) and not outer.observed:
             return None
-        # A framework may put the server's name before the tool's.
-        if outer.framework and not outer.joined and outer.name.endswith(name):
-            policy = policies.by_name.get(name, policies.NO_POLICY)
-            return ToolCall(name, arguments, policy, returns=_result_type, aliases=[outer.name])
+        # An adapter may put the server's name before the tool's. That is a guess, so it may save
+        # a span, but no approval that the outer tool has got may stand for this one's.
+        shares_approval = outer.approval_id and policies.named(name)
+        if outer.framework and not (outer.joined or shares_approval) and outer.name.endswith(name):
+            return ToolCall(name, arguments, returns=_result_type, aliases=[outer.name])
     return ToolCall(name, arguments, returns=_result_type, framework=True)
+
+
+def _note_server(call: ToolCall, client: Any) -> None:
+    with suppress(RuntimeError):  # it is not connected, and will say so itself
+        call.namespace = (info.name,) if (info := client.server_info) else ()
+    call.address = framework_calls.address_of(getattr(client, "server", None))
 
 
 def _result_type() -> Any:

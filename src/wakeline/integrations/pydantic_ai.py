@@ -9,7 +9,7 @@ from pydantic_ai import DeferredToolRequests, ModelResponse, RunContext
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Instrumentation
 from pydantic_ai.capabilities.abstract import DurableTraits
 from pydantic_ai.exceptions import ToolFailed
-from pydantic_ai.toolsets import AbstractToolset, WrapperToolset
+from pydantic_ai.toolsets import AbstractToolset, PrefixedToolset, RenamedToolset, WrapperToolset
 
 from wakeline._runtime.faults import contained
 from wakeline.calls import exceptions
@@ -158,13 +158,22 @@ async def _note_rejection(wrapped: Any, _chain: object, args: Any, kwargs: Any) 
     return falls_back
 
 
-def _return_type(tool: Any) -> Any:
-    while hasattr(tool, "source_tool"):  # of combined toolsets
-        tool = tool.source_tool
-    try:
-        return Signature(tool.call_func.__self__.function).returns()
-    except AttributeError:  # it is no Python function
-        return Any
+def _unwrapped(name: str, tool: Any) -> tuple[Any, list[str], Any]:
+    """Follow a tool down its toolsets. Returns it there, each name on the way, and the toolset."""
+    names, toolset = [name], getattr(tool, "source_toolset", tool.toolset)
+    tool = getattr(tool, "source_tool", tool)
+    while True:
+        if isinstance(toolset, PrefixedToolset):
+            names.append(names[-1].removeprefix(f"{toolset.prefix}_"))
+        elif isinstance(toolset, RenamedToolset):
+            names.append(toolset.name_map.get(names[-1], names[-1]))
+        # A toolset that is built for each run holds it as `_toolset`.
+        if inner := getattr(toolset, "wrapped", None) or getattr(toolset, "_toolset", None):
+            toolset = inner
+        elif hasattr(tool, "source_tool"):  # of combined toolsets
+            toolset, tool = tool.source_toolset, tool.source_tool
+        else:
+            return tool, [*names, getattr(tool, "original_name", None) or name], toolset
 
 
 @dataclass
@@ -172,10 +181,15 @@ class GatedToolset(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: Any
     ) -> Any:
+        source, names, toolset = _unwrapped(name, tool)
+        schema = getattr(getattr(source, "call_func", None), "__self__", None)
         call = framework_calls.tool_call(
             name,
             tool_args,
-            returns=partial(_return_type, tool),
+            returns=lambda: Signature(schema.function).returns() if schema else Any,
+            tool=schema,
+            own_names=tuple(names),
+            namespace=(toolset.id,) if toolset.id and toolset.id != "<agent>" else (),
             call_id=ctx.tool_call_id,
             span=framework_calls.own_span(SCOPE, "execute_tool", "running tool"),
         )

@@ -141,6 +141,16 @@ def status() -> list[Status]:
     return [_status(integration) for integration in _known()]
 
 
+def follows(module: str) -> bool:
+    """Whether an integration was asked for that waits for this module's package."""
+    installed = runtime.find(_Installed)
+    return installed is not None and any(
+        each.name in installed.wanted
+        and (f"{module}.".startswith(f"{each.trigger}.") or each.trigger.startswith(f"{module}."))
+        for each in _known()
+    )
+
+
 def awaited(name: str) -> list[str]:
     """The modules of a patched library that it may import only on first use."""
     installed = runtime.get(_Installed)

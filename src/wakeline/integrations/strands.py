@@ -141,6 +141,12 @@ def _tokens(usage: Any) -> Tokens | None:
     return Tokens(sent, written, *cached) if sent or written else None
 
 
+def _server_of(tool: Any) -> tuple[str, ...]:
+    session = getattr(getattr(tool, "mcp_client", None), "_background_thread_session", None)
+    server = getattr(session, "server_info", None)
+    return (server.name,) if server else ()
+
+
 def _run_tool(step: Step, _: object, args: Any, kwargs: Any) -> Step:
     use, tool = args[0].tool_use, args[0].tool
     given = use.get("input")
@@ -150,6 +156,9 @@ def _run_tool(step: Step, _: object, args: Any, kwargs: Any) -> Step:
         call_id=use.get("toolUseId"),
         parse=lambda: tool._metadata.validate_input(given),
         span=framework_calls.own_span(SCOPE, "execute_tool"),
+        tool=tool,
+        own_names=(tool.mcp_tool.name,) if hasattr(tool, "mcp_tool") else (),
+        namespace=_server_of(tool),
     )
 
     async def body() -> Events:

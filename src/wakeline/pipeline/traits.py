@@ -38,7 +38,12 @@ class Traits(NamedTuple):
     ai_scopes: tuple[str, ...] = ()  # instrumentation scopes whose every span is about AI
     ai_attributes: tuple[str, ...] = ()  # attributes and events that show a span to be about AI
     content_attributes: tuple[str, ...] = ()  # content, on whatever span
-    tool_modules: tuple[str, ...] = ()  # of tool objects, which its integration gates by name
+    tool_modules: tuple[str, ...] = ()  # of tool objects
+    # Where a tool object keeps its functions, by "package.Class". The first choice that fits is
+    # taken. Each is dotted paths with spaces between them, and a step may be a closure's variable.
+    # "(json)" marks a function whose last argument is the model's arguments, as JSON.
+    tool_functions: Mapping[str, tuple[str, ...]] = {}
+    registering_packages: tuple[str, ...] = ()  # their decorators return the function they got
     # What it passes a tool for its own use: patterns of annotations, and parameters' names
     injected_types: tuple[str, ...] = ()
     injected_names: tuple[str, ...] = ()

@@ -45,7 +45,7 @@ class Checkpoint(Record):
 
 
 class Escalation(Record):
-    """`source` is `agent`, `budget`, `approval` or `risk`."""
+    """`source` is `agent`, `budget`, `approval`, `gate` or `risk`."""
 
     run_id: str
     agent: str

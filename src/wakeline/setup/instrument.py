@@ -102,7 +102,11 @@ def flush(timeout: Duration = FLUSH_SECONDS) -> bool:
 
 
 def shutdown() -> None:
-    """Flush, stop the background work and remove the patches. A host's providers carry on."""
+    """Flush, stop the background work and remove the patches. A host's providers carry on.
+
+    Gates still hold, so the patches stay while `configure_tool` has declared one.
+    """
     with runtime.changing:
         finalisers.end_open_calls()
         runtime.reset()
+        patches.keep_for_gates()

@@ -4,8 +4,8 @@ from typing import Any
 
 from wakeline._runtime.settings import settings
 from wakeline._runtime.state import Part, Stage, runtime
-from wakeline.calls import finalisers
-from wakeline.integrations import registry, threads
+from wakeline.calls import finalisers, policies
+from wakeline.integrations import registry, threads, unfollowed
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import observers
 
@@ -25,11 +25,20 @@ def install(integrations: Any = None) -> None:
     if runtime.find(_ThreadPatches) is None:
         threads.patch(runtime.get(_ThreadPatches).patches)
         finalisers.watch()
+    unfollowed.check()
 
 
 def _for_gates() -> None:
     """After `instrument()`, its choice of integrations stands."""
     if not settings.instrumented and runtime.find(_ThreadPatches) is None:
+        install()
+    else:
+        unfollowed.check()
+
+
+def keep_for_gates() -> None:
+    """A gate by name outlives `shutdown()`, and stands in the patches."""
+    if policies.gated_names():
         install()
 
 

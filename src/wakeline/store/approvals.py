@@ -23,7 +23,7 @@ class ApprovalRow(NamedTuple):
     caller_id: str  # the run whose tool asked
     agent: str
     tool: str
-    digest: str  # of the exact arguments
+    digest: str  # a fingerprint of the tool and the exact arguments
     arguments: str  # redacted JSON
     reason: str
     requested_ns: int
@@ -120,7 +120,11 @@ def resolve(tx: Tx, ref: str) -> ApprovalRow:
 
 
 def matching(tx: Tx, run_id: str, tool: str, digest: str) -> list[ApprovalRow]:
-    condition = "a.run_id = ? AND a.digest = ? AND a.tool = ? AND a.cancelled + a.superseded = 0"
+    """The requests whose fingerprint starts with this digest of the arguments."""
+    condition = (
+        "a.run_id = ? AND substr(a.digest, 1, 32) = ? AND a.tool = ?"
+        " AND a.cancelled + a.superseded = 0"
+    )
     return _where(tx, condition, run_id, digest, tool)
 
 

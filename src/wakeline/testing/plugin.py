@@ -56,16 +56,15 @@ def wakeline_capture(
             monkeypatch.delenv(name)
     # The code under test may call `instrument()` itself, or start another process.
     monkeypatch.setenv("WAKELINE_STORE", str(capture.store))
-    earlier, declared = bus.everyone(), policies.by_name.copy()
+    earlier, restore_policies = bus.everyone(), policies.saved()
     bus.Listener(capture.events.append, CONTENT_FREE_KINDS)
     kept_traces.watchers.append(watch := lambda span, _: capture.spans.append(span))
     try:
         capture.instrument()
         yield capture
     finally:
+        restore_policies()
         wakeline.shutdown()
         kept_traces.watchers.remove(watch)
         for subscription in bus.everyone() - earlier:
             subscription.cancel()
-        policies.by_name.clear()
-        policies.by_name.update(declared)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from wakeline.integrations import client_tools
 from wakeline.integrations.anthropic.messages_api import Messages
 from wakeline.integrations.models.exchange import Exchange, sending
 from wakeline.integrations.models.stainless import body_of, patch_client, service_of
@@ -26,6 +27,7 @@ def patch(patches: Patches) -> None:
         return exchange
 
     patch_client(patches, "anthropic", open_exchange)
+    client_tools.patch_anthropic(patches)
     if prepares_late:
         patches.wrap(_BASE, "SyncAPIClient._copy_and_prepare", _record_prompt)
         patches.wrap(_BASE, "AsyncAPIClient._copy_and_prepare", _record_prompt_async)

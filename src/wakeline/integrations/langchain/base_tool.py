@@ -22,14 +22,13 @@ class ToolRun:
 
     def __init__(self, base: ModuleType, tool: Any, given: Any, call_id: str | None) -> None:
         self._base, self._tool, self._given = base, tool, given
-        function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
         self._message: Any = None
         self._call = framework_calls.tool_call(
             tool.name,
             self._visible(given),
             call_id=call_id,
             parse=partial(self._parse, call_id),
-            aliases=(getattr(function, "__name__", tool.name),),
+            tool=tool,
         )
 
     def _visible(self, given: Any) -> Mapping[str, Any]:

@@ -10,9 +10,10 @@ from typing import Any, ClassVar, NamedTuple
 
 from wakeline._runtime.faults import contained, report
 from wakeline._runtime.settings import settings
+from wakeline.calls import policies
 from wakeline.calls.model_call import ModelCall
 from wakeline.gates import admission
-from wakeline.integrations.models import estimates, messages
+from wakeline.integrations.models import estimates, gate_checks, messages
 from wakeline.integrations.models.fields import NOTHING, Fields, fields, word
 from wakeline.integrations.models.messages import Draft, Part, Prompt
 from wakeline.integrations.models.services import Service
@@ -61,7 +62,7 @@ class Exchange:
     skimming = False  # plain chunks need no reading
     _started = 0.0
     _drafts: dict[int, Draft] | None = None
-    _returned = _finished = False
+    _returned = _finished = _notes_calls = False
 
     def __init__(
         self, service: Service, request: Fields, *, model: object = None, streamed: bool = False
@@ -123,6 +124,12 @@ class Exchange:
         self.detailed = settings.capture_content or call.wants_text
         if settings.capture_content and not self.prompt_comes_later:
             self.record_prompt(self.request)
+        if (policies.by_name or policies.must_ask) and sending.get() is None:
+            with contained("looking for a missed gate"):
+                offers_one = gate_checks.read_request(call, self.prompt(self.request))
+                # The next request may have only the ids of this reply's calls.
+                self._notes_calls = offers_one and self.api == "responses"
+                self.detailed |= self._notes_calls
         self._started = perf_counter()
         self._token = sending.set(self)
         call.enter()
@@ -231,6 +238,8 @@ class Exchange:
         if settings.capture_content:
             with contained("recording a reply's content"):
                 self._record_answers(whole=error is None and stream_end in (None, "exhausted"))
+        if self._notes_calls:
+            gate_checks.read_reply(self.call, self.answers.get(0, ()))
         self.call.finish(error)
 
     def disown(self) -> None:

@@ -1,6 +1,5 @@
 """The tools that the SDK runs in this process. MCP tools and agents as tools are functions."""
 
-import json
 import sys
 from collections.abc import Mapping
 from functools import partial
@@ -9,6 +8,7 @@ from typing import Any
 from wakeline._runtime.faults import contained
 from wakeline.calls import exceptions
 from wakeline.calls.call import NO_RESULT
+from wakeline.calls.signatures import as_written
 from wakeline.calls.tool_call import ToolCall
 from wakeline.integrations import framework_calls
 from wakeline.integrations.framework_calls import Step, guarded
@@ -47,13 +47,16 @@ def _note_pause(call: ToolCall) -> None:
 
 def _function_call(step: Step, _: Any, args: Any, kwargs: Any) -> Step:
     tool, context, text = kwargs["function_tool"], kwargs["context"], kwargs["arguments"]
-    written = _as_written(text)
+    written = as_written(text)
+    server, *on_server = getattr(tool, "_mcp_tool_binding", None) or (None,)
     call = framework_calls.tool_call(
         tool.name,
         written,
         call_id=word(getattr(context, "tool_call_id", None)),
         parse=partial(_as_received, tool, text, written),
-        aliases=_other_names(tool),
+        tool=tool,
+        own_names=(tool.qualified_name, *on_server[:1]),
+        namespace=tuple(filter(None, (tool._tool_namespace, server))),
     )
     return partial(_invoke, call, step, tool, context)
 
@@ -84,14 +87,6 @@ async def _invoke(call: ToolCall, step: Step, tool: Any, context: Any) -> Any:
     return invoked or sdk._FunctionToolInvocationResult(output)
 
 
-def _as_written(text: str) -> Mapping[str, Any]:
-    try:
-        parsed = json.loads(text or "{}")
-    except (ValueError, RecursionError):
-        parsed = None
-    return parsed if isinstance(parsed, dict) else {"arguments": text}
-
-
 def _as_received(tool: Any, text: str, written: Fields) -> Mapping[str, Any]:
     parameters = tool.params_json_schema.get("properties", {})
     prepare = getattr(tool.on_invoke_tool, "prepare_arguments", None)
@@ -102,14 +97,6 @@ def _as_received(tool: Any, text: str, written: Fields) -> Mapping[str, Any]:
             return received
     defaults = {name: of["default"] for name, of in parameters.items() if "default" in of}
     return {**defaults, **written}
-
-
-def _other_names(tool: Any) -> tuple[str, ...]:
-    """The function's own name, or the name that an MCP server knows the tool by."""
-    if binding := getattr(tool, "_mcp_tool_binding", None):
-        return (binding[1],)
-    function = getattr(tool.on_invoke_tool, "_get_wrapped_callable", lambda: None)()
-    return (getattr(function, "__name__", tool.name),)
 
 
 def _nested_agent_is_paused(tool: Any, context: Any) -> bool:

@@ -1,0 +1,126 @@
+"""Guard the function inside a framework's tool object, so that the gate needs no integration."""
+
+import gc
+import sys
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from types import CellType, FunctionType
+from typing import Any, NamedTuple
+
+from wakeline.pipeline.traits import known
+
+Function = Callable[..., Any]
+
+# On a guard: the policies of the decorators above its tool. wrapt keeps such a name on its proxy.
+DECLARED = "_self_wakeline_declared"
+MAX_REMEMBERED = 1000
+# Decorations that found nobody holding their function, and need not search again.
+_unregistered: set[tuple[object, ...]] = set()
+
+
+class Slot(NamedTuple):
+    """An attribute through which a framework calls a tool's function."""
+
+    holder: Any
+    attribute: str
+    takes_json: bool = False
+
+    @property
+    def function(self) -> Function:
+        return getattr(self.holder, self.attribute)  # type: ignore[no-any-return]
+
+    def wrap(self, decorate: Callable[[Function], Function]) -> None:
+        holder, name = self.holder, self.attribute
+        if isinstance(holder, CellType):
+            holder.cell_contents = decorate(self.function)
+        elif name in vars(holder):
+            vars(holder)[name] = decorate(self.function)  # past any validation or freezing
+        else:  # a method: a class of its own keeps each copy of the tool bound to itself
+            kind: Any = type(holder)
+            own = type(kind)(kind.__name__, (kind,), {"__module__": kind.__module__})
+            own.__qualname__ = kind.__qualname__
+            type.__setattr__(own, name, decorate(getattr(kind, name)))
+            object.__setattr__(holder, "__class__", own)
+
+
+def name_of(tool: object) -> str | None:
+    """The name that the model knows it by, or None if it is no framework's tool."""
+    kind: type = type(tool)
+    is_known = any(base.__module__.startswith(known.all.tool_modules) for base in kind.__mro__)
+    if not (is_known or _paths(kind, len(known.all.tool_functions))):
+        return None
+    for holder in tool, getattr(tool, "metadata", None):
+        name = getattr(holder, "tool_name", None) or getattr(holder, "name", None)
+        if isinstance(name, str):
+            return name
+    return None
+
+
+def slots_of(tool: object) -> list[Slot]:
+    kind: type = type(tool)
+    for base, paths in _paths(kind, len(known.all.tool_functions)):
+        if slots := [slot for path in paths if (slot := _follow(tool, base, path))]:
+            return slots
+    return []
+
+
+def function_of(tool: object) -> Function | None:
+    slots = slots_of(tool)
+    return slots[0].function if slots else None
+
+
+@lru_cache(maxsize=256)
+def _paths(kind: type, _rows: int) -> list[tuple[type, list[str]]]:
+    rows = known.all.tool_functions
+    return [
+        (base, choice.split())
+        for base in kind.__mro__
+        for choice in rows.get(f"{base.__module__.partition('.')[0]}.{base.__name__}", ())
+    ]
+
+
+def _follow(holder: Any, base: type, path: str) -> Slot | None:
+    *between, attribute = path.removesuffix("(json)").split(".")
+    for name in between:
+        holder = getattr(holder, name, None)
+    if isinstance(holder, FunctionType) and attribute in (names := holder.__code__.co_freevars):
+        holder, attribute = (holder.__closure__ or ())[names.index(attribute)], "cell_contents"
+    found = getattr(holder, attribute, None)
+    # The framework's own default only leads to another of the tool's methods.
+    if not callable(found) or getattr(found, "__func__", found) is vars(base).get(attribute):
+        return None
+    return Slot(holder, attribute, path.endswith("(json)"))
+
+
+def registered(function: object) -> list[Slot]:
+    """Where `function` is held by a decorator that registers it and returns it unchanged.
+
+    Nothing leads from the function to that tool, so the garbage collector is asked.
+    """
+    packages = [name for name in known.all.registering_packages if name in sys.modules]
+    if not packages or (code := getattr(function, "__code__", None)) is None:
+        return []
+    frame: Any = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("wakeline."):
+        frame = frame.f_back
+    decoration = (code, frame.f_code, frame.f_lasti, sys.getrefcount(function))
+    if decoration in _unregistered:
+        return []
+    slots = [
+        slot
+        for holder in _holders(function)
+        if str(type(holder).__module__).partition(".")[0] in packages
+        for slot in slots_of(holder)
+        if slot.function is function
+    ]
+    if not slots and len(_unregistered) < MAX_REMEMBERED:
+        _unregistered.add(decoration)
+    return slots
+
+
+def _holders(function: object) -> Iterator[object]:
+    referrers = gc.get_referrers(function)
+    yield from referrers
+    attributes = {name for row in known.all.tool_functions.values() for name in row}
+    if dicts := [each for each in referrers if type(each) is dict and attributes & each.keys()]:
+        yield from gc.get_referrers(*dicts)

@@ -1,0 +1,177 @@
+"""What ties an approval to one tool and one set of values.
+
+A fingerprint is three digests. The first covers the arguments alone, and is all that store format 1
+kept. The other two add the tool, and the classes that tell like-looking values apart. They differ
+in how they name the main script, which another process may import or run under another name.
+"""
+
+import sys
+from collections import OrderedDict
+from collections.abc import Mapping
+from contextlib import suppress
+from enum import Enum
+from functools import partial
+from pathlib import PurePath
+from types import CodeType, FunctionType, MethodType
+from typing import Any, NamedTuple
+
+from wakeline.content import introspection
+from wakeline.content.digests import Serializer, Unreadable, digest, keyed
+
+_MAIN = ("__main__", "__mp_main__")
+
+
+class UnreadableArgument(Unreadable):
+    def __init__(self, argument: str, cause: object) -> None:
+        super().__init__(str(cause))
+        self.argument = argument
+
+
+class Fingerprint(NamedTuple):
+    text: str
+    by_class: list[str]  # the classes of the clients and handles among the values
+
+
+class Global(NamedTuple):
+    """A class or a function, known by where it is defined."""
+
+    module: str
+    name: str
+
+    @classmethod
+    def of(cls, target: Any) -> "Global":
+        name = getattr(target, "__qualname__", None) or type(target).__qualname__
+        return cls(str(getattr(target, "__module__", "")), name)
+
+
+def fingerprint(
+    tool: object, bound: Mapping[str, Any], arguments: Mapping[str, Any], key: bytes
+) -> Fingerprint:
+    """Raises `UnreadableArgument`. What is `bound` and cannot be read counts by its class."""
+    try:
+        parts = [digest(dict(arguments), key, exact=True)]
+        for script in "__main__", _script_name():
+            reader = _Distinct(script)
+            fixed = {name: reader.spell_or_class(value) for name, value in bound.items()}
+            parts.append(keyed(reader.spell([tool, fixed, dict(arguments)]), key))
+            if not reader.met_main:
+                parts.append(parts[-1])
+                break
+    except Unreadable as error:
+        raise _blame(arguments, error) from error
+    return Fingerprint(":".join(parts), sorted(reader.by_class))
+
+
+def of_arguments(text: str) -> str:
+    return text.partition(":")[0]
+
+
+def agree(stored: str, text: str) -> bool:
+    first, *others = (one == two for one, two in zip(stored.split(":"), text.split(":")))  # noqa: B905
+    return first and (any(others) or not others)
+
+
+def _blame(arguments: Mapping[str, Any], error: Unreadable) -> UnreadableArgument:
+    for name, value in arguments.items():
+        try:
+            _Distinct("").spell([value])
+        except Unreadable as own:
+            return UnreadableArgument(name, own)
+    return UnreadableArgument(", ".join(arguments), error)  # too many values, taken together
+
+
+def _script_name() -> str:
+    main = vars(sys.modules["__main__"])
+    spec = main.get("__spec__")
+    return str(spec.name if spec else PurePath(main.get("__file__") or "__main__").stem)
+
+
+class _Distinct(Serializer):
+    """Also spells what only a value's class, or the state beside its contents, sets apart."""
+
+    __slots__ = ("_in_object", "_script", "met_main")
+
+    def __init__(self, script: str) -> None:
+        super().__init__(exact=True)
+        self._script, self._in_object, self.met_main = script, False, False
+
+    def spell_or_class(self, value: object) -> str:
+        reader = _Distinct(self._script)
+        try:
+            spelled = reader.spell(value)
+        except Unreadable:
+            self.by_class.add(type(value).__name__)
+            return self._name(type(value))
+        self.by_class |= reader.by_class
+        self.met_main |= reader.met_main
+        return spelled
+
+    def _name(self, target: Any) -> str:
+        module, name = target if type(target) is Global else Global.of(target)
+        if module in _MAIN:
+            module, self.met_main = self._script, True
+        return self.spell(f"{module}.{name}")
+
+    def _other(self, value: Any) -> str:
+        kind = type(value)
+        if kind is Global or issubclass(kind, type):
+            return f"<{self._name(value)}>"
+        if kind is FunctionType or kind is MethodType:
+            return f"<{self._name(value)}>{self._callable(value)}"
+        spelled = super()._other(value)
+        if kind is list or kind is tuple:
+            return spelled
+        if issubclass(kind, OrderedDict):
+            spelled += self.spell(list(OrderedDict.keys(value)))
+        if issubclass(kind, Enum):  # a member that is a string or a number equals its value
+            return spelled if issubclass(kind, str | int) else self._name(kind) + spelled
+        if issubclass(kind, PurePath):
+            return ("posix" if "Posix" in kind.__name__ else self._name(kind)) + spelled
+        if introspection.pairs_of(value) is not None and not issubclass(kind, dict):
+            return spelled
+        is_standard = kind.__module__.partition(".")[0] in sys.stdlib_module_names
+        if issubclass(kind, str | int | float | bytes | bytearray | dict | list | set | frozenset):
+            held = None if is_standard else introspection.attributes_of(value)
+            return self._name(kind) + spelled + self._held(held) if held else spelled
+        if hasattr(kind, "__pydantic_fields__"):
+            spelled += self._held(introspection.attributes_of(value).get("__pydantic_private__"))
+        return self._name(kind) + spelled
+
+    def _held(self, attributes: object) -> str:
+        outer, self._in_object = self._in_object, True
+        try:
+            return self.spell(attributes)
+        finally:
+            self._in_object = outer
+
+    def _state(self, value: Any) -> str:
+        outer = self._in_object
+        self._in_object = outer or type(value) is not partial
+        try:
+            state = super()._state(value)
+        finally:
+            self._in_object = outer
+        if (numpy := sys.modules.get("numpy")) and type(value) is numpy.ndarray:
+            return f"{value.dtype}{value.shape}{state}"
+        return state
+
+    def _callable(self, value: Any) -> str:
+        """A name does not tell two lambdas apart. An object's own callbacks are not its value."""
+        if self._in_object:
+            return ""
+        if type(value) is MethodType:
+            return self.spell([value.__self__])
+        if "<" not in value.__qualname__:
+            return ""
+        captured = []
+        for cell in value.__closure__ or ():
+            with suppress(ValueError):  # it has no value yet
+                captured.append(cell.cell_contents)
+        return self.spell(
+            [_code(value.__code__), value.__defaults__, value.__kwdefaults__, captured]
+        )
+
+
+def _code(code: CodeType) -> list[object]:
+    constants = [_code(each) if type(each) is CodeType else each for each in code.co_consts]
+    return [code.co_code, code.co_names, constants]

@@ -1,0 +1,270 @@
+"""An approval is for one tool and one set of values, and the person is shown them."""
+
+import datetime
+import functools
+import hashlib
+import ipaddress
+import os
+import random
+import re
+import socket
+import sqlite3
+import subprocess
+import sys
+import uuid
+from collections import OrderedDict, namedtuple
+from contextlib import closing
+from dataclasses import make_dataclass
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+import pydantic
+import pytest
+
+import wakeline
+from tests.content.approving import assert_approved_alone
+from wakeline import Approval
+
+
+class Cents(int):
+    def __new__(cls, amount, currency):
+        made = super().__new__(cls, amount)
+        made.currency = currency
+        return made
+
+
+class Draft(pydantic.BaseModel):
+    _to: int = 0
+
+    def to(self, number):
+        self._to = number
+        return self
+
+
+class Payee:
+    def __init__(self, number):
+        self.number, self.password = number, "hunter2"
+
+    def pay(self): ...
+
+
+def entry(number):
+    Path("files").mkdir(exist_ok=True)
+    Path(f"files/{number}").touch()
+    with os.scandir("files") as entries:
+        return next(each for each in entries if each.name == str(number))
+
+
+def row(number):
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        return database.execute("select ? as amount", [number]).fetchone()
+
+
+COLOURS, SIZES = Enum("Colour", "RED BLUE"), Enum("Size", "BIG SMALL")
+ALIKE = {
+    "directory entry": entry,
+    "values": lambda number: {"a": number}.values(),
+    "match": lambda number: re.match(r"\d", str(number)),
+    "enum": lambda number: (COLOURS.RED, SIZES.BIG)[number - 1],
+    "path or number": lambda number: (Decimal(1), PurePosixPath("1"))[number - 1],
+    "subclass": lambda number: Cents(5, ("EUR", "JPY")[number - 1]),
+    "private attribute": lambda number: Draft().to(number),
+    "order": lambda number: OrderedDict.fromkeys(("ab", "ba")[number - 1]),
+    "closure": lambda number: lambda found: found == number,
+    "lambda": lambda number: (lambda found: found > 0, lambda found: found < 0)[number - 1],
+    "method": lambda number: Payee(number).pay,
+}
+
+
+@pytest.mark.parametrize("kind", ALIKE)
+def test_values_that_look_alike_are_told_apart(kind):
+    assert_approved_alone(ALIKE[kind])
+
+
+RECORDS = [
+    namedtuple("Pair", "a b"),
+    namedtuple("Pair", "b a"),
+    make_dataclass("Pair", ["a", "b"], namespace={"__qualname__": "Sales.Pair"}),
+    make_dataclass("Pair", ["a", "b"], namespace={"__qualname__": "Stock.Pair"}),
+]
+MIDNIGHT = datetime.datetime.fromisoformat("2026-01-02")
+SCALARS = [
+    *(None, True, False, 0, 1, -1, 1.5, 2**70, float(2**70) * 1.5, 1j, float("inf")),
+    *("", "1", "0x1", "None", "s1:a", "a,b", "1.5", "\ud800", "é", "e\u0301", b"", b"1"),
+    *(Decimal("1.5"), Decimal("0.1"), 0.1, Fraction(1, 2), uuid.UUID(int=1), range(1), range(2)),
+    *(MIDNIGHT, MIDNIGHT.replace(tzinfo=datetime.UTC), MIDNIGHT.date(), datetime.time(1)),
+    datetime.timedelta(hours=1),
+    *map(PurePosixPath, ("1.5", "1/2", "2026-01-02", "a", "1:00:00", str(uuid.UUID(int=1)))),
+    *(PureWindowsPath("a"), *COLOURS, *SIZES, re.compile("a"), re.compile("a", re.I)),
+    *(ipaddress.ip_address(1), ipaddress.ip_address("::1"), pydantic.SecretStr("a")),
+    *(pydantic.SecretStr("b"), *map(pydantic.HttpUrl, ("https://a.example", "https://b.example"))),
+]
+
+
+def any_value(chance, depth=2):
+    """Lists stand for tuples too, which are the same data: a checkpoint makes one of the other."""
+    if depth == 0:
+        return chance.choice(SCALARS)
+
+    def inner():
+        return any_value(chance, chance.randrange(depth))
+
+    size = range(chance.randrange(3))
+    return chance.choice(
+        [
+            lambda: [inner() for _ in size],
+            lambda: {chance.choice(SCALARS): inner() for _ in size},
+            lambda: OrderedDict((key, None) for key in chance.sample("abc", len(size))),
+            lambda: {chance.choice(SCALARS) for _ in size},
+            lambda: chance.choice(RECORDS)(chance.choice([0, 1]), inner()),
+        ]
+    )()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_no_two_unequal_values_share_a_request(seed):
+    chance = random.Random(seed)
+    values = SCALARS + [any_value(chance) for _ in range(250)]
+    values += [wrap(each) for each in chance.sample(values, 30) for wrap in (lambda v: [v], repr)]
+    values += [kind(0, 1) for kind in RECORDS]
+    send = wakeline.tool("send", approval=True)(lambda value: None)
+
+    def request_for(value):
+        with pytest.raises(wakeline.ApprovalRequired) as stop:
+            send(value)
+        return stop.value.approval_id
+
+    first = {}
+    with wakeline.agent("clerk"):
+        for value in values:
+            assert first.setdefault(request_for(value), value) == value
+        for approval_id, value in chance.sample(sorted(first.items(), key=lambda _: 0), 30):
+            assert request_for(value) == approval_id
+    assert len(first) > 200
+
+
+def shown(value, **options):
+    asked = []
+    wakeline.instrument(approver=lambda request: asked.append(request) or True, **options)
+    assert wakeline.tool("send", approval=True)(lambda value: value)(value) is value
+    return asked[0].arguments["value"], asked[0].reason
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: pydantic.HttpUrl("https://shop.example/a"), "https://shop.example/a"),
+        (lambda: row(5), {"amount": 5}),
+        (lambda: entry(1), str(Path("files/1"))),
+        (lambda: re.compile(r"\.tmp$"), r"\.tmp$"),
+        (lambda: {1: "ann"}.values(), ["ann"]),
+        (lambda: ipaddress.ip_address(1), "0.0.0.1"),
+        (lambda: KeyError("a"), {"KeyError": ["a"]}),
+    ],
+)
+def test_the_person_sees_the_value(make, expected):
+    assert shown(make())[0] == expected
+
+
+def test_what_the_person_sees_is_masked_and_redacted():
+    value = [Payee("ann"), pydantic.SecretStr("hunter2"), pydantic.HttpUrl("https://ann.example")]
+    (payee, secret, url), _ = shown(value, redact=lambda text: text.replace("ann", "NAME"))
+    assert payee == {"Payee": {"number": "NAME", "password": secret}}
+    assert (url, "hunter2" in secret) == ("https://NAME.example/", False)
+
+
+def test_connections_count_by_class_and_the_request_says_so(blocked):
+    @wakeline.tool(approval=True)
+    def wipe(database, cursor, line):
+        return "wiped"
+
+    def job():
+        with closing(sqlite3.connect(":memory:")) as database, socket.socket() as line:
+            return wipe(database, database.cursor(), line)
+
+    request = wakeline.approve(blocked(job, run_id="job").approval_id)
+    assert request.reason.endswith("compared by class alone: Connection, Cursor, socket")
+    assert request.arguments["database"] == "<any Connection>"
+    with wakeline.context(run_id="job"):
+        assert job() == "wiped"
+
+
+UNREADABLE = {"generator": lambda: (n for n in (1, 2)), "state in C": hashlib.sha256}
+
+
+@pytest.mark.parametrize("kind", UNREADABLE)
+def test_an_unreadable_value_is_asked_about_for_each_call(kind):
+    asked = []
+    wakeline.instrument(approver=lambda request: asked.append(request) or True)
+    send, value = wakeline.tool("send", approval=True)(lambda rows: rows), UNREADABLE[kind]()
+    with pytest.raises(KeyError), wakeline.context(run_id="job"), wakeline.agent("clerk"):
+        assert send(value) is send(value) is value
+        raise KeyError
+    with wakeline.context(run_id="job"), wakeline.agent("clerk"):
+        assert send(value) is value
+    assert len({request.id for request in asked}) == 3
+    assert "rows cannot be read, so this is for this one call" in asked[0].reason
+    assert "an earlier attempt" in asked[2].reason
+
+
+def test_a_call_that_waits_gets_its_generator_whole():
+    wakeline.on_any(lambda e: e.kind == "approval.requested" and approve(e))
+    send = wakeline.tool("send", approval=Approval(wait=30))(lambda rows: list(rows))
+
+    def approve(event):
+        wakeline.approve(event.data["approval_id"])
+
+    assert send(n for n in (1, 2)) == [1, 2]
+
+
+@pytest.mark.parametrize("wait", [0, 0.01])
+def test_an_unreadable_value_cannot_be_matched_later(wait):
+    wakeline.instrument()
+    send = wakeline.tool("send", approval=Approval(wait=wait))(lambda to, rows: pytest.fail())
+    with pytest.raises(wakeline.WakelineError, match="argument 'rows': a generator") as error:
+        send("ann", {"all": (n for n in (1, 2))})
+    assert not isinstance(error.value, wakeline.RunStopped)
+    assert not wakeline.inspect("last").pending_approvals
+
+
+def test_a_bound_argument_that_cannot_be_read_counts_by_class(blocked):
+    def job():
+        send = functools.partial(lambda ids, to: next(ids), (n for n in (7, 8)))
+        return wakeline.tool("send", approval=True)(send)("ann")
+
+    request = wakeline.approve(blocked(job, run_id="job").approval_id)
+    assert request.reason.endswith("compared by class alone: generator")
+    with wakeline.context(run_id="job"):
+        assert job() == 7
+
+
+def test_a_tool_is_known_by_its_module_also_when_that_is_the_script():
+    source = """
+import wakeline
+
+@wakeline.tool(approval=True)
+def drop(table):
+    print("dropped")
+
+def job():
+    try:
+        with wakeline.context(run_id="job"), wakeline.agent("dba"):
+            drop("users")
+    except wakeline.ApprovalRequired as stop:
+        wakeline.approve(stop.approval_id)
+        print("asked")
+
+if __name__ == "__main__":
+    job()
+"""
+    for name in "staging", "production":
+        Path(f"{name}.py").write_text(source)
+    imported = "import production, staging; production.job(); staging.job()"
+    printed = [
+        subprocess.check_output([sys.executable, *command], text=True).split()
+        for command in (["staging.py"], ["-c", imported])
+    ]
+    assert printed == [["asked"], ["asked", "dropped"]]
