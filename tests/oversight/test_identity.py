@@ -13,6 +13,7 @@ import subprocess
 import sys
 import uuid
 from collections import OrderedDict, namedtuple
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import make_dataclass
 from decimal import Decimal
@@ -232,11 +233,12 @@ def test_an_unreadable_value_cannot_be_matched_later(wait):
 
 def test_a_bound_argument_that_cannot_be_read_counts_by_class(blocked):
     def job():
-        send = functools.partial(lambda ids, to: next(ids), (n for n in (7, 8)))
+        ids = (n for n in (7, 8))
+        send = functools.partial(lambda ids, pool, to: next(ids), ids, ThreadPoolExecutor())
         return wakeline.tool("send", approval=True)(send)("ann")
 
     request = wakeline.approve(blocked(job, run_id="job").approval_id)
-    assert request.reason.endswith("compared by class alone: generator")
+    assert request.reason.endswith("compared by class alone: ThreadPoolExecutor, generator")
     with wakeline.context(run_id="job"):
         assert job() == 7
 

@@ -226,6 +226,8 @@ class Serializer:
                 if not native_values.is_handle(value):
                     raise _not_loaded(kind)
                 self.by_class.add(kind.__name__)
+            elif kind.__module__ == "_thread":
+                self.by_class.add(kind.__name__)
             return self._mapping(held.items())
         except _Opaque:
             if not needs_methods:

@@ -19,6 +19,7 @@ from wakeline.content import introspection
 from wakeline.content.digests import Serializer, Unreadable, digest, keyed
 
 _MAIN = ("__main__", "__mp_main__")
+_WORKERS = ("Executor", "AbstractEventLoop")  # like clients, they differ in each process
 
 
 class UnreadableArgument(Unreadable):
@@ -145,6 +146,9 @@ class _Distinct(Serializer):
             self._in_object = outer
 
     def _state(self, value: Any) -> str:
+        if any(base.__name__ in _WORKERS for base in type(value).__mro__):
+            self.by_class.add(type(value).__name__)
+            return ""
         outer = self._in_object
         self._in_object = outer or type(value) is not partial
         try:

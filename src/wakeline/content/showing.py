@@ -2,7 +2,6 @@
 
 import re
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from io import IOBase
 from types import BuiltinFunctionType, FunctionType, MethodType
@@ -52,12 +51,14 @@ def _data_of(value: Any) -> Any:
     package = kind.__module__.partition(".")[0]
     if (data := native_values.data_of(value)) is not None:
         return data
+    if value is ...:
+        return "..."
     if kind is re.Pattern:
         return value.pattern
     if native_values.is_row(kind):
         return dict(zip(value.keys(), value, strict=True))
     if issubclass(kind, type | FunctionType | MethodType | BuiltinFunctionType):
-        return f"{value.__module__}.{value.__qualname__}"
+        return ".".join(filter(None, (value.__module__, value.__qualname__)))
     if issubclass(kind, BaseException):
         return {kind.__name__: vars(BaseException)["args"].__get__(value)}
     if package in ("numpy", "pandas"):
@@ -71,8 +72,7 @@ def _data_of(value: Any) -> Any:
             return {"file": value.name}
         if pickle_state.has_hooks(kind) and not introspection.attributes_of(value):
             with suppress(TypeError):
-                state = pickle_state.as_pickled(value)[1:]
-                return {kind.__name__: state} if not issubclass(kind, Iterator) else state
+                return {kind.__name__: pickle_state.as_pickled(value)[1:]}
     return None
 
 
