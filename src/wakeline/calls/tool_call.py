@@ -156,7 +156,8 @@ class ToolCall(Call):
         from wakeline.gates.approval_gate import ApprovalGate
         from wakeline.gates.approval_requests import Question, strictest
 
-        rules = [each.approval for each in self._adds if each.approval]
+        others = [each.approval for each in self._adds if each.approval]
+        rules = [policy.approval, *(each for each in others if each is not policy.approval)]
         if (asking := strictest(rules, self.arguments)) is None:
             return None
         rule, reason = asking
