@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from wakeline.integrations.models import messages
+from wakeline.integrations.models import estimates, messages
 from wakeline.integrations.models.exchange import Exchange, Setting
 from wakeline.integrations.models.fields import (
     Fields,
@@ -93,6 +93,18 @@ class Chat(Exchange):
             return choice.finish_reason is None and chunk.usage is None
         except (AttributeError, TypeError, ValueError):
             return False
+
+    def skim(self, chunk: Any) -> bool:
+        # Nearly every chunk is a little text, which needs no search through its fields.
+        try:
+            delta = chunk.choices[0].delta
+            text = None if delta.tool_calls else delta.content
+        except (AttributeError, LookupError, TypeError):
+            text = None
+        if text and type(text) is str and self.is_plain(chunk):
+            self.call.delivered += estimates.written(text)
+            return True
+        return super().skim(chunk)
 
     def add(self, chunk: Fields) -> bool:
         self._read_header(chunk)
