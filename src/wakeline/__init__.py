@@ -39,6 +39,14 @@ from wakeline.setup.instrument import flush, instrument, shutdown
 
 if TYPE_CHECKING:
     from wakeline import aio
+    from wakeline.api.fleet_verbs import (
+        disable,
+        enable,
+        list_disabled,
+        list_limits,
+        remove_limit,
+        set_limit,
+    )
     from wakeline.api.span_processor import SpanProcessor
     from wakeline.api.stream import Stream, stream
     from wakeline.events.event import Event
@@ -52,6 +60,7 @@ if TYPE_CHECKING:
     from wakeline.reports.statistics import agent_stats, top_agents, workflow_stats
     from wakeline.reports.trace import Trace
     from wakeline.schema.changes import Change, Checklist, Rollback, Watch
+    from wakeline.schema.fleet import Limit, Switch
     from wakeline.schema.oversight import ApprovalRequest, Decision
     from wakeline.schema.scores import Risk, Trust
     from wakeline.schema.stats import AgentStats, Comparison, Verdict, WorkflowStats
@@ -59,6 +68,15 @@ if TYPE_CHECKING:
 
 # These need pydantic or more, so they are imported on first use.
 _LAZY = {
+    "api.fleet_verbs": [
+        "disable",
+        "enable",
+        "list_disabled",
+        "list_limits",
+        "remove_limit",
+        "set_limit",
+    ],
+    "schema.fleet": ["Limit", "Switch"],
     "api.span_processor": ["SpanProcessor"],
     "setup.cleanup": ["cleanup"],
     "events.event": ["Event"],
@@ -98,6 +116,7 @@ __all__ = [
     "Event",
     "Expect",
     "InvalidTransition",
+    "Limit",
     "Log",
     "Reversible",
     "Risk",
@@ -112,6 +131,7 @@ __all__ = [
     "SpanProcessor",
     "StoreError",
     "Stream",
+    "Switch",
     "Trace",
     "Trust",
     "Verdict",
@@ -133,6 +153,8 @@ __all__ = [
     "costs",
     "current_run",
     "deny",
+    "disable",
+    "enable",
     "escalate",
     "failures",
     "flush",
@@ -142,6 +164,8 @@ __all__ = [
     "inspect",
     "instrument",
     "list_commits",
+    "list_disabled",
+    "list_limits",
     "list_runs",
     "measure",
     "model",
@@ -153,9 +177,11 @@ __all__ = [
     "preflight",
     "record_change",
     "record_outcome",
+    "remove_limit",
     "resume",
     "rollback",
     "score",
+    "set_limit",
     "shutdown",
     "stream",
     "tool",

@@ -31,20 +31,26 @@ commit = _awaitable(wakeline.commit)
 compare = _awaitable(wakeline.compare)
 costs = _awaitable(wakeline.costs)
 deny = _awaitable(wakeline.deny)
+disable = _awaitable(wakeline.disable)
+enable = _awaitable(wakeline.enable)
 escalate = _awaitable(wakeline.escalate)
 failures = _awaitable(wakeline.failures)
 flush = _awaitable(wakeline.flush)
 get_trace = _awaitable(wakeline.get_trace)
 inspect = _awaitable(wakeline.inspect)
 list_commits = _awaitable(wakeline.list_commits)
+list_disabled = _awaitable(wakeline.list_disabled)
+list_limits = _awaitable(wakeline.list_limits)
 list_runs = _awaitable(wakeline.list_runs)
 pause = _awaitable(wakeline.pause)
 preflight = _awaitable(wakeline.preflight)
 record_change = _awaitable(wakeline.record_change)
 record_outcome = _awaitable(wakeline.record_outcome)
+remove_limit = _awaitable(wakeline.remove_limit)
 resume = _awaitable(wakeline.resume)
 rollback = _awaitable(wakeline.rollback)
 score = _awaitable(wakeline.score)
+set_limit = _awaitable(wakeline.set_limit)
 shutdown = _awaitable(wakeline.shutdown)
 top_agents = _awaitable(wakeline.top_agents)
 workflow_stats = _awaitable(wakeline.workflow_stats)
@@ -59,20 +65,26 @@ __all__ = [
     "compare",
     "costs",
     "deny",
+    "disable",
+    "enable",
     "escalate",
     "failures",
     "flush",
     "get_trace",
     "inspect",
     "list_commits",
+    "list_disabled",
+    "list_limits",
     "list_runs",
     "pause",
     "preflight",
     "record_change",
     "record_outcome",
+    "remove_limit",
     "resume",
     "rollback",
     "score",
+    "set_limit",
     "shutdown",
     "top_agents",
     "workflow_stats",

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from opentelemetry.sdk.trace import Tracer
 
     from wakeline.schema.oversight import ApprovalRequest, Decision
+    from wakeline.schema.policy_file import Policy
 
 Approver: TypeAlias = Callable[["ApprovalRequest"], "bool | Decision | Awaitable[bool | Decision]"]
 HostSpans: TypeAlias = Literal["all", "runs", "none"]
@@ -42,6 +43,8 @@ class Settings:
     stream_usage: bool = False
     host_spans: HostSpans = "runs"
     approver: Approver | None = None
+    policy: "Policy | None" = None
+    metric_labels: tuple[str, ...] = ()
 
     def reset(self) -> None:
         Settings.__init__(self)

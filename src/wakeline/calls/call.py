@@ -20,7 +20,7 @@ from wakeline._runtime.settings import settings
 from wakeline.calls import delivery, exceptions, finalisers, foreign
 from wakeline.calls.light_spans import LightSpan
 from wakeline.events import loops
-from wakeline.gates import admission
+from wakeline.gates import admission, metering
 from wakeline.pipeline import publish, scope, screening, span_attributes
 from wakeline.pipeline.records import CallRecord
 from wakeline.pipeline.steps import pipeline
@@ -288,6 +288,8 @@ class Call(CallRecord):
                 self.status = exceptions.status_of(error)
                 self.error_type = exceptions.type_name(error)
                 self._end_span(error, self.ended_ns)
+            if self.ticket:
+                metering.settle(self)
 
     def _finish_interrupted(self, error: BaseException) -> None:
         self.finish(error)

@@ -12,7 +12,7 @@ from wakeline._runtime.settings import settings
 from wakeline._runtime.state import runtime
 from wakeline.calls import exceptions, foreign
 from wakeline.calls.call import Call
-from wakeline.gates import admission
+from wakeline.gates import admission, metering
 from wakeline.otlp import log_export
 from wakeline.pipeline import event_data, publish, scope, span_attributes
 from wakeline.pipeline.records import CallRecord
@@ -58,14 +58,17 @@ class ModelCall(Call):
 
     def begin(self) -> None:
         self.place()
-        if outer := outer_view(self.parent):
-            outer._hand_bill_to(self)
+        self.take_over()
         admission.admit(self)
         if self.framework:
             self.started_ns = time.time_ns()
         else:
             self.open()
         runtime.get(PriceBook).warm()
+
+    def take_over(self) -> None:
+        if not self.admitted and (outer := outer_view(self.parent)):
+            outer._hand_bill_to(self)
 
     def enter(self) -> None:
         if not self.framework:
@@ -110,10 +113,10 @@ class ModelCall(Call):
                 self._hand_place_to(inner)
         elif self.billable and not self.ended_ns:
             self.billable = False
-            self._withdraw()
+            self._withdraw(inner)
 
     def _hand_place_to(self, inner: "ModelCall") -> None:
-        self._withdraw()
+        self._withdraw(inner)
         self.inner += (inner,)
         inner.parent, inner._parent_is_given = self.parent, self._parent_is_given
         if self.adopted and not inner.adopted:
@@ -123,7 +126,10 @@ class ModelCall(Call):
         elif self._lent_span:  # a retry, or a fallback: it goes beside the first request
             foreign.note_on(self._lent_span).skipped = True
 
-    def _withdraw(self) -> None:
+    def _withdraw(self, heir: "ModelCall | None" = None) -> None:
+        if heir:  # limits count the request once
+            heir.metered, self.metered = self.metered, False
+        metering.release(self)
         if self.run:
             self.run.withdraw(self)
 
@@ -156,6 +162,8 @@ class ModelCall(Call):
             self.open()
         self._set_status(error)
         pipeline.process(self)
+        if self.ticket or self.observed or self.inner:
+            metering.settle(self)
         if self._content and self.billable:
             with contained("recording a call's content"):
                 self._emit_details(self._content)

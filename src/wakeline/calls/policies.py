@@ -34,20 +34,21 @@ NO_POLICY = ToolPolicy()
 by_name: dict[str, ToolPolicy] = {}  # from `configure_tool`
 # From decorators on tool objects that have no function to guard, and so are known by name.
 on_objects: dict[str, tuple[ToolPolicy, ...]] = {}
+from_file: dict[str, ToolPolicy] = {}  # the policy file's, until `shutdown()`
 must_ask: set[str] = set()  # the names of the decorated tools that have an approval
 
 
 def named(*names: str) -> list[ToolPolicy]:
     """All that was declared for a tool of any of these names."""
-    if not (by_name or on_objects):
+    if not (by_name or on_objects or from_file):
         return []
-    found = [by_name[name] for name in names if name in by_name]
+    found = [table[name] for table in (by_name, from_file) for name in names if name in table]
     return found + [policy for name in names for policy in on_objects.get(name, ())]
 
 
 def gated_names() -> list[str]:
     """The tools whose gates stand only where an integration sees the call."""
-    return [name for name in {**by_name, **on_objects} if any(p.gated for p in named(name))]
+    return [name for name in {**by_name, **on_objects, **from_file} if any(p.gated for p in named(name))]
 
 
 def combined(declared: Sequence[ToolPolicy]) -> ToolPolicy:

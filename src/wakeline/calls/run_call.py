@@ -10,7 +10,7 @@ from opentelemetry.trace import Link, Span, SpanContext
 
 from wakeline._runtime.faults import contained, report
 from wakeline._runtime.settings import settings
-from wakeline.calls import exceptions, finalisers, foreign
+from wakeline.calls import exceptions, filed_policies, finalisers, foreign
 from wakeline.calls.call import NO_RESULT, Call
 from wakeline.events import loops
 from wakeline.gates import admission, lifecycle
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from wakeline.ledger.declarations import Plan
 
 INTERRUPTED = (RunStatus.BLOCKED, "interrupted")
+_EXCEEDED = ("budget_exceeded", "limit_exceeded")
 
 _SPAN_STATUS = {
     RunStatus.COMPLETED: ExecutionStatus.COMPLETED,
@@ -174,6 +175,8 @@ class RunCall(Call):
 
     def _create_run(self) -> None:
         self.started_ns = self.started_ns or time.time_ns()
+        if settings.policy:
+            self.budget = filed_policies.stricter_budget(settings.policy, self.name, self.budget)
         self.run = lifecycle.create(self, self.budget, self.expect)
 
     def _hand_back(self, _: BaseException) -> None:
@@ -265,7 +268,7 @@ class RunCall(Call):
         if self.status is not ExecutionStatus.CANCELLED or run.status is RunStatus.FAILED:
             self.status = _SPAN_STATUS.get(run.status, ExecutionStatus.STOPPED)
         if self.status is ExecutionStatus.FAILED and not self.error_type:
-            self.error_type = "BudgetExceeded" if run.reason == "budget_exceeded" else run.reason
+            self.error_type = "BudgetExceeded" if run.reason in _EXCEEDED else run.reason
         if result is not NO_RESULT and settings.content_on_spans and self.is_recorded:
             self.capture(attr.RUN_OUTPUT, result)
 

@@ -9,12 +9,12 @@ from opentelemetry.trace import Span
 from wakeline import content
 from wakeline._runtime.faults import contained, report
 from wakeline._runtime.settings import settings
-from wakeline.calls import missed_gates, policies
+from wakeline.calls import filed_policies, missed_gates, policies
 from wakeline.calls.call import NO_RESULT, Call
 from wakeline.calls.policies import NO_POLICY, ToolPolicy
 from wakeline.calls.run_call import RunCall, resumable_around
 from wakeline.calls.signatures import Signature
-from wakeline.gates import admission
+from wakeline.gates import admission, metering
 from wakeline.pipeline import observers
 from wakeline.pipeline.records import CallRecord, digest_key
 from wakeline.pipeline.steps import pipeline
@@ -111,6 +111,8 @@ class ToolCall(Call):
                 await gate.clear_async()
             elif self._host is None:
                 await admission.prepare(self)
+            elif self._host.observed and not self._host._admitted:
+                await admission.prepare(self._host)
             self._admit(gate)
             await self._start_recording_async()
         except BaseException as error:
@@ -140,6 +142,8 @@ class ToolCall(Call):
         if self.is_guard:
             (self._host or self)._guards += (self.signature,)
         self._adds = declared
+        if settings.policy:
+            policy = filed_policies.stricter_tool(policy, declared)
         if policies.by_name or policies.must_ask:
             missed_gates.saw(self.run, (*names, *self.aliases), is_new=self._host is None)
         if policy is not NO_POLICY:
@@ -230,6 +234,7 @@ class ToolCall(Call):
             if self._host.observed and gate is None and not self._host._admitted:
                 admission.admit(self._host)
             self._host._admitted = True
+            admission.check_switches(self, replaying=self.replayed)  # its name may be another
             self.use_span(self._host.span)
             self.started_ns = time.time_ns()
             self.approval_id, self.notified = self._host.approval_id, self._host.notified
@@ -299,4 +304,6 @@ class ToolCall(Call):
             except Exception as fault:
                 report("recording a tool's result", fault)
         pipeline.process(self)
+        if self.observed and not self.replayed:
+            metering.settle(self)
         self._close_span(error)

@@ -13,6 +13,7 @@ from wakeline.cli import (
     compare_command,
     demo,
     doctor_command,
+    fleet_commands,
     ledger_commands,
     maintenance_commands,
     outcome_commands,
@@ -116,6 +117,11 @@ add(
     outcome_commands.score,
     score_commands.report,
 )
+add("Fleet", fleet_commands.limits, fleet_commands.set_limit, fleet_commands.remove_limit)
+add("Fleet", fleet_commands.disabled, fleet_commands.disable, fleet_commands.enable)
+_policy = typer.Typer(no_args_is_help=True, help="Check a policy file.")
+_policy.command()(as_command(fleet_commands.check))
+app.add_typer(_policy, name="policy", rich_help_panel="Fleet")
 add("Undo", ledger_commands.changes, ledger_commands.rollback, ledger_commands.verify)
 add("Maintain", doctor_command.doctor, maintenance_commands.cleanup, maintenance_commands.export)
 

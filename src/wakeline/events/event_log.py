@@ -16,6 +16,8 @@ _LEVELS = {
     "guardrail.triggered": logging.WARNING,
     "run.aborted": logging.WARNING,
     "budget.exceeded": logging.WARNING,
+    "limit.warning": logging.WARNING,
+    "limit.spent": logging.WARNING,
     "escalation.raised": logging.WARNING,
     "tool.started": logging.DEBUG,
     "handoff.completed": logging.DEBUG,

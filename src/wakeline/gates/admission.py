@@ -1,17 +1,20 @@
-"""The checks made before an execution starts: abort, pause, budgets and earlier stops.
+"""The checks made before an execution starts: signals, kill switches, budgets and limits.
 
-Nothing here is contained, and nothing here reads the store.
+Nothing here is contained. Only a call that a limit covers waits for the store.
 """
 
 from copy import copy
+from functools import partial
 
 from wakeline._runtime.diagnostics import GOVERNANCE
+from wakeline._runtime.settings import settings
 from wakeline.events import loops
-from wakeline.gates import budgets, human_waits
+from wakeline.gates import budgets, human_waits, kill_switch, metering, rule_book
 from wakeline.pipeline import assumed_usage, diagnostic_log, observers, publish
 from wakeline.pipeline.records import CallRecord, LiveRun, Signal
 from wakeline.schema.enums import Kind
 from wakeline.schema.errors import ApprovalRequired, RunAborted, RunPaused, RunStopped
+from wakeline.schema.fleet_rules import LimitRule
 
 # When a run has several stops, the first of these wins, and any of them beats an approval.
 PRECEDENCE = ("abort", "budget", "pause")
@@ -24,11 +27,80 @@ def admit(
     despite_approvals: bool = False,
     replaying: bool = False,
 ) -> None:
-    """Raise `RunStopped`, or count the call and reserve for it, as one step under the lock.
+    """Raise `RunStopped`, or count the call and reserve for it, in its runs and its limits.
 
     A call with an approval of its own goes ahead `despite_approvals` that block its run, and so do
     the calls inside it. One that may be `replaying` an earlier result would use up no tool call.
     """
+    if execution.admitted:
+        execution.admitted = False
+        return
+    if (rules := rule_book.current()) is None:
+        _admit_to_run(execution, count, despite_approvals, replaying)
+        return
+    if not settings.instrumented:
+        observers.need_patches()
+    check_switches(execution, replaying=replaying)
+    _admit_to_run(execution, count, despite_approvals, replaying)
+    if count and (limits := metering.covering(execution, rules.limits)):
+        _admit_to_limits(execution, limits)
+
+
+def check_switches(execution: CallRecord, *, replaying: bool = False) -> None:
+    """A result that is replayed runs no tool, so a tool's switch lets that be tried."""
+    rules, run = rule_book.current(), execution.run
+    switch = kill_switch.covering(execution, rules.switches) if rules and rules.switches else None
+    if switch is None or (replaying and switch.kind == "tool"):
+        return
+    stop: RunStopped | None = None
+    if run is not None:
+        with run.lock:
+            if switch.kind != "tool":
+                paused = kill_switch.pause(execution, switch)
+                hold_stop(run, rule_book.SWITCH_STOP + switch.id, paused, up_to=run.root)
+            stop = standing_stop(run, despite_approvals=True)
+        human_waits.note_stop(run, execution, stop)
+    if stop is not None:
+        raise copy(stop)
+    raise (kill_switch.denial if switch.kind == "tool" else kill_switch.pause)(execution, switch)
+
+
+def _admit_to_limits(execution: CallRecord, limits: list[LimitRule]) -> None:
+    run = execution.run
+    try:
+        if (refusal := metering.reserve(execution, limits)) is None:
+            return
+    except BaseException:
+        _withdraw(execution)
+        raise
+    _withdraw(execution)
+    (rule, key, *_), stop = refusal.allowance, refusal.error
+    # It stops the runs that are wholly this key's. One that serves several tenants goes on.
+    for each in run.lineage if run else ():
+        caller = rule_book.caller_of(each.call)
+        if not (caller.matches(rule.where) and rule.key_of(caller) == key):
+            break
+        with each.lock:
+            each.stops.setdefault("budget", stop)
+    subject = metering.subject_of(execution)
+    publish.occurred(subject, "budget.exceeded", refusal.data)
+    if refusal.is_first and run:
+        publish.escalation(run, "limit", str(stop))
+    elif refusal.is_first:
+        publish.occurred(subject, "escalation.raised", {"source": "limit", "reason": str(stop)})
+    raise copy(stop)
+
+
+def _withdraw(execution: CallRecord, _: object = None) -> None:
+    if execution.run:
+        execution.run.withdraw(execution)
+    metering.release(execution)
+
+
+def _admit_to_run(
+    execution: CallRecord, count: bool, despite_approvals: bool, replaying: bool
+) -> None:
+    """One step under the run's lock."""
     run = execution.run
     for tap in execution.labels.taps:
         if tap.aborted:
@@ -67,7 +139,16 @@ def admit(
 
 
 async def prepare(execution: CallRecord, *, despite_approvals: bool = False) -> None:
-    """Await it before `admit`. Where a standstill starts or ends, the ledger scans on a thread."""
+    """Await it before `admit`, to do on a thread what would wait for the store or the disk."""
+    if rule_book.is_stale() and loops.running():
+        await loops.in_thread(rule_book.current)
+    rules = rule_book.current()
+    if rules and metering.covering(execution, rules.limits) and loops.running():
+        execution.take_over()
+        await loops.in_thread(partial(admit, execution), undo=partial(_withdraw, execution))
+        execution.admitted = True
+        return
+    # Where a standstill starts or ends, the ledger scans.
     if not observers.standstills or (run := execution.run) is None:
         return
 
@@ -130,4 +211,6 @@ def standing_stop(run: LiveRun, *, despite_approvals: bool = False) -> RunStoppe
 
 
 def rank(key: str) -> int:
+    if key.startswith(rule_book.SWITCH_STOP):
+        key = "pause"
     return PRECEDENCE.index(key) if key in PRECEDENCE else len(PRECEDENCE)

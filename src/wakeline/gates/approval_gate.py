@@ -243,7 +243,10 @@ class ApprovalGate:
             return
         try:
             request, self.request = self.request, None
-            if request and not isinstance(error, ApprovalRequired | ApprovalDenied):
+            # A denial with no approval's id is a kill switch's, and leaves the approval unused.
+            if request and not (
+                isinstance(error, ApprovalRequired | ApprovalDenied) and error.approval_id
+            ):
                 self._hand_back(request, cancelled=not isinstance(error, WakelineError))
             human_waits.end(self.run, self.call, error)
             self.close()

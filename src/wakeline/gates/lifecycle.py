@@ -163,9 +163,9 @@ def status_for(stop: RunStopped) -> tuple[RunStatus, str]:
     if isinstance(stop, ApprovalRequired):
         return RunStatus.BLOCKED, "approval_required"
     if isinstance(stop, BudgetExceeded):
-        return RunStatus.FAILED, "budget_exceeded"
+        return RunStatus.FAILED, "limit_exceeded" if stop.name else "budget_exceeded"
     if isinstance(stop, RunPaused):
-        return RunStatus.PAUSED, "paused"
+        return RunStatus.PAUSED, "disabled" if stop.disabled else "paused"
     return RunStatus.ABORTED, "aborted"
 
 

@@ -80,6 +80,10 @@ def _pause(tx: Tx, row: RunRow, _: Signal | None) -> tuple[list[RunRow], list[Ru
 def _resume(tx: Tx, row: RunRow, _: Signal | None) -> tuple[list[RunRow], list[RunRow]]:
     family = [row, *stored_runs.descendants(tx, row.id)]
     lifted = [each for each in family if stored.lift_pause(tx, each.id)]
+    if row.reason == "disabled" and not lifted:
+        raise InvalidTransition(
+            f"a kill switch paused run {row.id}: lift it with `wakeline enable`"
+        )
     if row.status in FINISHED - {RunStatus.FAILED} or not lifted:
         state = "has been resumed already" if row.status == RunStatus.PAUSED else f"is {row.status}"
         raise InvalidTransition(f"run {row.id} {state}: there is no pause to lift")

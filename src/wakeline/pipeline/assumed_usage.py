@@ -28,9 +28,15 @@ def _metered(run: LiveRun) -> bool:
     )
 
 
+def _counts_cost(call: CallRecord) -> bool:
+    """A limit keeps the cost of every model call that it covers."""
+    lineage = call.run.lineage if call.run else ()
+    return bool(call.ticket) or any(run.budget and run.budget.cost is not None for run in lineage)
+
+
 def guess(call: CallRecord) -> Guess | None:
-    """Estimate a model call from its request and its text so far. None if no budget needs it."""
-    if call.run is None or not _metered(call.run):
+    """Estimate a model call from its request and its text so far. None if nothing needs it."""
+    if not (call.ticket or (call.run and _metered(call.run))):
         return None
     asked, cost = Tokens(0, ASSUMED_OUTPUT_TOKENS), None
     with contained("estimating a call"):
@@ -43,7 +49,7 @@ def guess(call: CallRecord) -> Guess | None:
             written = max(round(call.delivered), asked.output or 0)
             told = call.tokens if call.tokens and call.tokens.input is not None else asked
             asked = told._replace(output=written)
-        if any(run.budget and run.budget.cost is not None for run in call.run.lineage):
+        if _counts_cost(call):
             cost = runtime.get(PriceBook).cost(
                 call.provider, call.model, asked, call.price_extra, requested=call.name
             )
@@ -53,7 +59,7 @@ def guess(call: CallRecord) -> Guess | None:
 
 def in_place_of(call: CallRecord, gap: Gap) -> tuple[float, int] | None:
     """What budgets count for a finished call of unknown cost or usage, so that it is not free."""
-    if call.run is None or (guessed := guess(call)) is None:
+    if (guessed := guess(call)) is None:
         return None
     if call.tokens is None or gap is Gap.NO_USAGE:
         warn_once(
@@ -77,7 +83,7 @@ def in_place_of(call: CallRecord, gap: Gap) -> tuple[float, int] | None:
             count * (ASSUMED_DOLLARS_PER_USE if is_fee(unit) else ASSUMED_DOLLARS_PER_TOKEN)
             for unit, count in call.left_out.items()
         ), 0
-    if any(run.budget and run.budget.cost is not None for run in call.run.lineage):
+    if _counts_cost(call):
         warn_once(
             ("budget", "price", call.model),
             "%r has no known price, so cost budgets count $%g per million tokens for it."

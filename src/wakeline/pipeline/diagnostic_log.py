@@ -15,6 +15,7 @@ _MODULE_OF = {
     "commit": diagnostics.WORKFLOWS,
     "approval": diagnostics.GOVERNANCE,
     "budget": diagnostics.GOVERNANCE,
+    "limit": diagnostics.GOVERNANCE,
     "guardrail": diagnostics.GOVERNANCE,
     "run": diagnostics.SUPERVISION,
     "escalation": diagnostics.SUPERVISION,

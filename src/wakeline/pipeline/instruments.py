@@ -7,8 +7,9 @@ background thread hands it the histograms' values.
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import NamedTuple
 
 from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Histogram, Meter, Observation
@@ -16,11 +17,14 @@ from opentelemetry.trace import INVALID_SPAN, NonRecordingSpan, SpanContext, set
 
 from wakeline._runtime import forks, otel_internals, randomness
 from wakeline._runtime.faults import contained, warn_once
+from wakeline._runtime.settings import settings
 from wakeline._runtime.worker import Worker
 from wakeline.schema import metrics
+from wakeline.schema.attributes import LABEL_PREFIX
 from wakeline.schema.metrics import METRICS, Metric
 
-# One for each of a metric's labels, in order. A label that is None is left out.
+# One for each of a metric's labels, in order. A label that is None is left out. After them
+# come the user's own labels, as a name, its value, the next name and so on.
 Values = tuple[str | None, ...]
 
 MAX_WAITING = 5000
@@ -63,6 +67,13 @@ class Instruments(forks.ForkAware):
             for metric in METRICS
             if metric.kind == "histogram"
         }
+
+    def labelled(self, labels: Mapping[str, str]) -> "Instruments | _Labelled":
+        """What adds the listed ones among these labels to counters and histograms."""
+        if not (settings.metric_labels and labels):
+            return self
+        listed = [name for name in settings.metric_labels if name in labels]
+        return _Labelled(self, tuple(t for n in listed for t in (LABEL_PREFIX + n, labels[n])))
 
     def add(self, counter: Metric, values: Values, amount: float = 1) -> None:
         with self._lock:
@@ -120,14 +131,19 @@ class Instruments(forks.ForkAware):
         series = self._series[metric.name]
         if values in series:
             return values
-        values = tuple(map(self._capped, metric.labels, values))
+        own = len(metric.labels)
+        names = (*metric.labels, *map(str, values[own::2]))
+        capped = tuple(map(self._capped, names, values[:own] + values[own + 1 :: 2]))
+        pairs = zip(names[own:], capped[own:], strict=True)
+        values = (*capped[:own], *(part for pair in pairs for part in pair))
         if values not in series and len(series) >= metrics.MAX_SERIES:
             _warn_of_limit(metric.name, metrics.MAX_SERIES)
-            values = tuple(
+            names = metric.labels
+            values = capped = tuple(
                 metrics.OTHER if value and label in metrics.NAMES else value
-                for label, value in zip(metric.labels, values, strict=True)
+                for label, value in zip(names, capped[:own], strict=True)
             )
-        series[values] = {k: v for k, v in zip(metric.labels, values, strict=True) if v}
+        series[values] = {k: v for k, v in zip(names, capped, strict=True) if v}
         return values
 
     def _capped(self, label: str, value: str | None) -> str | None:
@@ -141,6 +157,19 @@ class Instruments(forks.ForkAware):
             return metrics.OTHER
         known.add(name)
         return name
+
+
+class _Labelled(NamedTuple):
+    to: Instruments
+    extra: Values
+
+    def add(self, counter: Metric, values: Values, amount: float = 1) -> None:
+        self.to.add(counter, values + self.extra, amount)
+
+    def record(
+        self, histogram: Metric, values: Values, amount: float, exemplar: SpanContext | None = None
+    ) -> None:
+        self.to.record(histogram, values + self.extra, amount, exemplar)
 
 
 def _warn_of_limit(what: str, limit: int) -> None:

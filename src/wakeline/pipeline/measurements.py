@@ -39,7 +39,7 @@ class Recorder:
         self.instruments.worker.stop()
 
     def _execution(self, call: CallRecord) -> None:
-        to, agent, kind = self.instruments, call.agent, call.kind
+        to, agent, kind = self.instruments.labelled(call.labels.custom), call.agent, call.kind
         to.add(m.EXECUTIONS, (agent, kind, call.status))
         if kind is Kind.MODEL:
             self._model(call)
@@ -57,7 +57,7 @@ class Recorder:
         self.recorded()
 
     def _model(self, call: CallRecord) -> None:
-        to, tokens, span = self.instruments, call.tokens, call.context
+        to, tokens, span = self.instruments.labelled(call.labels.custom), call.tokens, call.context
         labels = (call.agent, call.operation, call.provider, call.name)
         if call.status is not ExecutionStatus.STOPPED:
             to.record(m.MODEL_DURATION, (*labels, _error(call)), call.seconds, span)
@@ -80,12 +80,12 @@ class Recorder:
                 to.add(m.TOKEN_SUBSETS, (*labels, subset), count)
 
     def _run(self, run: LiveRun) -> None:
-        to, agent, call = self.instruments, run.agent, run.call
+        to, agent, call = self.instruments.labelled(run.labels.custom), run.agent, run.call
         risk, trust = run.scores.risk, run.scores.trust.score
         to.add(m.RUNS, (agent, run.kind, run.status, RiskLevel.of(risk)))
         to.add(m.RISK, (agent,), risk)
-        to.set(m.TRUST, (agent,), trust)
-        to.set(m.TRUST_READ_AT, (agent,), time.time())
+        self.instruments.set(m.TRUST, (agent,), trust)
+        self.instruments.set(m.TRUST_READ_AT, (agent,), time.time())
         error = (call.error_type or m.OTHER) if run.status is RunStatus.FAILED else None
         span = call.context
         if run.kind is Kind.WORKFLOW:
@@ -95,7 +95,8 @@ class Recorder:
         self.recorded()
 
     def _occurrence(self, call: CallRecord | None, kind: str, data: dict[str, Any]) -> None:
-        to, agent = self.instruments, call.agent if call else data.get("agent")
+        to = self.instruments.labelled(call.labels.custom if call else data.get("labels") or {})
+        agent = call.agent if call else data.get("agent")
         match kind:
             case "approval.requested":
                 to.add(m.APPROVALS, (agent, data["tool"], "requested"))

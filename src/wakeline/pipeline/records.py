@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -78,6 +78,7 @@ class CallRecord:
 
     # Tool calls
     call_id: str | None = None
+    aliases: Collection[str] = ()
     risk: ChangeRisk | None = None
     arguments_digest: str | None = None
     result_digest: str | None = None
@@ -91,6 +92,9 @@ class CallRecord:
     counted = False  # already in its runs' call counts
     estimate: Callable[[], Tokens] | None = None  # from the request; asked for only under a budget
     reserved: tuple[float, int] | None = None  # dollars and tokens held while in flight
+    admitted = False  # ahead of time, on a thread, so its gate has nothing left to do
+    metered = False  # already in its limits' counts
+    ticket: Any = None  # what a model call has yet to settle with its limits
     approval_id: str | None = None
     goes_ahead = False  # approved and at work, so another call's block does not reach into it
     notified = False  # an approver or a subscriber had word of it before it ran
@@ -131,9 +135,17 @@ class CallRecord:
         replied = self.first_chunk_seconds is not None
         return gap_of(self.status, self.operation, self.tokens, self.cost, replied, self.left_out)
 
+    @property
+    def is_reserved(self) -> bool:
+        """Whether a budget or a limit holds an estimate for it."""
+        return bool(self.reserved or self.ticket)
+
     def is_like(self, operation: str) -> bool:
         """Whether a request of this kind could be the one that this model call stands for."""
         return (operation == "embeddings") == (self.operation == "embeddings")
+
+    def take_over(self) -> None:
+        """Before its gates: take the place of an outer report of the same request, if any."""
 
     def add_event(self, name: str, attributes: Mapping[str, Any]) -> None:
         """Only a call that is still open has a span to put it on."""

@@ -153,7 +153,11 @@ def _ending(run: LiveRun) -> Ending:
         if meter.errors:
             return Ending.ERRORS
         return Ending.DECLARED_ERRORS if meter.declared_errors else Ending.CLEAN
-    if run.status is RunStatus.ABORTED or run.reason in ("approval_denied", "cancelled"):
+    if run.status is RunStatus.ABORTED or run.reason in (
+        "approval_denied",
+        "cancelled",
+        "limit_exceeded",
+    ):
         return Ending.STOPPED
     is_declared = run.reason is not None and run.reason == run.scores.declared_error
     return Ending.DECLARED_FAILURE if is_declared else Ending.FAILURE

@@ -1,5 +1,6 @@
 """The exceptions that wakeline raises on purpose."""
 
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -29,9 +30,11 @@ class InvalidTransition(WakelineError):
 
 
 class _RunError(WakelineError):
-    def __init__(self, message: str, *, run_id: str) -> None:
+    def __init__(self, message: str, *, run_id: str | None) -> None:
         super().__init__(message)
-        self.run_id = run_id
+        # None where a limit or a kill switch stops a call outside any run. Not typed as optional,
+        # so that programs which pass it on still check.
+        self.run_id: str | Any = run_id
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Process pools and task queues pickle exceptions, which drops keyword arguments.
@@ -43,11 +46,19 @@ class RunStopped(_RunError):
 
 
 class BudgetExceeded(RunStopped):
-    """`limit` names the `Budget` field that ran out."""
+    """`limit` names the field that ran out. `name` and `resets_at` are None for a `Budget`."""
 
-    def __init__(self, message: str, *, run_id: str, limit: str) -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        run_id: str | None,
+        limit: str,
+        name: str | None = None,
+        resets_at: datetime | None = None,
+    ) -> None:
         super().__init__(message, run_id=run_id)
-        self.limit = limit
+        self.limit, self.name, self.resets_at = limit, name, resets_at
 
 
 class ApprovalRequired(RunStopped):
@@ -59,7 +70,11 @@ class ApprovalRequired(RunStopped):
 
 
 class RunPaused(RunStopped):
-    """Someone paused the run. After `resume`, it can be continued."""
+    """Someone paused the run, or `disabled` its agent or model. `resume` or `enable` lifts that."""
+
+    def __init__(self, message: str, *, run_id: str | None, disabled: bool = False) -> None:
+        super().__init__(message, run_id=run_id)
+        self.disabled = disabled
 
 
 class RunAborted(RunStopped):
@@ -67,8 +82,8 @@ class RunAborted(RunStopped):
 
 
 class ApprovalDenied(_RunError):
-    """The call was denied, or its request expired. The agent may try another way."""
+    """The call was denied, its request expired or its tool is disabled. The agent may go on."""
 
-    def __init__(self, message: str, *, run_id: str, approval_id: str) -> None:
+    def __init__(self, message: str, *, run_id: str | None, approval_id: str | None) -> None:
         super().__init__(message, run_id=run_id)
-        self.approval_id = approval_id
+        self.approval_id: str | Any = approval_id  # None for a disabled tool

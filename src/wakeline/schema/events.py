@@ -104,6 +104,12 @@ class BudgetData(TypedDict):
     used: ReadOnly[float]
 
 
+class LimitData(BudgetData):
+    name: ReadOnly[str]
+    key: ReadOnly[str | None]
+    resets_at: ReadOnly[str]  # in ISO 8601
+
+
 class ChangeData(TypedDict):
     """A ledger entry, without its states."""
 
@@ -163,6 +169,7 @@ RunKind = Literal[
 # A call that was cancelled, or stopped by a gate or a framework's pause, has not failed.
 ModelKind = Literal["model.completed", "model.failed", "model.stopped"]
 ToolKind = Literal["tool.completed", "tool.failed", "tool.stopped"]
+LimitKind = Literal["limit.warning", "limit.spent"]
 StepStartKind = Literal["step.started", "action.started"]
 StepKind = Literal["step.ended", "action.ended"]
 CommitKind = Literal["commit.attempted", "commit.done", "commit.auto"]
@@ -196,6 +203,7 @@ KINDS: dict[str, type] = {
     "approval.decided": ApprovalDecisionData,
     "escalation.raised": EscalationData,
     "budget.exceeded": BudgetData,
+    **_each(LimitKind, LimitData),
     "change.imminent": ImminentChangeData,
     "change.recorded": ChangeData,
     "checkpoint.saved": CheckpointData,

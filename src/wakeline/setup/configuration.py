@@ -4,14 +4,19 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, cast, get_args
+from typing import TYPE_CHECKING, Any, cast, get_args
 
 from wakeline._runtime.settings import HostSpans
+from wakeline.calls import filed_policies
 from wakeline.content.capture_mode import NO, YES, content_mode
 from wakeline.events.subscribe import check_subscriber
 from wakeline.integrations import registry
 from wakeline.otlp import endpoint as endpoints
+from wakeline.schema import labels
 from wakeline.schema.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from wakeline.schema.policy_file import Policy
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,8 @@ class Options:
     prices: Mapping[str, Mapping[str, float]] | None
     observer: Callable[[Any], object] | None
     approver: Any
+    policy: "Policy | None"
+    metric_labels: tuple[str, ...]
     log: Any
     diagnostics: Any
     stream_usage: bool
@@ -74,11 +81,31 @@ def resolve(given: Mapping[str, Any]) -> Options:
         prices=_prices(*option("prices")),
         observer=given.get("observer"),
         approver=given.get("approver"),
+        policy=_policy(option("policy")[1]),
+        metric_labels=_label_names(*option("metric_labels")),
         log=option("log")[1],
         diagnostics=option("diagnostics")[1],
         stream_usage=_flag(*option("stream_usage"), default=False),
         host_spans=_host_spans(*option("host_spans")),
     )
+
+
+def _policy(path: object) -> "Policy | None":
+    if path is None:
+        return None
+    from wakeline.schema import policy_file
+
+    policy = policy_file.load(path)
+    filed_policies.declared(policy)  # to check its folders
+    return policy
+
+
+def _label_names(source: str, value: Any) -> tuple[str, ...]:
+    names = value.replace(",", " ").split() if isinstance(value, str) else value or ()
+    try:
+        return tuple(labels.checked(dict.fromkeys(names, "")))
+    except (ConfigurationError, TypeError) as error:
+        raise ConfigurationError(f"{source} must list names of labels: {error}") from None
 
 
 def _word(value: object) -> str:

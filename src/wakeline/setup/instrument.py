@@ -38,6 +38,8 @@ def instrument(
     prices: Mapping[str, Mapping[str, float]] | None = None,
     observer: "Callable[[Event], object] | None" = None,
     approver: Approver | None = None,
+    policy: str | os.PathLike[str] | None = None,
+    metric_labels: Iterable[str] | None = None,
     log: LogOption | None = None,
     diagnostics: Iterable[str] = (),
     stream_usage: bool | None = None,
@@ -61,6 +63,8 @@ def instrument(
         prices: Dollars per million tokens, as `{"model": {"input": 1.0, "output": 2.0}}`.
         observer: Called with every event.
         approver: Decides approval requests on the spot.
+        policy: A TOML file of tools' gates, agents' budgets and limits. A broken one raises.
+        metric_labels: The names of the labels that become dimensions of metrics.
         log: `"dev"`, `"prod"`, or a `Log`.
         diagnostics: The parts of wakeline that should explain themselves in the log.
         stream_usage: Ask OpenAI-style chat streams for their usage, and hide the extra chunk.

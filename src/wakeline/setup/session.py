@@ -11,12 +11,14 @@ from opentelemetry import trace
 from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
 from wakeline._runtime.state import Part, Stage, runtime
-from wakeline.calls import finalisers
+from wakeline.calls import filed_policies, finalisers, policies
 from wakeline.events.subscribe import on_any
+from wakeline.gates.rule_book import RuleBook
 from wakeline.integrations.patching import Patches
 from wakeline.otlp.span_queue import SpanQueue
 from wakeline.pricing.prices import PriceBook
 from wakeline.schema.attributes import SCOPE
+from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.version import __version__
 from wakeline.setup import termination, tracer_provider
 from wakeline.setup.configuration import Options
@@ -35,6 +37,8 @@ class Session(Part):
         self.options = options
         self.given = given  # the arguments of every `instrument()` so far
         self.resource = tracer_provider.resource_for(options.service_name, _program_name())
+        if options.policy and options.policy.limits and active.is_off(options.store):
+            raise ConfigurationError("the policy's limits need a store, and it is switched off")
         self._prices = PriceBook(options.prices)
         self._metrics = Metrics(options, self.resource)
         log_setup.configure(options.log, options.diagnostics, options.endpoint, self.resource)
@@ -49,6 +53,11 @@ class Session(Part):
         settings.capture_content = options.content_on_spans or options.content_in_events
         settings.redact, settings.approver = options.redact, options.approver
         settings.stream_usage = options.stream_usage
+        settings.policy, settings.metric_labels = options.policy, options.metric_labels
+        if options.policy:
+            policies.from_file.update(filed_policies.declared(options.policy))
+            self._undo.callback(policies.from_file.clear)
+        runtime.get(RuleBook).move_to(self.store)
         runtime.put(self._prices)
         runtime.put(SpanQueue(self.store, options.endpoint))
         if host := options.tracer_provider or tracer_provider.host_provider():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wakeline._runtime import exits
 from wakeline._runtime.faults import warn_once
-from wakeline._runtime.interrupts import pass_on
+from wakeline._runtime.interrupts import pass_on, suppress
 from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.schema.errors import ConfigurationError, StoreError
 from wakeline.store.engine import Busy, Engine, Misconfigured
@@ -124,6 +124,19 @@ def require() -> Store:
     if store is None:
         raise StoreError("this needs a store, and store=False or WAKELINE_STORE switched it off")
     return store
+
+
+def existing() -> Store | None:
+    """As `current`, but a default that nothing has created is not chosen."""
+    if not runtime.get(_Stores).chosen and _named(None) is True:
+        with suppress(OSError):  # the working folder is gone
+            return current() if _nearest().is_file() else None
+        return None
+    return current()
+
+
+def is_off(target: Target) -> bool:
+    return _named(target) is False
 
 
 def in_use() -> Store | None:

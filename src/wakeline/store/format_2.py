@@ -70,7 +70,61 @@ _SEARCH = [
     "CREATE INDEX spans_of_models ON spans (started_ns, seq) WHERE kind = 'model'",
 ]
 
+_FLEET = [
+    "CREATE TABLE limits (name TEXT PRIMARY KEY, options TEXT NOT NULL)",
+    # A switch that is lifted stays, as the record of who did what.
+    """CREATE TABLE switches (
+        id TEXT PRIMARY KEY,
+        kind TEXT NOT NULL,
+        name TEXT NOT NULL,
+        labels TEXT,
+        reason TEXT,
+        disabled_by TEXT,
+        disabled_ns INTEGER NOT NULL,
+        enabled_by TEXT,
+        enabled_ns INTEGER
+    )""",
+    "CREATE INDEX switches_in_force ON switches (disabled_ns) WHERE enabled_ns IS NULL",
+    # Limits' usage: see `meters.py`. Its times are in seconds.
+    """CREATE TABLE meters (
+        meter TEXT NOT NULL,
+        seconds INTEGER NOT NULL,
+        start INTEGER NOT NULL,
+        cost INTEGER NOT NULL,
+        tokens INTEGER NOT NULL,
+        model_calls INTEGER NOT NULL,
+        tool_calls INTEGER NOT NULL,
+        estimated_calls INTEGER NOT NULL,
+        largest_cost INTEGER NOT NULL,
+        largest_tokens INTEGER NOT NULL,
+        PRIMARY KEY (meter, seconds, start)
+    )""",
+    """CREATE TABLE meter_holds (
+        meter TEXT NOT NULL,
+        id TEXT NOT NULL,
+        held_at INTEGER NOT NULL,
+        cost INTEGER NOT NULL,
+        tokens INTEGER NOT NULL,
+        owner TEXT NOT NULL,
+        PRIMARY KEY (meter, id)
+    )""",
+    """CREATE TABLE meter_keys (
+        meter TEXT PRIMARY KEY,
+        limit_name TEXT NOT NULL,
+        label TEXT NOT NULL,
+        value TEXT
+    )""",
+    """CREATE TABLE meter_notices (
+        meter TEXT NOT NULL,
+        start INTEGER NOT NULL,
+        until INTEGER NOT NULL,
+        notice TEXT NOT NULL,
+        PRIMARY KEY (meter, start, until, notice)
+    )""",
+]
+
 STATEMENTS = [
+    *_FLEET,
     *_SEARCH,
     *_SCORES,
     *_LABELS,
@@ -79,12 +133,17 @@ STATEMENTS = [
 
 # What the upgrade grants on PostgreSQL to the roles of docs/production.md, beside SELECT.
 WORKER_GRANTS = [
+    "INSERT, UPDATE ON meters",
+    "INSERT, DELETE ON meter_holds",
+    "INSERT ON meter_keys, meter_notices",
     "UPDATE ON spans",
     "INSERT, UPDATE ON scores",
     "INSERT, UPDATE ON run_labels",
     "INSERT, UPDATE, DELETE ON deliveries",
 ]
 OPERATOR_GRANTS = [
+    "INSERT, UPDATE, DELETE ON limits, switches",
+    "DELETE ON meters, meter_keys, meter_notices",
     "DELETE ON scores",
     "DELETE ON run_labels",
 ]

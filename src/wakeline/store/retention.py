@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from wakeline.schema.attributes import CONTENT, OTHER_CONTENT
-from wakeline.store import run_table, score_tables, spans
+from wakeline.store import meters, run_table, score_tables, spans
 from wakeline.store.engine import Row, Tx, in_parts, marks
 from wakeline.store.migrations import RUN_TABLES
 from wakeline.store.store import Store
@@ -106,6 +106,8 @@ class Pruner:
                     tx.execute("UPDATE approvals SET result = NULL WHERE id = ?", [approval_id])
             self.cache_entries += self._delete(tx, "processes", "seen < ?", long_ago)
             self.cache_entries += self._delete(tx, "batches", "written_ns < ?", long_ago * 10**9)
+            for table, condition in meters.expired(now // 10**9):
+                self.cache_entries += self._delete(tx, table, condition)
 
     def _remove(self, tx: Tx, ids: Sequence[str]) -> None:
         among = f"IN ({marks(len(ids))})"

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from wakeline.pricing.totals import Gap, gap_of_span
@@ -182,3 +182,13 @@ def decode(values: Params) -> SpanRow:
             tuple(map(SpanLink._make, json.loads(links))) if links else (),
         )
     )
+
+
+def calls_since(tx: Tx, since_ns: int) -> Iterator[SpanRow]:
+    """Model and tool calls in the order of their starts, a few in memory at a time."""
+    sql = "SELECT seq FROM spans WHERE kind IN ('model', 'tool') AND started_ns >= ?"
+    for some in in_parts(
+        [seq for (seq,) in tx.query(f"{sql} ORDER BY started_ns, seq", [since_ns])]
+    ):
+        rows = where(tx, f"seq IN ({marks(len(some))})", some)
+        yield from sorted(rows, key=lambda row: (row.started_ns, row.seq))

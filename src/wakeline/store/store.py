@@ -81,6 +81,10 @@ class Store(ForkAware):
             return self.engine.begin(Mode.READ, wait)
         return self._begin(Mode.DURABLE, max(deadline - time.monotonic(), 1))
 
+    def brief_transaction(self, wait: float) -> AbstractContextManager[Tx]:
+        """Write now, ahead of the queue. It survives the process, and may not a power cut."""
+        return self._joined() or self._begin(Mode.BATCH, wait)
+
     def reading(self, *, fresh: bool = True) -> AbstractContextManager[Tx]:
         """Read one snapshot. If `fresh`, it holds all that this process has queued."""
         if joined := self._joined():

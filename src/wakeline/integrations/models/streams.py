@@ -32,7 +32,7 @@ class Tap:
     def follow(self, chunks: Iterable[Any], dropped: str = "abandoned") -> Iterator[Any]:
         """`dropped` is what it means when this generator is closed."""
         exchange, take = self.exchange, self.take
-        is_plain = exchange.skim if exchange.call.reserved else exchange.is_plain
+        is_plain = exchange.skim if exchange.call.is_reserved else exchange.is_plain
         iterator = iter(chunks)
         try:
             self._reading = True
@@ -53,7 +53,7 @@ class Tap:
 
     async def follow_async(self, chunks: Any, dropped: str = "abandoned") -> AsyncIterator[Any]:
         exchange, take = self.exchange, self.take
-        is_plain = exchange.skim if exchange.call.reserved else exchange.is_plain
+        is_plain = exchange.skim if exchange.call.is_reserved else exchange.is_plain
         try:
             self._reading = True
             async for chunk in chunks:

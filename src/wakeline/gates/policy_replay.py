@@ -1,0 +1,116 @@
+"""What a policy would have done to stored runs: their calls are put through it in order."""
+
+from collections import Counter, defaultdict
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from wakeline.pipeline.assumed_usage import ASSUMED_DOLLARS_PER_TOKEN
+from wakeline.schema import attributes as attr
+from wakeline.schema import labels
+from wakeline.schema.fleet_rules import Caller
+from wakeline.schema.policy_file import Policy
+from wakeline.schema.rows import RunRow
+from wakeline.store import Tx, active, run_table, spans
+from wakeline.store.spans import SpanRow
+
+_ROUNDING = 1e-12
+
+
+class Effect(NamedTuple):
+    """`run_id` is the outermost run, or None for calls outside any. `key` is the policy's."""
+
+    run_id: str | None
+    agent: str | None
+    effect: Literal["stop", "ask"]
+    key: str
+
+
+def effects(policy: Policy, since: datetime) -> list[Effect]:
+    """A limit's window may have begun before `since`. Calls from then count, and are not judged."""
+    start = min([since.timestamp(), *(rule.window(since.timestamp())[0] for rule in policy.limits)])
+    with active.require().reading() as tx:
+        replay = _Replay(policy, tx, int(since.timestamp() * 1e9))
+        for call in spans.calls_since(tx, max(int(start * 1e9), 0)):
+            replay.take(call)
+    return list(replay.found)
+
+
+class _Replay:
+    def __init__(self, policy: Policy, tx: Tx, since_ns: int) -> None:
+        self.policy, self.tx, self.since_ns = policy, tx, since_ns
+        self.found: dict[Effect, None] = {}
+        self.lineages: dict[str, list[RunRow]] = {}
+        self.stopped: set[str] = set()
+        # By a run's id, or by a limit's name, key and window
+        self.used: defaultdict[object, Counter[Any]] = defaultdict(Counter)
+
+    def take(self, call: SpanRow) -> None:
+        lineage = self._lineage(call.run_id) if call.run_id else []
+        if call.attributes.get(attr.TOOL_REPLAYED) or any(r.id in self.stopped for r in lineage):
+            return
+        root = lineage[-1] if lineage else None
+        user_id = call.attributes.get(attr.USER_ID) or (lineage[0].user_id if lineage else None)
+        caller = Caller([run.agent for run in lineage], user_id, labels.of_span(call.attributes))
+        limits = {
+            (rule.name, rule.key_of(caller), rule.window(call.started_ns / 1e9)): rule
+            for rule in self.policy.limits
+            if rule.quantities(str(call.kind)) and caller.matches(rule.where)
+        }
+        run_id, agent = (root.id, root.agent) if root else (None, None)
+        if call.started_ns >= self.since_ns:
+            stops = [(run, key) for run in lineage[::-1] if (key := self._budget_key(run, call))]
+            refusals: list[tuple[RunRow | None, str]] = [*stops]
+            for meter, rule in limits.items():
+                for quantity in rule.quantities(str(call.kind)):
+                    if self.used[meter][quantity] >= getattr(rule, quantity) - _ROUNDING:
+                        refusals.append((root, f"limits.{rule.name}.{quantity}"))
+            if refusals:
+                run, key = refusals[0]
+                self.stopped.update([run.id] if run else [])
+                self.found[Effect(run_id, agent, "stop", key)] = None
+                return
+            tool = self.policy.tools.get(call.name) if call.kind == "tool" else None
+            if tool and tool.approval is not None:
+                self.found[Effect(run_id, agent, "ask", f"tools.{call.name}.approval")] = None
+        for meter_or_run in (*limits, *(run.id for run in lineage)):
+            self.used[meter_or_run].update(_usage(call))
+        if lineage and (risk := call.attributes.get(attr.RISK_SCORE)) is not None:
+            self.used[lineage[0].id]["risk"] = risk
+
+    def _budget_key(self, run: RunRow, call: SpanRow) -> str | None:
+        if (budget := self.policy.agents.get(run.agent)) is None:
+            return None
+        used: dict[str, float] = dict(self.used[run.id])
+        used["seconds"] = min((call.started_ns - run.started_ns) / 1e9, run.seconds)
+        for field in (f"{call.kind}_calls", "seconds", "risk", "cost", "tokens"):
+            allowed, spent = getattr(budget, field), used.get(field, 0)
+            is_free = not spent and (
+                field == "risk" or (field in ("cost", "tokens") and call.kind == "tool")
+            )
+            if allowed is not None and spent >= allowed - _ROUNDING and not is_free:
+                return f"agents.{run.agent}.{field}"
+            if allowed is not None and budget.strict and used.get(f"unknown {field}"):
+                return f"agents.{run.agent}.strict"
+        return None
+
+    def _lineage(self, run_id: str) -> list[RunRow]:
+        """The run, then those around it in its process."""
+        if run_id not in self.lineages:
+            row = run_table.get(self.tx, run_id)
+            self.lineages[run_id] = [row] if row else []
+            if row and row.parent_id and row.root_id != row.id:
+                self.lineages[run_id] += self._lineage(row.parent_id)
+        return self.lineages[run_id]
+
+
+def _usage(call: SpanRow) -> dict[str, Any]:
+    if call.kind == "tool":
+        return {"tool_calls": 1}
+    tokens, answered = call.tokens.total, call.status == "completed"
+    return {
+        "model_calls": 1,
+        "tokens": tokens,
+        "cost": tokens * ASSUMED_DOLLARS_PER_TOKEN if call.cost is None else call.cost,
+        "unknown cost": answered and call.cost is None,
+        "unknown tokens": answered and call.input_tokens is None,
+    }
