@@ -48,7 +48,9 @@ def named(*names: str) -> list[ToolPolicy]:
 
 def gated_names() -> list[str]:
     """The tools whose gates stand only where an integration sees the call."""
-    return [name for name in {**by_name, **on_objects, **from_file} if any(p.gated for p in named(name))]
+    return [
+        name for name in {**by_name, **on_objects, **from_file} if any(p.gated for p in named(name))
+    ]
 
 
 def combined(declared: Sequence[ToolPolicy]) -> ToolPolicy:

@@ -194,7 +194,7 @@ class Exchange:
             report("measuring a stream", error)
 
     def take(self, chunk: object) -> bool:
-        if self.call.reserved:
+        if self.call.is_reserved:
             self._measure(chunk)
         if not self.skimming:
             self.note_first_chunk()
