@@ -200,7 +200,8 @@ def _print_limits(found: list[Limit]) -> None:
     rows = []
     for limit in found:
         name = limit.name + (" (policy)" if limit.source == "policy" else "")
-        for usage in [*limit.usage] or [None]:
+        usages: list[LimitUsage | None] = [*limit.usage]
+        for usage in usages or [None]:
             whose = dict(limit.where)
             if limit.each:
                 whose[limit.each] = "(each)" if usage is None else usage.key or "(none)"
