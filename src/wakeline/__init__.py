@@ -9,7 +9,7 @@ from wakeline.api.ledger_verbs import record_change, rollback
 from wakeline.api.run_handle import Run, current_run
 from wakeline.calls.policies import configure_tool
 from wakeline.events.subscribe import on, on_any
-from wakeline.gates.approval_decisions import approve, deny
+from wakeline.gates.approval_decisions import approve, deny, list_approvals
 from wakeline.gates.checkpoints import checkpoint
 from wakeline.gates.lifecycle import commit, list_commits
 from wakeline.gates.outcomes import record_outcome, score
@@ -51,6 +51,8 @@ if TYPE_CHECKING:
     from wakeline.api.stream import Stream, stream
     from wakeline.events.event import Event
     from wakeline.events.measures import measure
+    from wakeline.gates.continuations import on_decided
+    from wakeline.gates.webhooks import Webhook
     from wakeline.ledger.preflight import preflight
     from wakeline.reports.comparison import compare
     from wakeline.reports.costs import costs
@@ -81,6 +83,8 @@ _LAZY = {
     "setup.cleanup": ["cleanup"],
     "events.event": ["Event"],
     "events.measures": ["measure"],
+    "gates.continuations": ["on_decided"],
+    "gates.webhooks": ["Webhook"],
     "reports.comparison": ["compare"],
     "reports.costs": ["costs"],
     "reports.failures": ["failures"],
@@ -137,6 +141,7 @@ __all__ = [
     "Verdict",
     "WakelineError",
     "Watch",
+    "Webhook",
     "WorkflowStats",
     "__version__",
     "abort",
@@ -163,6 +168,7 @@ __all__ = [
     "handoff",
     "inspect",
     "instrument",
+    "list_approvals",
     "list_commits",
     "list_disabled",
     "list_limits",
@@ -171,6 +177,7 @@ __all__ = [
     "model",
     "on",
     "on_any",
+    "on_decided",
     "on_finish",
     "pause",
     "phase",

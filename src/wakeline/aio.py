@@ -38,6 +38,7 @@ failures = _awaitable(wakeline.failures)
 flush = _awaitable(wakeline.flush)
 get_trace = _awaitable(wakeline.get_trace)
 inspect = _awaitable(wakeline.inspect)
+list_approvals = _awaitable(wakeline.list_approvals)
 list_commits = _awaitable(wakeline.list_commits)
 list_disabled = _awaitable(wakeline.list_disabled)
 list_limits = _awaitable(wakeline.list_limits)
@@ -72,6 +73,7 @@ __all__ = [
     "flush",
     "get_trace",
     "inspect",
+    "list_approvals",
     "list_commits",
     "list_disabled",
     "list_limits",

@@ -5,6 +5,7 @@ import textwrap
 import pytest
 
 import wakeline
+from tests.support import internals
 
 
 @pytest.fixture
@@ -39,3 +40,11 @@ def program(tmp_path):
     for process in started:
         process.kill()
         process.communicate()
+
+
+@pytest.fixture
+def queue_store(tmp_path, monkeypatch):
+    """tests/stack/store/test_queue_on_postgres.py runs the tests that use this on PostgreSQL."""
+    internals.set_limits(monkeypatch, poll_seconds=0.02)
+    monkeypatch.setenv("WAKELINE_STORE", path := str(tmp_path / "queue.db"))
+    return path

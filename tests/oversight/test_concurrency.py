@@ -303,3 +303,47 @@ def test_a_run_that_is_stored_by_its_checkpoint_hears_an_abort():
             other.execute("INSERT INTO signals (run_id, action) VALUES (?, 'abort')", [run.id])
         for _ in range(100):
             step()
+
+
+def test_cancelling_ends_the_wait_for_a_locked_store():
+    wakeline.instrument()
+
+    @wakeline.tool(approval=True)
+    async def send(): ...
+
+    @wakeline.agent
+    async def agent():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2))
+        with locked_store():
+            tasks = [asyncio.create_task(send()) for _ in range(3)]  # they take all the threads
+            await asyncio.sleep(0.1)
+            for task in tasks:
+                task.cancel()
+            done, _ = await asyncio.wait(tasks, timeout=5)
+        await asyncio.wait(tasks)
+        return len(done)
+
+    assert attempt(agent) == 3
+
+
+async def test_cancelling_a_continuation_ends_its_wait_for_a_locked_store():
+    wakeline.instrument()
+    send, go_on = wakeline.tool("send", approval=True)(asyncio.sleep), asyncio.Event()
+
+    @wakeline.context(run_id="job")
+    @wakeline.agent
+    async def agent():
+        go_on.set()
+        await asyncio.sleep(0)
+        await send(0)
+
+    with pytest.raises(ApprovalRequired):
+        await agent()
+    go_on.clear()
+    task = asyncio.create_task(agent())
+    await go_on.wait()
+    with locked_store():
+        await asyncio.sleep(0.1)
+        task.cancel()
+        done, _ = await asyncio.wait([task], timeout=5)
+    assert (done, wakeline.inspect("job").run.status) == ({task}, "blocked")

@@ -32,6 +32,11 @@ LIMITS = {
     "cleanup_families_per_step": "wakeline.store.retention.FAMILIES_PER_STEP",
     "cleanup_spans_per_step": "wakeline.store.retention.SPANS_PER_STEP",
     "store_upkeep_every": "wakeline.store.store.UPKEEP_EVERY",
+    "poll_seconds": "wakeline.gates.polling.POLL_SECONDS",
+    "expiry_head_start": "wakeline.gates.expiries.HEAD_START_SECONDS",
+    "continuation_lease": "wakeline.gates.continuations.LEASE_SECONDS",
+    "continuation_retries": "wakeline.gates.continuations.RETRY_AFTER",
+    "webhook_retries": "wakeline.gates.webhooks.RETRY_AFTER",
     "crash_grace": "wakeline.ledger.attribution._GRACE",
     "postgres_silent_for": "wakeline.store.postgres.SILENT_FOR",
 }

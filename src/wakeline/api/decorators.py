@@ -55,7 +55,7 @@ def _tool_call(
 ) -> ToolCall:
     arguments = signature.bind(args, kwargs)
     call = ToolCall(name, arguments, policy, returns=signature.returns, aliases=aliases)
-    call.signature, call.receiver = signature, args[:1]
+    call.signature, call.positional = signature, args
     return call
 
 

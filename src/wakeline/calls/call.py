@@ -258,7 +258,7 @@ class Call(CallRecord):
     ) -> None:
         # A coroutine that is being closed may not await.
         if self._ends_on_disk(error) and not isinstance(error, GeneratorExit):
-            await loops.clean_up_in_thread(partial(self.finish, error, result))
+            await loops.clean_up_in_thread(partial(self.finish, error, result), error)
         else:
             self.finish(error, result)
 

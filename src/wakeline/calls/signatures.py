@@ -3,12 +3,12 @@
 import inspect
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from inspect import Parameter
 from typing import TYPE_CHECKING, Any, get_type_hints
 
-from wakeline._runtime.interrupts import pass_on
+from wakeline._runtime.interrupts import pass_on, suppress
 from wakeline.pipeline.traits import known
 
 if TYPE_CHECKING:
@@ -94,14 +94,50 @@ class Signature:
         return name in self._positional or any(name == each for each, _ in self._defaults)
 
     def returns(self) -> Any:
-        """The return annotation, resolved late, since it may name a class defined further down."""
+        return self._resolved(lambda: inspect.unwrap(self._function).__annotations__["return"])
+
+    def schema(self, names: Iterable[str]) -> dict[str, Any]:
+        """The JSON schema of these arguments, but for those whose type has none."""
+        from pydantic import TypeAdapter
+
+        adapters: list[Any] = []
+        for name in names:
+            with suppress(Exception):
+                (adapter := TypeAdapter(self._type_of(name))).json_schema()
+                adapters.append((name, "validation", adapter))
+        schemas, shared = TypeAdapter.json_schemas(adapters)
+        return {"properties": {name: schema for (name, _), schema in schemas.items()}, **shared}
+
+    def can_pass(self, name: str, passed: int) -> bool:
+        """Whether a call with so many positional arguments can be given a value for `name`."""
+        kinds = {each.name: each.kind for each in _parameters(self._function)}
+        by_keyword = kinds.get(name) is not Parameter.POSITIONAL_ONLY and not name.startswith("**")
+        return by_keyword or name in self._positional[:passed]
+
+    def placed(self, values: dict[str, Any], passed: int) -> dict[Any, Any]:
+        """JSON values as their parameters' types, by keyword or by position from the end."""
+        from pydantic import TypeAdapter
+
+        places = {name: i - passed for i, name in enumerate(self._positional[:passed])}
+        return {
+            places.get(name, name): TypeAdapter(self._type_of(name)).validate_json(json.dumps(new))
+            for name, new in values.items()
+        }
+
+    def _type_of(self, name: str) -> Any:
+        for each in _parameters(self._function):
+            if each.name == name or each.kind is Parameter.VAR_KEYWORD:
+                written = Any if each.annotation is Parameter.empty else each.annotation
+                return self._resolved(lambda: written)  # noqa: B023
+        return Any
+
+    def _resolved(self, annotation: Callable[[], Any]) -> Any:
+        """Late, since it may name a class defined further down."""
         try:
-            function = inspect.unwrap(self._function)
-            # Alone, so that a parameter's annotation that cannot be resolved does not matter.
-            holder = type(
-                "Holder", (), {"__annotations__": {"it": function.__annotations__["return"]}}
-            )
-            return get_type_hints(holder, function.__globals__, include_extras=True)["it"]
+            names = getattr(inspect.unwrap(self._function), "__globals__", {})
+            # Alone, so that another annotation that cannot be resolved does not matter.
+            holder = type("Holder", (), {"__annotations__": {"it": annotation()}})
+            return get_type_hints(holder, names, include_extras=True)["it"]
         except Exception:
             pass_on()
             return Any

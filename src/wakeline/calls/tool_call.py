@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from wakeline.calls.resumption import Resumption
     from wakeline.gates.approval_gate import ApprovalGate
     from wakeline.gates.approval_requests import Identity
+    from wakeline.gates.corrections import Parameters
 
 
 def _anything() -> Any:
@@ -48,9 +49,11 @@ class ToolCall(Call):
     resumption: "Resumption | None" = None  # of the run that dispatched it
     # What the tool raised, if the framework turns that into a message for the model
     swallowed: BaseException | None = None
+    parameters: "Parameters | None" = None  # from a framework whose arguments can be corrected
+    changes: Mapping[str, Any] = {}  # what a person has corrected
     # Which tool it is, beside its name
     signature: Signature | None = None  # of a decorated function
-    receiver: tuple[Any, ...] = ()  # that function's first argument, which may be `self`
+    positional: tuple[Any, ...] = ()  # that function's arguments, with `self`
     function: Callable[..., Any] | None = None  # of a framework's tool
     namespace: tuple[str, ...] = ()  # or its server's name
     address: object = None  # of its server
@@ -176,14 +179,28 @@ class ToolCall(Call):
             reason,
             self.labels.custom,
             identity=self._identity(subject),
+            parameters=self.parameters or self._own_parameters(),
         )
         return ApprovalGate(subject, question)
+
+    def _own_parameters(self) -> "Parameters | None":
+        from wakeline.gates.corrections import Parameters
+
+        signature, passed = self.signature, len(self.positional)
+        if signature is None or self.is_guard:
+            return None
+
+        def correct(changes: dict[str, Any]) -> None:
+            self.corrected = signature.placed(changes, passed)
+
+        names = [name for name in self.arguments if signature.can_pass(name, passed)]
+        return Parameters(lambda: signature.schema(names), correct)
 
     def _identity(self, subject: "ToolCall") -> "Identity":
         from wakeline.gates.approval_requests import Identity
 
         signature = self.signature or (Signature(self.function) if self.function else None)
-        own = signature.identity(self.receiver) if signature else Identity()
+        own = signature.identity(self.positional) if signature else Identity()
         return own._replace(
             namespace=subject.namespace or self.namespace,
             origin=(*own.origin, subject.address or self.address),
@@ -225,6 +242,8 @@ class ToolCall(Call):
 
     def _admit(self, gate: "ApprovalGate | None") -> None:
         subject = self._host or self
+        if gate and gate.changes:
+            subject.changes, self.arguments = gate.changes, {**self.arguments, **gate.changes}
         if gate and gate.replay:
             self.replayed = subject.replayed = True
             (self.result, self.deferred), self.plan = gate.replay, None

@@ -5,18 +5,20 @@ import json
 import sys
 import threading
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import wakeline
 from wakeline.cli.output import Column, note, print_fields, print_json, print_table, say, status
-from wakeline.cli.shared_options import Json, RunId
+from wakeline.cli.shared_options import Agent, Json, RunId
 from wakeline.cli.trace_commands import how_to_continue
 from wakeline.schema.enums import RunStatus
+from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.formats import format_time, short_id
 from wakeline.schema.oversight import ApprovalRequest, Decision
 from wakeline.store import active
+from wakeline.store import approvals as stored_approvals
 from wakeline.store import oversight_tables as stored
 from wakeline.store import run_table as stored_runs
 
@@ -33,12 +35,42 @@ def approvals(
     run: Annotated[
         str | None, typer.Argument(metavar="[RUN]", help="Show all of this run's, decided or not.")
     ] = None,
+    wanted: Annotated[
+        str | None,
+        typer.Option(
+            "--status",
+            metavar="STATUS",
+            help="pending (the default), approved, denied, expired, cancelled, waived or all.",
+        ),
+    ] = None,
+    agent: Agent = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only with this label.")
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option("--limit", "-n", metavar="N", min=1, help="At most this many.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """List the requests that wait for a decision."""
-    with active.require().reading() as tx:
-        run_id = None if run is None else stored_runs.resolve(tx, run).id
-        requests = stored.approvals(tx, run_id)
+    """List the requests that wait for a decision, oldest first.
+
+    Example: wakeline approvals --agent support --label tenant=acme
+    """
+    which = "pending" if wanted is None else wanted.strip().lower()
+    if run is None:
+        requests = wakeline.list_approvals(
+            status=None if which == "all" else which,
+            agent=agent,
+            labels={name: value.strip() for name, value in _pairs("--label", label).items()},
+            limit=limit,
+        )
+    elif wanted or agent or label or limit:
+        raise ConfigurationError("give either a run, or options that filter the requests")
+    else:
+        with active.require().reading() as tx:
+            requests = stored.approvals(tx, stored_runs.resolve(tx, run).id)
+    waiting = run is None and which == "pending"
+    none = "No request waits for a decision." if waiting else "There is no such request."
     if as_json:
         print_json(requests)
         return
@@ -48,7 +80,7 @@ def approvals(
             Column("Run", spare=2),
             Column("Agent", spare=1),
             Column("Call", wrap=True),
-            "Status" if run else Column("Expires", spare=3),
+            Column("Expires", spare=3) if waiting else "Status",
             Column("Reason", wrap=True),
         ],
         (
@@ -57,22 +89,39 @@ def approvals(
                 short_id(request.run_id),
                 request.agent,
                 _call(request),
-                status(request.status) if run else format_time(request.expires_at),
+                format_time(request.expires_at) if waiting else status(request.status),
                 request.reason,
             ]
             for request in requests
         ),
-        empty="That run asked for no approval." if run else "No request waits for a decision.",
+        empty="That run asked for no approval." if run else none,
     )
-    if requests and not run:
+    if requests and waiting:
         note("Decide with `wakeline approve APPROVAL` or `wakeline deny APPROVAL`.")
 
 
 def approve(
-    approval: ApprovalId, by: By = None, remark: Note = None, as_json: Json = False
+    approval: ApprovalId,
+    by: By = None,
+    remark: Note = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="Correct an argument: text or JSON."),
+    ] = None,
+    as_json: Json = False,
 ) -> None:
-    """Let a call go ahead, once."""
-    _report(wakeline.approve(approval, by=by or _login(), note=remark), as_json)
+    """Let a call go ahead, once.
+
+    Example: wakeline approve 3f2a --set amount=100 --note "half of it"
+    """
+    arguments = None
+    if typed := _pairs("--set", changes):
+        with active.require().reading() as tx:
+            request = stored_approvals.resolve(tx, approval).record()
+        arguments = {name: _value(text, name, request) for name, text in typed.items()}
+    _report(
+        wakeline.approve(approval, by=by or _login(), note=remark, arguments=arguments), as_json
+    )
 
 
 def deny(approval: ApprovalId, by: By = None, remark: Note = None, as_json: Json = False) -> None:
@@ -134,9 +183,35 @@ def _ask(request: ApprovalRequest) -> Decision:
 
 
 def _call(request: ApprovalRequest) -> str:
-    pairs = request.arguments.items()
-    listed = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in pairs)
-    return f"{request.tool}({listed})"
+    return f"{request.tool}({_listed(request.arguments)})"
+
+
+def _listed(arguments: dict[str, Any]) -> str:
+    pairs = arguments.items()
+    return ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in pairs)
+
+
+def _pairs(option: str, given: list[str] | None) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for each in given or ():
+        name, equals, value = each.partition("=")
+        if not equals or pairs.setdefault(name.strip(), value) != value:
+            raise ConfigurationError(f"{option} takes NAME=VALUE, once for a name, not {each!r}")
+    return pairs
+
+
+def _value(text: str, name: str, request: ApprovalRequest) -> Any:
+    """`order=17` is text if the argument is text now, or can only be. `order='"17"'` always is."""
+    try:
+        value = json.loads(text.lower() if text.lower() in ("true", "false") else text)
+    except (ValueError, RecursionError):
+        return text
+    schema = request.parameters.get("properties", {}).get(name, {})
+    types = [each.get("type") for each in schema.get("anyOf", [schema])]
+    if isinstance(value, str) or (value is None and "null" in types):
+        return value
+    is_text = isinstance(request.arguments.get(name), str) or types == ["string", "null"]
+    return text if is_text else value
 
 
 def _login() -> str | None:
@@ -150,7 +225,10 @@ def _report(request: ApprovalRequest, as_json: bool) -> None:
     if as_json:
         print_json(request)
         return
-    print_fields([("Call", _call(request)), ("Status", status(request.status))])
+    fields = [("Call", _call(request)), ("Status", status(request.status))]
+    if request.decision and request.decision.arguments:
+        fields.insert(1, ("Corrected", _listed(request.decision.arguments)))
+    print_fields(fields)
     _say_how_to_continue(request.run_id)
 
 

@@ -5,6 +5,7 @@ anyio runs on one of the two. Neither trio nor anyio is imported unless the host
 
 import asyncio
 import sys
+import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -254,7 +255,20 @@ async def in_thread(
     return future.result()
 
 
-async def clean_up_in_thread(function: Callable[[], object]) -> None:
-    """As `in_thread`, but it also waits inside a cancel scope that has been cancelled."""
+async def clean_up_in_thread(function: Callable[[], object], error: BaseException | None) -> None:
+    """As `in_thread`, but it also waits inside a cancel scope that has been cancelled.
+
+    If `error` is a cancellation it gets a new thread, as all the loop's may wait for the store.
+    """
+    cancelled = error is not None and is_cancellation(error)
+    future = start_thread(function, _on_a_new_thread if cancelled else None)
     with current().shield():
-        await in_thread(function)
+        await until_done(future)
+    future.result()
+
+
+def _on_a_new_thread(work: Callable[[], None]) -> None:
+    try:
+        threading.Thread(target=work, name="wakeline-cleanup", daemon=False).start()
+    except RuntimeError:  # the interpreter is exiting, or is out of threads
+        work()

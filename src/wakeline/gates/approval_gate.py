@@ -1,11 +1,14 @@
 """The gate before a tool that must ask first: it asks, waits, and lets the call through once."""
 
+import json
 import threading
 import time
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from wakeline._runtime.faults import warn_once
+from wakeline._runtime.interrupts import pass_on
 from wakeline._runtime.settings import settings
 from wakeline.events import loops
 from wakeline.gates import (
@@ -14,7 +17,9 @@ from wakeline.gates import (
     approval_results,
     approval_state,
     approvers,
+    expiries,
     human_waits,
+    webhooks,
 )
 from wakeline.gates.approval_requests import MatchedRequest, Question
 from wakeline.pipeline import publish
@@ -22,13 +27,14 @@ from wakeline.pipeline.records import CallRecord, Signal
 from wakeline.schema.errors import (
     ApprovalDenied,
     ApprovalRequired,
+    ConfigurationError,
     InvalidTransition,
     StoreError,
     WakelineError,
 )
 from wakeline.schema.limits import seconds
 from wakeline.schema.oversight import Decision
-from wakeline.store import Store, approvals
+from wakeline.store import Store, Tx, approvals, deliveries
 from wakeline.store import oversight_tables as stored
 from wakeline.store import run_table as stored_runs
 from wakeline.store.approvals import ApprovalRow
@@ -50,6 +56,8 @@ class ApprovalGate:
         self.replay: approval_results.Replay | None = None
         self.request: ApprovalRow | None = None
         self.store: Store | None = None  # stays None when the approver works from memory
+        self.changes: dict[str, Any] = {}  # the arguments that the person corrected
+        self._announced = False  # its request's expiry, when that happened
         self._blocked_on: str | None = None
         self._wait_until = time.monotonic() + seconds("wait", question.rule.wait)
         # An async caller can be cancelled while a thread is still taking a step for it.
@@ -89,7 +97,7 @@ class ApprovalGate:
         except BaseException as error:
             # The wait for a person is over, so the ledger scans the watched folders.
             self._gone = error
-            await loops.clean_up_in_thread(partial(self._give_up, error))
+            await loops.clean_up_in_thread(partial(self._give_up, error), error)
             raise
 
     def keep(self, result: object, *, deferred: bool) -> None:
@@ -164,6 +172,7 @@ class ApprovalGate:
                 if (signal := signals.get(each.id)) and signal[0] == "abort":
                     raise admission.abort_now(run, each, Signal(*signal))
             taken = question.take(tx, digest, waiver, held)
+            self._arrange_deliveries(tx, taken)
             # Before the commit, so that no twin of this call takes the same decision.
             if taken.request.is_pending and self.approver is None:
                 self._block_on(taken.request.id)
@@ -171,6 +180,18 @@ class ApprovalGate:
                 approval_state.mark_passed(run, self.call, taken.request.id)
             run.persist(store, tx)
         return taken
+
+    def _arrange_deliveries(self, tx: Tx, taken: MatchedRequest) -> None:
+        request, root = taken.request, self.run.root
+        if taken.is_new and not request.waived:
+            deliveries.expect_expiry(tx, root.id, request.id, request.expires_ns)
+            webhooks.queue_for(tx, request)
+            expiries.watch(request.expires_ns)
+        if request.is_pending:
+            if self.approver is None:
+                deliveries.expect_continuation(tx, root.id, root.attempt, request.expires_ns)
+        elif not (request.waived or request.decided_ns or request.used_ns):
+            self._announced = not deliveries.take_expiry(tx, request.id)
 
     def _block_on(self, approval_id: str | None) -> None:
         if self._blocked_on and self._blocked_on != approval_id:
@@ -185,12 +206,14 @@ class ApprovalGate:
         human_waits.end(self.run, self.call)
         approval_state.publish_status(self.run)
         if request.used_ns is None:
-            approval_decisions.publish_at_gate(self.run.call, request)
+            approval_decisions.publish_at_gate(self.run.call, request, announced=self._announced)
         if not request.granted:
             note = f": {request.note}" if request.note else ""
             raise ApprovalDenied(
                 request.refusal + note, run_id=request.run_id, approval_id=request.id
             )
+        if request.corrections:
+            self._correct(request, json.loads(request.corrections))
         self.call.approval_id, self.call.notified = request.id, not request.waived
         if self.replay:
             self.run.withdraw(self.call)
@@ -198,6 +221,22 @@ class ApprovalGate:
         else:
             admission.admit(self.call, count=not self.call.counted, despite_approvals=True)
             self.call.goes_ahead = True
+
+    def _correct(self, request: ApprovalRow, changes: dict[str, Any]) -> None:
+        """What was approved is the corrected call, so the original never runs in its place."""
+        refusal = ApprovalDenied(
+            f"{request.tool} was approved with corrected arguments that it does not accept",
+            run_id=request.run_id,
+            approval_id=request.id,
+        )
+        if self.question.parameters is None:
+            raise refusal
+        try:
+            self.question.parameters.correct(changes)
+        except Exception as error:  # from the tool's own validators
+            pass_on()
+            raise refusal from error
+        self.changes = changes
 
     def _still_pending(self, request: ApprovalRow) -> bool:
         self._check_stops()
@@ -222,7 +261,14 @@ class ApprovalGate:
         raise approval_state.stop_for(self.run, self.call, stop)
 
     def _answer(self, request: ApprovalRow, decision: Decision) -> None:
-        verdict = (decision.approved, decision.by, decision.note)
+        try:
+            self._record(request, decision)
+        except ConfigurationError:
+            self._record(request, approvers.denial("the approver's correction is not valid"))
+
+    def _record(self, request: ApprovalRow, decision: Decision) -> None:
+        changes = decision.arguments if decision.approved else None
+        verdict = (decision.approved, decision.by, decision.note, changes)
         if self.store:
             try:
                 # If someone else decided first, or it expired, the next step finds that.
@@ -262,7 +308,7 @@ class ApprovalGate:
                 store.later(lambda tx: approvals.set_used(tx, request.id, None))
         elif cancelled and self.run.root.stops:
             return  # another call's stop cancelled it, so its request stands with the run
-        elif cancelled and store:
+        elif cancelled and store and self.run.root.attempt == 1:  # else the run blocks again
             store.later(lambda tx: approvals.cancel(tx, request.id))
         self._block_on(None)
         approval_state.unmark_passed(self.run, request.id)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from wakeline import content
 from wakeline._runtime.interrupts import pass_on
 from wakeline.content import fingerprints
-from wakeline.gates import approval_results
+from wakeline.gates import approval_results, corrections
 from wakeline.pipeline import run_scores
 from wakeline.pipeline.records import LiveRun
 from wakeline.schema import labels
@@ -59,6 +59,7 @@ class Question:
     reason: str
     labels: Mapping[str, str]
     identity: Identity = field(default_factory=Identity, kw_only=True)
+    parameters: corrections.Parameters | None = field(default=None, kw_only=True)
     # An argument cannot be read, so no later call can be matched to this one's request.
     unreadable: fingerprints.UnreadableArgument | None = field(default=None, init=False)
     _by_class: list[str] = field(default_factory=list, init=False)
@@ -144,6 +145,7 @@ class Question:
             requested_ns=now,
             expires_ns=now + int(lifetime * 1e9),
             labels=labels.encode(self.labels),
+            parameters=corrections.schema_for(self.parameters, self.arguments, shown),
         )
 
 

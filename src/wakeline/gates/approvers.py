@@ -62,13 +62,13 @@ def _as_decision(answer: object) -> Decision:
     if isinstance(answer, bool):
         return Decision(answer, by="approver")
     # The text "no" is truthy, so nothing else may pass for a yes.
-    return _denial(f"the approver returned a {type(answer).__name__}, not a bool or a Decision")
+    return denial(f"the approver returned a {type(answer).__name__}, not a bool or a Decision")
 
 
 def _failed(error: Exception) -> Decision:
-    return _denial(f"the approver raised {type(error).__name__}")
+    return denial(f"the approver raised {type(error).__name__}")
 
 
-def _denial(note: str) -> Decision:
+def denial(note: str) -> Decision:
     logger.warning("A call was denied because %s.", note)
     return Decision(False, by="approver", note=note)

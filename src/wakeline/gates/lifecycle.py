@@ -24,7 +24,7 @@ from wakeline.schema.errors import (
     StoreError,
 )
 from wakeline.schema.limits import Budget, Expect
-from wakeline.store import Store, Tx, active, approvals
+from wakeline.store import Store, Tx, active, approvals, deliveries
 from wakeline.store import oversight_tables as stored
 from wakeline.store import run_table as stored_runs
 
@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 _PARKED = (RunStatus.BLOCKED, RunStatus.PAUSED)
 _AWAITING_A_PERSON = (*_PARKED, RunStatus.PENDING_COMMIT)
 
+# Before `on_decided` hears again of a run whose continuation was cancelled
+RETRY_CANCELLED_AFTER = 1.0
 MAX_SUMMARY_LENGTH = 100_000
 
 
@@ -184,6 +186,9 @@ def end(run: LiveRun, status: RunStatus, reason: str | None, *, manual_commit: b
             status, reason = status_for(run.stops[min(run.stops, key=admission.rank)])
         elif status is RunStatus.COMPLETED and manual_commit:
             status = RunStatus.PENDING_COMMIT
+        if reason == "cancelled" and run.attempt > 1:
+            # Losing a connection must not lose an approved run. `_park` finds a real abort.
+            status = RunStatus.BLOCKED
         run.status, run.reason = status, reason
         run.totals.is_final = True
         run.root.needs_closing |= status in _PARKED
@@ -200,7 +205,8 @@ def end(run: LiveRun, status: RunStatus, reason: str | None, *, manual_commit: b
 
 
 def _park(run: LiveRun, store: Store) -> None:
-    with store.transaction() as tx:
+    # A caller that has cancelled does not outwait a lock.
+    with store.transaction(wait=0.5) if run.reason == "cancelled" else store.transaction() as tx:
         stored_runs.lock(tx, run.id)
         # An abort that the watcher has not brought yet would otherwise never take effect.
         asked = stored.signals(tx, [run.id]).get(run.id)
@@ -212,6 +218,11 @@ def _park(run: LiveRun, store: Store) -> None:
 
 def _close_leftovers(tx: Tx, run: LiveRun) -> None:
     requests = approvals.of_run(tx, run.id)
+    if run.status is not RunStatus.BLOCKED:
+        deliveries.drop_continuation(tx, run.id)
+    elif run.reason == "cancelled":
+        again = deliveries.after(RETRY_CANCELLED_AFTER)
+        deliveries.expect_continuation(tx, run.id, run.attempt, again, afresh=False)
     if run.status is RunStatus.FAILED:
         # The refusal may be why it failed. Trying the run again should ask again.
         for request in requests:

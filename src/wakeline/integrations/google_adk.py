@@ -21,6 +21,7 @@ from wakeline.calls.model_call import ModelCall
 from wakeline.calls.resumption import Resumption
 from wakeline.calls.run_call import INTERRUPTED, RunCall
 from wakeline.calls.signatures import Signature
+from wakeline.gates import corrections
 from wakeline.integrations import framework_calls
 from wakeline.integrations.framework_calls import Events, Step, guarded
 from wakeline.integrations.patching import Patches
@@ -228,6 +229,13 @@ async def _run_tool(tool: Any, arguments: dict[str, Any], tool_context: Any, run
         address=_address(tool),
     )
 
+    def schema() -> Any:
+        if hasattr(tool, "func"):
+            return Signature(tool.func).schema(call.arguments)
+        return {"properties": {name: {} for name in arguments}}
+
+    call.parameters = corrections.Parameters(schema, arguments.update)
+
     def read(result: Any) -> None:
         actions = tool_context.actions
         if actions.requested_tool_confirmations or actions.requested_auth_configs:
@@ -236,6 +244,7 @@ async def _run_tool(tool: Any, arguments: dict[str, Any], tool_context: Any, run
             call.error_type = "tool_error"  # how ADK's own tools report one
 
     try:
-        return await framework_calls.traced_tool(call, run, read)
+        result = await framework_calls.traced_tool(call, run, read)
+        return corrections.with_note(result, call.changes)
     except ApprovalDenied as denial:
         return {"error": str(denial)}

@@ -1,11 +1,11 @@
 """Pydantic AI, through two capabilities that are added to every run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from pydantic_ai import DeferredToolRequests, ModelResponse, RunContext
+from pydantic_ai import DeferredToolRequests, ModelResponse, RunContext, ToolReturn
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Instrumentation
 from pydantic_ai.capabilities.abstract import DurableTraits
 from pydantic_ai.exceptions import ToolFailed
@@ -17,7 +17,7 @@ from wakeline.calls.model_call import ModelCall
 from wakeline.calls.resumption import Resumption
 from wakeline.calls.run_call import INTERRUPTED, RunCall
 from wakeline.calls.signatures import Signature
-from wakeline.gates import admission
+from wakeline.gates import admission, corrections
 from wakeline.integrations import framework_calls
 from wakeline.integrations.models.fields import count
 from wakeline.integrations.patching import Patches
@@ -193,9 +193,21 @@ class GatedToolset(WrapperToolset[Any]):
             call_id=ctx.tool_call_id,
             span=framework_calls.own_span(SCOPE, "execute_tool", "running tool"),
         )
+
+        def correct(changes: dict[str, Any]) -> None:
+            nonlocal tool_args
+            valid = tool.args_validator.validate_python(tool_args | changes)
+            tool_args = tool_args | {each: valid[each] for each in changes}
+
+        declared = tool.tool_def.parameters_json_schema
+        call.parameters = corrections.Parameters(lambda: declared, correct)
         try:
-            return await framework_calls.traced_tool(
-                call, partial(self.wrapped.call_tool, name, tool_args, ctx, tool)
+            result = await framework_calls.traced_tool(
+                call, lambda: self.wrapped.call_tool(name, tool_args, ctx, tool)
             )
         except ApprovalDenied as denial:
             raise ToolFailed(str(denial)) from None
+        if call.changes and isinstance(result, ToolReturn):
+            noted = corrections.with_note(result.return_value, call.changes)
+            return replace(result, return_value=noted)
+        return corrections.with_note(result, call.changes)

@@ -6,6 +6,7 @@ that run inside those spans are wrapped instead: a team's loop, an agent's, a mo
 
 import uuid
 from contextlib import aclosing
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from wakeline.calls.model_call import ModelCall
 from wakeline.calls.resumption import Resumption
 from wakeline.calls.run_call import INTERRUPTED, RunCall
 from wakeline.calls.tool_call import ToolCall
-from wakeline.gates import admission
+from wakeline.gates import admission, corrections
 from wakeline.integrations import framework_calls
 from wakeline.integrations.framework_calls import Events, Step, guarded
 from wakeline.integrations.patching import Patches
@@ -161,14 +162,27 @@ def _run_tool(step: Step, _: object, args: Any, kwargs: Any) -> Step:
         namespace=_server_of(tool),
     )
 
+    def correct(changes: dict[str, Any]) -> None:
+        # On a copy, since the conversation keeps what the model asked for.
+        args[0] = copy(args[0])
+        args[0].tool_use = {**use, "input": given | changes}
+
+    call.parameters = corrections.Parameters(lambda: tool.tool_spec["inputSchema"]["json"], correct)
+
+    def noted(event: Any) -> Any:
+        if call.changes and isinstance(event, ToolResultEvent):
+            result = event.tool_result
+            result["content"] = [*result["content"], {"text": corrections.note(call.changes)}]
+        return event
+
     async def body() -> Events:
         if call.replayed:
-            yield ToolResultEvent({"toolUseId": use["toolUseId"], **call.result})
+            yield noted(ToolResultEvent({"toolUseId": use["toolUseId"], **call.result}))
             return
         async with aclosing(step()) as events:
             async for event in events:
                 await _finish_at(event, call, tool)
-                yield event
+                yield noted(event)
 
     return partial(_telling_refusals, wrappers.iterated_as(call, body), use["toolUseId"])
 

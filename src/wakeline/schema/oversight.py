@@ -10,10 +10,13 @@ from wakeline.schema.record import Record
 
 
 class Decision(Record):
+    """`arguments` has the values that the person corrected, if any."""
+
     approved: bool
     by: str | None = None
     note: str | None = None
     decided_at: datetime | None = None
+    arguments: dict[str, Any] | None = None
 
     def __init__(
         self, approved: bool, by: str | None = None, note: str | None = None, **rest: Any
@@ -22,7 +25,10 @@ class Decision(Record):
 
 
 class ApprovalRequest(Record):
-    """`run_id` is the outermost run, the one to continue. `agent` is the one that asked."""
+    """`run_id` is the outermost run, the one to continue. `agent` is the one that asked.
+
+    `correctable` names the arguments that `approve` can change. `parameters` is their JSON schema.
+    """
 
     id: str
     run_id: str
@@ -35,6 +41,8 @@ class ApprovalRequest(Record):
     expires_at: datetime
     decision: Decision | None = None
     labels: dict[str, str] = Field(default_factory=dict)
+    correctable: list[str] = Field(default_factory=list)
+    parameters: dict[str, Any] = Field(default_factory=dict)
 
 
 class Checkpoint(Record):
@@ -45,7 +53,7 @@ class Checkpoint(Record):
 
 
 class Escalation(Record):
-    """`source` is `agent`, `budget`, `approval`, `gate` or `risk`."""
+    """`source` is `agent`, `budget`, `approval`, `continuation`, `gate` or `risk`."""
 
     run_id: str
     agent: str

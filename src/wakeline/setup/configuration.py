@@ -14,6 +14,7 @@ from wakeline.integrations import registry
 from wakeline.otlp import endpoint as endpoints
 from wakeline.schema import labels
 from wakeline.schema.errors import ConfigurationError
+from wakeline.store import active
 
 if TYPE_CHECKING:
     from wakeline.schema.policy_file import Policy
@@ -36,6 +37,7 @@ class Options:
     approver: Any
     policy: "Policy | None"
     metric_labels: tuple[str, ...]
+    webhooks: tuple[Any, ...]
     log: Any
     diagnostics: Any
     stream_usage: bool
@@ -83,6 +85,7 @@ def resolve(given: Mapping[str, Any]) -> Options:
         approver=given.get("approver"),
         policy=_policy(option("policy")[1]),
         metric_labels=_label_names(*option("metric_labels")),
+        webhooks=_webhooks(given),
         log=option("log")[1],
         diagnostics=option("diagnostics")[1],
         stream_usage=_flag(*option("stream_usage"), default=False),
@@ -106,6 +109,16 @@ def _label_names(source: str, value: Any) -> tuple[str, ...]:
         return tuple(labels.checked(dict.fromkeys(names, "")))
     except (ConfigurationError, TypeError) as error:
         raise ConfigurationError(f"{source} must list names of labels: {error}") from None
+
+
+def _webhooks(given: Mapping[str, Any]) -> tuple[Any, ...]:
+    if not given.get("webhooks"):
+        return ()
+    from wakeline.gates import webhooks
+
+    if active.is_off(given.get("store")):
+        raise ConfigurationError("webhooks need a store, where they wait until they are sent")
+    return webhooks.checked(given["webhooks"])
 
 
 def _word(value: object) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from wakeline._runtime import exits
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
 
     from wakeline.events.event import Event
+    from wakeline.gates.webhooks import Webhook
 
 FLUSH_SECONDS = 10.0
 
@@ -44,6 +45,7 @@ def instrument(
     diagnostics: Iterable[str] = (),
     stream_usage: bool | None = None,
     host_spans: HostSpans | None = None,
+    webhooks: "Sequence[Webhook] | None" = None,
 ) -> None:
     """Trace model clients, frameworks and decorated code from here on.
 
@@ -69,6 +71,7 @@ def instrument(
         diagnostics: The parts of wakeline that should explain themselves in the log.
         stream_usage: Ask OpenAI-style chat streams for their usage, and hide the extra chunk.
         host_spans: Which of the application's own spans to take: all, those in runs, or none.
+        webhooks: Where to post approvals, escalations and limits, as a list of `Webhook`.
     """
     arguments = dict(locals(), diagnostics=diagnostics or None)
     with runtime.changing:

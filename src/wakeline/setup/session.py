@@ -12,7 +12,9 @@ from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
 from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.calls import filed_policies, finalisers, policies
+from wakeline.events import bus
 from wakeline.events.subscribe import on_any
+from wakeline.gates import expiries
 from wakeline.gates.rule_book import RuleBook
 from wakeline.integrations.patching import Patches
 from wakeline.otlp.span_queue import SpanQueue
@@ -69,6 +71,20 @@ class Session(Part):
         self._undo.callback(termination.uninstall)
         if options.observer:
             self._undo.callback(on_any(options.observer))
+        self._start_deliveries()
+
+    def _start_deliveries(self) -> None:
+        if self.options.webhooks and self.store:
+            from wakeline.gates.webhooks import Webhooks
+
+            runtime.put(Webhooks(self.options.webhooks, self.store))
+            self._undo.callback(runtime.drop, Webhooks)
+        # Subscribers outlive `shutdown()`, and the threads that serve them do not.
+        expiries.watch()
+        if bus.DECIDED in bus.subscribers:
+            from wakeline.gates import continuations
+
+            continuations.watch()
 
     def _stand_in(self) -> None:
         provider, patches = tracer_provider.build(self.resource), Patches("opentelemetry")

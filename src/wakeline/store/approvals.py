@@ -5,7 +5,7 @@ Decisions have a table of their own, so that a database role can be allowed to a
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wakeline.schema import labels
@@ -34,12 +34,14 @@ class ApprovalRow(NamedTuple):
     used_ns: int | None = None  # when a call acted on the outcome
     result: str | None = None  # JSON, kept while the run can be continued
     labels: str | None = None  # JSON
+    parameters: str | None = None  # the JSON schema of the arguments that can be corrected
     # From `decisions`
     approved: int | None = None
     decided_by: str | None = None
     note: str | None = None
     decided_ns: int | None = None
     counted: int | None = None  # the deciding process recorded the metric
+    corrections: str | None = None  # JSON
 
     @property
     def status(self) -> ApprovalStatus:
@@ -68,14 +70,32 @@ class ApprovalRow(NamedTuple):
             f" by {self.decided_by}" if self.decided_by else ""
         )
 
+    @property
+    def outcome(self) -> dict[str, Any]:
+        """The data of its `approval.decided` event."""
+        until = self.decided_ns or (self.requested_ns if self.waived else self.expires_ns)
+        return {
+            "approval_id": self.id,
+            "tool": self.tool,
+            "status": self.status.value,
+            "by": self.decided_by,
+            "waited_seconds": (until - self.requested_ns) / 1e9,
+        }
+
     def record(self) -> "ApprovalRequest":
         from wakeline.schema.oversight import ApprovalRequest, Decision
         from wakeline.schema.record import moment
 
         decision = None
         if self.decided_ns is not None:
-            decided_at = moment(self.decided_ns)
-            decision = Decision(self.granted, self.decided_by, self.note, decided_at=decided_at)
+            decision = Decision(
+                self.granted,
+                self.decided_by,
+                self.note,
+                decided_at=moment(self.decided_ns),
+                arguments=json.loads(self.corrections or "null"),
+            )
+        parameters = json.loads(self.parameters or "{}")
         return ApprovalRequest(
             id=self.id,
             run_id=self.run_id,
@@ -88,6 +108,8 @@ class ApprovalRow(NamedTuple):
             expires_at=moment(self.expires_ns),
             decision=decision,
             labels=labels.decode(self.labels),
+            correctable=list(parameters.get("properties", ())),
+            parameters=parameters,
         )
 
 
@@ -98,11 +120,47 @@ _SELECT = (
     " FROM approvals a LEFT JOIN decisions d ON d.approval_id = a.id"
 )
 _UNDECIDED = "NOT EXISTS (SELECT 1 FROM decisions d WHERE d.approval_id = approvals.id)"
+_OPEN = "a.cancelled + a.waived = 0 AND d.approval_id IS NULL"
+_WITH_STATUS = {
+    ApprovalStatus.PENDING: f"{_OPEN} AND a.expires_ns > ?",
+    ApprovalStatus.EXPIRED: f"{_OPEN} AND a.expires_ns <= ?",
+    ApprovalStatus.APPROVED: "d.approved = 1",
+    ApprovalStatus.DENIED: "d.approved = 0",
+    ApprovalStatus.CANCELLED: "a.cancelled = 1 AND d.approval_id IS NULL",
+    ApprovalStatus.WAIVED: "a.waived = 1",
+}
 
 
 def _where(tx: Tx, condition: str, *params: Any) -> list[ApprovalRow]:
     rows = tx.query(f"{_SELECT} WHERE {condition} ORDER BY a.requested_ns, a.id", params)
     return [ApprovalRow(*row) for row in rows]
+
+
+def get(tx: Tx, approval_id: str) -> ApprovalRow | None:
+    return next(iter(_where(tx, "a.id = ?", approval_id)), None)
+
+
+def select(
+    tx: Tx,
+    status: ApprovalStatus | None,
+    agent: str | None,
+    having: Mapping[str, str],
+    limit: int | None,
+) -> list[ApprovalRow]:
+    """Oldest first if they are pending, else newest first."""
+    tests = [_WITH_STATUS[status] if status else "1 = 1"]
+    params: list[Any] = [time.time_ns()] * tests[0].count("?")
+    if agent is not None:
+        tests.append("? IN (a.agent, (SELECT agent FROM runs WHERE runs.id = a.run_id))")
+        params.append(agent)
+    for name, value in having.items():
+        # Whether the JSON has this pair. SQLite's LIKE would ignore letter case.
+        tests.append("replace(a.labels, ?, '') <> a.labels")
+        params.append(json.dumps({name: value})[1:-1])
+    way = "ASC" if status is ApprovalStatus.PENDING else "DESC"
+    sql = f"{_SELECT} WHERE {' AND '.join(tests)} ORDER BY a.requested_ns {way}, a.id {way}"
+    sql += "" if limit is None else f" LIMIT {limit:d}"
+    return [ApprovalRow(*row) for row in tx.query(sql, params)]
 
 
 def resolve(tx: Tx, ref: str) -> ApprovalRow:
@@ -137,8 +195,7 @@ def asked_by(tx: Tx, run_ids: Sequence[str]) -> list[ApprovalRow]:
 
 
 def pending(tx: Tx) -> list[ApprovalRow]:
-    condition = "a.expires_ns > ? AND a.cancelled + a.waived = 0 AND d.approval_id IS NULL"
-    return _where(tx, condition, time.time_ns())
+    return _where(tx, _WITH_STATUS[ApprovalStatus.PENDING], time.time_ns())
 
 
 def add(tx: Tx, row: ApprovalRow) -> None:
@@ -151,7 +208,7 @@ def add(tx: Tx, row: ApprovalRow) -> None:
 def add_decision(tx: Tx, row: ApprovalRow) -> None:
     tx.execute(
         f"INSERT INTO decisions (approval_id, run_id, {', '.join(_DECISION)})"
-        " VALUES (?, ?, ?, ?, ?, ?, ?)",
+        f" VALUES ({marks(2 + len(_DECISION))})",
         (row.id, row.run_id, *row[len(_REQUEST) :]),
     )
 

@@ -1,13 +1,15 @@
 """LangChain's tools, whoever calls them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import partial
+from operator import setitem
 from types import ModuleType
 from typing import Any
 
 from wakeline.calls import exceptions, wrappers
 from wakeline.calls.call import NO_RESULT
+from wakeline.gates import corrections
 from wakeline.integrations import framework_calls
 from wakeline.integrations.framework_calls import Step, guarded
 from wakeline.integrations.patching import Patches
@@ -30,6 +32,17 @@ class ToolRun:
             parse=partial(self._parse, call_id),
             tool=tool,
         )
+
+    def allow_corrections(self, replace_input: Callable[[Any], object]) -> None:
+        def schema() -> Any:
+            declared = self._tool.tool_call_schema
+            return declared if isinstance(declared, dict) else declared.model_json_schema()
+
+        def correct(changes: dict[str, Any]) -> None:
+            given, first = self._given, next(iter(changes.values()))
+            replace_input(given | changes if isinstance(given, dict) else first)
+
+        self._call.parameters = corrections.Parameters(schema, correct)
 
     def _visible(self, given: Any) -> Mapping[str, Any]:
         if not isinstance(given, dict):
@@ -57,6 +70,13 @@ class ToolRun:
         return [output.content, output.artifact] if self._has_artifact else output.content
 
     def answer(self, output: Any) -> Any:
+        answer = self._in_message(output)
+        if self._call.changes and isinstance(answer, self._base.ToolMessage):
+            content = corrections.with_note(answer.content, self._call.changes)
+            return answer.model_copy(update={"content": content})
+        return answer
+
+    def _in_message(self, output: Any) -> Any:
         if self._message is not None:
             return self._message
         if not self._call.replayed or output is not self._call.result:
@@ -99,7 +119,11 @@ class ToolRun:
 def patch(patches: Patches, base: ModuleType) -> None:
     def prepare(run: Any, step: Step, tool: Any, args: Any, kwargs: Any) -> Step:
         given = args[0] if args else kwargs.get("tool_input")
-        return partial(run, ToolRun(base, tool, given, kwargs.get("tool_call_id")), step)
+        tool_run = ToolRun(base, tool, given, kwargs.get("tool_call_id"))
+        tool_run.allow_corrections(
+            partial(setitem, *((args, 0) if args else (kwargs, "tool_input")))
+        )
+        return partial(run, tool_run, step)
 
     for name, run in (("run", ToolRun.invoke), ("arun", ToolRun.invoke_async)):
         wrapper = guarded(partial(prepare, run), runs_a_tool=True)

@@ -1,7 +1,9 @@
 """The tools that the SDK runs in this process. MCP tools and agents as tools are functions."""
 
+import json
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +12,7 @@ from wakeline.calls import exceptions
 from wakeline.calls.call import NO_RESULT
 from wakeline.calls.signatures import as_written
 from wakeline.calls.tool_call import ToolCall
+from wakeline.gates import corrections
 from wakeline.integrations import framework_calls
 from wakeline.integrations.framework_calls import Step, guarded
 from wakeline.integrations.models.fields import Fields, fields, word
@@ -58,6 +61,11 @@ def _function_call(step: Step, _: Any, args: Any, kwargs: Any) -> Step:
         own_names=(tool.qualified_name, *on_server[:1]),
         namespace=tuple(filter(None, (tool._tool_namespace, server))),
     )
+
+    def correct(changes: dict[str, Any]) -> None:
+        kwargs["arguments"] = context.tool_arguments = json.dumps(written | changes)
+
+    call.parameters = corrections.Parameters(lambda: tool.params_json_schema, correct)
     return partial(_invoke, call, step, tool, context)
 
 
@@ -84,7 +92,19 @@ async def _invoke(call: ToolCall, step: Step, tool: Any, context: Any) -> Any:
         if told is None:
             raise
         return sdk._FunctionToolInvocationResult(told, is_sdk_generated_error=True)
-    return invoked or sdk._FunctionToolInvocationResult(output)
+    invoked = invoked or sdk._FunctionToolInvocationResult(output)
+    if call.changes and output is not NO_RESULT:
+        return replace(invoked, output=_with_note(sdk, output, call.changes))
+    return invoked
+
+
+def _with_note(sdk: Any, output: Any, changes: Fields) -> Any:
+    parts = list(output) if isinstance(output, list | tuple) else [output]
+    typed = (sdk.ToolOutputText, sdk.ToolOutputImage, sdk.ToolOutputFileContent)
+    kinds = [part.get("type") if isinstance(part, dict) else type(part) for part in parts]
+    if parts and all(kind in (*typed, "text", "image", "file") for kind in kinds):
+        return [*parts, sdk.ToolOutputText(text=corrections.note(changes))]
+    return corrections.with_note(output, changes)
 
 
 def _as_received(tool: Any, text: str, written: Fields) -> Mapping[str, Any]:
