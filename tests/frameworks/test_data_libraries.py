@@ -36,3 +36,11 @@ def test_using_a_frame_leaves_its_digest_alone():
     used, fresh = VALUES["frame"](1).set_index("name"), VALUES["frame"](1).set_index("name")
     assert used.loc["a", "amount"] == 1
     assert digest(used, b"key", exact=True) == digest(fresh, b"key", exact=True)
+
+
+def test_the_person_sees_a_frames_rows():
+    asked = []
+    wakeline.instrument(approver=lambda request: asked.append(request.arguments) or True)
+    wakeline.tool("send", approval=True)(lambda rows: None)(VALUES["frame"](1))
+    rows = {"index": [0, 1], "columns": ["amount", "name"], "data": [[1, "a"], [5, "b"]]}
+    assert asked == [{"rows": rows}]

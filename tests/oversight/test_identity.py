@@ -13,6 +13,7 @@ import subprocess
 import sys
 import uuid
 from collections import OrderedDict, namedtuple
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import make_dataclass
@@ -23,9 +24,11 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import pydantic
 import pytest
+import sqlalchemy
 
 import wakeline
 from tests.content.approving import assert_approved_alone
+from tests.support.providers import http_of
 from wakeline import Approval
 
 
@@ -64,9 +67,26 @@ def row(number):
         return database.execute("select ? as amount", [number]).fetchone()
 
 
+def fetched(number):
+    engine = sqlalchemy.create_engine("sqlite://")
+    with engine.connect() as connection:
+        found = connection.execute(sqlalchemy.text(f"select {number} as amount")).one()
+    engine.dispose()
+    return found
+
+
+class Prices(Mapping):
+    __getitem__ = __iter__ = __len__ = pytest.fail
+
+    def __init__(self):
+        self.currency, self._prices = "EUR", {"tea": 3}
+
+
 COLOURS, SIZES = Enum("Colour", "RED BLUE"), Enum("Size", "BIG SMALL")
 ALIKE = {
     "directory entry": entry,
+    "row mapping": lambda number: fetched(number)._mapping,
+    "headers": lambda number: http_of("openai").Headers({"to": str(number)}),
     "values": lambda number: {"a": number}.values(),
     "match": lambda number: re.match(r"\d", str(number)),
     "enum": lambda number: (COLOURS.RED, SIZES.BIG)[number - 1],
@@ -159,6 +179,10 @@ def shown(value, **options):
     [
         (lambda: pydantic.HttpUrl("https://shop.example/a"), "https://shop.example/a"),
         (lambda: row(5), {"amount": 5}),
+        (lambda: fetched(5), {"amount": 5}),
+        (lambda: fetched(5)._mapping, {"amount": 5}),
+        (lambda: http_of("openai").Headers({"to": "ann"}), {"to": "ann"}),
+        (Prices, {"Prices": {"currency": "EUR", "_prices": {"tea": 3}}}),
         (lambda: entry(1), str(Path("files/1"))),
         (lambda: re.compile(r"\.tmp$"), r"\.tmp$"),
         (lambda: {1: "ann"}.values(), ["ann"]),
@@ -241,6 +265,15 @@ def test_a_bound_argument_that_cannot_be_read_counts_by_class(blocked):
     assert request.reason.endswith("compared by class alone: ThreadPoolExecutor, generator")
     with wakeline.context(run_id="job"):
         assert job() == 7
+
+
+def test_two_lambdas_of_one_name_are_two_tools(blocked):
+    gate = wakeline.tool("change", approval=True)
+    add, take = gate(lambda amount: amount), gate(lambda amount: -amount)
+    wakeline.approve(blocked(add, 5, run_id="job").approval_id)
+    blocked(take, 5, run_id="job")
+    with wakeline.context(run_id="job"):
+        assert add(5) == 5
 
 
 def test_a_tool_is_known_by_its_module_also_when_that_is_the_script():

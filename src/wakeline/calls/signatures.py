@@ -60,7 +60,7 @@ class Signature:
 
     def identity(self, args: tuple[Any, ...] = ()) -> "Identity":
         """Which function this is, for an approval. `args` are those of a call."""
-        from wakeline.content.fingerprints import Global
+        from wakeline.content.fingerprints import Global, code_of
         from wakeline.gates.approval_requests import Identity
 
         function: Any = self._function
@@ -88,7 +88,10 @@ class Signature:
         classes = [each if issubclass(type(each), type) else type(each) for each in owners]
         by_class = [f"self ({each.__name__})" for each in classes[:1]]
         by_class += [name for name in hidden if name not in ("self", "cls")]
-        return Identity((), tuple(map(Global.of, [function, *classes])), bound, tuple(by_class))
+        origin: list[object] = [Global.of(each) for each in (function, *classes)]
+        if getattr(function, "__name__", None) == "<lambda>":  # its name tells nothing
+            origin.append(code_of(function.__code__))
+        return Identity((), tuple(origin), bound, tuple(by_class))
 
     def _takes(self, name: str) -> bool:
         return name in self._positional or any(name == each for each, _ in self._defaults)

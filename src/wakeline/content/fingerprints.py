@@ -172,10 +172,10 @@ class _Distinct(Serializer):
             with suppress(ValueError):  # it has no value yet
                 captured.append(cell.cell_contents)
         return self.spell(
-            [_code(value.__code__), value.__defaults__, value.__kwdefaults__, captured]
+            [code_of(value.__code__), value.__defaults__, value.__kwdefaults__, captured]
         )
 
 
-def _code(code: CodeType) -> list[object]:
-    constants = [_code(each) if type(each) is CodeType else each for each in code.co_consts]
+def code_of(code: CodeType) -> list[object]:
+    constants = [code_of(each) if type(each) is CodeType else each for each in code.co_consts]
     return [code.co_code, code.co_names, constants]

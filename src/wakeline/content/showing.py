@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from io import IOBase
 from types import BuiltinFunctionType, FunctionType, MethodType
@@ -12,6 +13,8 @@ from wakeline.content.copying import MAX_ITEMS, Copier
 from wakeline.content.credentials import MASK
 
 MAX_OBJECT_DEPTH = 4  # of plain objects inside each other
+# Their mappings, of headers or of a fetched row, are all in memory.
+_IN_MEMORY = ("httpx", "requests.structures", "starlette.datastructures", "sqlalchemy.engine.row")
 
 
 class Shower(Copier):
@@ -37,7 +40,9 @@ class Shower(Copier):
             return f"<{name}, which cannot be shown>"
         if self._depth >= MAX_OBJECT_DEPTH:
             return f"<{name}, nested too deep to show>"
-        public = {key: item for key, item in held.items() if not key.startswith("_")}
+        # A mapping's contents are private, and only its own code could list them.
+        shows_all = issubclass(kind, Mapping)
+        public = {key: item for key, item in held.items() if shows_all or not key.startswith("_")}
         self._depth += 1
         try:
             shown = self._mapping((public or held).items())
@@ -61,6 +66,10 @@ def _data_of(value: Any) -> Any:
         return ".".join(filter(None, (value.__module__, value.__qualname__)))
     if issubclass(kind, BaseException):
         return {kind.__name__: vars(BaseException)["args"].__get__(value)}
+    if issubclass(kind, Mapping) and kind.__module__.startswith(_IN_MEMORY):
+        return dict(value)
+    if kind.__module__ == "sqlalchemy.engine.row":
+        return dict(value._mapping)
     if package in ("numpy", "pandas"):
         return _table(value)
     # These hold their whole text, and `str` only puts it together.
