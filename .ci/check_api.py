@@ -9,8 +9,9 @@ from pathlib import Path
 
 import griffe
 
-# Besides `wakeline.__all__`: the records that its functions return.
+# Besides `wakeline.__all__`: the records that its functions return, and what plug-ins use.
 PUBLIC_MODULES = (
+    "plugins",
     "schema.changes",
     "schema.enums",
     "schema.events",
@@ -37,7 +38,8 @@ def breaks(repository: Path) -> list[str]:
     new = griffe.load("wakeline", search_paths=[repository / "src"], **options)
     for folder in old.modules.values():
         folder.public = False
-    pairs = [(old, new), *((old[name], new[name]) for name in PUBLIC_MODULES)]
+    released = [name for name in PUBLIC_MODULES if name.partition(".")[0] in old.modules]
+    pairs = [(old, new), *((old[name], new[name]) for name in released)]
     found = (each for pair in pairs for each in griffe.find_breaking_changes(*pair))
     lost = (name for module in NAME_MODULES for name in names(old[module]) - names(new[module]))
     return sorted({*(each.explain() for each in found), *(f"{name} is gone" for name in lost)})

@@ -5,11 +5,25 @@ from pathlib import Path
 
 import pytest
 
+from tests.frameworks.installed import belongs_here
 from tests.support import offline
 
 offline.switch_off()
 
-DRIVERS = sorted(path.stem for path in Path(__file__).with_name("drivers").glob("*.py"))
+FOLDER = Path(__file__).parent
+DRIVERS = sorted(path.stem for path in FOLDER.glob("drivers/*.py") if belongs_here(path.stem))
+FOR_EVERY_FRAMEWORK = (
+    "test_conformance",
+    "test_declared_gates",
+    "test_examples",
+    "test_gates",
+    "test_stops",
+)
+collect_ignore = [
+    path.name
+    for path in FOLDER.glob("test_*.py")
+    if path.stem not in FOR_EVERY_FRAMEWORK and not belongs_here(path.stem)
+]
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -25,8 +39,9 @@ def driver(request):
 
 
 @pytest.fixture(autouse=True)
-def stays_local_and_quiet(caplog):
+def stays_local_and_quiet(caplog, monkeypatch, tmp_path):
     """Fails on a refused socket, and when OpenTelemetry complains, as of a lost context."""
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))  # CrewAI keeps its tasks' outputs there
     offline.refused.clear()
     yield
     assert not offline.refused

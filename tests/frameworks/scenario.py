@@ -4,6 +4,9 @@ A support agent calls two tools at once, of which one fails. Then it asks a bill
 then it answers. Every piece of content has the word SECRET in it.
 """
 
+import asyncio
+import functools
+import inspect
 import json
 import re
 from pathlib import Path
@@ -48,15 +51,33 @@ class Model(Server):
         else:
             whole, pieces = providers.chat_reply, providers.chat_chunks
             results = sum(message["role"] == "tool" for message in body["messages"])
+        if in_prose := '"name": "final_answer"' in json.dumps(body.get("tools")):
+            results = self._results_in_prose(body["messages"])
         earlier = results
         for turn in self.turns:
             if isinstance(turn, str) or (results := results - len(turn)) < 0:
                 break
         said = {"text": turn} if isinstance(turn, str) else {"tool_calls": turn}
-        reply = json.dumps((pieces if streamed else whole)(**said, usage=USAGE))
+        reply = (pieces if streamed else whole)(**said, usage=USAGE)
+        if in_prose and isinstance(turn, str):
+            final = {"tool_calls": [("final_answer", {"answer": turn})], "usage": USAGE}
+            reply = reply[:-2] + pieces(**final)[1:] if streamed else whole(**final)
+        reply = json.dumps(reply)
         # The Agents SDK refuses a call whose id an earlier turn has used.
         reply = json.loads(re.sub(r"call_(?=\d+_)", f"call_{earlier}_", reply))
         return Events(reply) if streamed else reply
+
+    def _results_in_prose(self, messages):
+        """smolagents reports each turn as one text, and takes its answer as a call of a tool."""
+        done = len(re.findall(r"(?:Observation|Error):\\n", json.dumps(messages[1:])))
+        return sum(map(len, self.turns[:done]))
+
+
+def blocking(function):
+    """An async tool as a plain one, for a framework that cannot await it."""
+    if not inspect.iscoroutinefunction(function):
+        return function
+    return functools.wraps(function)(lambda **arguments: asyncio.run(function(**arguments)))
 
 
 class Shop:

@@ -186,6 +186,8 @@ async def test_concurrent_runs_keep_their_own_spans_and_totals(driver):
 
 @pytest.mark.parametrize("how", ["run", "stream"])
 async def test_cancellation_passes_through_and_ends_every_span(driver, how):
+    if getattr(driver, "TOOLS_BLOCK", False):
+        pytest.skip("its tools run in threads, which cannot be cancelled")
     wakeline.instrument()
     waiting = asyncio.Event()
 
@@ -194,7 +196,7 @@ async def test_cancellation_passes_through_and_ends_every_span(driver, how):
         waiting.set()
         return await asyncio.Future()
 
-    shop = Shop(driver, [("wait", {"reason": "none"})], tools=[driver.tool(wait)])
+    shop = Shop(driver, [("wait", {"reason": "a test"})], tools=[driver.tool(wait)])
     task = asyncio.create_task(shop.run(how))
     await asyncio.wait_for(waiting.wait(), 30)
     task.cancel()

@@ -46,7 +46,8 @@ class Production(Staging):
 
 async def attempt(driver, tool, turn=REFUND):
     """Run the job, and return the requests that then wait."""
-    with wakeline.context(run_id="job"), contextlib.suppress(wakeline.ApprovalRequired):
+    stopped = wakeline.ApprovalRequired, getattr(driver, "Failed", wakeline.ApprovalRequired)
+    with wakeline.context(run_id="job"), contextlib.suppress(*stopped):
         async with wakeline.agent("desk"):
             await Shop(driver, turn, tools=[tool]).run()
     return wakeline.inspect("job").pending_approvals
@@ -54,7 +55,7 @@ async def attempt(driver, tool, turn=REFUND):
 
 @pytest.mark.parametrize("way", ["ours above", "ours below"])
 async def test_a_decorator_holds_without_the_frameworks_integration(driver, way):
-    wakeline.instrument(integrations=["openai", "gemini"])
+    wakeline.instrument(integrations=["gemini" if "adk" in driver.__name__ else "openai"])
     ran = []
     tool = declared(driver, refund_into(ran), way)
     (request,) = await attempt(driver, tool)

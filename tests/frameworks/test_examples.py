@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import wakeline
+from tests.frameworks.installed import belongs_here
 from tests.support import offline
 from tests.support.commands import scripted_model
 
@@ -16,7 +17,7 @@ EXAMPLES = {path.stem: path for path in sorted(ROOT.glob("examples/frameworks/*.
 ENDS_WELL_AS = {"strands_agent": "failed"}  # it shows a budget running out
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", list(filter(belongs_here, EXAMPLES)))
 def test_the_example_runs(name):
     with scripted_model() as url:
         local = {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "none", "PYTHONPATH": str(ROOT)}

@@ -172,3 +172,11 @@ def query(sql, *params):
 def execute(sql, *params):
     with store().transaction() as tx:
         tx.execute(sql, params)
+
+
+def forget_entry_points():
+    """So that a package which a test installs is found, and one which it removes is not."""
+    from wakeline.integrations import registry
+
+    registry._known.cache_clear()
+    registry._hooked.intersection_update(each.name for each in registry.INTEGRATIONS)

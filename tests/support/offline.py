@@ -23,6 +23,12 @@ SWITCHES = {
     "LANGSMITH_TRACING": "false",
     "LANGCHAIN_TRACING_V2": "false",
     "FASTMCP_CHECK_FOR_UPDATES": "off",
+    "CREWAI_DISABLE_TELEMETRY": "true",
+    "CREWAI_TRACING_ENABLED": "false",
+    "CREWAI_DISABLE_VERSION_CHECK": "true",
+    "AGNO_TELEMETRY": "false",
+    "ANONYMIZED_TELEMETRY": "False",  # Chroma's, which CrewAI imports
+    "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_OFFLINE": "1",
     "DO_NOT_TRACK": "1",
     "NO_PROXY": "*",

@@ -40,6 +40,18 @@ _ENTRANCES = {
     "pydantic-ai": [Entrance("pydantic_ai", ("Agent.iter",))],
     "google-adk": [Entrance("google.adk.runners", ("Runner.run_async", "Runner.run_live"))],
     "strands": [Entrance("strands", ("Agent.stream_async",))],
+    "crewai": [
+        Entrance("crewai", ("Agent.execute_task", "Agent.aexecute_task")),
+        Entrance("crewai", ("Agent.kickoff", "Agent.kickoff_async")),
+    ],
+    "llama-index": [
+        Entrance("llama_index.core.agent.workflow", ("BaseWorkflowAgent.run", "AgentWorkflow.run"))
+    ],
+    "smolagents": [Entrance("smolagents", ("MultiStepAgent.run",))],
+    "agno": [
+        Entrance("agno.agent", ("Agent.run", "Agent.arun")),
+        Entrance("agno.team", ("Team.run", "Team.arun")),
+    ],
     "mcp": [
         Entrance("mcp", ("ClientSession.call_tool",), _given_name),
         Entrance("mcp.server.mcpserver", ("MCPServer.call_tool",), _given_name),

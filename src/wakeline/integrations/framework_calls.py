@@ -80,6 +80,7 @@ def tool_call(
     returns: Callable[[], Any] = lambda: Any,
     span: trace.Span | None = None,
     tool: object = None,
+    function: Callable[..., Any] | None = None,
     own_names: tuple[str, ...] = (),
     namespace: tuple[str, ...] = (),
     address: object = None,
@@ -93,7 +94,7 @@ def tool_call(
     name. An approval is tied to the function in `tool`, which is the framework's object, to its
     `namespace` or server, and to that server's `address`.
     """
-    function = tool_objects.function_of(tool)
+    function = function or tool_objects.function_of(tool)
     declared = getattr(function, tool_objects.DECLARED, ())
     own_names = tuple(each for each in dict.fromkeys(own_names) if each != name)
     if parse and any(each.gated for each in (*declared, *policies.named(name, *own_names))):

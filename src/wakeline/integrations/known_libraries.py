@@ -81,6 +81,33 @@ LIBRARIES = {
         tool_functions={"strands.DecoratedFunctionTool": ("_tool_func",)},
         injected_types=("ToolContext",),
     ),
+    "crewai": Traits(
+        tool_modules=("crewai.tools.",),
+        tool_functions={
+            "crewai.Tool": ("func",),
+            "crewai.BaseTool": ("_run _arun",),
+            "crewai.CrewStructuredTool": ("func",),
+        },
+    ),
+    "llama-index": Traits(
+        exceptions={
+            "workflows.WaitingForEvent": Meaning.PAUSE,
+            "workflows.WorkflowCancelledByUser": Meaning.CANCELLATION,
+        },
+        tool_modules=("llama_index.core.tools.",),
+        tool_functions={"llama_index.FunctionTool": ("_real_fn _fn _async_fn",)},
+        injected_types=(r"workflows\.[\w.]*Context",),
+    ),
+    "smolagents": Traits(
+        tool_modules=("smolagents.tools",),
+        tool_functions={"smolagents.Tool": ("forward.tool_function", "forward")},
+    ),
+    "agno": Traits(
+        exceptions={"agno.RunCancelledException": Meaning.CANCELLATION},
+        tool_modules=("agno.tools.function",),
+        tool_functions={"agno.Function": ("entrypoint",)},
+        injected_types=(r"agno\.[\w.]*(Agent|Team|FunctionCall)",),
+    ),
     "mcp": Traits(
         ai_scopes=("mcp-python-sdk", "fastmcp"),
         ai_attributes=("mcp.",),

@@ -98,6 +98,36 @@ class Patches:
         else:
             self.when_imported(module, partial(self.wrap, name=name, wrapper=wrapper, gate=gate))
 
+    def wrap_overrides(self, base: Any, name: str, wrapper: Wrapper, *, gate: bool = False) -> None:
+        """Wrap a method of `base`, and of each subclass that overrides it, now or later."""
+        before = vars(base).get("__init_subclass__")
+
+        def wrap_own(kind: type) -> None:
+            if self._live and name in vars(kind):
+                self.wrap(kind, name, wrapper)
+
+        def on_subclass(kind: Any, /, **options: Any) -> None:
+            (before.__get__(None, kind) if before else super(base, kind).__init_subclass__)(
+                **options
+            )
+            with contained(f"patching {kind.__qualname__}"):
+                wrap_own(kind)
+
+        def unhook() -> None:
+            if vars(base).get("__init_subclass__") is hook:
+                type.__delattr__(base, "__init_subclass__")
+                if before:
+                    base.__init_subclass__ = before
+
+        family = [base]
+        for kind in family:
+            family += [each for each in type.__subclasses__(kind) if each not in family]
+            wrap_own(kind)
+        if not any(hasattr(kind, name) for kind in family):
+            self._miss(f"{base.__qualname__}.{name}", gate)
+        base.__init_subclass__ = hook = classmethod(on_subclass)
+        self.on_undo(unhook)
+
     def replace(
         self, target: object, name: str, factory: Callable[..., Any], *, gate: bool = False
     ) -> None:

@@ -64,6 +64,19 @@ INTEGRATIONS: tuple[Integration, ...] = (
     ),
     Integration("strands", "strands", "strands-agents", "1.70.0", "wakeline.integrations.strands"),
     Integration("mcp", "mcp", "mcp", "2.3.0", "wakeline.integrations.mcp"),
+    # Frameworks that are followed through `wakeline.plugins` alone
+    Integration("crewai", "crewai", "crewai", "1.15.44", "wakeline.integrations.crewai"),
+    Integration(
+        "llama-index",
+        "llama_index.core",
+        "llama-index-core",
+        "0.14.26",
+        "wakeline.integrations.llama_index",
+    ),
+    Integration(
+        "smolagents", "smolagents", "smolagents", "1.26.0", "wakeline.integrations.smolagents"
+    ),
+    Integration("agno", "agno", "agno", "3.1.10", "wakeline.integrations.agno"),
 )
 
 

@@ -1,5 +1,7 @@
 """The `openai` package, with its Azure and Bedrock clients."""
 
+import importlib
+import sys
 from typing import Any
 
 from wakeline._runtime.settings import settings
@@ -22,6 +24,9 @@ _SHAPES: dict[str, type[Exchange]] = {
 
 def patch(patches: Patches) -> None:
     patch_client(patches, "openai", _open)
+    if "openai._httpx2" in sys.modules:
+        # openai 2 looks for it in `sys.modules`, and fails if the prices' thread is importing it.
+        importlib.import_module("httpx2")
     patches.on_undo(background.forget)
 
 

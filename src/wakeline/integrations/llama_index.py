@@ -1,0 +1,142 @@
+"""LlamaIndex. Its dispatcher swallows what a handler raises, so no handler can be a gate."""
+
+import dataclasses
+from contextvars import ContextVar
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from wakeline.plugins import Patches, Request, Run, Tool, cover
+
+_AGENTS = "llama_index.core.agent.workflow"
+# The memory that an agent is about to put its question in
+_starting: ContextVar[Any] = ContextVar("wakeline.llama_index_memory", default=None)
+
+
+def patch(patches: Patches) -> None:
+    def patch_tools(module: ModuleType) -> None:
+        patches.wrap_overrides(module.AsyncBaseTool, "call", _use_tool, gate=True)
+        patches.wrap_overrides(module.AsyncBaseTool, "acall", _use_tool_async, gate=True)
+
+    def patch_agents(module: ModuleType) -> None:
+        from llama_index.core.memory import BaseMemory
+
+        for method in "_get_response", "_get_streaming_response":
+            patches.wrap_overrides(module.BaseWorkflowAgent, method, _ask_model)
+        for kind in module.BaseWorkflowAgent, module.AgentWorkflow:
+            patches.wrap(kind, "_get_llm_response", _ask_model)
+            patches.wrap(kind, "_init_context", _start_afresh)
+        patches.wrap_overrides(BaseMemory, "aput", _put_once)
+
+    for word in "llama_index", "llamaindex":
+        cover(patches, word)
+    patches.when_imported("llama_index.core.tools.types", patch_tools)
+    patches.when_imported(_AGENTS, patch_agents)
+    patches.wrap("workflows.plugins.basic", "BasicRuntime.get_or_register", _register)
+
+
+def _register(wrapped: Any, runtime: Any, args: Any, kwargs: Any) -> Any:
+    """`run()` only starts a task. This gives the function that the task awaits."""
+    found = wrapped(*args, **kwargs)
+    return dataclasses.replace(found, workflow_run_fn=partial(_run, runtime, found))
+
+
+async def _run(runtime: Any, found: Any, state: Any, start: Any = None, tags: Any = None) -> Any:
+    from workflows.events import StopEvent
+
+    workflow, begun = found.workflow, False
+    is_agent = hasattr(workflow, "take_step")
+    run = Run(
+        workflow.name if is_agent else type(workflow).__name__,
+        input=start and (start.get("user_msg") or start),
+        workflow=not is_agent,
+    )
+
+    async def work() -> Any:
+        nonlocal begun
+        begun = True
+        return await found.workflow_run_fn(state, start, tags)
+
+    def read(stop: Any) -> None:
+        run.output(getattr(stop.result, "response", stop.result))
+
+    try:
+        return await run.wrap(work, read)()
+    finally:
+        if not begun:  # or `stream_events()` would wait for ever
+            await runtime.get_internal_adapter(workflow).write_to_event_stream(StopEvent())
+
+
+async def _start_afresh(wrapped: Any, _: object, args: Any, kwargs: Any) -> None:
+    """A stopped run leaves its unfinished turns in the context, and its question in the memory."""
+    await wrapped(*args, **kwargs)
+    store = args[0].store
+    for turns in "scratchpad", "current_reasoning", "current_tool_calls":
+        if await store.get(turns, default=None):
+            await store.set(turns, [])
+    _starting.set(await store.get("memory"))
+
+
+async def _put_once(wrapped: Any, memory: Any, args: Any, kwargs: Any) -> Any:
+    if _starting.get() is memory and args:
+        _starting.set(None)
+        for earlier in reversed(await memory.aget_all()):
+            if earlier.role == args[0].role == "user" and earlier.blocks == args[0].blocks:
+                return None
+            # A handoff saves its turns before the question has an answer.
+            asks_for_tools = any(block.block_type == "tool_call" for block in earlier.blocks)
+            if earlier.role != "tool" and not asks_for_tools:
+                break
+    return await wrapped(*args, **kwargs)
+
+
+class _Use:
+    """A `ToolOutput` does not come back equal from JSON, so what the model reads of it is kept."""
+
+    def __init__(self, tool: Any, args: Any, kwargs: Any) -> None:
+        from llama_index.core.base.llms.types import ContentBlock
+
+        fields = tool.metadata.get_parameters_dict()["properties"] if args else {}
+        given = dict(zip(fields, args, strict=True)) if len(fields) == len(args) else {"args": args}
+        self._given = {**getattr(tool, "partial_params", {}), **given, **kwargs}
+        self._given.pop(getattr(tool, "ctx_param_name", None), None)
+        self._name, self._output = tool.metadata.get_name(), None
+        function, returns = getattr(tool, "real_fn", None), str | list[ContentBlock]
+        self.step = Tool(self._name, self._given, function=function, returns=returns)
+
+    def keep(self, output: Any) -> Any:
+        self._output = output
+        is_text = all(block.block_type == "text" for block in output.blocks)
+        return output.content if is_text else output.blocks
+
+    def output(self, kept: Any) -> Any:
+        from llama_index.core.tools import ToolOutput
+
+        said = {"content" if isinstance(kept, str) else "blocks": kept}
+        return self._output or ToolOutput(
+            self._name, raw_input=self._given, raw_output=kept, **said
+        )
+
+
+def _use_tool(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
+    use = _Use(tool, args, kwargs)
+    return use.output(use.step.wrap(lambda: use.keep(wrapped(*args, **kwargs)))())
+
+
+async def _use_tool_async(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
+    async def work() -> Any:
+        return use.keep(await wrapped(*args, **kwargs))
+
+    use = _Use(tool, args, kwargs)
+    return use.output(await use.step.wrap(work)())
+
+
+def _ask_model(wrapped: Any, owner: Any, args: Any, kwargs: Any) -> Any:
+    llm = (owner if hasattr(owner, "llm") else args[2]).llm  # a workflow is given the agent
+    request = Request(llm.metadata.model_name)
+
+    def read(reply: Any) -> None:
+        counts = (reply[0] if isinstance(reply, tuple) else reply).additional_kwargs
+        request.usage(counts.get("prompt_tokens"), counts.get("completion_tokens"))
+
+    return request.wrap(wrapped, read)(*args, **kwargs)

@@ -1,0 +1,80 @@
+"""LlamaIndex's contexts, memories, handoffs and event streams."""
+
+import asyncio
+
+import pytest
+from llama_index.core.agent.workflow import AgentWorkflow
+from llama_index.core.memory import Memory
+from llama_index.core.workflow import Context
+
+import wakeline
+from tests.frameworks.drivers import llama_index as driver
+from tests.frameworks.scenario import ANSWER, QUESTION, REFUND, Model, outermost
+
+
+@pytest.fixture
+def refunds():
+    wakeline.instrument()
+    wakeline.configure_tool("refund", approval=True)
+    return []
+
+
+def support(model, refunds, **options):
+    def refund(ctx: Context, order: str, amount: int, account: str = "main") -> str:
+        """Pay an order back."""
+        refunds.append(amount)
+        return "refunded"
+
+    return driver.agent("support", None, [driver.tool(refund, **options)], model)
+
+
+async def block_and_continue(agent, **kept):
+    with pytest.raises(wakeline.ApprovalRequired) as stop:
+        await agent.run(QUESTION, **kept)
+    wakeline.approve(stop.value.approval_id)
+    with wakeline.context(run_id=stop.value.run_id):
+        assert str(await agent.run(QUESTION, **kept)) == ANSWER
+
+
+def roles(model):
+    return [message["role"] for message in model.bodies[-1]["messages"]]
+
+
+@pytest.mark.parametrize("kept", ["ctx", "memory"])
+async def test_the_conversation_goes_on_as_if_it_had_not_stopped(refunds, kept):
+    model = Model(REFUND, ANSWER)
+    agent = support(model, refunds)
+    kept = {"memory": Memory.from_defaults(), "ctx": Context(agent) if kept == "ctx" else None}
+    await block_and_continue(agent, **kept)
+    assert (roles(model), refunds) == (["user", "assistant", "tool"], [900])
+
+    await agent.run(QUESTION, **kept)  # the same words again, after an answer, are a new message
+    assert roles(model) == ["user", "assistant", "tool", "assistant", "user"]
+
+
+async def test_a_stop_after_a_handoff_leaves_each_message_once(refunds):
+    model = Model([("handoff", {"to_agent": "support", "reason": "money"})], REFUND, ANSWER)
+    agents = [driver.agent("triage", None, [], model), support(model, refunds)]
+    for agent in agents:
+        agent.description = agent.name
+    workflow = AgentWorkflow(agents, root_agent="triage")
+    await block_and_continue(workflow, ctx=Context(workflow))
+    assert roles(model) == ["user", "assistant", "tool", "assistant", "tool"]
+    assert (outermost().agent, refunds) == ("AgentWorkflow", [900])
+
+
+async def test_the_request_shows_bound_arguments_and_no_context(refunds):
+    agent = support(Model(REFUND, ANSWER), refunds, partial_params={"account": "savings"})
+    with pytest.raises(wakeline.ApprovalRequired):
+        await agent.run(QUESTION)
+    (request,) = wakeline.inspect("last").pending_approvals
+    assert request.arguments == REFUND[0][1] | {"account": "savings"}
+
+
+async def test_the_events_of_a_run_that_may_not_start_come_to_an_end(refunds):
+    model = Model(ANSWER)
+    with pytest.raises(wakeline.RunPaused):
+        async with wakeline.agent("desk") as run:
+            wakeline.pause(run.id)
+            await asyncio.wait_for(driver.stream(support(model, refunds), QUESTION), 30)
+    assert model.requests == []
