@@ -19,7 +19,7 @@ from wakeline.calls.resumption import Resumption
 from wakeline.calls.run_call import INTERRUPTED, RunCall
 from wakeline.calls.signatures import Signature
 from wakeline.calls.tool_call import ToolCall
-from wakeline.gates import admission
+from wakeline.gates import admission, corrections
 from wakeline.integrations import framework_calls
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import conventions, scope
@@ -64,7 +64,14 @@ class _Step:
             return self._passes_items_on()
 
         inner = _within(self._inside, function, take)
-        return _within(self._outside, wrappers.wrap(inner, lambda *_: self._call))
+        traced = wrappers.wrap(inner, lambda _, keywords: self._call_with(keywords))
+        return _within(self._outside, traced, give=self._give)
+
+    def _call_with(self, keywords: Mapping[str, Any]) -> Call:
+        return self._call
+
+    def _give(self, result: Any) -> Any:
+        return result
 
     def _passes_items_on(self) -> bool:
         return True
@@ -224,7 +231,7 @@ class Tool(_Step):
         returns: Any = None,
         call_id: str | None = None,
     ) -> None:
-        signature = Signature(function) if function else None
+        signature = self._signature = Signature(function) if function else None
         self._call = framework_calls.tool_call(
             name,
             signature.bind((), dict(arguments)) if signature else arguments,
@@ -236,6 +243,23 @@ class Tool(_Step):
 
     def wrap(self, function: _Function, read: _Read | None = None) -> _Function:
         return function if self._is_open() else super().wrap(function, read)
+
+    def _call_with(self, keywords: Mapping[str, Any]) -> Call:
+        """A person can correct the arguments that the wrapped function gets by keyword."""
+        call = self._call
+        if signature := self._signature:
+            names = [name for name in call.arguments if name in keywords]
+
+            def correct(changes: dict[str, Any]) -> None:
+                call.corrected = signature.placed(changes, 0)
+
+            call.parameters = corrections.Parameters(lambda: signature.schema(names), correct)
+        return call
+
+    def _give(self, result: Any) -> Any:
+        """Only text can take a note of a correction and still be what the framework expects."""
+        is_text = isinstance(result, str)
+        return corrections.with_note(result, self._call.changes) if is_text else result
 
     def _is_open(self) -> bool:
         """Whether this is the current call again, as when an override calls its base class."""
@@ -251,18 +275,19 @@ def _within(
     block: Callable[[], AbstractContextManager[None]],
     function: _Function,
     take: Callable[[Any], bool] = lambda _: True,
+    give: Callable[[Any], Any] = lambda result: result,
 ) -> _Function:
     """A function of the same shape that does its work in `block`, and shows `take` what comes."""
 
     def plain(*args: Any, **kwargs: Any) -> Any:
         with block():
             take(result := function(*args, **kwargs))
-            return result
+            return give(result)
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
         with block():
             take(result := await function(*args, **kwargs))
-            return result
+            return give(result)
 
     def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
         with block(), closing(function(*args, **kwargs)) as items:

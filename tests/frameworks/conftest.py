@@ -14,6 +14,7 @@ FOLDER = Path(__file__).parent
 DRIVERS = sorted(path.stem for path in FOLDER.glob("drivers/*.py") if belongs_here(path.stem))
 FOR_EVERY_FRAMEWORK = (
     "test_conformance",
+    "test_corrected_calls",
     "test_declared_gates",
     "test_examples",
     "test_gates",

@@ -112,6 +112,8 @@ class _Use:
     def output(self, kept: Any) -> Any:
         from llama_index.core.tools import ToolOutput
 
+        if self._output and isinstance(kept, str) and kept != self._output.content:
+            self._output.content = kept  # with a note of a correction
         said = {"content" if isinstance(kept, str) else "blocks": kept}
         return self._output or ToolOutput(
             self._name, raw_input=self._given, raw_output=kept, **said
@@ -120,15 +122,15 @@ class _Use:
 
 def _use_tool(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
     use = _Use(tool, args, kwargs)
-    return use.output(use.step.wrap(lambda: use.keep(wrapped(*args, **kwargs)))())
+    return use.output(use.step.wrap(lambda **given: use.keep(wrapped(*args, **given)))(**kwargs))
 
 
 async def _use_tool_async(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
-    async def work() -> Any:
-        return use.keep(await wrapped(*args, **kwargs))
+    async def work(**given: Any) -> Any:
+        return use.keep(await wrapped(*args, **given))
 
     use = _Use(tool, args, kwargs)
-    return use.output(await use.step.wrap(work)())
+    return use.output(await use.step.wrap(work)(**kwargs))
 
 
 def _ask_model(wrapped: Any, owner: Any, args: Any, kwargs: Any) -> Any:

@@ -54,7 +54,13 @@ def _use_tool(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
         given = args[0]
     else:
         given |= dict(zip(_parameters(tool), args, strict=False))
-    return Tool(tool.name, given, function=tool.forward).wrap(wrapped)(*args, **kwargs)
+    return Tool(tool.name, given, function=_function(tool)).wrap(wrapped)(*args, **kwargs)
+
+
+def _function(tool: Any) -> Any:
+    """What `@tool` was put on, which `forward` calls."""
+    closure = inspect.isfunction(tool.forward) and inspect.getclosurevars(tool.forward).nonlocals
+    return (closure or {}).get("tool_function", tool.forward)
 
 
 def _parameters(tool: Any) -> Iterator[str]:
