@@ -19,8 +19,11 @@ test: $(VENVS)/default/.ready
 	$(BIN)/pytest -q -n auto $(ARGS)
 
 # One scenario, and the gates, on every framework.
-test-frameworks: $(VENVS)/frameworks/.ready $(VENVS)/instrumentors/.ready
+test-frameworks: $(VENVS)/frameworks/.ready $(VENVS)/instrumentors/.ready \
+		$(VENVS)/plugins/.ready $(VENVS)/crewai/.ready
 	$(VENVS)/frameworks/bin/pytest -q -n auto tests/frameworks $(ARGS)
+	$(VENVS)/plugins/bin/pytest -q -n auto tests/frameworks $(ARGS)
+	$(VENVS)/crewai/bin/pytest -q -n auto tests/frameworks $(ARGS)
 	$(VENVS)/instrumentors/bin/pytest -q tests/instrumentors tests/frameworks/test_mcp.py $(ARGS)
 
 # Old clients refuse some fields of the recorded Gemini and Bedrock requests, and never send them.
