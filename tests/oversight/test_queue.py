@@ -222,8 +222,9 @@ def test_processes_that_start_later_share_the_runs_once_each(queue_store):
         "sys.stdin.read()"
     )
     with elsewhere(code, queue_store) as one, elsewhere(code, queue_store) as other:
-        until(lambda: len(wakeline.list_runs(status="completed")) == 12, 60)
+        until(lambda: {status(stop.run_id) for stop in stops}.isdisjoint({"blocked", "running"}))
         delivered = (one.finish() + other.finish()).split()
+    assert {(run.status, run.reason) for run in wakeline.list_runs()} == {("completed", None)}
     assert sorted(delivered) == sorted(stop.approval_id for stop in stops)
 
 
