@@ -9,7 +9,7 @@ set -euo pipefail
 
 HERE=$(cd "$(dirname "$0")" && pwd)
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/wakeline
-PARTS=(debian conda model node collector jaeger prometheus)
+PARTS=(debian conda valkey model node collector jaeger prometheus)
 declare -A FILES=([model]=to_gguf.py [node]=package.json [collector]=collector-modules.yaml)
 export GOFLAGS="${GOFLAGS:-} -trimpath -buildvcs=false"
 
@@ -28,6 +28,12 @@ install_conda() {
     rm -rf "$CACHE/conda"
     micromamba create -qy -p "$CACHE/conda" -c conda-forge 'llama.cpp=9222=cpu*' docker-compose=5.5.1
     ln -sf "$CACHE"/conda/bin/{llama-server,docker-compose} "$CACHE/bin/"
+}
+
+install_valkey() {
+    rm -rf "$CACHE/valkey"
+    micromamba create -qy -p "$CACHE/valkey" -c conda-forge valkey-server=9.1.0
+    ln -sf "$CACHE/valkey/bin/valkey-server" "$CACHE/bin/"
 }
 
 install_model() {
