@@ -10,7 +10,7 @@ import threading
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from wakeline._runtime import exits
+from wakeline._runtime import exits, hard_exit
 from wakeline._runtime.faults import contained
 from wakeline._runtime.state import runtime
 from wakeline.calls import finalisers
@@ -33,6 +33,7 @@ def install() -> None:
     if _at_exit not in exits.hooks:
         exits.hooks.append(_at_exit)
     exits.watch_worker_exit(at_work=False)
+    hard_exit.guard()
     if _replace_handler(signal.SIG_DFL, _on_sigterm) and sys.platform == "linux":
         with contained("handling SIGTERM"):
             _stand_by()
