@@ -54,9 +54,10 @@ lint: $(VENVS)/default/.ready
 	$(BIN)/python .ci/check_api.py
 
 # Real servers and a real model. The first run builds them, into ~/.cache/wakeline.
-test-stack: $(VENVS)/default/.ready $(VENVS)/frameworks/.ready rig
+test-stack: $(VENVS)/default/.ready $(VENVS)/frameworks/.ready $(VENVS)/job-queues/.ready rig
 	$(BIN)/pytest -q --timeout 300 tests/stack $(ARGS)
 	$(VENVS)/frameworks/bin/pytest -q --timeout 300 tests/stack/frameworks $(ARGS)
+	$(VENVS)/job-queues/bin/pytest -q --timeout 300 tests/stack/job_queues $(ARGS)
 
 .PHONY: bench
 PEERS := official openllmetry openinference langfuse
