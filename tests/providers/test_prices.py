@@ -114,7 +114,7 @@ def test_a_price_follows_the_hour_and_the_date(monkeypatch):
 
 def test_unknown_is_not_zero():
     assert LISTED.cost("azure.ai.openai", "my-deployment", MILLION) is None
-    assert LISTED.cost("ollama", "mistral-small-latest", MILLION) is None
+    assert LISTED.cost("vllm", "mistral-small-latest", MILLION) is None
     assert LISTED.cost("openai", "gpt-4o", Tokens()) is None
     assert LISTED.cost("openai", "gpt-4o", Tokens(10, 0, cache_read=20)) is None
 

@@ -41,6 +41,7 @@ class Settings:
     redact: Callable[[str], str] | None = None
     max_attribute_length: int | None = None
     stream_usage: bool = False
+    ignore_hosts: tuple[tuple[str, int | None], ...] = ()  # patterns, each with its port if any
     host_spans: HostSpans = "runs"
     approver: Approver | None = None
     policy: "Policy | None" = None

@@ -1,5 +1,6 @@
 """What an exception means. Many are control flow, and no failure."""
 
+import re
 from asyncio import CancelledError
 from collections.abc import Iterator
 
@@ -9,6 +10,12 @@ from wakeline.schema.enums import ExecutionStatus
 from wakeline.schema.errors import ApprovalDenied, RunAborted, RunStopped
 
 MAX_CHAIN = 100
+
+_NEVER_SENT = re.compile("(Connect|Connection|Pool|Write)Timeout")
+_CUT_OFF = (
+    *("ReadError", "RemoteProtocolError", "ChunkedEncodingError", "RemoteDisconnected"),
+    *("ClientPayloadError", "ServerDisconnectedError"),
+)
 
 
 class Interrupted(Exception):
@@ -59,6 +66,22 @@ def stop_behind(error: BaseException, run: LiveRun | None = None) -> RunStopped 
         if isinstance(each, RunStopped) and (wrapped or _holds(each, run or live.get(each.run_id))):
             return each
     return None
+
+
+def was_sent_in_vain(error: BaseException, *, only_timeouts: bool = False) -> bool:
+    """Whether a request went out and its reply never came whole, so that it may be billed.
+
+    Each HTTP library has classes of its own for this, with much the same names.
+    """
+    timed_out = False
+    for each, _ in _chain(error):
+        name = type(each).__name__
+        if _NEVER_SENT.search(name) or isinstance(each, RunStopped):
+            return False
+        if name.startswith("ReadTimeout") or (name in _CUT_OFF and not only_timeouts):
+            return True
+        timed_out |= "Timeout" in name
+    return timed_out
 
 
 def _holds(stop: RunStopped, run: LiveRun | None) -> bool:

@@ -1,6 +1,7 @@
 """One request to a model, whichever client makes it."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 from opentelemetry import context
@@ -12,9 +13,10 @@ from wakeline._runtime.settings import settings
 from wakeline._runtime.state import runtime
 from wakeline.calls import exceptions, foreign
 from wakeline.calls.call import Call
+from wakeline.calls.request_parts import Parts
 from wakeline.gates import admission, metering
 from wakeline.otlp import log_export
-from wakeline.pipeline import event_data, publish, scope, span_attributes
+from wakeline.pipeline import assumed_usage, event_data, publish, scope, span_attributes
 from wakeline.pipeline.records import CallRecord
 from wakeline.pipeline.steps import pipeline
 from wakeline.pricing.prices import PriceBook
@@ -38,6 +40,9 @@ class ModelCall(Call):
     inner: tuple["ModelCall", ...] = ()  # the calls of patched clients that took its place
     _rejected = 0  # how many of them, from the first, brought no reply that it kept
     cached = False  # the framework answered by itself, so it leaves no trace either
+    by_hand = True  # a `wakeline.model` block, unless it is a framework's
+    one_attempt = False  # seen on the wire, where each retry is a request of its own
+    _parts: Parts | None = None
     _lent_span: Span | None = None
     _content: dict[str, Any] | None = None  # for the log-based event
 
@@ -133,6 +138,34 @@ class ModelCall(Call):
         if self.run:
             self.run.withdraw(self)
 
+    def forget_failed_attempt(self) -> None:
+        """To a framework, a request and its retries are one call."""
+        if self.inner and (last := self.inner[-1]).one_attempt and last.error_type:
+            last._withdraw()
+
+    def take_part(self, part: "ModelCall", end: Callable[[], None]) -> None:
+        """Stand for a request that only the wire sees. Raises if a gate refuses it."""
+        if self._parts is None:
+            self._parts = Parts(self)
+            self.at_end(self._fill_in)
+        self._parts.admit(part, end)
+
+    def end_part(self, part: "ModelCall", error: BaseException | None) -> None:
+        if self._parts:
+            part._set_status(error)
+            part._note_lost_reply(error)
+            with contained("recording a request"):
+                self._parts.add(part)
+
+    def _fill_in(self, error: BaseException | None, result: Any) -> None:
+        if self._parts and isinstance(last := self._parts.fill_in(), ModelCall):
+            self._content = {**(last._content or {}), **(self._content or {})}
+
+    def _note_lost_reply(self, error: BaseException | None) -> None:
+        if error is not None and self.tokens is None and exceptions.was_sent_in_vain(error):
+            why = "the request was sent and its reply did not come, so it may be billed"
+            self.attributes.setdefault(attr.USAGE_UNKNOWN, why)
+
     def capture(self, attribute: str, value: object) -> None:
         if settings.content_on_spans:
             recurs = attribute == attr.TOOL_DEFINITIONS
@@ -161,6 +194,8 @@ class ModelCall(Call):
             self._parent_is_given = True  # the context in which it ends may be anybody's
             self.open()
         self._set_status(error)
+        if error is not None:
+            self._note_lost_reply(error)
         pipeline.process(self)
         if self.ticket or self.observed or self.inner:
             metering.settle(self)
@@ -203,3 +238,10 @@ def outer_view(parent: CallRecord | None) -> ModelCall | None:
     if isinstance(reported, ModelCall) and not reported.ended_ns and reported.parent is parent:
         return reported
     return parent if isinstance(parent, ModelCall) else None
+
+
+def note_unseen_request() -> None:
+    """A request that may be a model's has gone by unrecorded, so the run's cost is partial."""
+    with contained("noting a request"):
+        if (call := scope.current()) and call.run:
+            assumed_usage.add_unknown(call.run)

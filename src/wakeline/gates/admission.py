@@ -138,6 +138,17 @@ def _admit_to_run(
     raise copy(stop)
 
 
+def check_stops(execution: CallRecord) -> None:
+    """Raise `RunStopped` if the run of a call that was admitted has been stopped since."""
+    if (run := execution.run) is None:
+        return
+    with run.lock:
+        stop = _stop_for(run, execution, despite_approvals=False)
+    if stop is not None:
+        human_waits.note_stop(run, execution, stop)
+        raise copy(stop)
+
+
 async def prepare(execution: CallRecord, *, despite_approvals: bool = False) -> None:
     """Await it before `admit`, to do on a thread what would wait for the store or the disk."""
     if rule_book.is_stale() and loops.running():

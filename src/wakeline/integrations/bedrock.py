@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from wakeline._runtime.faults import contained
+from wakeline.calls.model_call import note_unseen_request
 from wakeline.integrations.models import messages
-from wakeline.integrations.models.exchange import Exchange, Setting
+from wakeline.integrations.models.exchange import Exchange, Setting, or_unread
 from wakeline.integrations.models.fields import (
     Fields,
     count,
@@ -124,16 +125,21 @@ _OPERATIONS: dict[str, type[Exchange]] = {
 
 def _open(client: Any, args: Any) -> Exchange | None:
     with contained("reading a request of boto3"):
-        operation, request = args
-        if client.meta.service_model.service_name == "bedrock-runtime":
-            model, shape = request.get("modelId"), _OPERATIONS[operation]
-            if shape is InvokeModel:
-                shape = InvokeEmbeddings if "embed" in str(model) else shape
-                body = request.get("body")
-                request = fields(decoded(body if isinstance(body, str | bytes) else None))
-            service = service_at(client.meta.endpoint_url, "aws.bedrock")
-            return shape(service, request, model=model, streamed=operation.endswith("Stream"))
+        if client.meta.service_model.service_name != "bedrock-runtime":
+            return None
+        return or_unread(_read_request, client, *args, streamed=args[0].endswith("Stream"))
+    note_unseen_request()
     return None
+
+
+def _read_request(client: Any, operation: str, request: Fields) -> Exchange:
+    model, shape = request.get("modelId"), _OPERATIONS[operation]
+    if shape is InvokeModel:
+        shape = InvokeEmbeddings if "embed" in str(model) else shape
+        body = request.get("body")
+        request = fields(decoded(body if isinstance(body, str | bytes) else None))
+    service = service_at(client.meta.endpoint_url, "aws.bedrock")
+    return shape(service, request, model=model, streamed=operation.endswith("Stream"))
 
 
 def _call(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:

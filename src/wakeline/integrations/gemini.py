@@ -10,9 +10,10 @@ from itertools import chain, islice
 from typing import Any
 
 from wakeline._runtime.faults import contained
+from wakeline.calls.model_call import note_unseen_request
 from wakeline.integrations import client_tools
 from wakeline.integrations.models import messages
-from wakeline.integrations.models.exchange import Exchange, Setting, sending
+from wakeline.integrations.models.exchange import Exchange, Setting, or_unread, sending
 from wakeline.integrations.models.fields import (
     Fields,
     count,
@@ -84,7 +85,10 @@ class GenerateContent(Exchange):
         self.answers.update(self._candidates(reply))
 
     def add(self, chunk: Fields) -> bool:
-        for index, parts in self._candidates(fields(decoded(chunk.get("body")))):
+        reply = (
+            fields(decoded(chunk["body"])) if "body" in chunk else chunk
+        )  # the client's, or bare
+        for index, parts in self._candidates(reply):
             for part in parts:
                 if part["type"] in ("text", "reasoning"):
                     key = (self._written, part["type"])
@@ -175,10 +179,15 @@ def _open(client: Any, args: Any, kwargs: Any) -> Exchange | None:
             shape = EmbedContent
         else:
             return None
-        provider = "gcp.vertex_ai" if client.vertexai else "gcp.gemini"
-        service = service_at(client._http_options.base_url, provider)
         streamed = method.startswith("stream")
-        return shape(service, fields(given["request_dict"]), model=model, streamed=streamed)
+
+        def read() -> Exchange:
+            provider = "gcp.vertex_ai" if client.vertexai else "gcp.gemini"
+            service = service_at(client._http_options.base_url, provider)
+            return shape(service, fields(given["request_dict"]), model=model, streamed=streamed)
+
+        return or_unread(read, streamed=streamed)
+    note_unseen_request()
     return None
 
 

@@ -16,7 +16,7 @@ from wakeline._runtime.faults import contained
 from wakeline.calls.exceptions import stop_behind
 from wakeline.integrations.anthropic import messages_api
 from wakeline.integrations.gemini import tier_of
-from wakeline.integrations.models.exchange import Exchange, sending
+from wakeline.integrations.models.exchange import Exchange, or_unread, sending
 from wakeline.integrations.models.fields import NOTHING, Fields, count, each, fields, word
 from wakeline.integrations.models.services import service_at
 from wakeline.integrations.models.streams import TAP, Tap, notice_close, tap_of
@@ -126,8 +126,9 @@ class _Calls:
 
     def call(self, function: str, wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
         # With `acompletion=True` and its like, the call only makes a coroutine.
-        if kwargs.get(f"a{function}") or (exchange := _open(function, args, kwargs)) is None:
+        if kwargs.get(f"a{function}"):
             return wrapped(*args, **kwargs)
+        exchange = or_unread(_open, function, args, kwargs)
         with exchange, _own_stops():
             result = wrapped(*args, **kwargs)
         return self._settled(exchange, result)
@@ -135,8 +136,7 @@ class _Calls:
     async def call_async(
         self, function: str, wrapped: Any, _instance: Any, args: Any, kwargs: Any
     ) -> Any:
-        if (exchange := _open(function, args, kwargs)) is None:
-            return await wrapped(*args, **kwargs)
+        exchange = or_unread(_open, function, args, kwargs)
         async with exchange:
             with _own_stops():
                 result = await wrapped(*args, **kwargs)
@@ -222,18 +222,16 @@ def _own_stops() -> Iterator[None]:
         raise stop from None
 
 
-def _open(function: str, args: Any, kwargs: Any) -> Exchange | None:
-    with contained("reading a request of litellm"):
-        shape, parameters = _FUNCTIONS[function]
-        request = dict(zip(parameters, args, strict=False), **kwargs)
-        provider, model = _route(word(request.get("model")) or "", request)
-        url = word(request.get("api_base") or request.get("base_url"))
-        service = service_at(url, conventions.provider_named(provider) or provider)
-        exchange = shape(service, request, model=model, streamed=request.get("stream") is True)
-        # LiteLLM has reshaped the usage, so the provider's own table does not fit it.
-        exchange.api = exchange.api if provider in ("openai", "azure") else None
-        return exchange
-    return None
+def _open(function: str, args: Any, kwargs: Any) -> Exchange:
+    shape, parameters = _FUNCTIONS[function]
+    request = dict(zip(parameters, args, strict=False), **kwargs)
+    provider, model = _route(word(request.get("model")) or "", request)
+    url = word(request.get("api_base") or request.get("base_url"))
+    service = service_at(url, conventions.provider_named(provider) or provider)
+    exchange = shape(service, request, model=model, streamed=request.get("stream") is True)
+    # LiteLLM has reshaped the usage, so the provider's own table does not fit it.
+    exchange.api = exchange.api if provider in ("openai", "azure") else None
+    return exchange
 
 
 def _route(model: str, request: Fields) -> tuple[str, str]:

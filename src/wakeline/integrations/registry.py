@@ -38,6 +38,8 @@ INTEGRATIONS: tuple[Integration, ...] = (
         "bedrock", "botocore.client", "botocore", "1.38.0", "wakeline.integrations.bedrock"
     ),
     Integration("litellm", "litellm", "litellm", "1.77.7", "wakeline.integrations.litellm"),
+    Integration("http", "wakeline", None, None, "wakeline.integrations.wire"),
+    Integration("dspy", "dspy", "dspy", "3.5.1", "wakeline.integrations.dspy"),
     # Frameworks
     Integration(
         "openai-agents", "agents", "openai-agents", "0.28.0", "wakeline.integrations.openai_agents"

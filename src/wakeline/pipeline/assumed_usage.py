@@ -94,12 +94,32 @@ def in_place_of(call: CallRecord, gap: Gap) -> tuple[float, int] | None:
     return call.tokens.total * ASSUMED_DOLLARS_PER_TOKEN, 0
 
 
+def add_unknown(run: LiveRun, assumed: tuple[float, int] = (0, 0)) -> None:
+    """Make the totals partial for a request that has no call of its own."""
+    with run.lock:
+        for each in run.lineage:
+            each.totals.add(None, None, Gap.NO_USAGE)
+        hold(run, *assumed)
+
+
+def add_lost_attempt(call: CallRecord) -> None:
+    """An attempt timed out, and may be billed beside the retry that follows it."""
+    if call.run:
+        guessed = guess(call)
+        add_unknown(call.run, (guessed.cost, guessed.tokens) if guessed else (0, 0))
+
+
+def hold(run: LiveRun, cost: float, tokens: int) -> None:
+    """Count against budgets what is not in the totals. The caller holds the lock."""
+    for each in run.lineage:
+        each.assumed_cost += cost
+        each.assumed_tokens += tokens
+
+
 def settle(run: LiveRun, call: CallRecord, assumed: tuple[float, int] | None) -> None:
     """Learn from a finished model call. The caller holds the lock."""
     run.root.largest_cost = max(run.root.largest_cost, call.cost or 0)
     if call.tokens:
         run.root.largest_call_tokens = max(run.root.largest_call_tokens, call.tokens.total)
     if assumed:
-        for each in run.lineage:
-            each.assumed_cost += assumed[0]
-            each.assumed_tokens += assumed[1]
+        hold(run, *assumed)

@@ -16,7 +16,7 @@ from wakeline._runtime import forks
 from wakeline.pipeline.history import Scores
 from wakeline.pricing.totals import Gap, Totals, gap_of
 from wakeline.schema import labels as custom_labels
-from wakeline.schema.attributes import SCOPE
+from wakeline.schema.attributes import SCOPE, USAGE_UNKNOWN
 from wakeline.schema.enums import DONE, ChangeRisk, ExecutionStatus, Kind, RunStatus
 from wakeline.schema.errors import RunStopped
 from wakeline.schema.frozen import FrozenDict
@@ -132,7 +132,7 @@ class CallRecord:
     @property
     def gap(self) -> Gap | None:
         """What is not known of a finished model call's bill."""
-        replied = self.first_chunk_seconds is not None
+        replied = self.first_chunk_seconds is not None or USAGE_UNKNOWN in self.attributes
         return gap_of(self.status, self.operation, self.tokens, self.cost, replied, self.left_out)
 
     @property

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from wakeline._runtime import forks
 from wakeline._runtime.faults import contained
 from wakeline.pricing.charges import Bill, Charges, PriceExtra, combined, is_fee
+from wakeline.pricing.local_models import runs_locally
 from wakeline.pricing.model_names import is_release_of
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.limits import amount
@@ -87,6 +88,8 @@ class PriceBook:
         rates = (self._own_rates(model) or self._own_rates(requested)) if self._own else None
         if rates and not (charges and charges.units):
             return rates.cost(tokens), None
+        if provider == "ollama" and not rates and runs_locally(requested or model or "", extra.url):
+            return 0.0, None
         prices = _list_prices()
         listed = prices.find(provider, model, extra.url) or prices.find(
             provider, requested, extra.url

@@ -44,7 +44,7 @@ def gap_of_span(
         attributes.get(attr.OPERATION, ""),
         None if tokens == Tokens() else tokens,
         cost,
-        attr.TIME_TO_FIRST_CHUNK in attributes,
+        attr.TIME_TO_FIRST_CHUNK in attributes or attr.USAGE_UNKNOWN in attributes,
         attributes.get(attr.COST_LEAVES_OUT),
     )
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast, get_args
+from urllib.parse import urlsplit
 
 from wakeline._runtime.settings import HostSpans
 from wakeline.calls import filed_policies
@@ -42,6 +43,7 @@ class Options:
     diagnostics: Any
     stream_usage: bool
     host_spans: HostSpans | None
+    ignore_hosts: tuple[tuple[str, int | None], ...]
 
 
 def resolve(given: Mapping[str, Any]) -> Options:
@@ -90,6 +92,7 @@ def resolve(given: Mapping[str, Any]) -> Options:
         diagnostics=option("diagnostics")[1],
         stream_usage=_flag(*option("stream_usage"), default=False),
         host_spans=_host_spans(*option("host_spans")),
+        ignore_hosts=_hosts(*option("ignore_hosts")),
     )
 
 
@@ -138,6 +141,20 @@ def _prices(source: str, value: Any) -> Any:
         return json.loads(value) if isinstance(value, str) else value
     except ValueError as error:
         raise ConfigurationError(f"{source} is not valid JSON: {error}") from None
+
+
+def _hosts(source: str, value: Any) -> tuple[tuple[str, int | None], ...]:
+    """Each may be a name, a pattern or a URL, with or without a port."""
+    listed = value.replace(",", " ").split() if isinstance(value, str) else value or ()
+    try:
+        urls = [urlsplit(f"//{each.strip().rpartition('://')[2]}") for each in listed]
+        if all(url.hostname for url in urls):
+            return tuple((str(url.hostname).rstrip("."), url.port) for url in urls)
+    except (AttributeError, TypeError, ValueError):
+        pass
+    raise ConfigurationError(
+        f'{source} must be hosts, such as ["example.com", "localhost:8000", "[::1]"], not {value!r}'
+    )
 
 
 def _host_spans(source: str, value: object) -> HostSpans | None:

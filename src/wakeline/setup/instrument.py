@@ -46,6 +46,7 @@ def instrument(
     stream_usage: bool | None = None,
     host_spans: HostSpans | None = None,
     webhooks: "Sequence[Webhook] | None" = None,
+    ignore_hosts: Iterable[str] | None = None,
 ) -> None:
     """Trace model clients, frameworks and decorated code from here on.
 
@@ -72,6 +73,7 @@ def instrument(
         stream_usage: Ask OpenAI-style chat streams for their usage, and hide the extra chunk.
         host_spans: Which of the application's own spans to take: all, those in runs, or none.
         webhooks: Where to post approvals, escalations and limits, as a list of `Webhook`.
+        ignore_hosts: Hosts that the `http` integration leaves alone, such as `"*.example.com"`.
     """
     arguments = dict(locals(), diagnostics=diagnostics or None)
     with runtime.changing:

@@ -54,12 +54,12 @@ class Session(Part):
         settings.content_in_events = options.content_in_events
         settings.capture_content = options.content_on_spans or options.content_in_events
         settings.redact, settings.approver = options.redact, options.approver
-        settings.stream_usage = options.stream_usage
         settings.policy, settings.metric_labels = options.policy, options.metric_labels
         if options.policy:
             policies.from_file.update(filed_policies.declared(options.policy))
             self._undo.callback(policies.from_file.clear)
         runtime.get(RuleBook).move_to(self.store)
+        settings.stream_usage, settings.ignore_hosts = options.stream_usage, options.ignore_hosts
         runtime.put(self._prices)
         runtime.put(SpanQueue(self.store, options.endpoint))
         if host := options.tracer_provider or tracer_provider.host_provider():

@@ -4,7 +4,7 @@ from typing import Any
 
 from wakeline.integrations import client_tools
 from wakeline.integrations.anthropic.messages_api import Messages
-from wakeline.integrations.models.exchange import Exchange, sending
+from wakeline.integrations.models.exchange import Exchange, or_unread, sending
 from wakeline.integrations.models.stainless import body_of, patch_client, service_of
 from wakeline.integrations.patching import Patches
 
@@ -21,6 +21,9 @@ def patch(patches: Patches) -> None:
     def open_exchange(client: Any, options: Any, streamed: bool) -> Exchange | None:
         if options.url.partition("?")[0] != "/v1/messages" or options.method != "post":
             return None
+        return or_unread(read, client, options, streamed, streamed=streamed)
+
+    def read(client: Any, options: Any, streamed: bool) -> Exchange:
         request = body_of(options)
         exchange = Messages(service_of(client, "anthropic"), request, streamed=streamed)
         exchange.prompt_comes_later = prepares_late

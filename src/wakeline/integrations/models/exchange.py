@@ -10,13 +10,14 @@ from typing import Any, ClassVar, NamedTuple
 
 from wakeline._runtime.faults import contained, report
 from wakeline._runtime.settings import settings
-from wakeline.calls import policies
+from wakeline.calls import exceptions, policies
 from wakeline.calls.model_call import ModelCall
 from wakeline.gates import admission
 from wakeline.integrations.models import estimates, gate_checks, messages
 from wakeline.integrations.models.fields import NOTHING, Fields, fields, word
 from wakeline.integrations.models.messages import Draft, Part, Prompt
 from wakeline.integrations.models.services import Service
+from wakeline.pipeline import assumed_usage
 from wakeline.pricing.charges import Charges, PriceExtra, combined
 from wakeline.schema import attributes
 from wakeline.schema.rows import Tokens
@@ -53,6 +54,12 @@ class Exchange:
     why_no_usage: str | None = None
     complete = False  # the stream's last event has come
 
+    streams_json_lines = False  # and not server-sent events
+
+    part_of: ModelCall | None = None  # the call that is recorded in place of this one
+    at_work = False  # its client is running, so a request on the wire is this one
+    attempts = 0  # requests on the wire so far
+    attempt_error: BaseException | None = None
     added_to_request: Fields = NOTHING
     prompt_comes_later = False
     # Whether a client that this one called brought the reply. None if it called no other.
@@ -73,10 +80,13 @@ class Exchange:
         self.reasons: dict[int, str] = {}  # by choice
         self.answers: dict[int, list[Part]] = {}
         described: dict[str, Any] = {**service.attributes}
-        given = self.options(request)
-        for field, attribute, read in self.settings:
-            if field in given and (value := read(given[field])) is not None:
-                described[attribute] = value
+        try:
+            given = self.options(request)
+            for field, attribute, read in self.settings:
+                if field in given and (value := read(given[field])) is not None:
+                    described[attribute] = value
+        except Exception as error:
+            report("reading a request's settings", error)
         if streamed:
             described[attributes.STREAM] = True
         self.call = ModelCall(
@@ -85,6 +95,7 @@ class Exchange:
             operation=self.operation,
             attributes=described,
         )
+        self.call.by_hand = False
         self.call.estimate = partial(estimates.tokens, request, described)
         self.call.price_extra = PriceExtra(service.url)
 
@@ -120,7 +131,10 @@ class Exchange:
 
     def __enter__(self) -> None:
         call = self.call
-        call.begin()
+        if self.part_of:
+            self.part_of.take_part(call, partial(self.finish, stream_end="abandoned"))
+        else:
+            call.begin()
         self.detailed = settings.capture_content or call.wants_text
         if settings.capture_content and not self.prompt_comes_later:
             self.record_prompt(self.request)
@@ -132,7 +146,9 @@ class Exchange:
                 self.detailed |= self._notes_calls
         self._started = perf_counter()
         self._token = sending.set(self)
-        call.enter()
+        self.at_work = True
+        if not self.part_of:
+            call.enter()
 
     def __exit__(
         self,
@@ -141,6 +157,7 @@ class Exchange:
         trace: TracebackType | None,
     ) -> None:
         self.call.leave()
+        self.at_work, self.attempt_error = False, None
         with suppress(ValueError):  # a pending coroutine is collected in another context
             sending.reset(self._token)
         self._returned = True
@@ -168,6 +185,15 @@ class Exchange:
                     self.call.capture(attributes.SYSTEM_INSTRUCTIONS, prompt.system)
                 if prompt.tools:
                     self.call.capture(attributes.TOOL_DEFINITIONS, prompt.tools)
+
+    def attempt(self) -> None:
+        """A request is about to go on the wire. Raises if it is a retry in a stopped run."""
+        error, self.attempt_error = self.attempt_error, None
+        if error is not None and exceptions.was_sent_in_vain(error, only_timeouts=True):
+            assumed_usage.add_lost_attempt(self.call)
+        if self.attempts:
+            admission.check_stops(self.part_of or self.call)
+        self.attempts += 1
 
     def retried(self, cause: str) -> None:
         with contained("recording a retry"):
@@ -240,7 +266,10 @@ class Exchange:
                 self._record_answers(whole=error is None and stream_end in (None, "exhausted"))
         if self._notes_calls:
             gate_checks.read_reply(self.call, self.answers.get(0, ()))
-        self.call.finish(error)
+        if self.part_of:
+            self.part_of.end_part(self.call, error)
+        else:
+            self.call.finish(error)
 
     def disown(self) -> None:
         """Leave the recording of this exchange to another process."""
@@ -270,7 +299,7 @@ class Exchange:
                 return
         if stream_end not in (None, "exhausted"):
             why = f"the reply was {stream_end} before its usage came"
-        elif error is None:
+        elif error is None and (not call.error_type or call.first_chunk_seconds is not None):
             why = self.why_no_usage or "the reply reported no usage"
         else:
             return
@@ -285,3 +314,36 @@ class Exchange:
         ]
         if answers:
             self.call.capture(attributes.OUTPUT_MESSAGES, answers)
+
+
+class Unread(Exchange):
+    """A paid request that we cannot read. It is gated, and its run's cost is partial."""
+
+    operation = "other"
+    why_no_usage = "wakeline cannot read what this request used: report that with wakeline.model"
+
+    def __init__(
+        self, service: Service, request: Fields, *, model: object = None, operation: str = "other"
+    ) -> None:
+        self.operation = operation
+        super().__init__(service, request, model=model)
+
+    def read(self, reply: Fields) -> None:
+        pass
+
+    def add(self, chunk: Fields) -> bool:
+        return True
+
+    def tokens(self, usage: Fields) -> Tokens:
+        return Tokens()
+
+
+def or_unread(read: Callable[..., Exchange], *request: Any, streamed: bool = False) -> Exchange:
+    """The exchange of a request that is known to be a model's. A fault skips none of its gates."""
+    try:
+        return read(*request)
+    except Exception as error:
+        report("reading a request", error)
+        unread = Unread(Service("unknown", None, {}), NOTHING, operation="chat")
+        unread.streamed = streamed
+        return unread

@@ -17,8 +17,9 @@ class ResponseTap(Tap):
         super().__init__(exchange)
         self._overrides: dict[str, Any] = vars(response)
         self._override(TAP, self)
-        for name in ("close", "aclose"):
-            self._override(name, self._after_closed(getattr(response, name)))
+        for name in ("close", "aclose", "release"):
+            if close := getattr(response, name, None):
+                self._override(name, self._after_closed(close))
 
     def follow_events(self, stream: Any) -> None:
         """Step in between a client's stream object and the generator that feeds it."""
@@ -33,8 +34,8 @@ class ResponseTap(Tap):
 
         return noticed
 
-    def _override(self, name: str, value: object) -> None:
-        overrides = self._overrides
+    def _override(self, name: str, value: object, holder: object = None) -> None:
+        overrides = self._overrides if holder is None else vars(holder)
         if name in overrides:  # another library's
             before = overrides[name]
             self.on_end.append(lambda: overrides.update({name: before}))
@@ -88,7 +89,7 @@ class BodyTap(ResponseTap):
                 self.exchange.take(event)
 
 
-def decoded(body: bytes | str | None) -> Any:
+def decoded(body: bytes | bytearray | str | None) -> Any:
     """A body's JSON, or None if it was cut short or is something else."""
     try:
         return json.loads(body or "null")

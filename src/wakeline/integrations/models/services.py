@@ -15,21 +15,29 @@ _BY_HOST = {
     r"api\.fireworks\.ai": "fireworks",
     r"api\.groq\.com": "groq",
     r"api\.mistral\.ai": "mistral_ai",
+    r"api\.openai\.com|\w+\.api\.openai\.com": "openai",
     r"api\.perplexity\.ai": "perplexity",
     r"api\.together\.(xyz|ai)": "together",
     r"api\.x\.ai": "x_ai",
+    r"(api\.)?ollama\.com": "ollama",
     r"(api\.)?openrouter\.ai": "openrouter",
     r"bedrock-(runtime|mantle)\..+\.(amazonaws\.com|api\.aws)": "aws.bedrock",
     r"generativelanguage\.googleapis\.com": "gcp.gemini",
     r".*aiplatform\.googleapis\.com": "gcp.vertex_ai",
     r".+\.openai\.azure\.com": "azure.ai.openai",
 }
+_OLLAMA_PORT = 11434
 
 
 class Service(NamedTuple):
     provider: str
     url: str | None  # without credentials or query
     attributes: dict[str, str | int]
+
+
+@lru_cache(maxsize=1024)
+def provider_at(host: str) -> str | None:
+    return next((name for pattern, name in _BY_HOST.items() if re.fullmatch(pattern, host)), None)
 
 
 @lru_cache(maxsize=256)
@@ -42,9 +50,8 @@ def service_at(url: str | None, provider: str) -> Service:
         host = None
     if not host:
         return Service(provider, None, {})
-    known = (name for pattern, name in _BY_HOST.items() if re.fullmatch(pattern, host))
     return Service(
-        next(known, provider),
+        provider_at(host) or ("ollama" if port == _OLLAMA_PORT else provider),
         f"{parts.scheme}://{host}{parts.path}",
         {attributes.SERVER_ADDRESS: host, attributes.SERVER_PORT: port},
     )

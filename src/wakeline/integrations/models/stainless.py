@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import Any
 
 from wakeline._runtime.faults import contained, report
+from wakeline.calls.model_call import note_unseen_request
 from wakeline.integrations.models.exchange import Exchange, sending
 from wakeline.integrations.models.fields import NOTHING, Fields
 from wakeline.integrations.models.http import BodyTap, ResponseTap, decoded
@@ -34,6 +35,7 @@ _latest: tuple[object, str, Service] | None = None
 
 def patch_client(patches: Patches, package: str, opener: Opener) -> None:
     def prepare(client: Any, args: Any, kwargs: Any) -> tuple[Exchange | None, Any]:
+        exchange = None
         try:
             options = args[1] if len(args) > 1 else kwargs["options"]
             exchange = opener(client, options, bool(kwargs.get("stream")))
@@ -42,10 +44,13 @@ def patch_client(patches: Patches, package: str, opener: Opener) -> None:
                 vars(options).update(changes)
                 kwargs.pop("options", None)
                 args = (args[0] if args else kwargs.pop("cast_to"), options, *args[2:])
-            return exchange, args
         except Exception as error:
             report(f"reading a request of {package}", error)
-            return None, args
+            if exchange is None:
+                note_unseen_request()
+            else:
+                exchange.added_to_request = NOTHING
+        return exchange, args
 
     def request(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
         exchange, args = prepare(client, args, kwargs)

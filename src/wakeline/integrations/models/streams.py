@@ -7,15 +7,17 @@ current while the caller has a chunk.
 import sys
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from wakeline._runtime import forks
 from wakeline._runtime.faults import contained
 from wakeline.calls import finalisers
-from wakeline.integrations.models.exchange import Exchange
+from wakeline.integrations.models.exchange import Exchange, sending
 
 TAP = "_wakeline_tap"  # the attribute by which a stream or a response holds its tap
 
+_NOTHING_TO_DO = nullcontext()
 _open: "dict[int, weakref.ref[Tap]]" = {}
 
 
@@ -77,7 +79,8 @@ class Tap:
             return read()
         self._reading = True
         try:
-            chunk = read()
+            with self._at_work():
+                chunk = read()
         except BaseException as error:
             self._stopped(error)
             raise
@@ -88,11 +91,17 @@ class Tap:
             return await read()
         self._reading = True
         try:
-            chunk = await read()
+            with self._at_work():
+                chunk = await read()
         except BaseException as error:
             self._stopped(error)
             raise
         return self._pulled(chunk)
+
+    def _at_work(self) -> AbstractContextManager[None]:
+        """A lazy client sends its request on the first read."""
+        is_first = self.exchange.call.first_chunk_seconds is None
+        return _sending_for(self.exchange) if is_first else _NOTHING_TO_DO
 
     def _pulled(self, chunk: Any) -> Any:
         self._reading = False
@@ -137,6 +146,17 @@ class Tap:
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not is_finalizing():
             self.end("abandoned")
+
+
+@contextmanager
+def _sending_for(exchange: Exchange) -> Iterator[None]:
+    outer, exchange.at_work = sending.get(), True
+    sending.set(exchange)
+    try:
+        yield
+    finally:
+        exchange.at_work = False
+        sending.set(outer)
 
 
 def tap_of(holder: object) -> Any:

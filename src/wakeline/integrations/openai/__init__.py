@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from wakeline._runtime.settings import settings
-from wakeline.integrations.models.exchange import Exchange
+from wakeline.integrations.models.exchange import Exchange, or_unread
 from wakeline.integrations.models.stainless import body_of, is_raw, patch_client, service_of
 from wakeline.integrations.openai import background
 from wakeline.integrations.openai.chat import Chat, Completion
@@ -36,6 +36,10 @@ def _open(client: Any, options: Any, streamed: bool) -> Exchange | None:
         return background.poll(path, streamed)
     if options.method != "post":
         return None
+    return or_unread(_read, shape, client, options, streamed, streamed=streamed)
+
+
+def _read(shape: type[Exchange], client: Any, options: Any, streamed: bool) -> Exchange:
     request = body_of(options)
     if shape is Responses and request.get("background") is True:
         shape = background.Background

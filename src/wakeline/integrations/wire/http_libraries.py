@@ -1,0 +1,182 @@
+"""Where each HTTP library sends a request, and how its response is read."""
+
+import sys
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any
+from urllib.parse import urlsplit
+
+from wakeline.integrations.models.exchange import Exchange, sending
+from wakeline.integrations.patching import Patches, Wrapper
+from wakeline.integrations.wire.bodies import WireTap, read_whole
+from wakeline.integrations.wire.recognition import Post
+from wakeline.integrations.wire.transfers import transfer_of
+from wakeline.schema.errors import RunStopped
+
+Read = Callable[[Any, Any, Any], Post | None]
+"""Given the instance and the arguments of a sending method: its request, if that is a POST."""
+Follow = Callable[[Exchange, Any], object]
+
+
+def sender(read: Read, follow: Follow) -> Wrapper:
+    def send(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
+        if (transfer := transfer_of(read, client, args, kwargs)) is None:
+            return wrapped(*args, **kwargs)
+        with transfer:
+            response = wrapped(*args, **kwargs)
+        transfer.answered(response, follow)
+        return response
+
+    return send
+
+
+def async_sender(read: Read, follow: Follow) -> Wrapper:
+    async def send(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
+        if (transfer := transfer_of(read, client, args, kwargs)) is None:
+            return await wrapped(*args, **kwargs)
+        async with transfer:
+            response = await wrapped(*args, **kwargs)
+        transfer.answered(response, follow)
+        return response
+
+    return send
+
+
+def post_to(url: str, header: Callable[[str], Any], body: object) -> Post | None:
+    try:
+        parts = urlsplit(url)
+    except ValueError:  # the library will say what is wrong with it
+        return None
+    return Post(parts.hostname or "", parts.path, url, header, body)
+
+
+def patch_httpx(patches: Patches, httpx: ModuleType) -> None:
+    patches.wrap(httpx, "Client.send", sender(_read_httpx, _follow_httpx))
+    patches.wrap(httpx, "AsyncClient.send", async_sender(_read_httpx, _follow_httpx))
+
+
+def _read_httpx(_client: Any, args: Any, kwargs: Any) -> Post | None:
+    request = args[0] if args else kwargs["request"]
+    if request.method != "POST":
+        return None
+    url = request.url
+    return Post(url.host, url.path, url, request.headers.get, getattr(request, "_content", None))
+
+
+def _follow_httpx(exchange: Exchange, response: Any) -> None:
+    if hasattr(response, "_content"):
+        read_whole(exchange, response.content)
+        return
+    tap = WireTap(exchange, response)
+    for name in ("iter_bytes", "iter_raw"):
+        tap.watch(response, name, tap.follow)
+        tap.watch(response, f"a{name}", tap.follow_async)
+
+
+def patch_requests(patches: Patches, requests: ModuleType) -> None:
+    patches.wrap(requests, "Session.send", sender(_read_requests, _follow_requests))
+    patches.wrap("urllib3.util.retry", "Retry.sleep", _before_retry)
+
+
+def _read_requests(_session: Any, args: Any, kwargs: Any) -> Post | None:
+    request = args[0] if args else kwargs["request"]
+    if request.method != "POST":
+        return None
+    return post_to(request.url, request.headers.get, _in_memory(getattr(request, "body", None)))
+
+
+def _in_memory(body: object) -> object:
+    return body if isinstance(body, bytes | bytearray | str) else None
+
+
+def _follow_requests(exchange: Exchange, response: Any) -> None:
+    if response._content is not False:
+        read_whole(exchange, response.content or b"")
+        return
+    tap = WireTap(exchange, response)
+    tap.watch(response, "iter_content", tap.follow)
+    if hasattr(response.raw, "stream"):  # urllib3's, and not a mock's file
+        tap.watch(response.raw, "stream", tap.follow)
+        tap.watch_file(response.raw)
+
+
+def _before_retry(wrapped: Any, retry: Any, args: Any, kwargs: Any) -> None:
+    """urllib3 retries below `Session.send`."""
+    wrapped(*args, **kwargs)
+    if (exchange := sending.get()) is not None and exchange.at_work and exchange.attempts:
+        exchange.attempt_error = retry.history[-1].error if retry.history else None
+        exchange.attempt()
+
+
+def patch_aiohttp(patches: Patches, aiohttp: ModuleType) -> None:
+    patches.wrap(aiohttp, "ClientSession._request", async_sender(_read_aiohttp, _follow_aiohttp))
+
+
+def _read_aiohttp(session: Any, args: Any, kwargs: Any) -> Post | None:
+    given = dict(zip(("method", "str_or_url"), args, strict=False), **kwargs)
+    if given["method"].upper() != "POST":
+        return None
+    try:
+        url = session._build_url(given["str_or_url"])
+    except (ValueError, TypeError):  # the library will say what is wrong with it
+        return None
+
+    def header(name: str) -> Any:
+        own = given.get("headers")
+        pairs = own.items() if isinstance(own, Mapping) else own if isinstance(own, list) else ()
+        return next((v for k, v in pairs if k.lower() == name), None) or session.headers.get(name)
+
+    if (body := given.get("json")) is None:
+        data = given.get("data")
+        body = _in_memory(getattr(data, "_value", data))  # a `Payload` holds its bytes there
+    return Post(url.host or "", url.path, url, header, body)
+
+
+def _follow_aiohttp(exchange: Exchange, response: Any) -> None:
+    if response._body is not None:
+        read_whole(exchange, response._body)
+        return
+    reader = response.content
+    if reader.at_eof():
+        read_whole(exchange, b"")
+        return
+    tap, plain = WireTap(exchange, response), type(reader)
+
+    def end_if_all_is_read() -> None:
+        if reader.at_eof():
+            tap.end("exhausted")
+
+    # Every way to read ends in this method, and the reader's slots leave no room to override it.
+    def read_chunk(self: Any, size: int) -> Any:
+        chunk = plain._read_nowait_chunk(self, size)
+        tap.take(chunk)
+        end_if_all_is_read()
+        return chunk
+
+    def set_exception(self: Any, error: BaseException, *cause: Any) -> None:
+        plain.set_exception(self, error, *cause)
+        tap.fail(error)
+
+    methods = {"_read_nowait_chunk": read_chunk, "set_exception": set_exception}
+    reader.__class__ = type(plain.__name__, (plain,), {"__slots__": (), **methods})
+    tap.on_end.append(lambda: setattr(reader, "__class__", plain))
+    reader.on_eof(end_if_all_is_read)
+
+
+def let_stops_out(patches: Patches, base: ModuleType) -> None:
+    """Raise a stop where the client would retry it, or make a connection error of it."""
+
+    def unless_stopped(wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+        error = sys.exception()
+        caught = error.__traceback__ if isinstance(error, RunStopped) else None
+        if error and caught and caught.tb_frame.f_globals is vars(base):
+            raise error
+        return wrapped(*args, **kwargs)
+
+    for holder, name in (
+        ("APIConnectionError", "__init__"),
+        *((f"{way}APIClient", "_sleep_for_retry") for way in ("Sync", "Async")),
+        *((f"{way}APIClient", "_retry_request") for way in ("Sync", "Async")),  # in older ones
+    ):
+        if hasattr(getattr(base, holder, None), name):
+            patches.wrap(base, f"{holder}.{name}", unless_stopped)

@@ -1,0 +1,124 @@
+"""One POST on its way: whose call it is, its gates, and its reply."""
+
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from typing import Any
+from urllib.parse import urlsplit
+
+from wakeline._runtime.faults import contained, report, warn_once
+from wakeline._runtime.settings import settings
+from wakeline.calls.model_call import note_unseen_request, outer_view
+from wakeline.integrations.models.exchange import Exchange, Unread, or_unread, sending
+from wakeline.integrations.wire import recognition
+from wakeline.integrations.wire.recognition import Found, Post
+from wakeline.pipeline import scope
+
+
+class Transfer:
+    """`with transfer:` goes around the sending, and `answered` follows it."""
+
+    def __init__(self, post: Post, found: Found) -> None:
+        outer = outer_view(scope.current())
+        if outer and not outer.may_enclose(found.reader.operation) and outer.framework:
+            outer = None
+        provider = outer.provider if outer else None
+        self.exchange = or_unread(lambda: recognition.exchange_for(post, found, provider))
+        if outer is None or outer.ended_ns:
+            return
+        if not outer.framework:
+            if outer.by_hand and outer.billable:
+                self.exchange.part_of = outer
+        elif isinstance(self.exchange, Unread) and not outer.inner:
+            self.exchange.part_of = outer  # the framework may be able to read what we cannot
+        else:
+            outer.forget_failed_attempt()
+            self.exchange.call.one_attempt = True
+
+    def __enter__(self) -> None:
+        self.exchange.__enter__()
+        self.exchange.attempts = 1
+
+    def __exit__(self, *outcome: Any) -> None:
+        self.exchange.__exit__(*outcome)
+
+    async def __aenter__(self) -> None:
+        await self.exchange.__aenter__()
+        self.exchange.attempts = 1
+
+    async def __aexit__(self, *outcome: Any) -> None:
+        self.__exit__(*outcome)
+
+    def answered(self, response: Any, follow: Callable[[Exchange, Any], object]) -> None:
+        exchange = self.exchange
+        with contained("following a reply"):
+            status = getattr(response, "status_code", None) or response.status
+            if status >= 300:
+                exchange.failed(status)
+            elif not isinstance(exchange, Unread):
+                follow(exchange, response)
+                return
+        exchange.finish()
+
+
+class Attempt:
+    """A request of a client whose own integration has gated the call, and will read the reply."""
+
+    __slots__ = ("_exchange",)
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+
+    def __enter__(self) -> None:
+        self._exchange.attempt()
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self._exchange.attempt_error = error
+
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(self, *outcome: Any) -> None:
+        self.__exit__(*outcome)
+
+    def answered(self, response: Any, follow: object) -> None:
+        pass
+
+
+def transfer_of(read: Callable[..., Post | None], *request: Any) -> Transfer | Attempt | None:
+    """None for a request that is not a model's. `read(*request)` gives None for all but a POST."""
+    try:
+        if (post := read(*request)) is None:
+            return None
+        if (outer := sending.get()) is not None and outer.at_work:
+            if not (shapes := recognition.shapes_at(post.path)):
+                return None
+            if isinstance(outer, Unread) or outer.call.is_like(shapes[0].reader.operation):
+                return None if _is_ignored(post) else Attempt(outer)
+        if _is_ignored(post) or (found := recognition.recognise(post)) is None:
+            return None
+    except recognition.Undecided:
+        message = (
+            "wakeline cannot tell whether a request with a streamed or compressed body is a"
+            " model's, so its run's cost is partial. Use wakeline.model or ignore_hosts."
+        )
+        if outer_view(scope.current()) is None:
+            warn_once("undecided", message)
+            note_unseen_request()
+        return None
+    except Exception as error:
+        report("recognising a request", error)
+        note_unseen_request()
+        return None
+    return Transfer(post, found)
+
+
+def _is_ignored(post: Post) -> bool:
+    if not settings.ignore_hosts:
+        return False
+    url = urlsplit(str(post.url))
+    host = (url.hostname or "").rstrip(".")
+    port = url.port or (80 if url.scheme == "http" else 443)
+    return any(
+        fnmatchcase(host, pattern) and wanted in (None, port)
+        for pattern, wanted in settings.ignore_hosts
+    )
