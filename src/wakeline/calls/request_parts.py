@@ -66,7 +66,8 @@ class Parts:
             if not block.billable:  # a patched client took the bill, but not for these requests
                 block.billable, block.tokens = True, None
             self._fill_usage(last)
-        block.provider = block.provider or last.provider
+        if last.provider and not block.provider:
+            block.provider = block.attributes[attr.PROVIDER] = last.provider
         block.response_model = block.response_model or last.response_model
         if block.first_chunk_seconds is None:
             block.first_chunk_seconds = last.first_chunk_seconds
