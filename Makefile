@@ -20,11 +20,12 @@ test: $(VENVS)/default/.ready
 
 # One scenario, and the gates, on every framework.
 test-frameworks: $(VENVS)/frameworks/.ready $(VENVS)/instrumentors/.ready \
-		$(VENVS)/plugins/.ready $(VENVS)/crewai/.ready
+		$(VENVS)/plugins/.ready $(VENVS)/crewai/.ready $(VENVS)/clients/.ready
 	$(VENVS)/frameworks/bin/pytest -q -n auto tests/frameworks $(ARGS)
 	$(VENVS)/plugins/bin/pytest -q -n auto tests/frameworks $(ARGS)
 	$(VENVS)/crewai/bin/pytest -q -n auto tests/frameworks $(ARGS)
 	$(VENVS)/instrumentors/bin/pytest -q tests/instrumentors tests/frameworks/test_mcp.py $(ARGS)
+	$(VENVS)/clients/bin/pytest -q tests/clients $(ARGS)
 
 # Old clients refuse some fields of the recorded Gemini and Bedrock requests, and never send them.
 test-lowest: $(VENVS)/lowest/.ready $(VENVS)/lowest-langchain/.ready

@@ -14,7 +14,7 @@ from rows import EVERYTHING, PEERS, ROWS, RUN_LENGTHS, STARTS, TRACES
 from sink import Sink
 
 CONTENDERS = ("wakeline", *PEERS)
-PARTS = (*ROWS, "start", "flat")
+PARTS = (*ROWS, "other-request", "start", "flat")
 LEGEND = """\
 Each figure is a median, with its quartiles. The ratio is wakeline's to the cheapest peer's.
 Calls are made inside an agent run, and only traces are sent, unless the row says otherwise.
@@ -83,6 +83,9 @@ def main():
     holds = True
     if rows := [row for key, row in ROWS.items() if key in options.rows]:
         holds &= calls(sink, rows, names, rounds)
+    if "other-request" in options.rows and "wakeline" in names:
+        pairs = [pair for _ in range(rounds) for pair in measure.other_request(sink, blocks=5)]
+        holds &= report.other_request(pairs)
     if "start" in options.rows:
         holds &= start(sink, names, rounds)
     if "flat" in options.rows and "wakeline" in names:

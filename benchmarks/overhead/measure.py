@@ -3,7 +3,7 @@
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 
-from rows import RUN_LENGTHS, TOOL
+from rows import OTHER_REQUEST, RUN_LENGTHS, TOOL, TRACES
 from turns import Block, Process, take_turns
 
 
@@ -30,6 +30,13 @@ def added_cpu(sink, rows, names, blocks):
                     traced, plain = take_turns({contender: row.block, twin: row.block})
                     samples[row, contender.name].append(traced - plain)
     return samples
+
+
+def other_request(sink, blocks):
+    """For each block, the microseconds of a request with wakeline and without."""
+    with _started(Process(name, TRACES, sink) for name in ("wakeline", "twin")) as running:
+        take_turns(dict.fromkeys(running, OTHER_REQUEST.warm_up()))
+        return [take_turns(dict.fromkeys(running, OTHER_REQUEST)) for _ in range(blocks)]
 
 
 def by_run_length(sink, mode, longest):

@@ -2,7 +2,7 @@
 
 from statistics import median, quantiles
 
-from rows import FLAT
+from rows import FLAT, OTHER_SHARE
 
 
 def against_peers(heading, lines, names):
@@ -17,6 +17,20 @@ def against_peers(heading, lines, names):
         table.append(cells)
     _print(table)
     return all(verdicts)
+
+
+def other_request(pairs):
+    added = [traced - plain for traced, plain in pairs]
+    percents = [100 * (traced / plain - 1) for traced, plain in pairs]
+    holds = median(percents) < 100 * OTHER_SHARE
+    figures = [_spread([plain for _, plain in pairs]), _spread(added, 1), _spread(percents, 1)]
+    _print(
+        [
+            ["µs a request", "its own", "added", "% added", "target", "holds"],
+            ["a POST that is not a model's", *figures, f"{100 * OTHER_SHARE:.0f}", _word(holds)],
+        ]
+    )
+    return holds
 
 
 def flatness(costs_by_title):

@@ -12,6 +12,7 @@ STREAM = Block("stream-200", calls=16, turn=1, run_length=16)
 SHORT_STREAM = Block("stream-10", calls=16, turn=1, run_length=16)
 TOOL = Block("tool", calls=1000, turn=25, run_length=1000)
 SHORT_RUN = Block("tool", calls=250, turn=10, run_length=1)
+OTHER_REQUEST = Block("post", calls=2000, turn=20, run_length=2000)
 
 
 class Row(NamedTuple):
@@ -52,6 +53,8 @@ STARTS = (
     Start("the same, everything on", "ready", EVERYTHING, 1, ("official",)),
     Start("until a first span is delivered", "delivered", TRACES),
 )
+
+OTHER_SHARE = 0.03  # the most that wakeline may add to a request that is not a model's
 
 RUN_LENGTHS = (100, 1_000, 10_000, 100_000)
 FLAT = 1.15  # the most that a call in a longer run may cost, as a share of one in the shortest

@@ -34,7 +34,8 @@ class Block(NamedTuple):
 
     @property
     def spans(self):
-        return self.calls + (self.calls // self.run_length if self.run_length else 0)
+        own = 0 if self.work == "post" else self.calls
+        return own + (self.calls // self.run_length if self.run_length else 0)
 
 
 class Process:

@@ -103,6 +103,13 @@ def _stream(chunks):
     return call
 
 
+def _other_request():
+    """A POST to a service that is no model. A mock transport makes its own CPU the least."""
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, content=b'{"ok": true}'))
+    http = httpx2.Client(transport=transport, trust_env=False)
+    return lambda number: http.post(f"https://shop.test/orders/{number}", json={"note": _QUESTION})
+
+
 def find_order(order_id: int, town: str) -> dict:
     """Look an order up."""
     return {"order_id": order_id, "status": "shipped"}
@@ -112,6 +119,8 @@ def prepare(work, contender):
     """A function that does the work once. It takes a number, so that no two calls are alike."""
     if work == "chat":
         return _model_call(_reply(), "application/json")
+    if work == "post":
+        return _other_request()
     if work.startswith("stream-"):
         return _stream(int(work.removeprefix("stream-")))
     tool = contender.tool(find_order)

@@ -1,0 +1,163 @@
+"""Raw HTTP, through each library and each way to read a body."""
+
+import gzip
+import threading
+import zlib
+
+import aiohttp
+import httpx
+import httpx2
+import pytest
+import requests
+from urllib3 import Retry
+
+import wakeline
+from tests.providers.apis import said, tokens
+from tests.support.providers import GPT, HELLO, Events, Reply, chat_chunks, chat_reply, failure
+from tests.support.wire import calls, in_pieces, totals
+
+PATH, ASK = "/v1/chat/completions", {"model": GPT, "messages": HELLO}
+
+
+def with_httpx(http, how):
+    async def post(url, body, timeout=30):
+        options = {"json": body, "timeout": timeout}
+        if how.startswith("a"):
+            async with http.AsyncClient(verify=False) as client:
+                if how == "apost":
+                    return (await client.post(url, **options)).content
+                async with client.stream("POST", url, **options) as response:
+                    return [piece async for piece in getattr(response, how)()]
+        with http.Client(verify=False) as client:
+            if how == "post":
+                return client.post(url, **options).content
+            with client.stream("POST", url, **options) as response:
+                return list(getattr(response, how)())
+
+    return post
+
+
+def with_requests(read, stream=True):
+    async def post(url, body, timeout=30):
+        with requests.post(url, json=body, stream=stream, timeout=timeout) as response:
+            return read(response)
+
+    return post
+
+
+def with_aiohttp(read, **options):
+    async def post(url, body, timeout=30):
+        limit = aiohttp.ClientTimeout(sock_read=timeout)
+        async with (
+            aiohttp.ClientSession(timeout=limit, **options) as session,
+            session.post(url, json=body) as response,
+        ):
+            return await read(response)
+
+    return post
+
+
+async def lines_of(response):
+    return [line async for line in response.content]
+
+
+WAYS = {
+    **{
+        f"{http.__name__}.{how}": with_httpx(http, how)
+        for http in (httpx, httpx2)
+        for how in ("post", "iter_lines", "iter_raw", "apost", "aiter_lines", "aiter_raw")
+    },
+    "requests.post": with_requests(lambda response: response.content, stream=False),
+    "requests.text": with_requests(lambda response: response.text),
+    "requests.iter_lines": with_requests(lambda response: list(response.iter_lines())),
+    "requests.raw.read": with_requests(lambda response: response.raw.read()),
+    "requests.raw.stream": with_requests(lambda response: b"".join(response.raw.stream(5))),
+    "aiohttp.read": with_aiohttp(lambda response: response.read()),
+    "aiohttp.lines": with_aiohttp(lines_of),
+    "aiohttp.raw": with_aiohttp(lambda response: response.read(), auto_decompress=False),
+}
+ONE_OF_EACH = ["httpx.post", "httpx2.aiter_lines", "requests.iter_lines", "aiohttp.read"]
+
+
+@pytest.mark.parametrize("way", WAYS)
+async def test_the_same_bytes_go_both_ways_and_are_billed(way, server, traced):
+    codings = [(None,), (gzip.compress, "gzip"), (zlib.compress, "deflate")]
+    replies = {False: Reply(chat_reply("Grüß dich")), True: Events(chat_chunks("Grüß dich"))}
+    cases = [(on, in_pieces(replies[on], 11, *coding)) for on in replies for coding in codings]
+
+    async def send_all():
+        got, server.seen = [], []
+        for stream, server.reply in cases:
+            got.append(await WAYS[way](server.url + PATH, {**ASK, "stream": stream}))
+        return got, server.seen
+
+    with wakeline.agent("a"):
+        watched = await send_all()
+    assert [(tokens(call), said(call)) for call in calls(traced)] == [((10, 5), "Grüß dich")] * 6
+    assert totals(traced) == (6, 0.00045, False)
+    wakeline.shutdown()
+    assert watched == await send_all()
+
+
+@pytest.mark.parametrize("way", ONE_OF_EACH)
+async def test_a_spent_budget_keeps_a_request_off_the_network(way, server, traced):
+    server.reply = chat_reply(usage=(100_000, 5))
+    with (
+        pytest.raises(wakeline.BudgetExceeded),
+        wakeline.agent("a", budget=wakeline.Budget(cost=0.01)),
+    ):
+        for _ in range(2):
+            await WAYS[way](server.url + PATH, ASK)
+    assert len(server.seen) == 1 and totals(traced) == (1, 0.25005, False)
+
+
+@pytest.mark.parametrize("way", ONE_OF_EACH)
+async def test_a_refusal_is_free_and_a_lost_reply_is_not(way, server, traced):
+    async def totals_after(reply, **options):
+        server.reply = reply
+        with wakeline.agent("a"):
+            try:
+                await WAYS[way](server.url + PATH, ASK, **options)
+            except (httpx.HTTPError, httpx2.HTTPError, OSError, aiohttp.ClientError):
+                assert reply.status == 200
+        return totals(traced)
+
+    assert await totals_after(failure(429)) == (1, 0, False)
+    assert calls(traced)[0]["error.type"] == "429"
+    assert await totals_after(Reply([b'{"id": ', None])) == (1, None, True)
+    over = threading.Event()
+    assert await totals_after(Reply([over.wait]), timeout=0.1) == (1, None, True)
+    over.set()
+
+
+@pytest.mark.parametrize("library", ["httpx", "requests", "aiohttp"])
+async def test_a_stream_is_not_read_ahead_and_may_be_left(library, server, traced):
+    """The server holds back all but the first event until the caller has closed the stream."""
+    left = threading.Event()
+    first, *rest = Events(chat_chunks()).pieces()
+    server.reply = Reply([first, left.wait, *rest], content_type="text/event-stream")
+    url, body = server.url + PATH, {**ASK, "stream": True}
+    if library == "httpx":
+        with httpx.stream("POST", url, json=body) as response:
+            assert next(response.iter_bytes()) == first
+    elif library == "requests":
+        with requests.post(url, json=body, stream=True) as response:
+            assert next(response.iter_content(None)) == first
+    else:
+        async with aiohttp.ClientSession() as session, session.post(url, json=body) as response:
+            assert await response.content.readany() == first
+        assert type(response.content) is aiohttp.StreamReader
+    left.set()
+    (call,) = calls(traced)
+    assert call["wakeline.stream.end"] == "closed" and "closed" in call["wakeline.usage.unknown"]
+
+
+def test_urllib3_does_not_retry_in_a_stopped_run(server):
+    wakeline.instrument()
+    session = requests.Session()
+    retry = Retry(3, status_forcelist=[500], allowed_methods=None)
+    session.mount("http://", requests.adapters.HTTPAdapter(max_retries=retry))
+    with pytest.raises(wakeline.RunAborted), wakeline.agent("a") as run:
+        server.reply = lambda _: (wakeline.abort(run.id), failure(500))[1]
+        session.post(server.url + PATH, json=ASK)
+    assert len(server.seen) == 1
