@@ -51,11 +51,11 @@ def post_to(url: str, header: Callable[[str], Any], body: object) -> Post | None
 
 
 def patch_httpx(patches: Patches, httpx: ModuleType) -> None:
-    patches.wrap(httpx, "Client.send", sender(_read_httpx, _follow_httpx))
-    patches.wrap(httpx, "AsyncClient.send", async_sender(_read_httpx, _follow_httpx))
+    patches.wrap(httpx, "Client.send", sender(read_httpx, _follow_httpx))
+    patches.wrap(httpx, "AsyncClient.send", async_sender(read_httpx, _follow_httpx))
 
 
-def _read_httpx(_client: Any, args: Any, kwargs: Any) -> Post | None:
+def read_httpx(_client: Any, args: Any, kwargs: Any) -> Post | None:
     request = args[0] if args else kwargs["request"]
     if request.method != "POST":
         return None
@@ -74,11 +74,11 @@ def _follow_httpx(exchange: Exchange, response: Any) -> None:
 
 
 def patch_requests(patches: Patches, requests: ModuleType) -> None:
-    patches.wrap(requests, "Session.send", sender(_read_requests, _follow_requests))
+    patches.wrap(requests, "Session.send", sender(read_requests, _follow_requests))
     patches.wrap("urllib3.util.retry", "Retry.sleep", _before_retry)
 
 
-def _read_requests(_session: Any, args: Any, kwargs: Any) -> Post | None:
+def read_requests(_session: Any, args: Any, kwargs: Any) -> Post | None:
     request = args[0] if args else kwargs["request"]
     if request.method != "POST":
         return None
@@ -109,10 +109,10 @@ def _before_retry(wrapped: Any, retry: Any, args: Any, kwargs: Any) -> None:
 
 
 def patch_aiohttp(patches: Patches, aiohttp: ModuleType) -> None:
-    patches.wrap(aiohttp, "ClientSession._request", async_sender(_read_aiohttp, _follow_aiohttp))
+    patches.wrap(aiohttp, "ClientSession._request", async_sender(read_aiohttp, _follow_aiohttp))
 
 
-def _read_aiohttp(session: Any, args: Any, kwargs: Any) -> Post | None:
+def read_aiohttp(session: Any, args: Any, kwargs: Any) -> Post | None:
     given = dict(zip(("method", "str_or_url"), args, strict=False), **kwargs)
     if given["method"].upper() != "POST":
         return None

@@ -93,8 +93,8 @@ def transfer_of(read: Callable[..., Post | None], *request: Any) -> Transfer | A
             if not (shapes := recognition.shapes_at(post.path)):
                 return None
             if isinstance(outer, Unread) or outer.call.is_like(shapes[0].reader.operation):
-                return None if _is_ignored(post) else Attempt(outer)
-        if _is_ignored(post) or (found := recognition.recognise(post)) is None:
+                return None if is_ignored(post) else Attempt(outer)
+        if is_ignored(post) or (found := recognition.recognise(post)) is None:
             return None
     except recognition.Undecided:
         message = (
@@ -112,7 +112,7 @@ def transfer_of(read: Callable[..., Post | None], *request: Any) -> Transfer | A
     return Transfer(post, found)
 
 
-def _is_ignored(post: Post) -> bool:
+def is_ignored(post: Post) -> bool:
     if not settings.ignore_hosts:
         return False
     url = urlsplit(str(post.url))
