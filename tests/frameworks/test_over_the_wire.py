@@ -20,9 +20,9 @@ LLAMA = "llama-3.3-70b-versatile"
 
 
 def billed(run):
-    trace = wakeline.inspect(run.id)
-    used = [(span.usage.input, span.usage.output) for span in trace.spans if span.kind == "model"]
-    return trace.run.model_calls, used[-1], trace.run.cost_is_partial, trace.run.cost
+    found = wakeline.inspect(run.id).run
+    used = found.usage.input, found.usage.output
+    return found.model_calls, used, found.cost_is_partial, found.cost
 
 
 def test_a_langchain_model_on_plain_http_is_one_call_with_its_retries():

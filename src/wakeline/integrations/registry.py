@@ -166,6 +166,10 @@ def follows(module: str) -> bool:
     )
 
 
+def is_patched(name: str) -> bool:
+    return name in runtime.get(_Installed).patched
+
+
 def awaited(name: str) -> list[str]:
     """The modules of a patched library that it may import only on first use."""
     installed = runtime.get(_Installed)

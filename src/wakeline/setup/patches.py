@@ -5,7 +5,7 @@ from typing import Any
 from wakeline._runtime.settings import settings
 from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.calls import finalisers, policies
-from wakeline.integrations import registry, threads, unfollowed
+from wakeline.integrations import registry, threads, uncovered, unfollowed
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import observers
 
@@ -34,6 +34,7 @@ def _for_gates() -> None:
         install()
     else:
         unfollowed.check()
+    uncovered.watch(registry.is_patched)
 
 
 def keep_for_gates() -> None:

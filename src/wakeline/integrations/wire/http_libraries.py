@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from wakeline.integrations.models.exchange import Exchange, sending
 from wakeline.integrations.patching import Patches, Wrapper
 from wakeline.integrations.wire.bodies import WireTap, read_whole
-from wakeline.integrations.wire.recognition import Post
+from wakeline.integrations.wire.recognition import Post, is_worth_a_look
 from wakeline.integrations.wire.transfers import transfer_of
 from wakeline.schema.errors import RunStopped
 
@@ -51,8 +51,27 @@ def post_to(url: str, header: Callable[[str], Any], body: object) -> Post | None
 
 
 def patch_httpx(patches: Patches, httpx: ModuleType) -> None:
-    patches.wrap(httpx, "Client.send", sender(read_httpx, _follow_httpx))
-    patches.wrap(httpx, "AsyncClient.send", async_sender(read_httpx, _follow_httpx))
+    patches.wrap(httpx, "Client.send", _screened(sender(read_httpx, _follow_httpx)))
+    patches.wrap(httpx, "AsyncClient.send", _screened(async_sender(read_httpx, _follow_httpx)))
+
+
+def _screened(send: Wrapper) -> Wrapper:
+    """httpx decodes a URL or a header each time it is asked, so this reads what it holds."""
+
+    def screen(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
+        try:
+            request = args[0] if args else kwargs["request"]
+            if matters := request.method == "POST":
+                url, agent = request.url._uri_reference, b""
+                for _, name, value in request.headers._list:
+                    if name == b"user-agent":
+                        agent = value
+                matters = is_worth_a_look(url.host, url.path, agent)
+        except Exception:  # another release: `send` uses the public names
+            matters = True
+        return send(wrapped, client, args, kwargs) if matters else wrapped(*args, **kwargs)
+
+    return screen
 
 
 def read_httpx(_client: Any, args: Any, kwargs: Any) -> Post | None:

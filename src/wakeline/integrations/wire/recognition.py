@@ -66,6 +66,7 @@ _CLIENTS = {
     "google-genai-sdk/": "gcp.gemini",
 }
 _CLIENT_NAMES = tuple(prefix + name for name in _CLIENTS for prefix in ("", "Async"))
+_CLIENT_BYTES = tuple(name.encode() for name in _CLIENT_NAMES)
 
 # At a known provider every POST is taken to be paid, but for these.
 _FREE = re.compile(
@@ -108,10 +109,22 @@ class Undecided(Exception):
     """The path is a model's, and the body that would tell cannot be read."""
 
 
-@lru_cache(maxsize=1024)
+def is_worth_a_look(host: str, path: str, client: bytes) -> bool:
+    """False for nearly all other requests, which pay for no more than this."""
+    return (
+        path.rstrip("/").endswith(_LAST_WORDS)
+        or client.startswith(_CLIENT_BYTES)
+        or "%" in path
+        or provider_at(host) is not None
+    )
+
+
 def shapes_at(path: str) -> tuple[Shape, ...]:
-    if not path.rstrip("/").endswith(_LAST_WORDS):
-        return ()
+    return _matching(path) if path.rstrip("/").endswith(_LAST_WORDS) else ()
+
+
+@lru_cache(maxsize=1024)
+def _matching(path: str) -> tuple[Shape, ...]:
     return tuple(shape for ending, shape in _ENDINGS if ending.search(path))
 
 
