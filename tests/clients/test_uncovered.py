@@ -3,8 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import aiobotocore.session
-import grpc
 import groq
+import grpc
 import pytest
 
 import wakeline
