@@ -17,7 +17,7 @@ from wakeline.pipeline.records import CallRecord
 def take(copy: ReadableSpan, span: Span, call: CallRecord) -> None:
     """For the span of a finished call, which alone knows what others have written on it."""
     if (to := runtime.find(SpanQueue)) is not None:
-        to.add(copy, export=not _host_exports(span, to.endpoint))
+        to.add(copy, export=not _host_exports(span, to.endpoint), digests=call.digests)
     kept_traces.collect(copy, call)
 
 

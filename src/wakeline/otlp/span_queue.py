@@ -34,6 +34,8 @@ ROW_OVERHEAD = 700
 MAX_SCOPES = 256
 MAX_ENCODING = 10.0  # seconds that a full queue may take on a busy machine
 
+_Queued = tuple[ReadableSpan, bool, bool, str | None]  # the arguments of `add`
+
 open_queues: "weakref.WeakSet[SpanQueue]" = weakref.WeakSet()
 
 
@@ -53,22 +55,29 @@ class SpanQueue(ForkAware):
             self._exporter.worker.nudge()
 
     def start_afresh(self) -> None:
-        self._queue: deque[tuple[ReadableSpan, bool, bool]] = deque()
+        self._queue: deque[_Queued] = deque()
         self._encoding = threading.Lock()
         # Each total has one writer at a time: the encoder, or the store.
         self._bytes_queued = self._bytes_settled = 0
         self._failed = self._failed_at_last_flush = 0
 
-    def add(self, span: ReadableSpan, *, keep: bool = True, export: bool = True) -> None:
+    def add(
+        self,
+        span: ReadableSpan,
+        *,
+        keep: bool = True,
+        export: bool = True,
+        digests: str | None = None,
+    ) -> None:
         """Never waits. `keep` stores the span, and `export` sends it if it is sampled."""
         queue = self._queue
         if self._closed:
             self._count_loss(1, "they ended after wakeline was shut down")
         elif len(queue) < ENCODE_INLINE_AT:
-            queue.append((span, keep, export))
+            queue.append((span, keep, export, digests))
             self._worker.nudge()
         elif len(queue) < MAX_QUEUED:
-            queue.append((span, keep, export))
+            queue.append((span, keep, export, digests))
             self._worker.hurry()
             self.hand_over(0, most=SPANS_PER_STEP // 4)
         else:
@@ -122,16 +131,18 @@ class SpanQueue(ForkAware):
         if self._store:
             self._store.writer.worker.hurry()
 
-    def _encode(self, queued: list[tuple[ReadableSpan, bool, bool]]) -> None:
+    def _encode(self, queued: list[_Queued]) -> None:
         store, exporter = self._store, self._exporter
         rows: list[Row] = []
         encoded: dict[ResourceScope, list[bytes]] = defaultdict(list)
-        for span, keep, export in queued:
+        for span, keep, export, digests in queued:
             try:
                 scope = self._scope_of(span)
                 attributes = as_dict(span.attributes)
                 if store and keep:
-                    rows.append(span_row(span, attributes, scope.service))
+                    # Those made with a temporary key would differ from every other process's.
+                    lasting = digests if store.engine.key_is_stored else None
+                    rows.append(span_row(span, attributes, scope.service, lasting))
                 if exporter and export and span.context.trace_flags.sampled:
                     encoded[scope].append(encode_span(span, attributes))
             except Exception as error:

@@ -38,7 +38,9 @@ def as_dict(attributes: Any) -> dict[str, Any]:
         return dict(attributes or {})
 
 
-def span_row(span: ReadableSpan, attributes: dict[str, Any], service: str | None) -> Row:
+def span_row(
+    span: ReadableSpan, attributes: dict[str, Any], service: str | None, digests: str | None = None
+) -> Row:
     """The values that `store.spans.insert` takes."""
     get, context, parent, status = attributes.get, span.context, span.parent, span.status
     kind, run_id, cost = get(names.KIND), get(names.RUN_ID), get(names.COST)
@@ -62,6 +64,7 @@ def span_row(span: ReadableSpan, attributes: dict[str, Any], service: str | None
         cost if type(cost) in (float, int) and 0 <= (cost or 0) < 2**63 else None,
         service,
         status.description,
+        digests,
         _json(attributes),
         _json([(e.name, e.timestamp, as_dict(e.attributes)) for e in events]) if events else None,
         _json(list(map(_link, links))) if links else None,

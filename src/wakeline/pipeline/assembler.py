@@ -206,7 +206,7 @@ class Assembler(ForkAware):
                 copy = self._copy(node.span, each)
                 self._pass_on(copy)
                 if each.call or each.run or node.span_id in links:
-                    self._queue.add(copy)
+                    self._queue.add(copy, digests=each.call.digests if each.call else None)
                     added += 1
             elif (row := trace.rows.get(node.span_id)) and row.run_id not in tree.owned:
                 changed += _restated(row, each)
@@ -224,7 +224,7 @@ class Assembler(ForkAware):
         return screening.call_copy(span, span.parent, call, (), self._keeps_content)
 
     def _remember(self, trace_id: int, nodes: dict[int, Node]) -> None:
-        """The store lacks digests and most plain spans, and may be off or behind."""
+        """The store lacks most plain spans, and may be off or behind."""
         kept = dict(islice(nodes.items(), MAX_REMEMBERED))
         for node in kept.values():
             node.span, node.is_new = None, False

@@ -82,6 +82,7 @@ class CallRecord:
     risk: ChangeRisk | None = None
     arguments_digest: str | None = None
     result_digest: str | None = None
+    unknown_digest: str | None = None  # stands in for either, where a span does not give the value
     replayed = False
 
     # Guardrails and handoffs
@@ -134,6 +135,16 @@ class CallRecord:
         """What is not known of a finished model call's bill."""
         replied = self.first_chunk_seconds is not None or USAGE_UNKNOWN in self.attributes
         return gap_of(self.status, self.operation, self.tokens, self.cost, replied, self.left_out)
+
+    @property
+    def digests(self) -> str | None:
+        """What the store keeps of a tool's arguments and result. An unknown part is empty."""
+        if self.kind is not Kind.TOOL:
+            return None
+        arguments, result, unknown = self.arguments_digest, self.result_digest, self.unknown_digest
+        if unknown:
+            arguments, result = (None if each == unknown else each for each in (arguments, result))
+        return f"{arguments or ''}:{result or ''}"
 
     @property
     def is_reserved(self) -> bool:

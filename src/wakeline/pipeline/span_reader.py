@@ -117,6 +117,7 @@ def read_tool(call: CallRecord, attributes: Attributes, key: bytes) -> None:
     call.replayed |= attributes.get(attr.TOOL_REPLAYED) is True
     # Calls whose arguments are not known must not look like one call, repeated.
     unknown = f"{call.context.span_id:016x}"
+    call.unknown_digest = content.digest(unknown, key)
     call.arguments_digest, call.result_digest = (
         content.digest(text(attributes, *names) or unknown, key) for names in _TOOL_TEXTS.items()
     )

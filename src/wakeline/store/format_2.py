@@ -123,7 +123,10 @@ _FLEET = [
     )""",
 ]
 
+_DIFF = ["ALTER TABLE spans ADD COLUMN digests TEXT"]
+
 STATEMENTS = [
+    *_DIFF,
     *_FLEET,
     *_SEARCH,
     *_SCORES,

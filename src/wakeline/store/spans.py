@@ -44,6 +44,7 @@ class SpanRow(NamedTuple):
     cost: float | None
     service: str | None
     status_message: str | None
+    digests: str | None  # a tool's, as "arguments:result". No attribute, so that none is exported
     attributes: dict[str, Any]
     events: tuple[SpanEvent, ...]
     links: tuple[SpanLink, ...]
