@@ -1,12 +1,14 @@
 """Do searches and cost tables stay cheap as history grows? `python -m benchmarks.reading`."""
 
 import os
+import shutil
 import sys
 import tempfile
 import time
 import tracemalloc
 from contextlib import redirect_stdout
 from functools import partial
+from math import inf
 from pathlib import Path
 
 import wakeline
@@ -19,6 +21,7 @@ FILTERS = [
     *[{"labels": {"tenant": 2}}, {"labels": {"tenant": "nobody"}}, {"tool": "tool 1"}],
     *[{"model": "m", "min_cost": 0.015}, {"outcome": "none"}, {"ended_since": "12h"}],
     {"since": "5d", "until": "4d", "order": "cost"},
+    *[{"tool": "none such"}, {"model": "none such"}, {"min_cost": 5}, {"order": "cost"}],
 ]
 QUESTIONS = {
     **{f"runs {each}": partial(wakeline.list_runs, limit=50, **each) for each in FILTERS},
@@ -41,21 +44,26 @@ def peak_bytes_of_listing_all():
     return peak
 
 
-def measure():
-    found = {name: min(cpu_seconds(ask) for _ in range(5)) for name, ask in QUESTIONS.items()}
-    found["memory of listing all runs"] = peak_bytes_of_listing_all()
+def measure(path, found):
+    os.environ["WAKELINE_STORE"] = path
+    for name, ask in QUESTIONS.items():
+        found[name] = min(found.get(name, inf), *(cpu_seconds(ask) for _ in range(3)))
+    if (name := "memory of listing all runs") not in found:
+        found[name] = peak_bytes_of_listing_all()
     wakeline.shutdown()
-    return found
 
 
 def main():
+    small, large = {}, {}
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["WAKELINE_STORE"] = path = f"{folder}/wakeline.db"
-        history.record_a_day(path)
-        history.add_days(path, range(1, 10))
-        small = measure()
-        history.add_days(path, range(10, 100))
-        large = measure()
+        tenth, whole = f"{folder}/tenth.db", f"{folder}/whole.db"
+        history.record_a_day(tenth)
+        shutil.copy(tenth, whole)
+        history.add_days(tenth, range(1, 10))
+        history.add_days(whole, range(1, 100))
+        for _ in range(3):  # in turns, so that both meet the same load
+            measure(tenth, small)
+            measure(whole, large)
     print("100,000 runs and a million calls, against a tenth of that:")
     for name, figure in large.items():
         shown = f"{figure / 2**20:.1f} MiB" if "memory" in name else f"{figure * 1000:.1f} ms"

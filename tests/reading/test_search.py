@@ -133,6 +133,26 @@ def test_a_job_that_polls_by_stored_end_misses_no_run():
     assert wakeline.list_runs(ended_since=since, agent="done") == []
 
 
+def test_a_spent_limit_is_a_cause_by_its_name():
+    wakeline.instrument()
+    wakeline.set_limit("daily", per="day", tool_calls=1)
+    look = wakeline.tool("look")(int)
+    with suppress(wakeline.BudgetExceeded), wakeline.agent("desk"):
+        look(), look()
+    assert [each.cause for each in wakeline.failures()] == ["limit spent: daily"]
+
+
+def test_a_tool_is_found_whether_it_is_rare_or_common():
+    wakeline.instrument()
+    for tool, times in ("common", 1002), ("rare", 1):
+        with wakeline.agent(f"above {tool}"), wakeline.agent(tool):
+            for _ in range(times):
+                wakeline.tool(tool)(int)()
+    for tool in "common", "rare":
+        assert [run.agent for run in wakeline.list_runs(tool=tool)] == [tool, f"above {tool}"]
+    assert not wakeline.list_runs(model="rare")
+
+
 def test_failures_are_grouped_by_cause():
     wakeline.instrument(prices=PRICES)
     lookup = wakeline.tool("lookup")({}.__getitem__)

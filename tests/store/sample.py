@@ -13,6 +13,7 @@ import pytest
 from typer.testing import CliRunner
 
 import wakeline
+from tests.support import internals
 from tests.support.receiver import HttpReceiver
 from wakeline.calls.resumption import Resumption
 from wakeline.calls.run_call import RunCall
@@ -45,6 +46,11 @@ def support():
         return [refund(order, {"lines": [1.5, None, "é"]}) for order in orders]
 
 
+@wakeline.agent("refunds")
+def single_refund():
+    return refund("B-1", {})
+
+
 def graph(*, resuming):
     """As a framework that keeps its own state does it. Returns the run's id."""
     resumption = Resumption("thread-1", resuming=resuming)
@@ -72,6 +78,7 @@ def record():
     wakeline.pause("paused")
     with wakeline.context(run_id="bookmarked"):
         graph(resuming=False)
+    record_a_fleet()
     with active.require().transaction() as tx:
         drops.add(tx, {("spans", "the store cannot keep up"): 3})
         # Only PostgreSQL writes these two.
@@ -79,7 +86,36 @@ def record():
         tx.insert("batches (owner, token, written_ns)", [("0123456789abcdef", "token", 1)])
 
 
-def check(store):
+def record_a_fleet():
+    wakeline.set_limit("daily", per="day", cost=5, model_calls=1, each="tenant")
+    wakeline.disable(tool="wipe", where={"tenant": "acme"}, reason="It leaks.", by="ops")
+    acme = wakeline.context(run_id="fleet", labels={"tenant": "acme"})
+    with acme, wakeline.agent("desk"), wakeline.model("model", provider="test") as call:
+        [hold] = internals.query("SELECT * FROM meter_holds")
+        call.usage(input=10, output=1)
+    wakeline.score("fleet", "tone", 0.5)
+    with suppress(wakeline.ApprovalRequired), wakeline.context(run_id="corrected"):
+        single_refund()
+    [request] = wakeline.inspect("corrected").pending_approvals
+    wakeline.approve(request.id, arguments={"order": "B-2"}, by="ops")
+    wakeline.flush()
+    with active.require().transaction() as tx:  # as a process that dies in a call leaves it
+        tx.insert("meter_holds", [hold])
+
+
+def check_a_fleet():
+    [run] = wakeline.list_runs(labels={"tenant": "acme"})
+    assert (run.id, wakeline.inspect("fleet").scores["tone"]) == ("fleet", 0.5)
+    [limit] = wakeline.list_limits()
+    assert (limit.name, limit.cost, limit.each) == ("daily", 5, "tenant")
+    denied = pytest.raises(wakeline.ApprovalDenied, match="It leaks")
+    with denied, wakeline.context(labels={"tenant": "acme"}):
+        wakeline.tool("wipe")(int)()
+    with wakeline.context(run_id="corrected"):
+        assert single_refund() == "refunded B-2"
+
+
+def check(store, version):
     wakeline.instrument(store=store)
     done = wakeline.inspect("done")
     assert (done.run.status, done.run.usage.input) == ("completed", 1000)
@@ -101,6 +137,8 @@ def check(store):
     with refused, wakeline.context(run_id="paused"):
         support()
     assert graph(resuming=True) == "bookmarked"
+    if version >= 2:
+        check_a_fleet()
 
     assert CliRunner().invoke(app, ["verify"]).exit_code == 0
     with HttpReceiver() as receiver:

@@ -11,14 +11,19 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 import wakeline
-from tests.store.sample import RELEASES, VERSIONS, check, load, tables_of
+from tests.store.sample import MIGRATIONS, RELEASES, VERSIONS, check, load, tables_of
 from tests.store.support import ROOT, start_python
 from tests.support import internals
 
 
 @pytest.fixture(params=VERSIONS)
-def sample(request, tmp_path):
-    load(request.param, path := tmp_path / "sample.db").close()
+def version(request):
+    return request.param
+
+
+@pytest.fixture
+def sample(version, tmp_path):
+    load(version, path := tmp_path / "sample.db").close()
     return path
 
 
@@ -29,8 +34,12 @@ def test_a_sample_has_rows_in_every_table(sample):
     assert ("runs" in tables, empty) == (True, [])
 
 
-def test_a_sample_can_be_read_continued_verified_and_exported(sample):
-    check(sample)
+def test_a_sample_can_be_read_continued_verified_and_exported(sample, version):
+    check(sample, version)
+
+
+def test_the_present_format_has_a_sample():
+    assert len(MIGRATIONS) in VERSIONS, "run python -m tests.store.sample"
 
 
 def content(path):
@@ -87,7 +96,7 @@ def test_a_sample_is_as_its_release_writes_it(version, tmp_path):
     for found in expected, kept:  # the release's own losses depend on how fast it exits
         found["drops"] = [row for row in found["drops"] if "log events" not in row]
     assert kept == expected
-    check(written)
+    check(written, version)
 
 
 def test_a_migrated_sample_has_the_schema_of_a_new_store(sample, tmp_path):

@@ -77,7 +77,7 @@ def _cause(tx: Tx, run: RunRow) -> str:
         return "crashed: its process died"
     family = [run.id, *(each.id for each in run_table.descendants(tx, run.id))]
     failed = spans.failed_in_runs(tx, family)
-    if run.reason == "budget_exceeded":
+    if run.reason in ("budget_exceeded", "limit_exceeded"):
         spent = [_spent(event) for span in failed for event in span.events]
         return next(filter(None, reversed(spent)), "budget spent")
     # The exception left each span on its way out, so it began in the innermost of them.

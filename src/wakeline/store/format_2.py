@@ -68,6 +68,8 @@ _SEARCH = [
     ),
     "CREATE INDEX runs_by_stored_end ON runs (end_stored_ns) WHERE end_stored_ns IS NOT NULL",
     "CREATE INDEX spans_of_models ON spans (started_ns, seq) WHERE kind = 'model'",
+    "CREATE INDEX spans_by_name ON spans (name) WHERE kind IN ('model', 'tool')",
+    "CREATE INDEX runs_by_cost ON runs (COALESCE(cost, -1))",
 ]
 
 _FLEET = [

@@ -18,7 +18,17 @@ _BY_LABEL = """runs JOIN (SELECT run_id, started_ns AS labelled_ns FROM run_labe
 _HAS_SPAN = """EXISTS (WITH RECURSIVE family (id) AS (
         SELECT runs.id
         UNION SELECT below.id FROM runs below JOIN family ON below.parent_id = family.id
-    ) SELECT 1 FROM family JOIN spans ON spans.run_id = family.id WHERE {})"""
+    ) SELECT 1 FROM family JOIN spans ON spans.run_id = family.id
+    WHERE spans.kind || '' = '{}' AND spans.name || '' = ?)"""  # no index but the run's fits
+_CALLERS = """SELECT run_id FROM spans WHERE kind IN ('model', 'tool') AND name = ?
+    AND run_id IS NOT NULL"""
+_COSTLY = "SELECT id FROM runs WHERE COALESCE(cost, -1) >= ?"
+_OR_ABOVE = """runs.id IN (WITH RECURSIVE family (id) AS (
+        SELECT * FROM ({}) found
+        UNION SELECT parent_id FROM runs below JOIN family ON below.id = family.id
+    ) SELECT id FROM family)"""
+# Up to this many matches are looked up. With more, the newest runs soon fill a page.
+FEW = 1000
 
 
 class Filter(NamedTuple):
@@ -52,8 +62,8 @@ def conditions(wanted: Filter) -> tuple[list[str], list[Any]]:
         "runs.case_name = ?": wanted.case,
         "runs.version = ?": wanted.version,
         "runs.cost >= ?": wanted.min_cost,
-        _HAS_SPAN.format("spans.kind = 'tool' AND spans.name = ?"): wanted.tool,
-        _HAS_SPAN.format("spans.kind = 'model' AND spans.name = ?"): wanted.model,
+        _HAS_SPAN.format("tool"): wanted.tool,
+        _HAS_SPAN.format("model"): wanted.model,
     }
     tests = [test for test, value in with_value.items() if value is not None]
     params = [value for value in with_value.values() if value is not None]
@@ -77,10 +87,14 @@ def page(tx: Tx, wanted: Filter, limit: int, after: RunRow | None = None) -> lis
     elif wanted.status:
         tests.append("status = ?")
         params.append(wanted.status)
+    for sql, value in (_CALLERS, wanted.tool), (_CALLERS, wanted.model), (_COSTLY, wanted.min_cost):
+        if value is not None and not tx.query(f"{sql} LIMIT 1 OFFSET {FEW}", [value]):
+            tests.append(_OR_ABOVE.format(sql))
+            params.append(value)
     column, source = ORDERS[wanted.order], "runs"
     key = column if wanted.order == "newest" else f"COALESCE({column}, -1)"
-    if wanted.order == "newest" and wanted.ended_since_ns is not None:
-        key = "started_ns + 0"  # or the planner walks all of history in that order
+    if wanted.ended_since_ns is not None or (wanted.order != "newest" and wanted.since_ns):
+        key += " + 0"  # or the planner walks all of history in that order
     elif (
         wanted.order == "newest"
         and wanted.labels

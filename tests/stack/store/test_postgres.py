@@ -36,7 +36,7 @@ def test_the_rows_of_each_released_format_still_work(version, target, monkeypatc
                 tx.insert(table, sample.execute(f"SELECT * FROM {table}").fetchall())
             tx.query("SELECT setval(pg_get_serial_sequence('spans', 'seq'), MAX(seq)) FROM spans")
         active.reset()
-    check(target)
+    check(target, version)
 
 
 def sql(url, statement):
