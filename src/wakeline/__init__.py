@@ -58,6 +58,7 @@ if TYPE_CHECKING:
     from wakeline.reports.costs import costs
     from wakeline.reports.failures import failures
     from wakeline.reports.reading import get_trace, inspect
+    from wakeline.reports.run_diff import diff
     from wakeline.reports.search import list_runs
     from wakeline.reports.statistics import agent_stats, top_agents, workflow_stats
     from wakeline.reports.trace import Trace
@@ -89,6 +90,7 @@ _LAZY = {
     "reports.costs": ["costs"],
     "reports.failures": ["failures"],
     "reports.reading": ["get_trace", "inspect"],
+    "reports.run_diff": ["diff"],
     "reports.search": ["list_runs"],
     "reports.statistics": ["agent_stats", "top_agents", "workflow_stats"],
     "reports.trace": ["Trace"],
@@ -158,6 +160,7 @@ __all__ = [
     "costs",
     "current_run",
     "deny",
+    "diff",
     "disable",
     "enable",
     "escalate",

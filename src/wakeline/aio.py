@@ -31,6 +31,7 @@ commit = _awaitable(wakeline.commit)
 compare = _awaitable(wakeline.compare)
 costs = _awaitable(wakeline.costs)
 deny = _awaitable(wakeline.deny)
+diff = _awaitable(wakeline.diff)
 disable = _awaitable(wakeline.disable)
 enable = _awaitable(wakeline.enable)
 escalate = _awaitable(wakeline.escalate)
@@ -66,6 +67,7 @@ __all__ = [
     "compare",
     "costs",
     "deny",
+    "diff",
     "disable",
     "enable",
     "escalate",

@@ -12,6 +12,7 @@ import typer
 from wakeline.cli import (
     compare_command,
     demo,
+    diff_command,
     doctor_command,
     fleet_commands,
     ledger_commands,
@@ -99,7 +100,7 @@ def _root(
 # The commands, in the order of the help
 add("Trace", run_command.run, context_settings={"allow_interspersed_args": False})
 add("Trace", search_commands.runs, trace_commands.show, tail_command.tail, demo.demo)
-add("Trace", search_commands.costs, search_commands.failures)
+add("Trace", search_commands.costs, search_commands.failures, diff_command.diff)
 add("Oversee", oversight_commands.approvals, oversight_commands.approve, oversight_commands.deny)
 add(
     "Oversee",

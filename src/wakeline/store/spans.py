@@ -118,6 +118,17 @@ def with_ids(tx: Tx, trace_id: str, span_ids: Sequence[str]) -> list[SpanRow]:
     ]
 
 
+def digests_in_traces(tx: Tx, trace_ids: Sequence[str]) -> dict[tuple[str, str], str]:
+    """By trace and span."""
+    sql = "SELECT trace_id, span_id, digests FROM spans WHERE trace_id IN ({})"
+    return {
+        (trace_id, span_id): digests
+        for some in in_parts(trace_ids)
+        for trace_id, span_id, digests in tx.query(sql.format(marks(len(some))), some)
+        if digests
+    }
+
+
 def sizes_of_traces(tx: Tx, trace_ids: Sequence[str]) -> dict[str, tuple[int, bool]]:
     """How many spans each stored trace has, and whether one of them is a run's."""
     sql = """SELECT trace_id, COUNT(*), COUNT(CASE WHEN kind IN ('agent', 'workflow') THEN 1 END)
