@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
+from functools import wraps
 from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
@@ -51,31 +52,55 @@ def post_to(url: str, header: Callable[[str], Any], body: object) -> Post | None
 
 
 def patch_httpx(patches: Patches, httpx: ModuleType) -> None:
-    patches.wrap(httpx, "Client.send", _screened(sender(read_httpx, _follow_httpx)))
-    patches.wrap(httpx, "AsyncClient.send", _screened(async_sender(read_httpx, _follow_httpx)))
+    """With plain functions: binding a wrapt proxy alone adds 4% to the cheapest request."""
+    plain, plain_async = httpx.Client.send, httpx.AsyncClient.send
+    traced, traced_async = (
+        sender(read_httpx, _follow_httpx),
+        async_sender(read_httpx, _follow_httpx),
+    )
+
+    @wraps(plain)
+    def send(client: Any, request: Any, **kwargs: Any) -> Any:
+        if _matters(request) and patches.active:
+            return traced(plain, client, (client, request), kwargs)
+        return plain(client, request, **kwargs)
+
+    @wraps(plain_async)
+    async def send_async(client: Any, request: Any, **kwargs: Any) -> Any:
+        if _matters(request) and patches.active:
+            return await traced_async(plain_async, client, (client, request), kwargs)
+        return await plain_async(client, request, **kwargs)
+
+    def put(owner: Any, ours: Any) -> None:
+        before, owner.send = vars(owner)["send"], ours
+
+        def undo() -> None:
+            if vars(owner)["send"] is ours:  # or it stays under another's wrapper, silenced
+                owner.send = before
+
+        patches.on_undo(undo)
+
+    put(httpx.Client, send)
+    put(httpx.AsyncClient, send_async)
 
 
-def _screened(send: Wrapper) -> Wrapper:
+def _matters(request: Any) -> bool:
     """httpx decodes a URL or a header each time it is asked, so this reads what it holds."""
-
-    def screen(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
-        try:
-            request = args[0] if args else kwargs["request"]
-            if matters := request.method == "POST":
-                url, agent = request.url._uri_reference, b""
-                for _, name, value in request.headers._list:
-                    if name == b"user-agent":
-                        agent = value
-                matters = is_worth_a_look(url.host, url.path, agent)
-        except Exception:  # another release: `send` uses the public names
-            matters = True
-        return send(wrapped, client, args, kwargs) if matters else wrapped(*args, **kwargs)
-
-    return screen
+    try:
+        if request.method != "POST":
+            return False
+        url, agent = request.url._uri_reference, b""
+        for _, name, value in request.headers._list:
+            if name == b"user-agent":
+                agent = value
+                break
+        return is_worth_a_look(url.host, url.path, agent)
+    except Exception:  # another release: `read_httpx` uses the public names
+        return True
 
 
 def read_httpx(_client: Any, args: Any, kwargs: Any) -> Post | None:
-    request = args[0] if args else kwargs["request"]
+    request = args[-1] if args else kwargs["request"]
     if request.method != "POST":
         return None
     url = request.url
