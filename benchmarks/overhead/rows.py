@@ -12,7 +12,8 @@ STREAM = Block("stream-200", calls=16, turn=1, run_length=16)
 SHORT_STREAM = Block("stream-10", calls=16, turn=1, run_length=16)
 TOOL = Block("tool", calls=1000, turn=25, run_length=1000)
 SHORT_RUN = Block("tool", calls=250, turn=10, run_length=1)
-OTHER_REQUEST = Block("post", calls=2000, turn=20, run_length=2000)
+# Outside a run: the request takes the same path, and a run's own span would be counted against it.
+OTHER_REQUEST = Block("post", calls=2000, turn=20, run_length=0)
 
 
 class Row(NamedTuple):
