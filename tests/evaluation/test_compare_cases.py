@@ -151,3 +151,10 @@ def test_the_manuals_pull_request_recipe_fails_a_worse_candidate_and_names_its_c
         r"^- `case-(\d+)`: success 100.0% to 0.0%", Path("summary.md").read_text(), re.M
     )
     assert sorted(map(int, named)) == list(range(4, 12))
+
+
+def test_a_score_keeps_its_names_direction(run):
+    for case in "abcdefgh":
+        run(case, "main", toxicity=0.1)
+        wakeline.score(run(case, "new"), "Toxicity", 0.6)
+    assert compare(margins={"toxicity": 0.1}).verdict == "worse"

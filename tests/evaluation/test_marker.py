@@ -63,3 +63,59 @@ def test_a_marked_tests_result_is_the_outcome_of_its_runs(flags, monkeypatch):
         ("test_it.py::test_skipped", "7", None): 1,
     }
     assert not any(wakeline.inspect(run.id).outcome for run in wakeline.list_runs(agent="helper"))
+
+
+UNUSUAL = """
+import threading, unittest
+import pytest, wakeline
+
+pytestmark = pytest.mark.wakeline(version="v")
+
+def solve(name):
+    with wakeline.agent(name) as run:
+        return run.id
+
+@pytest.mark.parametrize("how", ["passes", "fails", "skips"])
+def test_subtests(subtests, how):
+    solve(how)
+    with subtests.test():
+        if how == "skips":
+            pytest.skip()
+        assert how == "passes"
+    with subtests.test():
+        pass
+
+class TestUnit(unittest.TestCase):
+    def test_subtests(self):
+        solve("unit")
+        with self.subTest():
+            self.fail()
+
+@pytest.fixture
+def tidy():
+    yield
+    solve("teardown")
+
+def test_thread(tidy):
+    (thread := threading.Thread(target=solve, args=["thread"])).start()
+    thread.join()
+
+def test_own():
+    wakeline.record_outcome(solve("judged"), False)
+    solve("unjudged")
+"""
+
+
+def test_subtests_threads_and_a_tests_own_outcome():
+    Path("test_it.py").write_text(UNUSUAL)
+    said = subprocess.run([sys.executable, "-m", "pytest"], capture_output=True, text=True).stdout
+    assert "6 cases: 3 of 6 trials passed" in said
+    runs = {run.agent: run for run in wakeline.list_runs()}
+    outcomes = {name: wakeline.inspect(run.id).outcome for name, run in runs.items()}
+    assert {name: outcome and outcome.passed for name, outcome in outcomes.items()} == {
+        **dict.fromkeys(["passes", "skips", "thread", "unjudged"], True),
+        **dict.fromkeys(["fails", "unit", "judged"], False),
+        "teardown": None,
+    }
+    assert (runs["thread"].case, runs["thread"].version) == ("test_it.py::test_thread", "v")
+    assert runs["teardown"].case is None

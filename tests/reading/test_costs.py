@@ -86,6 +86,8 @@ def test_each_dollar_goes_to_whoever_spent_it():
     assert table(user_id="ann") == {("m",): 21}
     said = cli("costs", "--by", "tenant").output
     assert said.splitlines()[3].split() == ["Total", "6", "226", "0", "$221.00+"]
+    assert "No call here" not in said
+    assert "No call here has the label 'tennant'" in cli("costs", "--by", "tennant").stderr
     assert json.loads(cli("costs", "--json").stdout)[1]["cost"] is None
 
 

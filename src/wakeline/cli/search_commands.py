@@ -26,6 +26,7 @@ from wakeline.schema.formats import (
     format_tokens,
     short_id,
 )
+from wakeline.schema.labels import RESERVED
 from wakeline.schema.runs import RunRecord
 
 _TOTALS = (
@@ -215,6 +216,11 @@ def costs(
         provider=provider,
         labels=pairs(label, "--label"),
     )
+    for key in table.by:
+        if table and key not in RESERVED and all(row.key[key] is None for row in table):
+            note(
+                f"No call here has the label {key!r}. `wakeline costs --help` lists the other keys."
+            )
     if as_json:
         print_json(list(table))
         return

@@ -32,16 +32,22 @@ def record_outcome(run_id: str, passed: bool, *, note: str | None = None) -> Non
 
 
 def score(
-    run_id: str, name: str, value: float, *, note: str | None = None, higher_is_better: bool = True
+    run_id: str,
+    name: str,
+    value: float,
+    *,
+    note: str | None = None,
+    higher_is_better: bool | None = None,
 ) -> None:
     """Give a run a number from a judge, a test or a user. The last one of each name stands.
 
-    It shows in `inspect(run_id).scores`, in statistics and in `compare`.
+    It shows in `inspect(run_id).scores`, in statistics and in `compare`. Without
+    `higher_is_better` a name keeps its direction, and for a new name higher is better.
     """
-    if higher_is_better not in (True, False):
+    if higher_is_better not in (True, False, None):
         raise ConfigurationError(f"higher_is_better is True or False, not {higher_is_better!r}")
     with evaluation() as results:
-        results.score(results.run(run_id), name, value, note, bool(higher_is_better))
+        results.score(results.run(run_id), name, value, note, higher_is_better)
 
 
 class Evaluation:
@@ -73,7 +79,7 @@ class Evaluation:
             name = known.name
         if higher_is_better is None:
             higher_is_better = bool(known.higher_is_better) if known else True
-        row = named_scores.ScoreRow(run.id, name, float(value), note, int(higher_is_better))
+        row = named_scores.ScoreRow(run.id, name, float(value), note, 1 if higher_is_better else 0)
         named_scores.put(self.tx, row)
         self.afterwards.append(partial(_tell_score, run, row))
 

@@ -1,6 +1,7 @@
 """Which execution is open here, and which labels apply, across tasks, threads and generators."""
 
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from opentelemetry import context, trace
@@ -25,6 +26,15 @@ open_labels: ContextVar[Labels | None] = ContextVar("wakeline.labels", default=N
 # What a bare thread took from the code that started it. Such a thread may be a worker that
 # lives on, so the loan passes to a run's parent when it ends, and ends with the outermost.
 borrowed: ContextVar[Snapshot | None] = ContextVar("wakeline.borrowed", default=None)
+
+
+@dataclass(slots=True)
+class _Default:
+    labels: Labels = NO_LABELS
+
+
+# For code in no call and no `context`, on any thread. The pytest marker sets it during a test.
+default = _Default()
 
 
 def _loan() -> Snapshot | None:
@@ -55,7 +65,7 @@ def labels(parent: CallRecord | None) -> Labels:
     if found is None and (loan := _loan()):
         found = loan.labels
     if parent is None or found is None:
-        return found or (parent.labels if parent else NO_LABELS)
+        return found or (parent.labels if parent else default.labels)
     known = parent.labels
     if known is found:
         return found

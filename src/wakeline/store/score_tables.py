@@ -95,9 +95,11 @@ def outcome_of(tx: Tx, run_id: str) -> tuple[bool, str | None] | None:
     return (bool(found[0]), found[1]) if found else None
 
 
-def outcomes_of(tx: Tx, run_ids: Sequence[str]) -> dict[str, bool]:
-    sql = "SELECT run_id, passed FROM outcomes WHERE run_id IN ({})"
-    found = (tx.query(sql.format(marks(len(some))), some) for some in in_parts(run_ids))
+def outcomes_of(tx: Tx, run_ids: Sequence[str], *, since_ns: int = 0) -> dict[str, bool]:
+    sql = "SELECT run_id, passed FROM outcomes WHERE recorded_ns >= ? AND run_id IN ({})"
+    found = (
+        tx.query(sql.format(marks(len(some))), [since_ns, *some]) for some in in_parts(run_ids)
+    )
     return {run_id: bool(passed) for rows in found for run_id, passed in rows}
 
 

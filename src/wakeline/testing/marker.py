@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from collections import defaultdict
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
@@ -12,8 +13,11 @@ import pytest
 import wakeline
 from wakeline._runtime.settings import settings
 from wakeline.events import bus
+from wakeline.pipeline import scope
+from wakeline.pipeline.records import NO_LABELS
 from wakeline.schema.formats import format_cost, plural, printable
 from wakeline.scoring.estimators import pass_k
+from wakeline.store import active, score_tables
 
 if TYPE_CHECKING:
     from wakeline.events.event import Event
@@ -30,6 +34,8 @@ class _Runs(bus.Listener):
         self.case, self.labels = case, wakeline.context(case=case, version=version)
         self.ids: dict[str, None] = {}
         self._seen: set[str] = set()
+        self.started_ns = time.time_ns()
+        self.in_test = self.subtest_failed = False
         self.instruments = not settings.instrumented
         super().__init__(self._note, ("run.started", "run.resumed"))
 
@@ -95,7 +101,16 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None]:
     if runs.instruments:
         wakeline.instrument()
     with runs.labels:
+        # A run on any thread gets the outcome, so it gets the case and version too.
+        given = scope.labels(None)
+        scope.default.labels = NO_LABELS._replace(case=given.case, version=given.version)
         return (yield)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown(item: pytest.Item) -> None:
+    if _RUNS in item.stash:
+        scope.default.labels = NO_LABELS
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -104,10 +119,11 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
         return (yield)
     # On the function, since an async plug-in may run it in a task that it made earlier.
     test, item.obj = item.obj, runs.labels(item.obj)
+    runs.in_test = True
     try:
         return (yield)
     finally:
-        item.obj = test
+        item.obj, runs.in_test = test, False
 
 
 @pytest.hookimpl(wrapper=True)
@@ -117,22 +133,29 @@ def pytest_runtest_makereport(
     report = yield
     if (runs := item.stash.get(_RUNS, None)) is None:
         return report
-    expected_to_fail = hasattr(report, "wasxfail")
-    if call.when == "teardown":
+    has_result = hasattr(report, "wasxfail") or not report.skipped
+    if runs.in_test:  # a subtest's report
+        runs.subtest_failed |= has_result and call.excinfo is not None
+    elif call.when == "teardown":
         runs.cancel()
         if runs.instruments:
             wakeline.shutdown()
-    elif (call.when == "call" or report.failed) and (expected_to_fail or not report.skipped):
+    elif (call.when == "call" or report.failed) and (has_result or runs.subtest_failed):
+        passed = call.excinfo is None and not runs.subtest_failed
         # On the report, which xdist carries to the process that prints the summary.
-        vars(report)["wakeline"] = _record(runs, passed=call.excinfo is None, report=report)
+        vars(report)["wakeline"] = _record(runs, passed=passed, report=report)
     return report
 
 
 def _record(runs: _Runs, *, passed: bool, report: pytest.TestReport) -> dict[str, Any]:
-    cost, is_partial = 0.0, False
+    cost, is_partial, own = 0.0, False, {}
     try:
+        if runs.ids:
+            with active.require().reading() as tx:
+                own = score_tables.outcomes_of(tx, list(runs.ids), since_ns=runs.started_ns)
         for run_id in runs.ids:
-            wakeline.record_outcome(run_id, passed)
+            if run_id not in own:
+                wakeline.record_outcome(run_id, passed)
             run = wakeline.inspect(run_id).run
             cost, is_partial = cost + (run.cost or 0), is_partial or run.cost_is_partial
     except wakeline.WakelineError as error:
@@ -140,7 +163,7 @@ def _record(runs: _Runs, *, passed: bool, report: pytest.TestReport) -> dict[str
         if report.passed:  # or a later comparison would miss this case, with nothing said here
             report.outcome, report.longrepr = "failed", f"Its outcome was not stored: {error}"
     counts = {"runs": len(runs.ids), "cost": cost, "is_partial": is_partial}
-    return {"case": runs.case, "passed": passed, **counts}
+    return {"case": runs.case, "passed": passed and all(own.values()), **counts}
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
