@@ -20,7 +20,7 @@ from wakeline.pipeline.steps import pipeline
 from wakeline.pipeline.traits import Meaning
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import ExecutionStatus, Kind, RunStatus
-from wakeline.schema.errors import ApprovalDenied
+from wakeline.schema.errors import ApprovalDenied, RunStopped
 from wakeline.schema.limits import Budget, Expect
 
 if TYPE_CHECKING:
@@ -99,6 +99,9 @@ class RunCall(Call):
         if not self._join():
             self._create()
             self._open()
+            if stop := self._inherited_stop():
+                self.finish(stop)
+                raise stop
             self._start_recording()
         if resumption:
             self._carry_on(resumption)
@@ -112,11 +115,14 @@ class RunCall(Call):
             await admission.prepare(self, despite_approvals=True)
         self._admit()
         if not self._join():
-            if self.labels.next_run_id and self.run is None:
+            if (self.labels.next_run_id or self.labels.parent_run_id) and self.run is None:
                 await loops.in_thread(self._create, undo=self._hand_back)  # it waits for the store
             else:
                 self._create()
             self._open()
+            if stop := self._inherited_stop():
+                await self.finish_async(stop)
+                raise stop
             await self._open_store()
             await self._start_recording_async()
         if resumption:
@@ -136,6 +142,15 @@ class RunCall(Call):
         # A sibling of a blocked child may reach a call that is approved, or needs its own request.
         if not self.observed:
             admission.admit(self, count=False, despite_approvals=True)
+
+    def _inherited_stop(self) -> RunStopped | None:
+        """Ask the gates again, now that a parent in another service has had its say."""
+        if self.run.knows_parent:
+            try:
+                self._admit()
+            except RunStopped as stop:
+                return stop
+        return None
 
     def _join(self) -> bool:
         host = self.parent

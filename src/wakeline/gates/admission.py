@@ -14,7 +14,7 @@ from wakeline.pipeline import assumed_usage, diagnostic_log, observers, publish
 from wakeline.pipeline.records import CallRecord, LiveRun, Signal
 from wakeline.schema.enums import Kind
 from wakeline.schema.errors import ApprovalRequired, RunAborted, RunPaused, RunStopped
-from wakeline.schema.fleet_rules import LimitRule
+from wakeline.schema.fleet_rules import LimitRule, SharedBudget
 
 # When a run has several stops, the first of these wins, and any of them beats an approval.
 PRECEDENCE = ("abort", "budget", "pause")
@@ -35,14 +35,15 @@ def admit(
     if execution.admitted:
         execution.admitted = False
         return
-    if (rules := rule_book.current()) is None:
+    rules = rule_book.current()
+    if rules is None and not (execution.run and execution.run.shared):
         _admit_to_run(execution, count, despite_approvals, replaying)
         return
     if not settings.instrumented:
         observers.need_patches()
     check_switches(execution, replaying=replaying)
     _admit_to_run(execution, count, despite_approvals, replaying)
-    if count and (limits := metering.covering(execution, rules.limits)):
+    if count and (limits := metering.covering(execution, rules)):
         _admit_to_limits(execution, limits)
 
 
@@ -77,6 +78,8 @@ def _admit_to_limits(execution: CallRecord, limits: list[LimitRule]) -> None:
     (rule, key, *_), stop = refusal.allowance, refusal.error
     # It stops the runs that are wholly this key's. One that serves several tenants goes on.
     for each in run.lineage if run else ():
+        if isinstance(rule, SharedBudget) and rule not in each.shared:
+            break
         caller = rule_book.caller_of(each.call)
         if not (caller.matches(rule.where) and rule.key_of(caller) == key):
             break
@@ -85,7 +88,7 @@ def _admit_to_limits(execution: CallRecord, limits: list[LimitRule]) -> None:
     subject = metering.subject_of(execution)
     publish.occurred(subject, "budget.exceeded", refusal.data)
     if refusal.is_first and run:
-        publish.escalation(run, "limit", str(stop))
+        publish.escalation(run, "limit" if stop.name else "budget", str(stop))
     elif refusal.is_first:
         publish.occurred(subject, "escalation.raised", {"source": "limit", "reason": str(stop)})
     raise copy(stop)
@@ -154,7 +157,7 @@ async def prepare(execution: CallRecord, *, despite_approvals: bool = False) -> 
     if rule_book.is_stale() and loops.running():
         await loops.in_thread(rule_book.current)
     rules = rule_book.current()
-    if rules and metering.covering(execution, rules.limits) and loops.running():
+    if metering.covering(execution, rules) and loops.running():
         execution.take_over()
         await loops.in_thread(partial(admit, execution), undo=partial(_withdraw, execution))
         execution.admitted = True
@@ -207,7 +210,7 @@ def standing_stop(run: LiveRun, *, despite_approvals: bool = False) -> RunStoppe
         if each.signal:
             # Only the outermost run can be continued, so a pause reaches up to it.
             message = (
-                f"run {each.id} is paused: lift that with `wakeline resume`,"
+                f"run {each.signal.reason or each.id} is paused: lift that with `wakeline resume`,"
                 f" then continue with context(run_id={run.root.id!r})"
             )
             paused = RunPaused(message, run_id=run.root.id)

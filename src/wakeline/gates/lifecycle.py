@@ -6,10 +6,11 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from wakeline._runtime import hard_exit
 from wakeline._runtime.faults import contained
 from wakeline._runtime.interrupts import is_interrupt
 from wakeline._runtime.settings import settings
-from wakeline.gates import admission, watcher
+from wakeline.gates import admission, remote_parents, watcher
 from wakeline.pipeline import observers, publish, run_scores
 from wakeline.pipeline.records import CallRecord, LiveRun, Signal, live
 from wakeline.schema.enums import CONTINUABLE, Kind, RunStatus
@@ -23,6 +24,7 @@ from wakeline.schema.errors import (
     RunStopped,
     StoreError,
 )
+from wakeline.schema.fleet_rules import SharedBudget
 from wakeline.schema.limits import Budget, Expect
 from wakeline.store import Store, Tx, active, approvals, deliveries
 from wakeline.store import oversight_tables as stored
@@ -51,6 +53,8 @@ def create(call: CallRecord, budget: Budget | None, expect: Expect | None) -> Li
     # Decorated code that asked for nothing leaves no files behind.
     if settings.instrumented or budget or named or os.environ.get("WAKELINE_STORE"):
         run.store = active.current()
+    elif run.parent_id and parent is None:
+        run.store = active.existing()
     if parent is not None:
         _attach(run, parent)
     elif named is not None:
@@ -63,13 +67,17 @@ def create(call: CallRecord, budget: Budget | None, expect: Expect | None) -> Li
             # Or a retry would start a new run, past the pause or the process that holds this one.
             call.labels.next_run_id.append(named)  # type: ignore[union-attr]
             raise
-    if run.budget:
+    if parent is None and run.parent_id:
+        remote_parents.join(run)
+    if run.budget and run.budget.shared and run.store:
+        run.shared += (SharedBudget.of(run.id, run.agent, run.budget),)
+    if run.budget or run.shared:
         observers.need_patches()
     return run
 
 
 def _attach(run: LiveRun, parent: LiveRun) -> None:
-    run.store = parent.store or run.store
+    run.store, run.shared = parent.store or run.store, parent.shared
     with run.lock:
         for ancestor in parent.lineage:
             ancestor.store = ancestor.store or run.store
@@ -157,6 +165,10 @@ def start(run: LiveRun) -> None:
     if run.store is not None:
         run.save()
         watcher.ensure()
+        if not settings.instrumented:
+            hard_exit.guard()
+        if run.knows_parent:  # so that its parent soon knows of it
+            run.store.writer.worker.hurry()
     run.announced = RunStatus.RUNNING
     publish.run_changed(run, "run.resumed" if run.attempt > 1 else "run.started")
 

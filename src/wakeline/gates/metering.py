@@ -21,7 +21,7 @@ from wakeline.pipeline import assumed_usage, publish
 from wakeline.pipeline.records import CallRecord
 from wakeline.schema.enums import Kind
 from wakeline.schema.errors import BudgetExceeded, StoreError
-from wakeline.schema.fleet_rules import QUANTITIES, LimitRule, zone
+from wakeline.schema.fleet_rules import QUANTITIES, LimitRule, SharedBudget, zone
 from wakeline.store import Store, Tx, active, meters
 from wakeline.store.engine import Busy
 from wakeline.store.meters import UNITS_PER_DOLLAR, Usage
@@ -98,7 +98,12 @@ def _unit(quantity: str) -> int:
     return UNITS_PER_DOLLAR if quantity == "cost" else 1
 
 
-def covering(call: CallRecord, limits: list[LimitRule]) -> list[LimitRule]:
+def covering(call: CallRecord, rules: rule_book.Rules | None) -> list[LimitRule]:
+    """The limits and shared budgets that count this call."""
+    shared = call.run.shared if call.run else ()
+    if not (rules or shared):
+        return []
+    limits = [*shared, *(rules.limits if rules else ())]
     if not (limits := [rule for rule in limits if rule.quantities(call.kind)]):
         return []
     caller = rule_book.caller_of(call)
@@ -130,7 +135,10 @@ def reserve(call: CallRecord, limits: list[LimitRule]) -> Refusal | None:
     except StoreError as error:
         if strict:
             call.ticket = None
-            raise StoreError(f"the limit {strict.name!r} cannot be checked: {error}") from error
+            what = f"the limit {strict.name!r}"
+            if isinstance(strict, SharedBudget):
+                what = f"the shared budget of {strict.agent}"
+            raise StoreError(f"{what} cannot be checked: {error}") from error
         message = "Calls go past the limit %r unchecked, and will be counted later: %s"
         warn_once(("limit", limits[0].name), message, limits[0].name, error)
         settler.failure, ticket.hold_id, refusal, notices = str(error), None, None, []
@@ -169,7 +177,11 @@ def _reserve(
         asked = allowance.rule.quantities(call.kind)
         if call.metered:
             asked = [quantity for quantity in asked if quantity != "model_calls"]
-        if quantity := allowance.reached(total, asked):
+        quantity = allowance.reached(total, asked)
+        if isinstance(allowance.rule, SharedBudget):
+            if refusal := _overrun(tx, call, allowance, allowance.rule, quantity, total):
+                return refusal
+        elif quantity:
             notices += _notices(tx, call, allowance, total)
             return _refusal(tx, call, allowance, quantity, total)
     charges: dict[str, Usage] = {}
@@ -200,7 +212,9 @@ def _add(tx: Tx, allowance: Allowance, at: int, usage: Usage) -> None:
 
 
 def _notices(tx: Tx, call: CallRecord, allowance: Allowance, total: Usage) -> Iterator[Notice]:
-    if not allowance.reached(total, QUANTITIES, WARN_AT):
+    if isinstance(allowance.rule, SharedBudget) or not allowance.reached(
+        total, QUANTITIES, WARN_AT
+    ):
         return
     spent = meters.spent(tx, allowance.meter, allowance.start, total)
     for kind, share in ("limit.warning", WARN_AT), ("limit.spent", 1):
@@ -233,6 +247,35 @@ def _refusal(
     return Refusal(allowance, error, data, is_first)
 
 
+def _overrun(
+    tx: Tx,
+    call: CallRecord,
+    allowance: Allowance,
+    budget: SharedBudget,
+    quantity: str | None,
+    total: Usage,
+) -> Refusal | None:
+    """The refusal of a shared budget, if `quantity` is reached or it is strict."""
+    detail = ", with its calls in flight and its children in other processes"
+    if budget.strict and not quantity and call.kind is Kind.MODEL:
+        guess = assumed_usage.guess(call)
+        if budget.cost is not None and guess and not guess.priced:
+            quantity, detail = "cost", f", but it is strict and {call.name} has no price"
+        elif total.estimated_calls:
+            quantity = next((q for q in budget.quantities(call.kind) if q in QUANTITIES[:2]), None)
+            detail = ", but it is strict and an earlier call's usage or price went unknown"
+    if not quantity:
+        return None
+    data = {key: allowance.data(quantity, total)[key] for key in ("limit", "allowed", "used")}
+    show = "${:.6g}".format if quantity == "cost" else "{:,}".format
+    message = (
+        f"{budget.agent} ran out of its {quantity} budget:"
+        f" {show(data['used'])} used of {show(data['allowed'])}{detail}"
+    )
+    error = BudgetExceeded(message, run_id=budget.run_id, limit=quantity)
+    return Refusal(allowance, error, data, is_first=True)
+
+
 def _publish(notices: list[Notice]) -> None:
     for call, kind, data in notices:
         publish.occurred(subject_of(call), kind, data)
@@ -248,11 +291,10 @@ def settle(call: CallRecord) -> None:
     """The call has ended. One that passed no gate, such as another instrumentor's, counts now."""
     with contained("counting a call against its limits"):
         ticket = call.ticket
-        if ticket is None and call.billable and not call.metered:
-            rules = rule_book.current()
-            if limits := covering(call, rules.limits if rules else []):
-                ticket = call.ticket = _ticket(call, limits)
-                ticket.usage = _count_of(call)
+        is_uncounted = ticket is None and call.billable and not call.metered
+        if is_uncounted and (limits := covering(call, rule_book.current())):
+            ticket = call.ticket = _ticket(call, limits)
+            ticket.usage = _count_of(call)
         if ticket is None:
             return
         if call.kind is Kind.MODEL and call.billable:

@@ -8,6 +8,7 @@ from wakeline._runtime.faults import contained
 from wakeline._runtime.forks import ForkAware
 from wakeline._runtime.state import Part, Stage, runtime
 from wakeline._runtime.worker import Worker
+from wakeline.gates import remote_parents
 from wakeline.pipeline import publish
 from wakeline.pipeline.records import LiveRun, Signal, live, on_persist
 from wakeline.schema.errors import StoreError
@@ -45,10 +46,11 @@ class _Watcher(Part, ForkAware):
             with self.applying:
                 with store.reading(fresh=False) as tx:
                     found = {id_: Signal(*row) for id_, row in stored.signals(tx, ids).items()}
+                    remote = remote_parents.follow(tx, runs)
                 for run in runs:
-                    inherited = found.get(run.parent_id or "")
-                    aborted = inherited and inherited.action == "abort"
-                    signal(run, inherited if aborted else found.get(run.id))
+                    above = remote.get(run) or found.get(run.parent_id or "")
+                    aborted = above and above.action == "abort"
+                    signal(run, above if aborted else found.get(run.id) or remote.get(run))
 
 
 def ensure() -> None:

@@ -29,7 +29,7 @@ def run(run: LiveRun) -> events.RunData:
         "input_tokens": tokens.input,
         "output_tokens": tokens.output,
         "cost": totals.cost,
-        "cost_is_partial": totals.unpriced_calls > 0,
+        "cost_is_partial": totals.unpriced_calls > 0 or run.has_remote_child,
     }
 
 

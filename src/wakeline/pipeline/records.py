@@ -19,6 +19,7 @@ from wakeline.schema import labels as custom_labels
 from wakeline.schema.attributes import SCOPE, USAGE_UNKNOWN
 from wakeline.schema.enums import DONE, ChangeRisk, ExecutionStatus, Kind, RunStatus
 from wakeline.schema.errors import RunStopped
+from wakeline.schema.fleet_rules import SharedBudget
 from wakeline.schema.frozen import FrozenDict
 from wakeline.schema.limits import Budget, Expect
 from wakeline.schema.rows import CheckpointRow, RunRow, Tokens
@@ -166,7 +167,7 @@ class Signal(NamedTuple):
     """A person's request to stop a run."""
 
     action: str  # "pause" or "abort"
-    reason: str | None = None
+    reason: str | None = None  # of an inherited pause, the id of the run that was paused
 
 
 # The runs that this process is working on, by id.
@@ -211,6 +212,9 @@ class LiveRun:
     revision = 0
     earlier_seconds = 0.0  # at work in earlier attempts
     earlier_span: tuple[str, str] | None = None  # the last attempt's trace id and span id
+    shared: tuple[SharedBudget, ...] = ()  # its own and its ancestors', in any process
+    knows_parent = False  # it has taken the labels and budgets of its `parent_run_id`
+    has_remote_child = False  # whose usage is in the store, and not in `totals`
     from_spans = False  # made from ended spans, so no process owns it
     needs_closing = False  # on an outermost run: it may leave approvals or stopped children behind
     waiting = 0  # calls that wait for a person

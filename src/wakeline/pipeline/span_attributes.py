@@ -115,7 +115,7 @@ def _figures(run: LiveRun) -> dict[str, Any]:
         attr.RUN_INPUT_TOKENS: tokens.input,
         attr.RUN_OUTPUT_TOKENS: tokens.output,
         attr.RUN_COST: totals.cost,
-        attr.RUN_COST_IS_PARTIAL: totals.unpriced_calls > 0 or None,
+        attr.RUN_COST_IS_PARTIAL: totals.unpriced_calls > 0 or run.has_remote_child or None,
         attr.RUN_MODEL_CALLS: totals.model_calls,
         attr.RUN_TOOL_CALLS: totals.tool_calls,
         attr.RISK_SCORE: scores.risk,

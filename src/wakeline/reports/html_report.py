@@ -17,7 +17,7 @@ from wakeline.schema.levels import HIGH_RISK
 from wakeline.schema.rows import RunRow
 from wakeline.schema.runs import RunRecord
 from wakeline.schema.stats import Ranking
-from wakeline.store import Tx, run_table, score_tables, stats_queries
+from wakeline.store import Tx, remote_runs, run_table, score_tables, stats_queries
 from wakeline.store.spans import SpanRow
 
 MAX_AGENTS = 50
@@ -126,6 +126,7 @@ def _timeline(tx: Tx, row: RunRow) -> Timeline:
         for span in found[:MAX_BARS]
     ]
     outcome = score_tables.outcome_of(tx, row.id)
+    [row] = remote_runs.included(tx, [row])
     return Timeline(run_record(row), outcome[0] if outcome else None, bars, len(found) > MAX_BARS)
 
 

@@ -16,6 +16,7 @@ from wakeline.store import (
     change_tables,
     named_scores,
     oversight_tables,
+    remote_runs,
     run_table,
     score_tables,
     spans,
@@ -85,7 +86,7 @@ def _trace(tx: Tx, ref: str) -> Trace:
 
 
 def _trace_of_run(tx: Tx, row: RunRow) -> Trace:
-    family = [row, *run_table.descendants(tx, row.id)]
+    family = remote_runs.included(tx, [row, *run_table.descendants(tx, row.id)])
     own = spans.of_runs(tx, (member.id for member in family))
     outcomes = score_tables.outcomes_of(tx, [member.id for member in family])
     return build_trace(row.id, family, [*own, *_served_elsewhere(tx, own)], outcomes)

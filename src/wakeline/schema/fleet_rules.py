@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from wakeline.schema import labels
 from wakeline.schema.errors import ConfigurationError
-from wakeline.schema.limits import amount
+from wakeline.schema.limits import Budget, amount
 
 MAX_NAME_LENGTH = 256
 MAX_AMOUNT = 10**15
@@ -71,6 +71,24 @@ class LimitRule(NamedTuple):
             int(datetime.combine(day, time(), local.tzinfo).timestamp()) for day in (first, after)
         )
         return start, end
+
+
+class SharedBudget(LimitRule):
+    """A `Budget(shared=True)`, as a limit whose one window never ends."""
+
+    run_id: str
+    agent: str
+    strict: bool
+
+    @classmethod
+    def of(cls, run_id: str, agent: str, budget: Budget) -> "SharedBudget":
+        amounts = {quantity: getattr(budget, quantity) for quantity in QUANTITIES}
+        rule = cls(f"\0run {run_id}", "run", **amounts)  # no limit has such a name
+        rule.run_id, rule.agent, rule.strict = run_id, agent, budget.strict
+        return rule
+
+    def window(self, now: float) -> tuple[int, int]:
+        return 0, 2**36
 
 
 class SwitchRule(NamedTuple):

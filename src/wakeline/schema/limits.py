@@ -53,6 +53,7 @@ class Budget:
     """Limits on a run and all its children. `cost` is in US dollars.
 
     With `strict`, a call whose cost or tokens cannot be known is refused, not estimated.
+    With `shared`, children in other processes draw on its cost, tokens and calls too.
     """
 
     cost: float | None = None
@@ -62,6 +63,7 @@ class Budget:
     tool_calls: int | None = None
     risk: float | None = None
     strict: bool = False
+    shared: bool = False
 
     def __post_init__(self) -> None:
         _check(self, counts=("tokens", "model_calls", "tool_calls"), shares=("risk",))

@@ -18,7 +18,7 @@ class Tokens(NamedTuple):
 
 
 class RunRow(NamedTuple):
-    """A run as the store keeps it. Its totals include those of its children."""
+    """A run as the store keeps it. Its totals include those of its children in the same process."""
 
     id: str
     parent_id: str | None

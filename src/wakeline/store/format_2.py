@@ -127,7 +127,13 @@ _FLEET = [
 
 _DIFF = ["ALTER TABLE spans ADD COLUMN digests TEXT"]
 
+_SERVICES = [
+    """CREATE INDEX runs_of_other_services ON runs (parent_id)
+        WHERE root_id = id AND parent_id IS NOT NULL""",
+]
+
 STATEMENTS = [
+    *_SERVICES,
     *_DIFF,
     *_FLEET,
     *_SEARCH,
@@ -147,6 +153,7 @@ WORKER_GRANTS = [
     "INSERT, UPDATE, DELETE ON deliveries",
 ]
 OPERATOR_GRANTS = [
+    "UPDATE (target, body) ON changes",
     "INSERT, UPDATE, DELETE ON limits, switches",
     "DELETE ON meters, meter_keys, meter_notices",
     "DELETE ON scores",

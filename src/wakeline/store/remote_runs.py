@@ -36,6 +36,10 @@ class Ancestor(NamedTuple):
     reason: str | None
 
 
+def exist(tx: Tx) -> bool:
+    return tx.one(f"SELECT 1 FROM runs WHERE {IS_REMOTE} LIMIT 1") is not None
+
+
 def included(tx: Tx, rows: Sequence[RunRow]) -> list[RunRow]:
     """The rows with their whole totals. These are for reading, never for storing."""
     pairs = []

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from wakeline.schema.rows import RunRow
-from wakeline.store import run_table
+from wakeline.store import remote_runs, run_table
 from wakeline.store.engine import Tx
 
 # An unknown figure comes last.
@@ -81,7 +81,14 @@ def conditions(wanted: Filter) -> tuple[list[str], list[Any]]:
 
 def page(tx: Tx, wanted: Filter, limit: int, after: RunRow | None = None) -> list[RunRow]:
     """With a status of running or failed, it may hold the other too: the caller checks."""
+    # The index of costs knows nothing of children in other services.
+    whole_costs = (wanted.order == "cost" or wanted.min_cost) and remote_runs.exist(tx)
+    min_cost, wanted = wanted.min_cost, wanted._replace(min_cost=None) if whole_costs else wanted
     tests, params = conditions(wanted)
+    if whole_costs and min_cost is not None:
+        costly = f"SELECT id FROM {remote_runs.WITH_COSTS} WHERE {remote_runs.WHOLE_COST} >= ?"
+        tests.append(f"runs.id IN ({costly})")
+        params.append(min_cost)
     if wanted.status == "failed" and run_table.dead_owners(tx):
         tests.append("status IN ('failed', 'running')")
     elif wanted.status:
@@ -93,7 +100,9 @@ def page(tx: Tx, wanted: Filter, limit: int, after: RunRow | None = None) -> lis
             params.append(value)
     column, source = ORDERS[wanted.order], "runs"
     key = column if wanted.order == "newest" else f"COALESCE({column}, -1)"
-    if wanted.ended_since_ns is not None or (wanted.order != "newest" and wanted.since_ns):
+    if whole_costs and wanted.order == "cost":
+        key, source = f"COALESCE({remote_runs.WHOLE_COST}, -1)", remote_runs.WITH_COSTS
+    elif wanted.ended_since_ns is not None or (wanted.order != "newest" and wanted.since_ns):
         key += " + 0"  # or the planner walks all of history in that order
     elif (
         wanted.order == "newest"
@@ -108,10 +117,12 @@ def page(tx: Tx, wanted: Filter, limit: int, after: RunRow | None = None) -> lis
                 params.append(bound)
     if after:
         last = -1 if getattr(after, column) is None else getattr(after, column)
+        if wanted.order == "cost":  # as the database has it: `after` may hold another sum
+            [last] = tx.one(f"SELECT {key} FROM {source} WHERE id = ?", [after.id]) or [last]
         tests.append(f"{key} <= ? AND ({key} < ? OR id < ?)")
         params += [last, last, after.id]
     condition = f"{' AND '.join(tests) or '1 = 1'} ORDER BY {key} DESC, id DESC LIMIT {limit:d}"
-    return run_table.where(tx, condition, params, source)
+    return remote_runs.included(tx, run_table.where(tx, condition, params, source))
 
 
 def spans_holding(tx: Tx, run_id: str, word: str) -> list[tuple[str, str, str | None]]:

@@ -100,7 +100,8 @@ def claim(tx: Tx, ref: str) -> RunRow:
 
 
 def children(tx: Tx, run_id: str) -> list[RunRow]:
-    return where(tx, "parent_id = ? ORDER BY started_ns, ordinal, id", [run_id])
+    """Those in its own process, which its stored totals include."""
+    return where(tx, "parent_id = ? AND root_id <> id ORDER BY started_ns, ordinal, id", [run_id])
 
 
 def descendants(tx: Tx, run_id: str) -> list[RunRow]:

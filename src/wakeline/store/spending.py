@@ -38,7 +38,8 @@ def runs_short_of_calls(tx: Tx, since_ns: int, until_ns: int) -> Iterator[RunRow
     condition = f"""started_ns >= ? AND started_ns < ? AND (started_ns > ? OR id > ?)
         AND ended_ns IS NOT NULL AND model_calls > 0 AND model_calls >
         (SELECT COUNT(*) FROM spans WHERE spans.run_id = runs.id AND spans.kind || '' = 'model')
-        + (SELECT COALESCE(SUM(model_calls), 0) FROM runs child WHERE child.parent_id = runs.id)
+        + (SELECT COALESCE(SUM(model_calls), 0) FROM runs child
+            WHERE child.parent_id = runs.id AND child.root_id <> child.id)
         ORDER BY started_ns, id LIMIT {PAGE}"""
     last = ""
     while found := run_table.where(tx, condition, [since_ns, until_ns, since_ns, last]):

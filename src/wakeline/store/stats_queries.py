@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from wakeline.schema.rows import RunRow
-from wakeline.store import run_table, spans
+from wakeline.store import remote_runs, run_table, spans
 from wakeline.store.engine import Tx, marks
 
 _JUDGED = "runs LEFT JOIN outcomes ON outcomes.run_id = runs.id"
@@ -44,15 +44,26 @@ def figures(tx: Tx, agent: str, since_ns: int = 0) -> list[RunFigures]:
         CASE WHEN unmetered_calls = 0 THEN input_tokens + output_tokens END,
         model_calls + tool_calls, runs.seconds, passed IS NOT NULL FROM {_JUDGED}
         WHERE runs.agent = ? AND started_ns >= ? ORDER BY started_ns"""
-    return list(map(RunFigures._make, tx.query(sql, [agent, since_ns])))
+    whole = {row.id: row for row in remote_runs.parents_of_agent(tx, agent)}
+    found = map(RunFigures._make, tx.query(sql, [agent, since_ns]))
+    return [_with_totals(run, whole[run.id]) if run.id in whole else run for run in found]
+
+
+def _with_totals(run: RunFigures, row: RunRow) -> RunFigures:
+    return run._replace(
+        cost=row.cost,
+        unpriced_calls=row.unpriced_calls,
+        tokens=None if row.unmetered_calls else (row.input_tokens or 0) + (row.output_tokens or 0),
+        calls=row.model_calls + row.tool_calls,
+    )
 
 
 def recursions(tx: Tx, agent: str) -> set[str]:
     """The agent's runs inside another of its own, whose totals already include theirs."""
     sql = """WITH RECURSIVE ancestry (id, ancestor) AS (
-        SELECT id, parent_id FROM runs WHERE agent = ? AND root_id <> id
+        SELECT id, parent_id FROM runs WHERE agent = ? AND parent_id IS NOT NULL
         UNION SELECT ancestry.id, parent_id FROM ancestry JOIN runs ON runs.id = ancestor
-        WHERE root_id <> runs.id
+        WHERE parent_id <> ancestry.id
     ) SELECT id FROM ancestry WHERE (SELECT agent FROM runs WHERE runs.id = ancestor) = ?"""
     return {run_id for (run_id,) in tx.query(sql, [agent, agent])}
 
@@ -89,7 +100,7 @@ def phases(tx: Tx, workflow: str) -> list[tuple[str, str, float]]:
 
 
 def overview(tx: Tx, high_risk: float) -> Overview:
-    """Costs are those of outermost runs, which include their children's."""
+    """Costs are those of each process's outermost runs, so that none counts twice."""
     sql = """SELECT SUM(CASE WHEN root_id = id THEN cost END),
         SUM(CASE WHEN root_id = id THEN unpriced_calls END), COUNT(CASE WHEN risk >= ? THEN 1 END)
         FROM runs"""

@@ -1,0 +1,1 @@
+from tests.fleet.across_services import *  # noqa: F403
