@@ -140,7 +140,7 @@ class Contract:
         put(
             store,
             run_row("a", started_ns=1, agent="x"),
-            run_row("b", started_ns=2, parent_id="a", status="failed"),
+            run_row("b", started_ns=2, parent_id="a", root_id="a", status="failed"),
             run_row("c", started_ns=3, parent_id="b", agent="x"),
             run_row("d", started_ns=4, parent_id="in another store"),
             run_row("loop", started_ns=0, parent_id="loop"),
