@@ -1,4 +1,4 @@
-"""Tables and images as the arguments of a gated tool."""
+"""Tables and images as the arguments of a gated tool, and records as a table."""
 
 import io
 
@@ -44,3 +44,24 @@ def test_the_person_sees_a_frames_rows():
     wakeline.tool("send", approval=True)(lambda rows: None)(VALUES["frame"](1))
     rows = {"index": [0, 1], "columns": ["amount", "name"], "data": [[1, "a"], [5, "b"]]}
     assert asked == [{"rows": rows}]
+
+
+def test_records_load_into_a_frame_with_flat_typed_columns():
+    wakeline.instrument()
+    for tenant in ("a", "a", "b"):
+        with (
+            wakeline.context(labels={"tenant": tenant}),
+            wakeline.agent("x") as run,
+            wakeline.model("gpt-4o-mini", provider="openai") as call,
+        ):
+            call.usage(input=1_000_000, output=0)
+    runs = pandas.DataFrame(each.to_row() for each in wakeline.list_runs())
+    assert runs.groupby("labels.tenant").cost.sum().to_dict() == pytest.approx(
+        {"a": 0.3, "b": 0.15}
+    )
+    assert (runs["usage.input"].sum(), str(runs.started_at.dt.tz)) == (3_000_000, "UTC")
+    assert type(runs.status[0]) is str
+    costs = pandas.DataFrame(row.to_row() for row in wakeline.costs(by="tenant"))
+    assert costs[["key.tenant", "calls"]].to_numpy().tolist() == [["a", 2], ["b", 1]]
+    spans = pandas.DataFrame(span.to_row() for span in run.trace.spans)
+    assert list(spans.kind) == ["agent", "model"]

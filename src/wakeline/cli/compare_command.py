@@ -20,7 +20,7 @@ from wakeline.cli.output import (
 )
 from wakeline.cli.shared_options import Json, Since
 from wakeline.reports import comparison, stats_text
-from wakeline.schema.formats import plural, printable, short_id
+from wakeline.schema.formats import printable, short_id
 from wakeline.schema.stats import CaseChange, Comparison, Figure, Verdict
 
 _COLUMNS = (
@@ -79,12 +79,14 @@ def compare(
         verdict = status(found.verdict), styled(_missing(found), "bold yellow")
         say(f"{agent}: {candidate} against {baseline}: ", *verdict)
         say_lines("\n".join(found.reasons) + "\n")
-        print_table(_COLUMNS, [(*cells, status(verdict)) for *cells, verdict in _rows(found)])
+        print_table(
+            _COLUMNS, [(*cells, status(verdict)) for *cells, verdict in stats_text.rows(found)]
+        )
         for title, lines in _case_lists(found, printable):
             say()
             say(title, style="bold")
             say_lines("\n".join(f"  {line}" for line in lines))
-        say_lines("\n" + _basis(found), style="dim")
+        say_lines("\n" + stats_text.basis(found), style="dim")
     if found.verdict is Verdict.WORSE:
         raise typer.Exit(NEGATIVE_ANSWER)
 
@@ -97,18 +99,6 @@ def _margins(typed: list[str]) -> dict[str, float]:
         name: float(number) / (100 if percent else 1)
         for name, number, percent in _MARGIN.findall(",".join(typed))
     }
-
-
-def _rows(found: Comparison) -> list[tuple[str, ...]]:
-    return [
-        (
-            figure,
-            *(stats_text.value(figure, mean) for mean in (each.baseline, each.candidate)),
-            *(stats_text.change(each), stats_text.interval(each), stats_text.margin(each)),
-            "-" if each.margin is None else each.verdict,
-        )
-        for figure, each in (*found.figures.items(), *found.scores.items())
-    ]
 
 
 def _rate(typed: str | None) -> float | None:
@@ -144,20 +134,12 @@ def _case_lists(found: Comparison, name: Callable[[str], str]) -> Iterator[tuple
             yield title, lines
 
 
-def _basis(found: Comparison) -> str:
-    return (
-        f"Means for a run over {plural(found.cases, 'shared case')}, from "
-        f"{found.baseline_runs:,} and {plural(found.candidate_runs, 'run')}, "
-        f"with {found.confidence * 100:.3g}% intervals."
-    )
-
-
 def _markdown(found: Comparison) -> str:
     agent, baseline, candidate = map(_code, (found.agent, found.baseline, found.candidate))
     table = [
         [column.header for column in _COLUMNS],
         ["--:" if column.right else "---" for column in _COLUMNS],
-        *_rows(found),
+        *stats_text.rows(found),
     ]
     parts = [
         f"### {agent}: {candidate} against {baseline}: **{found.verdict}**{_missing(found)}",
@@ -168,7 +150,7 @@ def _markdown(found: Comparison) -> str:
         # Outside code, two dollar signs would set what is between them as mathematics.
         listed = (re.sub(r"(`+).*?\1|\$", lambda at: at[0] if at[1] else r"\$", x) for x in lines)
         parts += [f"**{title}**", "\n".join(f"- {line}" for line in listed)]
-    return "\n\n".join([*parts, _basis(found)])
+    return "\n\n".join([*parts, stats_text.basis(found)])
 
 
 def _escaped(text: str) -> str:

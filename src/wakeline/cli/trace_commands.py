@@ -1,29 +1,36 @@
 """`wakeline show`."""
 
+import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Annotated
 
 import typer
 from rich.text import Text
 
 from wakeline.cli import output
-from wakeline.cli.output import note, print_json, say, styled
+from wakeline.cli.output import BAD_USAGE, fail, note, print_json, say, styled
 from wakeline.cli.shared_options import Json, RunId
-from wakeline.reports.captions import as_text, budget_figure
-from wakeline.reports.reading import inspect_trace
+from wakeline.reports import dialogue, numbering
+from wakeline.reports.captions import Segment, as_text, budget_figure, content_of
+from wakeline.reports.reading import get_trace, inspect_trace
 from wakeline.reports.trace import Trace
-from wakeline.reports.trace_text import draw
+from wakeline.reports.trace_text import Line, as_plain, draw, draw_short, draw_step, draw_steps
 from wakeline.schema.enums import RunStatus
 from wakeline.schema.formats import (
     format_time,
     plural,
+    printable,
     short_id,
 )
 from wakeline.schema.runs import Inspection, RunRecord
 
 _STYLES = {"faint": "dim", "strong": "bold", "good": "green", "warning": "yellow", "bad": "red"}
-_ASCII_BRANCHES = str.maketrans("│├└─", "||`-")
+_ASCII_BRANCHES = str.maketrans("│├└─⋮→", "||`-:>") | {ord("…"): "..."}
+_STEPS = re.compile(r"\s*(\d{1,9})\s*(?:(?:[-:\u2013]|\.\.)\s*(\d{1,9})\s*)?")
+_MOST_FIELDS = 8  # of one kind, such as approvals
+_NO_CONTENT = "No content was captured. instrument(capture_content=True) switches it on."
 
 
 def show(
@@ -31,31 +38,128 @@ def show(
     content: Annotated[
         bool, typer.Option("--content", help="Also the prompts and results that were captured.")
     ] = False,
+    step: Annotated[
+        int | None, typer.Option("--step", metavar="N", help="Only this call, whole.")
+    ] = None,
+    steps: Annotated[
+        str | None, typer.Option("--steps", metavar="N-M", help="Only these steps of the tree.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Fold and clip nothing.")] = False,
+    conversation: Annotated[
+        bool,
+        typer.Option(
+            "--conversation",
+            help="The dialogue, across the runs of its conversation, whose id RUN may be.",
+        ),
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Print the trace of a run, finished or not, and what it waits for."""
+    """Print the trace of a run, finished or not, and what it waits for.
+
+    Example: wakeline show last --step 31
+    """
+    if (step is not None) + (steps is not None) + conversation > 1:
+        fail("choose one of --step, --steps and --conversation", BAD_USAGE)
+    if conversation:
+        _show_conversation(run, as_json)
+    elif step is not None:
+        _show_step(get_trace(run), step, as_json)
+    elif steps is not None:
+        _show_steps(get_trace(run), _range(steps), content, as_json)
+    else:
+        _show_run(run, content, everything, as_json)
+
+
+def _show_run(run: str, content: bool, everything: bool, as_json: bool) -> None:
     trace, state = inspect_trace(run)
     if as_json:
         governance = state and state.model_dump(mode="json", exclude={"run", "executions"})
         print_json(trace.model_dump(mode="json") | (governance or {}))
         return
-    print_trace(trace, content=content)
+    if everything:
+        _print_lines(draw_steps(trace, None, content=content, width=_width()))
+    else:
+        _print_lines(draw_short(trace, content=content, width=_width()))
     if state:
         say()
-        output.print_fields(_governance(state))
-    if content and trace.pretty(content=True) == trace.pretty():
-        note("No content was captured. instrument(capture_content=True) switches it on.")
+        output.print_fields(_governance(state) if everything else _few(_governance(state)))
+    if content and not any(any(content_of(span)) for span in trace.spans):
+        note(_NO_CONTENT)
 
 
-def print_trace(trace: Trace, *, content: bool = False, stderr: bool = False) -> None:
+def _show_step(trace: Trace, number: int, as_json: bool) -> None:
+    span = numbering.step(trace, number)
+    if as_json:
+        print_json({"step": number} | span.model_dump(mode="json"))
+        return
+    _print_lines(draw_step(trace, number))  # the terminal wraps it, so a copy is the text itself
+    if not any(any(content_of(span)) for span in trace.spans):
+        note(_NO_CONTENT)
+
+
+def _show_steps(trace: Trace, steps: range, content: bool, as_json: bool) -> None:
+    if as_json:
+        numbering.step(trace, steps.start)
+        found = numbering.steps_of(trace).items()
+        print_json([{"step": n} | span.model_dump(mode="json") for n, span in found if n in steps])
+    else:
+        _print_lines(draw_steps(trace, steps, content=content, width=_width()))
+
+
+def _range(typed: str) -> range:
+    found = _STEPS.fullmatch(typed)
+    if not (found and (steps := range(int(found[1]), int(found[2] or found[1]) + 1))):
+        fail(f"write --steps like 30-45, not {typed!r}", BAD_USAGE)
+    return steps
+
+
+def _show_conversation(ref: str, as_json: bool) -> None:
+    messages = list(dialogue.conversation(ref))
+    if as_json:
+        print_json(messages)
+        return
+    lines: list[Line] = []
+    for run_id, said in groupby(messages, lambda message: message.run_id):
+        name = f"run {printable(short_id(run_id))}" if run_id else "outside any run"
+        lines += [[]] * bool(lines) + [[Segment(name, "faint")]]
+        for message in said:
+            where = Segment(f"  step {message.step}" if message.step else "", "faint")
+            lines.append([Segment(printable(message.role), "strong"), where])
+            text = message.text.expandtabs(4).splitlines()
+            lines += ([Segment(f"  {printable(line)}")] for line in text)
+    if lines:
+        _print_lines(lines)
+    else:
+        note(_NO_CONTENT)
+
+
+def print_trace(trace: Trace, *, stderr: bool = False) -> None:
+    _print_lines(draw(trace, width=_width(stderr=stderr)), stderr=stderr)
+
+
+def _width(*, stderr: bool = False) -> int | None:
+    console = output.console(stderr=stderr)
+    return console.width if console.is_terminal else None
+
+
+def _print_lines(lines: Iterable[Line], *, stderr: bool = False) -> None:
     console = output.console(stderr=stderr)
     branches = _ASCII_BRANCHES if console.options.ascii_only else {}
     if not console.is_terminal:
-        print(trace.pretty(content=content).translate(branches), file=console.file)
+        print(as_plain(lines).translate(branches), file=console.file)
         return
-    for line in draw(trace, content=content, width=console.width):
+    for line in lines:
         pieces = ((piece.text.translate(branches), _STYLES.get(piece.tone, "")) for piece in line)
         console.print(Text.assemble(*pieces), soft_wrap=True)
+
+
+def _few(fields: Iterable[tuple[str, object]]) -> Iterator[tuple[str, object]]:
+    """Of many entries of one kind, the latest."""
+    for label, group in groupby(fields, lambda field: field[0]):
+        found = list(group)
+        if (more := len(found) - _MOST_FIELDS) > 1:
+            found[:more] = [(label, f"{more:,} more, which --all lists")]
+        yield from found
 
 
 def _governance(state: Inspection) -> Iterator[tuple[str, object]]:

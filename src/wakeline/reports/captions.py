@@ -36,6 +36,11 @@ _CONTENT = {
     names.TOOL_RESULT: "result",
     names.RUN_OUTPUT: "output",
 }
+_ROLES = {
+    names.SYSTEM_INSTRUCTIONS: "system",
+    names.INPUT_MESSAGES: "user",
+    names.OUTPUT_MESSAGES: "assistant",
+}
 
 
 class Segment(NamedTuple):
@@ -185,7 +190,29 @@ def content_of(span: SpanRecord) -> Iterator[tuple[str, str]]:
                 yield label, _parts(recorded) if label == "system" else as_text(recorded)
 
 
+def messages_of(span: SpanRecord) -> Iterator[tuple[str, str, list[str]]]:
+    """Each message of a model call: the attribute that holds it, its role and its parts."""
+    for name, role in _ROLES.items():
+        if (recorded := span.attributes.get(name)) is None:
+            continue
+        with suppress(TypeError, ValueError):
+            recorded = json.loads(recorded)
+        match recorded:
+            case [{"role": _, "parts": list()}, *_]:
+                yield from ((name, str(m.get("role")), _texts(m.get("parts"))) for m in recorded)
+            case _:
+                yield name, role, _texts(recorded)
+
+
+def holds_content(name: str) -> bool:
+    return name in _CONTENT
+
+
 def _parts(parts: Any) -> str:
+    return "\n".join(_texts(parts))
+
+
+def _texts(parts: Any) -> list[str]:
     def said(part: Any) -> str:
         match part:
             case {"type": "text", "content": text} | {"response": text}:
@@ -194,7 +221,7 @@ def _parts(parts: Any) -> str:
                 return f"{name}({as_text(part.get('arguments', ''))})"
         return as_text(part)
 
-    return "\n".join(map(said, parts)) if isinstance(parts, list) else as_text(parts)
+    return [*map(said, parts)] if isinstance(parts, list) else [as_text(parts)]
 
 
 def as_text(value: Any) -> str:

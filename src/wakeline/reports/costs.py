@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from wakeline.pricing.totals import Gap, Totals
+from wakeline.reports import notebook as _notebook  # noqa: F401 - draws the results
 from wakeline.schema import attributes as names
 from wakeline.schema import labels as custom_labels
 from wakeline.schema.accounts import CostRow, CostTable

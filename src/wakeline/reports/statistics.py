@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from math import fsum
 from typing import Any
 
+from wakeline.reports import notebook as _notebook  # noqa: F401 - draws the results
 from wakeline.reports.from_rows import trust_record
 from wakeline.schema.enums import FINISHED, ExecutionStatus, RunStatus
 from wakeline.schema.errors import ConfigurationError

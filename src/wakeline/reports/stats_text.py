@@ -2,8 +2,8 @@
 
 from math import isfinite
 
-from wakeline.schema.formats import UNKNOWN, format_cost, format_duration, format_tokens
-from wakeline.schema.stats import Difference, Figure, RunStats
+from wakeline.schema.formats import UNKNOWN, format_cost, format_duration, format_tokens, plural
+from wakeline.schema.stats import Comparison, Difference, Figure, RunStats
 
 
 def success(stats: RunStats) -> str:
@@ -55,6 +55,26 @@ def margin(found: Difference) -> str:
     if found.margin is not None and not isinstance(found.figure, Figure):
         return f"{found.margin:g}"
     return "-" if found.margin is None else f"{found.margin * 100:g}{_unit(found)}"
+
+
+def rows(found: Comparison) -> list[tuple[str, ...]]:
+    return [
+        (
+            figure,
+            *(value(figure, mean) for mean in (each.baseline, each.candidate)),
+            *(change(each), interval(each), margin(each)),
+            "-" if each.margin is None else each.verdict,
+        )
+        for figure, each in (*found.figures.items(), *found.scores.items())
+    ]
+
+
+def basis(found: Comparison) -> str:
+    return (
+        f"Means for a run over {plural(found.cases, 'shared case')}, from "
+        f"{found.baseline_runs:,} and {plural(found.candidate_runs, 'run')}, "
+        f"with {found.confidence * 100:.3g}% intervals."
+    )
 
 
 def _unit(found: Difference) -> str:

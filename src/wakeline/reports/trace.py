@@ -8,8 +8,9 @@ from datetime import datetime
 from typing import Any
 
 from wakeline.pricing.totals import Totals
+from wakeline.reports import notebook as _notebook  # noqa: F401 - draws the results
 from wakeline.reports.from_rows import run_record, span_record
-from wakeline.reports.trace_text import draw
+from wakeline.reports.trace_text import as_plain, draw
 from wakeline.schema import attributes as names
 from wakeline.schema.enums import RUN_KINDS, ExecutionStatus, Kind, RunStatus
 from wakeline.schema.rows import RunRow
@@ -29,8 +30,7 @@ class Trace(TraceRecord):
 
     def pretty(self, *, content: bool = False, width: int | None = None) -> str:
         """A tree, as plain text. `content` adds what was captured; `width` wraps the details."""
-        lines = draw(self, content=content, width=width)
-        return "\n".join("".join(piece.text for piece in line) for line in lines)
+        return as_plain(draw(self, content=content, width=width))
 
     def to_json(self, *, indent: int | None = 2) -> str:
         return json.dumps(self.model_dump(mode="json"), indent=indent)

@@ -1,16 +1,20 @@
 """Draw a trace as lines of toned text, which the terminal colours and `pretty()` does not."""
 
+import shlex
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import islice
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 
-from wakeline.reports import captions
+from wakeline.reports import captions, folding, numbering
 from wakeline.reports.captions import Segment
-from wakeline.schema.enums import RUN_KINDS, Kind
+from wakeline.reports.folding import Stretch
+from wakeline.schema import attributes as names
+from wakeline.schema.enums import RUN_KINDS, ExecutionStatus, Kind
 from wakeline.schema.formats import (
     format_cost,
     format_duration,
@@ -28,6 +32,11 @@ _Content = list[tuple[str, str]]
 _WIDEST_LABEL = 48  # a longer one pushes its own time to the right, and no other
 _NARROWEST_TEXT = 24
 
+MAX_LINES = 240  # of a short drawing's tree
+_LONGEST_LINE = 160  # of clipped text, where no width is given
+_MOST_TEXTS = 6  # of one call, when clipped
+_DEEPEST_BRANCH = 60  # characters
+
 
 @dataclass
 class _Row:
@@ -37,34 +46,206 @@ class _Row:
     details: list[Segment]
     content: _Content = field(default_factory=list)
     children: list["_Row"] = field(default_factory=list)
+    span: SpanRecord | None = None  # an event has none
+    step: int | None = None
 
 
 def draw(trace: TraceRecord, *, content: bool = False, width: int | None = None) -> Iterator[Line]:
-    yield from _flow([], "", _title(trace), width)
-    yield from _flow([], "", _totals(trace), width)
-    top = _rows(trace, content)
-    if trace.run and len(top) == 1:  # the heading stands for it
-        yield from _content(top[0], "", width)
-        top = top[0].children
-    placed = list(_place(top))
-    column = min(max((_label_width(*row[:2]) for row in placed), default=0), _WIDEST_LABEL)
-    times = max((len(row.time) for row, _, _ in placed), default=0)
-    for row, branch, trunk in placed:
-        padding = " " * (max(column - _label_width(row, branch), 0) + 2)
-        start = [
-            Segment(branch, "faint"),
-            *row.label,
-            Segment(padding + row.time.rjust(times), "faint"),
-        ]
-        trunk += "│  " if row.children else "   "
-        yield from _flow(start, trunk, row.details, width)
-        yield from _content(row, trunk, width)
-    if trace.output is not None and not content:
-        yield from _flow(
-            [Segment("output", "faint")], "", [Segment(captions.brief(trace.output))], width
-        )
-    for note in captions.footnotes(trace.spans, trace.run):
-        yield from _flow([], "", [Segment(note, "warning")], width)
+    """The whole trace."""
+    tree = _Tree(trace, content, width, numbered=False)
+    return tree.framed(tree.lines(folding.each_of(range(len(tree.placed)))))
+
+
+def draw_steps(
+    trace: TraceRecord, steps: range | None, *, content: bool = False, width: int | None = None
+) -> Iterator[Line]:
+    """These steps, or all, with their numbers and with nothing clipped."""
+    tree = _Tree(trace, content, width)
+    places = range(len(tree.placed))
+    if steps is not None:
+        numbering.step(trace, steps.start)
+        at = {row.step: place for place, (row, _, _) in enumerate(tree.placed)}
+        places = range(at[steps.start], at.get(steps.stop, len(places)))
+    return tree.framed(tree.lines(folding.each_of(places)))
+
+
+def draw_short(
+    trace: TraceRecord, *, content: bool = False, width: int | None = None
+) -> list[Line]:
+    """Repeats are folded. Then content is clipped, and at last steps left out, until it fits."""
+    tree = _Tree(trace, content, width)
+    stretches = list(folding.fold_repeats([_likeness(*each[:2]) for each in tree.placed]))
+    troubled = {place for place, (row, _, _) in enumerate(tree.placed) if _is_trouble(row)}
+
+    def attempts() -> Iterator[tuple[list[Stretch], int]]:
+        yield from ((stretches, clip) for clip in (8, 3, 1, 0))
+        for count in (100, 80, 60, 40, 30, 20, 10, 5, 2, 1):
+            yield folding.keep_ends(stretches, count, troubled), 0
+
+    for shown, clip in attempts():
+        tree.is_clipped = False
+        lines = list(islice(tree.lines(shown, clip), MAX_LINES + 1))
+        if len(lines) <= MAX_LINES:
+            break
+    drawn = list(tree.framed(lines, max(clip, 3)))
+    if tree.is_clipped or any(stretch.is_folded for stretch in shown):
+        command = f"wakeline show {shlex.quote(short_id(trace.run_id or trace.trace_ids[0]))}"
+        hint = f"Shortened. For the rest: {command} --step N, --steps N-M or --all"
+        drawn += _flow([], "", [Segment(hint, "faint")], width)
+    return drawn
+
+
+def draw_step(trace: TraceRecord, number: int, *, width: int | None = None) -> Iterator[Line]:
+    """One step with all that is stored about it: a model call has every message that it sent."""
+    span = numbering.step(trace, number)
+    run = next((run for run in trace.descendants if run.id == span.run_id), trace.run)
+    title = [
+        Segment(f"step {number} of {len(numbering.steps_of(trace))}"),
+        Segment(f"{span.kind or 'span'} {span.name}", "strong"),
+        Segment(format_time(span.started_at), "faint"),
+        Segment(format_duration(span.seconds), "faint"),
+        *captions.of_span(span, run, latest=names.RUN_STATUS not in span.attributes),
+    ]
+    yield from _flow([], "", title, width)
+    yield from _content(list(captions.content_of(span)), "", width)
+    yield []
+    facts = [(n, v) for n, v in sorted(span.attributes.items()) if not captions.holds_content(n)]
+    yield from _content([(name, captions.as_text(value)) for name, value in facts], "", width)
+    for event in span.events:
+        yield from _flow([], "", [Segment(f"event {event.kind}", "strong")], width)
+        data = [(name, captions.as_text(value)) for name, value in event.data.items()]
+        yield from _content(data, "  ", width)
+
+
+def as_plain(lines: Iterable[Line]) -> str:
+    return "\n".join("".join(piece.text for piece in line) for line in lines)
+
+
+class _Tree:
+    """`clip` is the lines that each text may take: None for all, 0 for a few words by the call."""
+
+    def __init__(
+        self, trace: TraceRecord, content: bool, width: int | None, *, numbered: bool = True
+    ) -> None:
+        self.trace, self.content, self.width = trace, content, width
+        self.is_clipped = False
+        top = _rows(trace, content)
+        self.own: _Content = []
+        if trace.run and len(top) == 1:  # the heading stands for it
+            self.own, top = top[0].content, top[0].children
+        self.placed = list(_place(top))
+        widest = max((_label_width(*row[:2]) for row in self.placed), default=0)
+        self.column = min(widest, _WIDEST_LABEL)
+        self.times = max((len(row.time) for row, _, _ in self.placed), default=0)
+        last = max((row.step or 0 for row, _, _ in self.placed), default=0)
+        self.gutter = len(str(last)) + 1 if numbered and last else 0
+
+    def framed(self, lines: Iterable[Line], clip: int | None = None) -> Iterator[Line]:
+        trace, width = self.trace, self.width
+        yield from _flow([], "", self._brief(_title(trace), clip), width)
+        yield from _flow([], "", _totals(trace), width)
+        yield from _content(self._clipped(self.own, clip, 0), "", width)
+        yield from lines
+        if trace.output is not None and not self.content:
+            output = Segment(captions.brief(trace.output))
+            yield from _flow([Segment("output", "faint")], "", [output], width)
+        for note in captions.footnotes(trace.spans, trace.run):
+            yield from _flow([], "", self._brief([Segment(note, "warning")], clip), width)
+
+    def lines(self, stretches: Iterable[Stretch], clip: int | None = None) -> Iterator[Line]:
+        for stretch in stretches:
+            row, branch, trunk = self.placed[stretch.places.start]
+            if clip is not None and len(branch) > _DEEPEST_BRANCH:
+                branch, trunk = (f"…{each[-_DEEPEST_BRANCH:]}" for each in (branch, trunk))
+            trunk = " " * self.gutter + trunk
+            if stretch.is_folded:
+                start = [Segment(" " * self.gutter + branch[:-3] + "⋮", "faint")]
+                yield from _flow(start, trunk, self._summary(stretch), self.width)
+                continue
+            number = f"{row.step or ''} ".rjust(self.gutter) if self.gutter else ""
+            padding = " " * (max(self.column - _label_width(row, branch), 0) + 2)
+            start = [
+                Segment(number + branch, "faint"),
+                *self._brief(row.label, clip),
+                Segment(padding + row.time.rjust(self.times), "faint"),
+            ]
+            trunk += "│  " if row.children else "   "
+            lines = list(_flow(start, trunk, self._brief(row.details, clip), self.width))
+            if clip == 0:
+                lines[-1] += self._gist(row.content, lines[-1])
+            else:
+                lines += _content(self._clipped(row.content, clip, len(trunk)), trunk, self.width)
+            yield from lines
+
+    def _summary(self, stretch: Stretch) -> list[Segment]:
+        rows = [self.placed[place][0] for place in stretch.places]
+        steps = [row.step for row in rows if row.step]
+        spans = [row.span for row in rows if row.span]
+        what = f"steps {steps[0]}-{steps[-1]}" if steps else plural(len(rows), "event")
+        if stretch.period:
+            above = "the line" if stretch.period == 1 else f"the {stretch.period} lines"
+            above = above.replace("line", "step") if len(steps) == len(rows) else above
+            told = [Segment(f"{what}: {len(rows) // stretch.period:,} more times {above} above")]
+        else:
+            told = [Segment(f"{what} left out")]
+        if calls := [span for span in spans if span.kind is Kind.MODEL]:
+            known = [span.cost for span in calls if span.cost is not None]
+            partial = any(s.cost is None or names.COST_LEAVES_OUT in s.attributes for s in calls)
+            told.append(Segment(f"cost {format_cost(sum(known) if known else None, partial)}"))
+        if failed := sum(span.status is ExecutionStatus.FAILED for span in spans):
+            told.append(Segment(f"{failed:,} failed", "bad"))
+        return told
+
+    def _brief(self, pieces: list[Segment], clip: int | None) -> list[Segment]:
+        if clip is None:
+            return pieces
+        return [piece._replace(text=self._cut(piece.text, 2 * _LONGEST_LINE)) for piece in pieces]
+
+    def _gist(self, content: _Content, line: Line) -> Line:
+        if not content:
+            return []
+        self.is_clipped = True
+        room = (self.width or _LONGEST_LINE) - sum(cell_len(piece.text) for piece in line) - 2
+        texts = [printable(" ".join(text[:_LONGEST_LINE].split())) for _, text in content[-2:]]
+        share = room // len(texts) - 2
+        if share < _NARROWEST_TEXT // 3:
+            return []
+        return [Segment("  " + " → ".join(self._cut(text, share) for text in texts), "faint")]
+
+    def _clipped(self, content: _Content, clip: int | None, indent: int) -> _Content:
+        if clip is None:
+            return content
+        if (more := len(content) - _MOST_TEXTS) > 1:
+            self.is_clipped = True
+            content = [content[0], ("…", plural(more, "more message")), *content[more + 1 :]]
+        clipped = []
+        for label, text in content:
+            label = self._cut(label, _NARROWEST_TEXT)
+            room = max((self.width or _LONGEST_LINE) - indent - len(label) - 3, _NARROWEST_TEXT)
+            lines = self._cut(text, room * clip).splitlines()
+            if len(lines) > clip:
+                self.is_clipped = True
+                lines[clip - 1 :] = [lines[clip - 1][: room - 1] + "…"]
+            clipped.append((label, "\n".join(lines)))
+        return clipped
+
+    def _cut(self, text: str, room: int) -> str:
+        if len(text) <= room and cell_len(text) <= room:
+            return text
+        self.is_clipped = True
+        return set_cell_size(text[:room], room - 1).rstrip() + "…"
+
+
+def _likeness(row: _Row, branch: str) -> Hashable:
+    """Rows repeat each other if only their figures differ."""
+    verdicts = (piece for piece in row.details if piece.tone not in ("", "faint") or not row.span)
+    said = (each for each in row.content if each[0] != "earlier")
+    return len(branch), *row.label, *verdicts, *said
+
+
+def _is_trouble(row: _Row) -> bool:
+    has_stopped = row.span is not None and row.span.status is not ExecutionStatus.COMPLETED
+    return has_stopped or any(piece.tone == "bad" for piece in (*row.label, *row.details))
 
 
 def _title(trace: TraceRecord) -> list[Segment]:
@@ -101,6 +282,7 @@ def _rows(trace: TraceRecord, content: bool) -> list[_Row]:
     conversations: dict[str | None, _Content] = {}
     top: list[_Row] = []
     path: list[_Row] = []
+    numbers = {id(span): number for number, span in numbering.steps_of(trace).items()}
     for span in trace.spans:
         run = runs.get(span.run_id or "")
         is_run = span.kind in RUN_KINDS
@@ -114,6 +296,8 @@ def _rows(trace: TraceRecord, content: bool) -> list[_Row]:
             ],
             "" if span.seconds is None else format_duration(span.seconds),
             list(captions.of_span(span, run, latest=latest)),
+            span=span,
+            step=numbers.get(id(span)),
         )
         if content:
             row.content = said = list(captions.content_of(span))
@@ -167,8 +351,8 @@ def _label_width(row: _Row, branch: str) -> int:
     return len(branch) + sum(cell_len(piece.text) for piece in row.label)
 
 
-def _content(row: _Row, trunk: str, width: int | None) -> Iterator[Line]:
-    for label, text in row.content:
+def _content(content: _Content, trunk: str, width: int | None) -> Iterator[Line]:
+    for label, text in content:
         first, *rest = text.expandtabs(4).splitlines() or [""]
         start = [Segment(f"{trunk}{printable(label)}:", "faint")]
         yield from _flow(start, trunk + "  ", [Segment(first)], width)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime
 
-from wakeline.schema.record import Record
+from wakeline.schema.record import Drawn, Record
 from wakeline.schema.runs import Usage
 
 
@@ -17,7 +17,7 @@ class CostRow(Record):
     calls: int
 
 
-class CostTable(list[CostRow]):
+class CostTable(list[CostRow], Drawn):
     """The rows of `costs`. They add up to `total`, whose key is empty."""
 
     def __init__(

@@ -9,7 +9,7 @@ from wakeline.schema.changes import Change
 from wakeline.schema.enums import ApprovalStatus, ExecutionStatus, Kind, RunStatus
 from wakeline.schema.limits import Budget
 from wakeline.schema.oversight import ApprovalRequest, Checkpoint, Commit, Escalation
-from wakeline.schema.record import Record
+from wakeline.schema.record import Drawn, Record
 from wakeline.schema.scores import Risk, Trust
 
 
@@ -95,7 +95,7 @@ class SpanRecord(Record):
     """How many of the trace's spans enclose it."""
 
 
-class TraceRecord(Record):
+class TraceRecord(Record, Drawn):
     """The data of a `Trace`. Outside any run, `run_id`, `agent` and `run` are `None`."""
 
     run_id: str | None
@@ -113,6 +113,15 @@ class TraceRecord(Record):
     descendants: list[RunRecord]
     spans: list[SpanRecord]
     """In the order of the tree: each parent, then its children by their start."""
+
+
+class Message(Record):
+    """One turn of a conversation, with the model call at which it first appears."""
+
+    role: str
+    text: str
+    run_id: str | None
+    step: int | None
 
 
 class RecordedOutcome(Record):

@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import Field
 
 from wakeline.schema.enums import Word
-from wakeline.schema.record import Record
+from wakeline.schema.record import Drawn, Record
 from wakeline.schema.scores import Trust
 
 
@@ -52,7 +52,7 @@ class TrustPoint(Record):
     expected: float
 
 
-class RunStats(Record):
+class RunStats(Record, Drawn):
     runs: int = 0
     completed_runs: int = 0
     passed_runs: int = 0
@@ -126,7 +126,7 @@ class CaseChange(Record):
     candidate_run_ids: tuple[str, ...]
 
 
-class Comparison(Record):
+class Comparison(Record, Drawn):
     agent: str
     baseline: str
     candidate: str
