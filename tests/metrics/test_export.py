@@ -147,7 +147,7 @@ def test_forked_workers_report_their_own_calls_alone(receiver, monkeypatch):
 
 
 def test_a_refusal_warns_once_and_the_totals_arrive_later(receiver, caplog):
-    receiver.status = 404
+    receiver.status = 403
     start()
     for _ in range(2):
         ask(7)
@@ -156,8 +156,7 @@ def test_a_refusal_warns_once_and_the_totals_arrive_later(receiver, caplog):
     assert wakeline.flush()
 
     (warning,) = caplog.messages
-    assert "HTTP 404" in warning
-    assert "OTEL_METRICS_EXPORTER=none" in warning
+    assert "HTTP 403" in warning
     assert [tokens for _, tokens in receiver.input_tokens()] == [14]
     assert not internals.drops()
 

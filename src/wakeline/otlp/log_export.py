@@ -16,7 +16,7 @@ from wakeline._runtime.faults import contained
 from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.otlp import otel_variables
 from wakeline.otlp.endpoint import Destination
-from wakeline.otlp.transport import export_silently, import_before_exit
+from wakeline.otlp.transport import OptionalSignal, import_before_exit
 from wakeline.schema.attributes import SCOPE
 from wakeline.schema.version import __version__
 
@@ -64,11 +64,20 @@ class _Sender(threading.local):
     The SDK's own batching is not used, as it neither counts what it loses nor keeps a deadline.
     """
 
-    def __init__(self, destination: Destination, resource: Resource | None) -> None:
-        self.destination, self.resource = destination, resource
+    def __init__(
+        self, destination: Destination, resource: Resource | None, signal: OptionalSignal
+    ) -> None:
+        self.destination, self.resource, self.signal = destination, resource, signal
         self.connected = False
 
     def __call__(self, records: list[LogRecord]) -> None:
+        if not self.signal.is_declined:
+            self._send(records)
+        if self.signal.is_declined and not records[0].event_name:  # the user asked for these
+            where = self.destination.label
+            raise Undelivered(f"could not deliver to {where}, which takes no logs")
+
+    def _send(self, records: list[LogRecord]) -> None:
         if not self.connected:
             with forks.postponed():
                 self._connect()
@@ -77,10 +86,11 @@ class _Sender(threading.local):
         for record in records:
             _write(self.logger, record)
         built = self.built.get_finished_logs()
-        refusal = export_silently(self.exporter, built) if built else None
+        refusal = self.signal.export(self.exporter, built) if built else None
         if COMMS.on and records[0].event_name:  # a line about sent log lines would feed itself
             seconds = time.perf_counter() - started
-            COMMS.write("export.events", events=len(records), sent=not refusal, seconds=seconds)
+            sent = not (refusal or self.signal.is_declined)
+            COMMS.write("export.events", events=len(records), sent=sent, seconds=seconds)
         if refusal:
             raise Undelivered(f"could not deliver to {self.destination.label} ({refusal})")
 
@@ -105,7 +115,7 @@ class _LogExport(Part):
     stage = Stage.LOG_EXPORT
 
     def __init__(self, destination: Destination, resource: Resource | None) -> None:
-        self.send = _Sender(destination, resource)
+        self.send = _Sender(destination, resource, OptionalSignal("logs"))
         self.backlog = Backlog(
             "log events", "the exporter", self.send, batch=BATCH, limit=MAX_WAITING
         )

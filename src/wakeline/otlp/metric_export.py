@@ -37,7 +37,7 @@ from wakeline._runtime.faults import contained, count_drop, warn_once
 from wakeline._runtime.worker import Worker
 from wakeline.otlp import otel_variables
 from wakeline.otlp.endpoint import Destination
-from wakeline.otlp.transport import export_silently
+from wakeline.otlp.transport import OptionalSignal
 from wakeline.schema.attributes import SCOPE
 from wakeline.schema.version import __version__
 
@@ -85,6 +85,7 @@ class MetricExport(forks.ForkAware):
         self._connect = partial(exporter, destination.url, **options)
         if destination.protocol == "http":
             import_module("requests")  # the exporter leaves this until it is built
+        self._signal = OptionalSignal("metrics")
         self._worker = Worker("metrics", self._step, delay=self._interval)
         super().__init__()
 
@@ -145,15 +146,16 @@ class MetricExport(forks.ForkAware):
         return self._due - time.monotonic()
 
     def _export(self) -> None:
+        if self._signal.is_declined:
+            self._changed, self._delivered = False, True
+            return
         self._changed = self._delivered = False
         exporter = self._exporter = self._exporter or self._connect()
         with forks.postponed():
             data = self._reader.get_metrics_data()
-        refusal = None if data is None else export_silently(exporter, data)
+        refusal = None if data is None else self._signal.export(exporter, data)
         self._delivered = refusal is None
         if refusal:
-            if refusal in ("HTTP 404", "UNIMPLEMENTED"):
-                refusal += "; if it takes only traces, set OTEL_METRICS_EXPORTER=none"
             cause = f"could not be sent to {self._destination.label} ({refusal})"
             if self._cumulative:  # the next export has the same totals, so nothing is lost yet
                 warn_once(cause, "wakeline's metrics %s", cause)

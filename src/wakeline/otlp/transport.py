@@ -2,13 +2,17 @@
 
 import logging
 import threading
+import time
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
 from wakeline._runtime import otel_internals, randomness
+from wakeline.otlp import otel_variables
 
 _HTTP_RETRIES = "opentelemetry.exporter.otlp.common.http"
 _GRPC_LOGGER = "opentelemetry.exporter.otlp.proto.grpc.exporter"
+_NO_SUCH_SERVICE = ("HTTP 404", "HTTP 405", "UNIMPLEMENTED")
+ASK_AGAIN_AFTER = 600.0  # seconds; a proxy may answer so while its collector starts
 
 _attempt = threading.local()
 
@@ -35,6 +39,30 @@ class Transport(Protocol):
     def shutdown(self) -> None: ...
 
 
+class OptionalSignal:
+    """Metrics or logs, which a back end for traces does not take. That is no fault.
+
+    It is one if the address was given for this signal, or has taken it before.
+    """
+
+    def __init__(self, signal: str) -> None:
+        self._expected = bool(otel_variables.text(otel_variables.for_signal(signal, "ENDPOINT")[0]))
+        self._declined_until = float("-inf")
+
+    @property
+    def is_declined(self) -> bool:
+        return time.monotonic() < self._declined_until
+
+    def export(self, exporter: Any, data: object) -> str | None:
+        """As `export_silently`, but that the signal is declined is no failure."""
+        refusal = export_silently(exporter, data)
+        if refusal in _NO_SUCH_SERVICE and not self._expected:
+            self._declined_until = time.monotonic() + ASK_AGAIN_AFTER
+            return None
+        self._expected |= refusal is None
+        return refusal
+
+
 def import_before_exit() -> None:
     """The gRPC exporters need the logs SDK, whose import fails once Python has begun to exit."""
     otel_internals.logs_module("opentelemetry.sdk.{}logs")
@@ -47,7 +75,9 @@ def export_silently(exporter: Any, data: object) -> str | None:
     caller can warn once. A host's exporters still log.
     """
     for name in type(exporter).__module__, _GRPC_LOGGER:
-        logging.getLogger(name).addFilter(_capture_status)
+        logger = logging.getLogger(name)
+        if _capture_status not in logger.filters:  # ahead of the SDK's, which drops repeats
+            logger.filters = [_capture_status, *logger.filters]
     for name in type(exporter).__module__, _GRPC_LOGGER, _HTTP_RETRIES:
         randomness.divert(name)  # the jitter between its retries
     _attempt.status = "no answer"

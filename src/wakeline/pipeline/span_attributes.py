@@ -1,6 +1,8 @@
 """A call's span: its name, the attributes that it starts with, and those that it ends with."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from wakeline.pipeline.records import CallRecord, LiveRun
@@ -9,6 +11,7 @@ from wakeline.schema.enums import RUN_KINDS, ExecutionStatus, Kind
 from wakeline.schema.levels import RiskLevel
 
 _CHAIN = {attr.OPENINFERENCE_KIND: "CHAIN"}
+_TURN = ((attr.RUN_INPUT, attr.INPUT_VALUE), (attr.RUN_OUTPUT, attr.OUTPUT_VALUE))
 # The first word of the span's name, and the attributes that every span of that kind has
 _SHAPES: dict[Kind, tuple[str, dict[str, Any]]] = {
     Kind.AGENT: ("invoke_agent", {attr.OPERATION: "invoke_agent"}),
@@ -75,6 +78,9 @@ def closing(call: CallRecord) -> dict[str, Any]:
         attributes[attr.GUARDRAIL_TRIGGERED] = call.triggered
     elif call.run and kind in RUN_KINDS:
         attributes |= _known(_figures(call.run))
+        for ours, theirs in _TURN:
+            if ours in attributes:
+                attributes[theirs] = _unquoted(attributes[ours])
     if call.reason:
         attributes[attr.REASON] = call.reason
     if call.status is ExecutionStatus.FAILED:
@@ -84,6 +90,14 @@ def closing(call: CallRecord) -> dict[str, Any]:
     elif call.status is not ExecutionStatus.COMPLETED:
         attributes[attr.STATUS] = call.status.value
     return attributes
+
+
+def _unquoted(rendered: str) -> str:
+    """A text as it reads. Any other value stays JSON."""
+    if rendered.startswith('"'):
+        with suppress(ValueError):  # also a lone surrogate, which no exporter can encode
+            return str(json.loads(rendered)).encode().decode()
+    return rendered
 
 
 def _add_model(call: CallRecord, attributes: dict[str, Any]) -> None:

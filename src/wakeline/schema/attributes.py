@@ -61,6 +61,8 @@ TOOL_RESULT = "gen_ai.tool.call.result"
 EXCEPTION_MESSAGE = "exception.message"
 RUN_INPUT = "wakeline.run.input"
 RUN_OUTPUT = "wakeline.run.output"
+INPUT_VALUE = "input.value"  # OpenInference's names, which Phoenix shows as a session's turns
+OUTPUT_VALUE = "output.value"
 OTHER_CONTENT = "wakeline.content.attributes"  # the names of others' attributes that hold content
 
 CONTENT = frozenset(
@@ -74,6 +76,8 @@ CONTENT = frozenset(
         EXCEPTION_MESSAGE,
         RUN_INPUT,
         RUN_OUTPUT,
+        INPUT_VALUE,
+        OUTPUT_VALUE,
     }
 )
 
