@@ -261,3 +261,64 @@ def test_it_patches_nothing_and_sets_no_global_provider():
     before = openai.OpenAI.request, trace.get_tracer_provider()
     feed(support_run())
     assert (openai.OpenAI.request, trace.get_tracer_provider()) == before
+
+
+@pytest.fixture
+def their_tracer():
+    provider = TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(wakeline.SpanProcessor(prices=PRICES))
+    yield provider.get_tracer("theirs")
+    provider.shutdown()
+
+
+def test_a_process_sees_its_runs_that_are_still_held(their_tracer):
+    with their_tracer.start_as_current_span("open", attributes=agent("open")):
+        their_tracer.start_span("chat", attributes=chat()).end()
+        assert all_runs() == []
+    assert [(run.agent, run.cost) for run in all_runs()] == [("open", 1)]
+    their_tracer.start_span("judged", attributes=agent("judged")).end()
+    wakeline.record_outcome("last", False)
+    their_tracer.start_span("scored", attributes=agent("scored")).end()
+    wakeline.score("last", "tone", 0.5)
+    found = [wakeline.inspect(run.id) for run in all_runs()]
+    assert [(bool(each.outcome), dict(each.scores)) for each in found] == [
+        (False, {}),
+        (True, {}),
+        (False, {"tone": 0.5}),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("prices", "cost"), [(None, 1), ({"m": {"input": 20_000, "output": 0}}, 2)]
+)
+def test_instrument_takes_the_processors_prices_where_it_has_none(their_tracer, prices, cost):
+    wakeline.instrument(prices=prices)
+    with their_tracer.start_as_current_span("agent", attributes=agent()):
+        their_tracer.start_span("chat", attributes=chat(100)).end()
+    assert wakeline.inspect("last").run.cost == cost
+
+
+@pytest.mark.parametrize("instrumented", [False, True])
+def test_labels_are_the_same_with_and_without_instrument(their_tracer, instrumented):
+    if instrumented:
+        wakeline.instrument()
+
+    def run(early, late):
+        with their_tracer.start_as_current_span("agent", attributes=agent(**early)) as opened:
+            opened.set_attributes(late)
+            their_tracer.start_span("chat", attributes=chat(100)).end()
+            opened.set_attribute("user.id", 5)
+
+    said = {"wakeline.run.case": 0, "wakeline.run.version": 2, "wakeline.label.tenant": "acme"}
+    run(said, {})
+    run({}, said)
+    with wakeline.context(case="given", user_id="ann", labels={"tenant": "own", "plan": "pro"}):
+        run(said, {})
+    assert [(r.case, r.version, r.user_id, dict(r.labels)) for r in all_runs()] == [
+        *[("0", "2", "5", {"tenant": "acme"})] * 2,
+        ("given", "2", "ann", {"tenant": "own", "plan": "pro"}),
+    ]
+    assert {row.key["tenant"]: row.cost for row in wakeline.costs(by="tenant")} == {
+        "acme": 2,
+        "own": 1,
+    }

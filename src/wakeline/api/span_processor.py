@@ -19,14 +19,15 @@ from wakeline.calls import delivery, foreign, span_hook
 from wakeline.content.capture_mode import content_mode
 from wakeline.pipeline import kept_traces, scope, screening
 from wakeline.pipeline.assembler import Assembler
-from wakeline.pipeline.records import CallRecord
-from wakeline.pricing.prices import PriceBook
+from wakeline.pipeline.records import NO_LABELS, CallRecord
+from wakeline.pricing.prices import PriceBook, processors_books
 from wakeline.schema.errors import ConfigurationError
 from wakeline.store import active
 
 EXPORT_BATCH = 512
 MAX_UNEXPORTED = 65_536
 SHUTDOWN_SECONDS = 5.0
+_GIVEN = "_wakeline_labels"
 
 
 class SpanProcessor(sdk.SpanProcessor):
@@ -39,6 +40,7 @@ class SpanProcessor(sdk.SpanProcessor):
         exporter: Gets a copy of each sampled span, which carries its cost and scores.
         store: A path, a `postgresql://` URL, or False for no store.
         prices: Dollars per million tokens, as `{"model": {"input": 1.0, "output": 2.0}}`.
+            `instrument()` uses them too, for the models that its own leave out.
         capture_content: Keep prompts, replies, arguments and results, masked.
     """
 
@@ -51,7 +53,7 @@ class SpanProcessor(sdk.SpanProcessor):
     ) -> None:
         if exporter is not None and not hasattr(exporter, "export"):
             raise ConfigurationError(f"exporter must be a SpanExporter, not {exporter!r}")
-        book = None if prices is None else PriceBook(prices)
+        self._book = book = None if prices is None else PriceBook(prices)
         inherits = capture_content is None and settings.content_on_spans
         self._keeps_content = inherits or content_mode(capture_content).on_spans
         self._exporter = exporter
@@ -67,6 +69,10 @@ class SpanProcessor(sdk.SpanProcessor):
         )
         # The open spans that this process's own calls stand for, or enclose
         self._live: WeakValueDictionary[int, sdk.Span] = WeakValueDictionary()
+        # The other open spans that started inside a `context`
+        self._labelled: WeakValueDictionary[int, sdk.Span] = WeakValueDictionary()
+        if book:
+            processors_books.append(book)
         kept_traces.watchers.append(self._take_copy)
         exits.flushers.append(self._flush)
         exits.hooks.append(self.shutdown)
@@ -77,6 +83,9 @@ class SpanProcessor(sdk.SpanProcessor):
             if settings.instrumented or scope.current(trace.get_current_span(parent_context)):
                 span_hook.started(span, parent_context)
             elif not screening.is_ours(span):
+                if (given := scope.labels(None)) is not NO_LABELS:
+                    setattr(span, _GIVEN, given)
+                    self._labelled[span.context.span_id] = span
                 return
             self._live[span.context.span_id] = span
 
@@ -85,7 +94,8 @@ class SpanProcessor(sdk.SpanProcessor):
             if self._is_shut:
                 count_drop("spans", "they ended after SpanProcessor was shut down")
             elif (live := self._live.get(span.context.span_id)) is None:
-                self._assembler.add(span)
+                labelled = self._labelled.get(span.context.span_id)
+                self._assembler.add(span, given=getattr(labelled, _GIVEN, None))
             elif not screening.is_ours(live):
                 span_hook.ending(live)
                 if not foreign.note_on(live).claimed:  # or its call hands in a copy
@@ -101,6 +111,8 @@ class SpanProcessor(sdk.SpanProcessor):
         with contained("shutting down a SpanProcessor"):
             self._flush(SHUTDOWN_SECONDS)
             self._is_shut = True
+            if self._book:
+                processors_books.remove(self._book)
             kept_traces.watchers.remove(self._take_copy)
             exits.flushers.remove(self._flush)
             exits.hooks.remove(self.shutdown)

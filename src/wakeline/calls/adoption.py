@@ -18,9 +18,9 @@ from wakeline.calls.call import Call
 from wakeline.calls.model_call import ModelCall, outer_view
 from wakeline.calls.run_call import RunCall
 from wakeline.calls.tool_call import ToolCall
-from wakeline.pipeline import conventions, scope, span_reader
+from wakeline.pipeline import conventions, run_scores, scope, span_reader
 from wakeline.pipeline.conventions import Attributes
-from wakeline.pipeline.records import CallRecord
+from wakeline.pipeline.records import NO_LABELS, CallRecord
 from wakeline.pipeline.steps import pipeline
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import ExecutionStatus, Kind
@@ -60,9 +60,25 @@ def _attributes(span: Span) -> Attributes:
 def _watch(call: Call, span: Span, parent: CallRecord | None) -> None:
     """Place the call where its span is, and have it end with the span."""
     call.observed = True
+    if isinstance(parent, Call) and parent.observed and not parent.ended_ns:
+        _read_labels(parent, parent.span)
     call.place_under(parent)
+    _read_labels(call, span)
     call.started_ns = cast(ReadableSpan, span).start_time or 0
     foreign.note_on(span).on_end = partial(_finish, call, span)
+
+
+def _read_labels(call: Call, span: Span) -> None:
+    """`context` outranks the span, and the span its parent. A span may add some until it ends."""
+    if call.span is not span or (said := span_reader.labels_of(_attributes(span))) == NO_LABELS:
+        return
+    labels = span_reader.inherited(said, call.labels)
+    call.labels = labels = span_reader.inherited(foreign.note_on(span).given, labels)
+    if (run := call.run) and run.call is call:
+        run.labels = labels
+        if (run.case, run.version) != (labels.case, labels.version):
+            run.case, run.version = labels.case, labels.version
+            run_scores.start(run)  # it has other peers now
 
 
 def _adopt_model(span: Span, _: Kind, name: str, parent: CallRecord | None) -> None:
@@ -97,11 +113,6 @@ def _adopt_tool(span: Span, _: Kind, name: str, parent: CallRecord | None) -> No
 def _adopt_run(span: Span, kind: Kind, name: str, parent: CallRecord | None) -> None:
     call = RunCall(kind, name, framework=True, span=span)
     _watch(call, span, parent)
-    said = span_reader.labels_of(_attributes(span))
-    call.label(conversation_id=said.conversation_id, user_id=said.user_id)
-    call.labels = call.labels._replace(
-        case=call.labels.case or said.case, version=call.labels.version or said.version
-    )
     try:
         call.begin()
     except InvalidTransition as refusal:
@@ -130,6 +141,7 @@ def _finish(call: Call, span: Span) -> None:
     call.ends_at_ns = readable.end_time or 0
     error = _note_failure(call, readable)
     with contained("reading an adopted span"):
+        _read_labels(call, span)
         if isinstance(call, ModelCall):
             span_reader.read_model(call, attributes)
         elif isinstance(call, ToolCall):

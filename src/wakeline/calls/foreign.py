@@ -7,6 +7,8 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import Span, SpanContext
 
+from wakeline.pipeline.records import NO_LABELS, Labels
+
 NOTE = "_wakeline_note"
 
 
@@ -17,6 +19,7 @@ class Note:
     parent: SpanContext | None  # of the copy
     # Set while the span has yet to say what it is. Some say so only after they have started.
     read: Callable[[Span], None] | None = None
+    given: Labels = NO_LABELS  # by `context`, where the span started
     on_end: Callable[[], None] | None = None
     claimed: bool = False  # a call makes the copy, or there is none
     ended: bool = False

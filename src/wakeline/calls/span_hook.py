@@ -25,6 +25,7 @@ def started(span: Span, parent_context: Context | None) -> None:
         if above and above.read:
             above.read(parent)
         note = foreign.Note(above.parent if above and above.skipped else span.parent, adoption.read)
+        note.given = scope.labels(None)
         setattr(span, foreign.NOTE, note)
         setattr(span, scope.SPAN_TAG, scope.current(parent))
         adoption.read(span)

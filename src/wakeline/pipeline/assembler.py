@@ -26,7 +26,7 @@ from wakeline.otlp.span_rows import as_dict, span_row
 from wakeline.pipeline import screening, span_attributes, span_reader, span_tree
 from wakeline.pipeline.conventions import USAGE_PREFIXES
 from wakeline.pipeline.duplicates import Bill, Bills
-from wakeline.pipeline.records import CallRecord, digest_key
+from wakeline.pipeline.records import CallRecord, Labels, digest_key
 from wakeline.pipeline.span_tree import Node, Placed, SpanTree
 from wakeline.pipeline.steps import Pipeline
 from wakeline.pricing.prices import PriceBook
@@ -77,9 +77,11 @@ class Assembler(ForkAware):
         self._queue = SpanQueue(store, None)
         self._worker = Worker("traces", self._work, delay=1.0)
         super().__init__()
+        if store:
+            store.holders.add(self)
 
     def start_afresh(self) -> None:
-        self._unread: deque[tuple[ReadableSpan, CallRecord | None]] = deque()
+        self._unread: deque[tuple[ReadableSpan, CallRecord | None, Labels | None]] = deque()
         self._lock, self._is_working = threading.RLock(), False
         self._held: dict[int, _Trace] = {}  # oldest first
         self._spans = self._characters = self._remembered = 0
@@ -88,9 +90,14 @@ class Assembler(ForkAware):
         # How many spans the store should have of each trace that has just settled
         self._expected: deque[tuple[float, dict[int, int]]] = deque(maxlen=TRACES_AT_ONCE)
 
-    def add(self, span: ReadableSpan, live: CallRecord | None = None) -> None:
-        """`live` is the span's call, if it has been through this process's own pipeline."""
-        self._unread.append((span, live))
+    def add(
+        self, span: ReadableSpan, live: CallRecord | None = None, given: Labels | None = None
+    ) -> None:
+        """`live` is the span's call, if it has been through this process's own pipeline.
+
+        `given` is what `context` said where the span started.
+        """
+        self._unread.append((span, live, given))
         self._worker.nudge()
         if len(self._unread) > HELP_AT:
             self._work()
@@ -100,12 +107,20 @@ class Assembler(ForkAware):
         self._work(everything=True)
         return self._queue.flush(max(deadline - time.monotonic(), 0))
 
+    def settle_ended(self, timeout: float) -> None:
+        # With a limit, since a subscriber of another assembler may be the one who reads.
+        if self._lock.acquire(timeout=timeout):
+            try:
+                self._work(ended=True)
+            finally:
+                self._lock.release()
+
     def close(self, timeout: float) -> None:
         self._work(everything=True)
         self._worker.stop()
         self._queue.close(timeout)
 
-    def _work(self, *, everything: bool = False) -> float | None:
+    def _work(self, *, everything: bool = False, ended: bool = False) -> float | None:
         """Returns the seconds until there is more to do."""
         with self._lock:
             if self._is_working:  # a subscriber has ended a span, or asked for a flush
@@ -116,6 +131,9 @@ class Assembler(ForkAware):
                 for _ in range(len(self._unread)):
                     with contained("reading a span"):
                         self._hold(*self._unread.popleft())
+                for trace in self._held.values() if ended else ():
+                    if trace.has_root:
+                        trace.due = 0
                 self._settle_due(math.inf if everything else time.monotonic())
             finally:
                 self._is_working = False
@@ -130,13 +148,15 @@ class Assembler(ForkAware):
             )
         return trace
 
-    def _hold(self, span: ReadableSpan, live: CallRecord | None) -> None:
+    def _hold(self, span: ReadableSpan, live: CallRecord | None, given: Labels | None) -> None:
         trace = self._trace(span.context.trace_id)
         if span.context.span_id in trace.nodes:
             return
         for node in span_tree.nodes_of(span, digest_key(self._store)):
             if node.read and live:
                 self._note_live(node, node.read, live)
+            if node.read and given:
+                node.read.labels = span_reader.inherited(given, node.read.labels)
             trace.nodes[node.span_id] = node
             trace.has_root |= node.is_root
             self._spans += 1

@@ -60,14 +60,26 @@ def source_of(span: ReadableSpan) -> str:
 
 def labels_of(attributes: Attributes) -> Labels:
     found = (
-        text(attributes, attr.CONVERSATION_ID, "session.id"),
-        text(attributes, attr.USER_ID),
-        text(attributes, attr.RUN_CASE),
-        text(attributes, attr.RUN_VERSION),
+        _label(attributes, attr.CONVERSATION_ID, "session.id"),
+        _label(attributes, attr.USER_ID),
+        _label(attributes, attr.RUN_CASE),
+        _label(attributes, attr.RUN_VERSION),
         text(attributes, attr.RUN_PARENT_ID),
     )
     labels: list[Any] = [label and label[:MAX_NAME_LENGTH] for label in found]
     return Labels(*labels)._replace(custom=custom_labels.of_span(attributes))
+
+
+def _label(attributes: Attributes, *names: str) -> str | None:
+    """A number becomes text, as in `context`."""
+    values = (attributes.get(name) for name in names)
+    return next((str(v) for v in values if isinstance(v, str | int | float) and v != ""), None)
+
+
+def inherited(own: Labels, outer: Labels) -> Labels:
+    """`own`, with what it leaves out taken from `outer`."""
+    labels = Labels._make(mine or theirs for mine, theirs in zip(own, outer, strict=True))
+    return labels._replace(custom=custom_labels.merged(outer.custom, own.custom))
 
 
 def error_type_of(span: ReadableSpan) -> str | None:

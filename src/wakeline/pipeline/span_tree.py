@@ -16,12 +16,11 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanContext, SpanKind
 
 from wakeline.pipeline import conventions, run_scores, span_reader
-from wakeline.pipeline.records import CallRecord, Labels, LiveRun
+from wakeline.pipeline.records import CallRecord, LiveRun
 from wakeline.pipeline.steps import Pipeline
 from wakeline.pipeline.traits import Meaning
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import RUN_KINDS, ExecutionStatus, Kind, RunStatus
-from wakeline.schema.labels import merged
 from wakeline.schema.rows import RunRow
 from wakeline.store import Store
 
@@ -201,7 +200,7 @@ class SpanTree:
             call.attributes = dict(call.attributes)
             call.parent, call.run = parent, parent.run if parent else None
             if parent:
-                call.labels = _inherited(call.labels, parent.labels)
+                call.labels = span_reader.inherited(call.labels, parent.labels)
             if call.kind in RUN_KINDS:
                 call.run = self._run_of(node, call)
             elif parent and _same_request(call, parent):
@@ -254,11 +253,6 @@ def _around(node: Node, runs: Iterable[LiveRun]) -> CallRecord | None:
         if all(run in other.lineage or other in run.lineage for other in holding):
             return run.call
     return None
-
-
-def _inherited(own: Labels, outer: Labels) -> Labels:
-    labels = Labels._make(mine or theirs for mine, theirs in zip(own, outer, strict=True))
-    return labels._replace(custom=merged(outer.custom, own.custom))
 
 
 def _same_request(inner: CallRecord, outer: CallRecord) -> bool:

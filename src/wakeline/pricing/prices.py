@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -42,7 +42,12 @@ _NO_EXTRA = PriceExtra()
 
 
 class PriceBook:
-    def __init__(self, prices: Mapping[str, Mapping[str, float]] | None = None) -> None:
+    def __init__(
+        self,
+        prices: Mapping[str, Mapping[str, float]] | None = None,
+        others: Sequence["PriceBook"] = (),
+    ) -> None:
+        """`others` have the user's rates for models that `prices` leaves out. They may change."""
         if prices is not None and not isinstance(prices, Mapping):
             raise ConfigurationError(
                 f'prices must look like {{"model": {{"input": 1.0, "output": 2.0}}}}, '
@@ -51,6 +56,7 @@ class PriceBook:
         own = {_model_key(model): _rates(model, rates) for model, rates in (prices or {}).items()}
         # Longest first, so that the price of one release wins over its model's.
         self._own = sorted(own.items(), key=lambda item: -len(item[0]))
+        self._others = others
 
     def cost(
         self,
@@ -85,7 +91,7 @@ class PriceBook:
                 return self._in_parts(provider, model, tokens, extra, charges, requested)
         if tokens.input is None and tokens.output is None:
             return None, None
-        rates = (self._own_rates(model) or self._own_rates(requested)) if self._own else None
+        rates = self._users_rates(model, requested) if self._own or self._others else None
         if rates and not (charges and charges.units):
             return rates.cost(tokens), None
         if provider == "ollama" and not rates and runs_locally(requested or model or "", extra.url):
@@ -140,12 +146,22 @@ class PriceBook:
             with contained("loading prices"):
                 _loader.start()
 
+    def _users_rates(self, model: str | None, requested: str | None) -> _Rates | None:
+        for book in (self, *self._others):
+            if rates := book._own_rates(model) or book._own_rates(requested):
+                return rates
+        return None
+
     def _own_rates(self, model: str | None) -> _Rates | None:
         name = (model or "").lower()
         for known, rates in self._own:
             if name.startswith(known) and is_release_of(name, len(known)):
                 return rates
         return None
+
+
+# Those of the `SpanProcessor`s, which outlive `shutdown()`
+processors_books: list[PriceBook] = []
 
 
 def _model_key(model: object) -> str:

@@ -18,7 +18,7 @@ from wakeline.gates import expiries
 from wakeline.gates.rule_book import RuleBook
 from wakeline.integrations.patching import Patches
 from wakeline.otlp.span_queue import SpanQueue
-from wakeline.pricing.prices import PriceBook
+from wakeline.pricing.prices import PriceBook, processors_books
 from wakeline.schema.attributes import SCOPE
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.version import __version__
@@ -41,7 +41,7 @@ class Session(Part):
         self.resource = tracer_provider.resource_for(options.service_name, _program_name())
         if options.policy and options.policy.limits and active.is_off(options.store):
             raise ConfigurationError("the policy's limits need a store, and it is switched off")
-        self._prices = PriceBook(options.prices)
+        self._prices = PriceBook(options.prices, processors_books)
         self._metrics = Metrics(options, self.resource)
         log_setup.configure(options.log, options.diagnostics, options.endpoint, self.resource)
         self.store = active.configure(options.store)

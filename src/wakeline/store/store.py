@@ -29,6 +29,11 @@ class Feeder(Protocol):
         """Queue whatever is held for the store."""
 
 
+class Holder(Protocol):
+    def settle_ended(self, timeout: float) -> None:
+        """Queue the runs that have ended and are only held for late spans."""
+
+
 class Store(ForkAware):
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -36,6 +41,7 @@ class Store(ForkAware):
         self._spool = Spool(engine, self._begin)
         self.writer = Writer(self._begin, self._upkeep, self._spool)
         self.feeders: weakref.WeakSet[Feeder] = weakref.WeakSet()
+        self.holders: weakref.WeakSet[Holder] = weakref.WeakSet()
         self._was_tried = False
         super().__init__()
 
@@ -75,6 +81,8 @@ class Store(ForkAware):
         if joined := self._joined():
             return joined
         deadline = time.monotonic() + wait
+        if not create:
+            self._settle_held(wait)
         self.writer.drain(wait)
         self._spool.take_in(max(deadline - time.monotonic(), 0.05))
         if not (create or self.engine.exists()):
@@ -90,6 +98,7 @@ class Store(ForkAware):
         if joined := self._joined():
             return joined
         if fresh:
+            self._settle_held(WAIT)
             self._gather(WAIT)
             with suppress(StoreError):  # a store that cannot be written may still be read
                 self.writer.drain(WAIT)
@@ -135,6 +144,10 @@ class Store(ForkAware):
         else:
             self.writer.stop(wait=0)
         self.engine.close()
+
+    def _settle_held(self, timeout: float) -> None:
+        for holder in list(self.holders):
+            holder.settle_ended(timeout)
 
     def _gather(self, timeout: float) -> None:
         for feeder in list(self.feeders):
