@@ -68,6 +68,7 @@ if TYPE_CHECKING:
     from wakeline.schema.scores import Risk, Trust
     from wakeline.schema.stats import AgentStats, Comparison, Verdict, WorkflowStats
     from wakeline.setup.cleanup import cleanup
+    from wakeline.setup.forgetting import forget
 
 # These need pydantic or more, so they are imported on first use.
 _LAZY = {
@@ -82,6 +83,7 @@ _LAZY = {
     "schema.fleet": ["Limit", "Switch"],
     "api.span_processor": ["SpanProcessor"],
     "setup.cleanup": ["cleanup"],
+    "setup.forgetting": ["forget"],
     "events.event": ["Event"],
     "events.measures": ["measure"],
     "gates.continuations": ["on_decided"],
@@ -166,6 +168,7 @@ __all__ = [
     "escalate",
     "failures",
     "flush",
+    "forget",
     "get_trace",
     "guardrail",
     "handoff",

@@ -37,6 +37,7 @@ enable = _awaitable(wakeline.enable)
 escalate = _awaitable(wakeline.escalate)
 failures = _awaitable(wakeline.failures)
 flush = _awaitable(wakeline.flush)
+forget = _awaitable(wakeline.forget)
 get_trace = _awaitable(wakeline.get_trace)
 inspect = _awaitable(wakeline.inspect)
 list_approvals = _awaitable(wakeline.list_approvals)
@@ -73,6 +74,7 @@ __all__ = [
     "escalate",
     "failures",
     "flush",
+    "forget",
     "get_trace",
     "inspect",
     "list_approvals",

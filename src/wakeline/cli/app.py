@@ -15,6 +15,7 @@ from wakeline.cli import (
     diff_command,
     doctor_command,
     fleet_commands,
+    forget_command,
     ledger_commands,
     maintenance_commands,
     outcome_commands,
@@ -125,6 +126,7 @@ _policy.command()(as_command(fleet_commands.check))
 app.add_typer(_policy, name="policy", rich_help_panel="Fleet")
 add("Undo", ledger_commands.changes, ledger_commands.rollback, ledger_commands.verify)
 add("Maintain", doctor_command.doctor, maintenance_commands.cleanup, maintenance_commands.export)
+add("Maintain", forget_command.forget)
 
 
 def main() -> None:

@@ -88,7 +88,7 @@ def rollback(
     if asks or not as_json:
         say(f"Rollback of run {history.run_id}", style="bold", stderr=as_json)
         _print_plan(shown, stderr=as_json)
-    if asks and not _confirm(f"Restore {plural(len(plan.steps), 'path')}?"):
+    if asks and not confirm(f"Restore {plural(len(plan.steps), 'path')}?"):
         fail("nothing was changed; pass --yes to roll back without being asked")
     if not dry_run:
         result = apply_rollback(plan, history)
@@ -166,7 +166,7 @@ def _print_outcome(result: "Rollback", shown: "Rollback", force: bool) -> None:
         say(f"{plural(len(result.conflicts), 'conflict')} left alone.{hint}")
 
 
-def _confirm(question: str) -> bool:
+def confirm(question: str) -> bool:
     try:
         return typer.confirm(question, err=True)
     except typer.Abort:  # no input to read, or Ctrl-C

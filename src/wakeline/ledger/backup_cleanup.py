@@ -8,7 +8,7 @@ from typing import NamedTuple
 from wakeline._runtime.interrupts import suppress
 from wakeline.ledger.journal import Journal, time_of_death
 from wakeline.ledger.watched_paths import is_real_folder, overlap
-from wakeline.store import Store, run_table
+from wakeline.store import Store, Tx, change_tables, run_table
 
 _DAY = 86_400
 
@@ -47,6 +47,33 @@ def drop_unused_backups(
     if not dry_run:
         _delete_unused(journal)
     return Dropped(len(unused), size)
+
+
+def drop_changes(tx: Tx, run_ids: Collection[str], change_ids: Collection[str]) -> tuple[int, int]:
+    """Forget these changes, and these runs' and their rollbacks'.
+
+    Returns how many of their backups were deleted, and how many others still need.
+    """
+    if (journal := Journal.existing()) is None:
+        return 0, 0
+    journal.database.open()
+    with journal.database.transaction():
+        entries = journal.entries_with_ids(list(change_ids))
+        entries += [e for e in journal.entries_of_runs(list(run_ids)) if e.lineage[-1] in run_ids]
+        entries += [entry for run_id in run_ids for entry in journal.entries_undoing(run_id)]
+        ids = list({entry.change.id for entry in entries})
+        change_tables.blank(tx, ids)
+        journal.forget_entries(ids)
+        # The index holds their files' names and contents too. The next watch builds it anew.
+        busy = {area.root for call in journal.calls() for area in call.areas}
+        for root in {entry.area.root for entry in entries if entry.area}:
+            if not any(overlap(root, other) for other in busy):
+                journal.index.forget(root)
+    states = [s for e in entries if e.area for s in (e.change.before, e.change.after) if s]
+    before = set(journal.backups.hashes())
+    _delete_unused(journal)
+    after = set(journal.backups.hashes())
+    return len(before - after), len(after & {state.get("sha256") for state in states})
 
 
 def _forget_idle_folders(journal: Journal, before: float | None) -> None:

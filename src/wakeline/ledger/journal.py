@@ -209,6 +209,16 @@ class Journal:
             "AND sequence IN (SELECT sequence FROM entry_runs WHERE run_id = ?2)",
             ((store, root_id) for root_id in root_ids),
         )
+        self._drop_orphans()
+
+    def forget_entries(self, ids: Iterable[str]) -> None:
+        self.database.execute_many("DELETE FROM entries WHERE id = ?", ((each,) for each in ids))
+        self._drop_orphans()
+
+    def entries_with_ids(self, ids: Sequence[str]) -> list[Entry]:
+        return self._entries("id IN (SELECT value FROM json_each(?))", json.dumps(ids))
+
+    def _drop_orphans(self) -> None:
         self.database.query(
             "DELETE FROM entry_runs WHERE sequence NOT IN (SELECT sequence FROM entries)"
         )

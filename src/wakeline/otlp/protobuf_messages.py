@@ -1,6 +1,6 @@
 """Read responses and edit encoded requests. This is imported late, as protobuf is slow to load."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -40,6 +40,21 @@ def without_content(payload: bytes) -> bytes:
             for holder in (span, *span.events):
                 _strip(holder.attributes)
     return bytes(request.SerializeToString())
+
+
+def without_spans(
+    payload: bytes, is_unwanted: Callable[[tuple[str, str], dict[str, str]], bool]
+) -> tuple[bytes, int]:
+    """`is_unwanted` gets a span's ids and its text attributes. Also returns how many went."""
+    request, removed = ExportTraceServiceRequest.FromString(payload), 0
+    for spans in _span_lists(request):
+        for place in reversed(range(len(spans))):
+            span = spans[place]
+            texts = {pair.key: pair.value.string_value for pair in span.attributes}
+            if is_unwanted((span.trace_id.hex(), span.span_id.hex()), texts):
+                del spans[place]
+                removed += 1
+    return bytes(request.SerializeToString()), removed
 
 
 def _strip(pairs: Any) -> None:

@@ -13,3 +13,17 @@ class Cleanup(Record):
     backups: int = 0
     cache_entries: int = 0
     freed_bytes: int = 0  # a dry run counts the backups alone
+
+
+class Forgotten(Record):
+    """What `forget` removed or, in a dry run, would remove."""
+
+    dry_run: bool
+    runs: int = 0
+    spans: int = 0
+    approvals: int = 0
+    changes: int = 0  # entries of the ledger
+    outbox_spans: int = 0
+    backups: int = 0  # a dry run does not count them
+    skipped: tuple[str, ...] = ()  # the ids of unfinished runs
+    not_reached: tuple[str, ...] = ()  # where their data may still be

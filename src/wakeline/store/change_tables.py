@@ -14,6 +14,7 @@ from wakeline.schema.errors import StoreError
 from wakeline.schema.formats import printable
 from wakeline.store.engine import Params, Tx, in_parts, marks
 
+_BLANK = "forgotten:"  # then the hashes of the target and the body that were there
 _BATCH = 1000
 _TARGET_LENGTH = 400  # of the column that is searched; PostgreSQL cannot index much more
 
@@ -38,9 +39,16 @@ class Link(NamedTuple):
     previous: str
     hash: str = ""
 
+    @property
+    def is_blank(self) -> bool:
+        return self.target == "" and str(self.body).startswith(_BLANK)
+
     def digest(self) -> str:
         """Users' text goes in by its own hash, so a chain can be checked without that text."""
-        sealed = self._replace(target=_sha256(self.target), body=_sha256(self.body))
+        target, body = _sha256(self.target), _sha256(self.body)
+        if self.is_blank:
+            target, _, body = self.body.removeprefix(_BLANK).partition(":")
+        sealed = self._replace(target=target, body=body)
         return _sha256(json.dumps(sealed[:-1], default=repr))
 
 
@@ -80,6 +88,15 @@ def annotate(tx: Tx, changes: Sequence[Change], fields: Mapping[str, Any]) -> He
         end = Head(links[-1].position, end.number, links[-1].hash)
     _save(tx, links, end)
     return end
+
+
+def blank(tx: Tx, change_ids: Sequence[str]) -> None:
+    """Replace the text of these entries and their notes by its hashes, so that the chain holds."""
+    for link in _where_in(tx, "id", change_ids):
+        if not link.is_blank:
+            body = f"{_BLANK}{_sha256(link.target)}:{_sha256(link.body)}"
+            sql = "UPDATE changes SET target = '', body = ? WHERE position = ?"
+            tx.execute(sql, [body, link.position])
 
 
 def of_runs(tx: Tx, run_ids: Sequence[str]) -> list[Change]:
@@ -149,7 +166,7 @@ def _save(tx: Tx, new_links: Sequence[Link], end: Head) -> None:
 def _fold(found: Sequence[Link]) -> list[Change]:
     entries: dict[str, dict[str, Any]] = {}
     try:
-        for link in sorted(found):
+        for link in sorted(link for link in found if not link.is_blank):
             if not link.is_note:
                 entries[link.id] = json.loads(link.body) | {"number": link.number}
             elif link.id in entries:

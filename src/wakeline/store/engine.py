@@ -145,6 +145,10 @@ class Engine(ForkAware, ABC):
         """Give back the space of deleted rows."""
 
     @abstractmethod
+    def scrub(self) -> str | None:
+        """Write the files anew, without the bytes of removed rows. Says where some may remain."""
+
+    @abstractmethod
     def close(self) -> None:
         """Let go of connections. Later use opens new ones."""
 

@@ -140,6 +140,13 @@ class Postgres(Engine):
                 tx.execute(f'VACUUM (ANALYZE) {SCHEMA}."{table}"')
             tx.execute("BEGIN")
 
+    def scrub(self) -> str | None:
+        # Only the owner can rewrite a table, and that would lock out every worker meanwhile.
+        self.compact()
+        return (
+            "old row versions in PostgreSQL's files until its owner runs VACUUM FULL, and its WAL"
+        )
+
     def close(self) -> None:
         self.pool.close()
         if not self.open_runs:

@@ -6,7 +6,7 @@ writes another's. What such children used is added to their ancestors when those
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wakeline.schema.rows import RunRow, Tokens
 from wakeline.store import run_table
@@ -64,7 +64,7 @@ def _with(row: RunRow, children: list[RunRow]) -> RunRow:
         child.reason == run_table.CRASHED or bool(row.ended_ns and not child.ended_ns)
         for child in children
     )
-    sums = {}
+    sums: dict[str, Any] = {}
     for name in _SUMMED:
         known = [value for each in (row, *children) if (value := getattr(each, name)) is not None]
         sums[name] = sum(known) if known else None

@@ -164,6 +164,23 @@ class SQLite(Engine):
             tx.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             tx.execute("BEGIN")
 
+    def scrub(self) -> str | None:
+        cause = "another process is reading"
+        try:
+            with self.begin(Mode.BATCH, 10) as tx:
+                [(patience,)] = tx.query("PRAGMA busy_timeout")
+                tx.execute("COMMIT")
+                try:
+                    tx.query("PRAGMA busy_timeout = 10000")
+                    tx.execute("VACUUM")
+                    [(busy, *_)] = tx.query("PRAGMA wal_checkpoint(TRUNCATE)")
+                finally:
+                    tx.query(f"PRAGMA busy_timeout = {patience:d}")
+                    tx.execute("BEGIN")
+        except StoreError as error:
+            busy, cause = True, str(error)
+        return f"old bytes in the store's files ({cause}): forget again" if busy else None
+
     def close(self) -> None:
         with forks.postponed():
             self._close_idle()

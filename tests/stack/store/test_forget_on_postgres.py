@@ -1,0 +1,1 @@
+from tests.fleet.forgetting import *  # noqa: F403
