@@ -3,7 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from wakeline.api.decorators import agent, guardrail, handoff, model, phase, tool, workflow
+from wakeline.api.decorators import (
+    agent,
+    guardrail,
+    handoff,
+    model,
+    phase,
+    retrieval,
+    tool,
+    workflow,
+)
 from wakeline.api.labelling import context
 from wakeline.api.ledger_verbs import record_change, rollback
 from wakeline.api.run_handle import Run, current_run
@@ -192,6 +201,7 @@ __all__ = [
     "record_outcome",
     "remove_limit",
     "resume",
+    "retrieval",
     "rollback",
     "score",
     "set_limit",

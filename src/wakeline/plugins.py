@@ -5,14 +5,14 @@ A plug-in wraps three of the framework's functions, and takes each call of them 
 """
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, aclosing, closing, contextmanager
 from copy import copy
 from typing import Any
 
 from wakeline._runtime.faults import contained
 from wakeline.api.run_handle import Model
-from wakeline.calls import exceptions, wrappers
+from wakeline.calls import exceptions, retrievals, wrappers
 from wakeline.calls.call import NO_RESULT, Call
 from wakeline.calls.model_call import ModelCall
 from wakeline.calls.resumption import Resumption
@@ -27,7 +27,7 @@ from wakeline.schema import attributes as attr
 from wakeline.schema.enums import Kind, RunStatus
 from wakeline.schema.errors import RunStopped
 
-__all__ = ["Patches", "Request", "Run", "Tool", "cover"]
+__all__ = ["Patches", "Request", "Retrieval", "Run", "Tool", "cover"]
 
 _Function = Callable[..., Any]
 _Read = Callable[[Any], object]
@@ -209,6 +209,24 @@ class Request(_Step):
             Model(self._call).usage(
                 input, output, cache_read=cache_read, cache_write=cache_write, reasoning=reasoning
             )
+
+
+class Retrieval(_Step):
+    """One search for documents in the data source `name`."""
+
+    def __init__(self, name: str, *, query: object = None) -> None:
+        self._call = retrievals.retrieval_call(name, query)
+
+    def documents(self, found: Sequence[object]) -> None:
+        """Report what was found, as for `wakeline.retrieval`."""
+        retrievals.record_documents(self._call, found)
+
+    def wrap(self, function: _Function, read: _Read | None = None) -> _Function:
+        outer = scope.current()
+        # As when an override calls its base class, or an async method the sync one.
+        if outer and (outer.kind, outer.name) == (Kind.RETRIEVAL, self._call.name):
+            return function
+        return super().wrap(function, read)
 
 
 class Tool(_Step):

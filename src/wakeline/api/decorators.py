@@ -1,4 +1,4 @@
-"""`agent`, `workflow`, `phase`, `tool`, `guardrail`, `handoff` and `model`.
+"""`agent`, `workflow`, `phase`, `tool`, `retrieval`, `guardrail`, `handoff` and `model`.
 
 Each is a decorator, bare or called, and a `with` or `async with` block.
 """
@@ -10,11 +10,12 @@ from typing import Any, Literal, TypeVar, overload
 
 from wakeline._runtime.settings import settings
 from wakeline.api.blocks import Decorated, Handle, MakeCall, Prepare, Scope
-from wakeline.api.run_handle import Check, Model, Run
+from wakeline.api.run_handle import Check, Model, Retrieval, Run
 from wakeline.calls import policies, tool_objects, wrappers
 from wakeline.calls.call import Call, handoff_call
 from wakeline.calls.model_call import ModelCall
 from wakeline.calls.policies import ExpectedErrors, ToolPolicy
+from wakeline.calls.retrievals import retrieval_call
 from wakeline.calls.run_call import RunCall
 from wakeline.calls.signatures import Signature, as_written
 from wakeline.calls.tool_call import ToolCall
@@ -36,7 +37,7 @@ def _nothing(_: object) -> None:
     return None
 
 
-# What makes each call is a partial of one of the next four, so that it can be pickled.
+# What makes each call is a partial of one of the next five, so that it can be pickled.
 
 
 def _plain_call(build: Callable[[], Call], args: Any, kwargs: Any) -> Call:
@@ -67,6 +68,16 @@ def _guard_call(
     if takes_json:
         call.arguments = as_written([*args, *kwargs.values()][-1])
     return call
+
+
+def _retrieval_call(
+    name: str, query: str | None, signature: Signature | None, args: Any, kwargs: Any
+) -> Call:
+    if query is None and signature and settings.content_on_spans:
+        given = signature.bind(args, kwargs)
+        texts = (each for each in (given.get("query"), *given.values()) if isinstance(each, str))
+        query = next(texts, None)
+    return retrieval_call(name, query)
 
 
 def _named(kind: Callable[..., Call], **options: Any) -> Prepare:
@@ -179,6 +190,23 @@ def model(name: str | None = None, *, provider: str | None = None) -> Scope[Mode
 def model(name: Any = None, *, provider: str | None = None) -> Any:
     """A model call through a client that wakeline does not patch. Report tokens with `.usage()`."""
     return _scope("model", name, _named(ModelCall, provider=provider), Model)
+
+
+@overload
+def retrieval(name: F, /) -> F: ...
+@overload
+def retrieval(name: str | None = None, *, query: str | None = None) -> Scope[Retrieval]: ...
+def retrieval(name: Any = None, *, query: str | None = None) -> Any:
+    """A search for documents. `name` is the data source, such as an index.
+
+    A function's query is its argument `query`, or its first string, and its result the documents.
+    A block reports them with `.documents()`.
+    """
+
+    def prepare(name: str, _: object, signature: Signature | None) -> MakeCall:
+        return partial(_retrieval_call, name, query, signature)
+
+    return _scope("retrieval", name, prepare, Retrieval)
 
 
 class ToolScope(Scope[None]):

@@ -34,6 +34,9 @@ class _Labelling:
             changes["custom"] = within_limit(merged(outer.custom, custom))
         self.labels = outer._replace(**changes)
 
+    def item_reader(self) -> None:
+        return None
+
     async def begin_async(self) -> None:
         self.begin()
 

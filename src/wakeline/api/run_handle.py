@@ -1,12 +1,18 @@
-"""What a `with` block gives its own code: the view of a run, a model call or a check."""
+"""What a `with` block gives its own code: the view of a run, a model call and the like."""
 
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from wakeline._runtime.faults import contained
+from wakeline._runtime.settings import settings
 from wakeline.calls.call import Call
 from wakeline.calls.model_call import ModelCall
+from wakeline.calls.retrievals import record_documents
+from wakeline.content.given_messages import messages_of
 from wakeline.pipeline import kept_traces, run_scores, scope
 from wakeline.pipeline.records import LiveRun
+from wakeline.schema import attributes as attr
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.limits import amount
 from wakeline.schema.rows import Tokens
@@ -92,6 +98,41 @@ class Model:
         if input is not None and (cache_read or 0) + (cache_write or 0) > input:
             raise ConfigurationError("usage(input=) must include the cached tokens")
         self._call.tokens = None if input is None and output is None else tokens
+
+    def messages(self, input: object = None, output: object = None) -> None:
+        """Record what the model was sent and what it answered, if content is on.
+
+        Each is a string, a message such as `{"role": "user", "content": "Hi"}`, or a list of them.
+        """
+        if not (settings.content_on_spans or settings.content_in_events):
+            return
+        with contained("recording a model's messages"):
+            if input is not None:
+                self._call.capture(attr.INPUT_MESSAGES, messages_of(input, "user"))
+            if output is not None:
+                answers = messages_of(output, "assistant")
+                for answer in answers:
+                    asks = any(part["type"] == "tool_call" for part in answer["parts"])
+                    answer.setdefault("finish_reason", "tool_call" if asks else "stop")
+                self._call.capture(attr.OUTPUT_MESSAGES, answers)
+
+
+class Retrieval:
+    """What `with wakeline.retrieval(...) as call` gives."""
+
+    __slots__ = ("_call",)
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def documents(self, found: Sequence[object]) -> None:
+        """Report what was found: strings, or dicts with `id`, `score`, `content` and the like.
+
+        Their number is always recorded, and they themselves if content is on.
+        """
+        if isinstance(found, str | bytes) or not isinstance(found, Sequence):
+            raise ConfigurationError(f"documents() takes a list, not {type(found).__name__}")
+        record_documents(self._call, found)
 
 
 class Check:

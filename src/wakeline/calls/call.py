@@ -231,6 +231,10 @@ class Call(CallRecord):
         if settings.content_on_spans:
             self.attributes[attribute] = content.render(value)
 
+    def item_reader(self) -> Callable[[Any], None] | None:
+        """What to show each item to, if its function is a generator."""
+        return None
+
     def finish(self, error: BaseException | None = None, result: Any = NO_RESULT) -> None:
         """End the call. A second `finish` does nothing."""
         if (recording := self._recording) is not None:

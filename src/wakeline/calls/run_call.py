@@ -1,7 +1,7 @@
 """The span of an agent or a workflow, and so one attempt at a run."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from wakeline._runtime.faults import contained, report
 from wakeline._runtime.settings import settings
 from wakeline.calls import exceptions, filed_policies, finalisers, foreign
 from wakeline.calls.call import NO_RESULT, Call
+from wakeline.content.yielded import Yielded
 from wakeline.events import loops
 from wakeline.gates import admission, lifecycle
 from wakeline.pipeline import publish
@@ -49,6 +50,7 @@ class RunCall(Call):
     _host: "RunCall | None" = None
     _stale: CallRecord | None = None  # what was current, though its outermost run had ended
     _guest_ending: tuple[RunStatus, str] | None = None
+    _yielded: Yielded | None = None
     # A framework that pauses, or fails, without raising says so here before `finish`.
     ending: tuple[RunStatus, str] | None = None
 
@@ -184,6 +186,12 @@ class RunCall(Call):
         if self._host is None or self.resumption:
             super().enter()
 
+    def item_reader(self) -> Callable[[Any], None] | None:
+        if self.framework or not (settings.content_on_spans and self.is_recorded):
+            return None  # a framework yields its events, and says itself what the answer is
+        self._yielded = Yielded()
+        return self._yielded.add
+
     def _create(self) -> None:
         if not (self.resumption and self.resumption.continue_run(self, self._create_run)):
             self._create_run()
@@ -284,6 +292,8 @@ class RunCall(Call):
             self.status = _SPAN_STATUS.get(run.status, ExecutionStatus.STOPPED)
         if self.status is ExecutionStatus.FAILED and not self.error_type:
             self.error_type = "BudgetExceeded" if run.reason in _EXCEEDED else run.reason
+        if self._yielded:
+            result, self._yielded = self._yielded.value(), None
         if result is not NO_RESULT and settings.content_on_spans and self.is_recorded:
             self.capture(attr.RUN_OUTPUT, result)
 

@@ -26,6 +26,7 @@ class Around(Protocol):
     async def begin_async(self) -> None: ...
     def enter(self) -> None: ...
     def leave(self) -> None: ...
+    def item_reader(self) -> Callable[[Any], None] | None: ...
     def finish(self, error: BaseException | None = ..., result: Any = ...) -> None: ...
     async def finish_async(self, error: BaseException | None = ..., result: Any = ...) -> None: ...
     def surface(self, error: BaseException) -> None: ...
@@ -193,7 +194,7 @@ def traced_generator(function: Function, make: Make) -> Function:
             call.begin()
             if call.corrected:
                 args = _correct(call.corrected, args, kwargs)
-            inside = _Inside(call)
+            inside, read = _Inside(call), call.item_reader()
             try:
                 body: Generator[Any, Any, Any] = function(*args, **kwargs)
                 step: Callable[[Any], Any] = body.send
@@ -205,6 +206,8 @@ def traced_generator(function: Function, make: Make) -> Function:
                     except StopIteration as done:
                         result = done.value
                         break
+                    if read:
+                        read(item)
                     try:
                         step, given = body.send, (yield item)
                     except BaseException as thrown:  # `close` throws too
@@ -230,7 +233,7 @@ def traced_async_generator(function: Function, make: Make) -> Function:
             await call.begin_async()
             if call.corrected:
                 args = _correct(call.corrected, args, kwargs)
-            inside = _Inside(call)
+            inside, read = _Inside(call), call.item_reader()
             try:
                 body: AsyncGenerator[Any, Any] = function(*args, **kwargs)
                 step = _first_step(body)
@@ -240,6 +243,8 @@ def traced_async_generator(function: Function, make: Make) -> Function:
                             item = await step
                     except StopAsyncIteration:
                         break
+                    if read:
+                        read(item)
                     try:
                         step = body.asend((yield item))
                     except BaseException as thrown:  # `aclose` throws too

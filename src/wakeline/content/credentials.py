@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial
 
+from wakeline.content.source_code import is_expression, is_placeholder
+
 MASK = "[masked]"
 
 _NAME_ENDINGS = (
@@ -67,6 +69,7 @@ _SHAPES = (
     _assigned("token", "token"),
     _assigned("authorization", "authorization"),
 )
+_ASSIGNMENTS = frozenset(pattern for _, pattern in _SHAPES[len(_TOKENS) :])
 _compiled = cache(re.compile)  # on first use, since most programs never meet most of them
 
 
@@ -93,4 +96,12 @@ def _mask(patterns: list[re.Pattern[str]], text: str) -> str:
 
 
 def _keep_lead(match: re.Match[str]) -> str:
-    return match[1] + MASK
+    lead, text = match[1], match.string
+    value = text[match.end(1) : match.end()]
+    if is_placeholder(value, names_credential):
+        return match[0]
+    if match.re.pattern in _ASSIGNMENTS and lead.rstrip().endswith(("=", ":")):
+        before = text[max(match.start() - 40, 0) : match.end(1)]
+        if is_expression(before, value, text[match.end() : match.end() + 2], names_credential):
+            return lead + match.re.sub(_keep_lead, value)  # its arguments may hold one
+    return lead + MASK

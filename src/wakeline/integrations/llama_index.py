@@ -6,7 +6,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from wakeline.plugins import Patches, Request, Run, Tool, cover
+from wakeline.plugins import Patches, Request, Retrieval, Run, Tool, cover
 
 _AGENTS = "llama_index.core.agent.workflow"
 # The memory that an agent is about to put its question in
@@ -28,9 +28,14 @@ def patch(patches: Patches) -> None:
             patches.wrap(kind, "_init_context", _start_afresh)
         patches.wrap_overrides(BaseMemory, "aput", _put_once)
 
+    def patch_retrievers(module: ModuleType) -> None:
+        patches.wrap_overrides(module.BaseRetriever, "retrieve", _retrieve)
+        patches.wrap_overrides(module.BaseRetriever, "aretrieve", _retrieve)
+
     for word in "llama_index", "llamaindex":
         cover(patches, word)
     patches.when_imported("llama_index.core.tools.types", patch_tools)
+    patches.when_imported("llama_index.core.base.base_retriever", patch_retrievers)
     patches.when_imported(_AGENTS, patch_agents)
     patches.wrap("workflows.plugins.basic", "BasicRuntime.get_or_register", _register)
 
@@ -131,6 +136,25 @@ async def _use_tool_async(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> An
 
     use = _Use(tool, args, kwargs)
     return use.output(await use.step.wrap(work)(**kwargs))
+
+
+def _retrieve(wrapped: Any, retriever: Any, args: Any, kwargs: Any) -> Any:
+    asked = args[0] if args else kwargs.get("str_or_query_bundle")
+    retrieval = Retrieval(type(retriever).__name__, query=getattr(asked, "query_str", asked))
+
+    def read(nodes: Any) -> None:
+        retrieval.documents([_document(each) for each in nodes])
+
+    return retrieval.wrap(wrapped, read)(*args, **kwargs)
+
+
+def _document(found: Any) -> dict[str, Any]:
+    return {
+        "id": found.node_id,
+        "score": getattr(found, "score", None),
+        "content": found.get_content(),
+        "metadata": found.metadata,
+    }
 
 
 def _ask_model(wrapped: Any, owner: Any, args: Any, kwargs: Any) -> Any:

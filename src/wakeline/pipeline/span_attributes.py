@@ -21,6 +21,7 @@ _SHAPES: dict[Kind, tuple[str, dict[str, Any]]] = {
     Kind.TOOL: ("execute_tool", {attr.OPERATION: "execute_tool"}),
     Kind.GUARDRAIL: ("guardrail", {attr.OPENINFERENCE_KIND: "GUARDRAIL"}),
     Kind.HANDOFF: ("handoff", _CHAIN),
+    Kind.RETRIEVAL: ("retrieval", {attr.OPERATION: "retrieval"}),
 }
 
 

@@ -50,7 +50,7 @@ def list_traces_outside_runs(*, since: Moment | None = None, limit: int) -> list
         found = spans.traces_outside_runs(
             tx, since_ns=nanoseconds(since, "since"), limit=min(limit, 2**31)
         )
-        return [_whole_trace(tx, trace_id) for trace_id in found]
+        return [build_trace(None, [], spans.outside_runs(tx, trace_id)) for trace_id in found]
 
 
 def _resolve(tx: Tx, run_id: object) -> RunRow:

@@ -12,6 +12,7 @@ TOOL_NAME = "gen_ai.tool.name"
 TOOL_TYPE = "gen_ai.tool.type"
 TOOL_CALL_ID = "gen_ai.tool.call.id"
 HANDOFF_TARGET = "gen_ai.transfer.target.name"
+DATA_SOURCE = "gen_ai.data_source.id"
 REQUEST_MODEL = "gen_ai.request.model"
 MAX_TOKENS = "gen_ai.request.max_tokens"
 TEMPERATURE = "gen_ai.request.temperature"
@@ -58,6 +59,8 @@ SYSTEM_INSTRUCTIONS = "gen_ai.system_instructions"
 TOOL_DEFINITIONS = "gen_ai.tool.definitions"
 TOOL_ARGUMENTS = "gen_ai.tool.call.arguments"
 TOOL_RESULT = "gen_ai.tool.call.result"
+RETRIEVAL_QUERY = "gen_ai.retrieval.query.text"
+RETRIEVAL_DOCUMENTS = "gen_ai.retrieval.documents"
 EXCEPTION_MESSAGE = "exception.message"
 RUN_INPUT = "wakeline.run.input"
 RUN_OUTPUT = "wakeline.run.output"
@@ -73,6 +76,8 @@ CONTENT = frozenset(
         TOOL_DEFINITIONS,
         TOOL_ARGUMENTS,
         TOOL_RESULT,
+        RETRIEVAL_QUERY,
+        RETRIEVAL_DOCUMENTS,
         EXCEPTION_MESSAGE,
         RUN_INPUT,
         RUN_OUTPUT,
@@ -96,6 +101,7 @@ RETRIES = "wakeline.retries"
 STREAM_END = "wakeline.stream.end"
 USAGE_UNKNOWN = "wakeline.usage.unknown"  # why, and what would make it known
 PHASE_NAME = "wakeline.phase.name"
+RETRIEVAL_COUNT = "wakeline.retrieval.count"
 GUARDRAIL_NAME = "wakeline.guardrail.name"
 GUARDRAIL_TRIGGERED = "wakeline.guardrail.triggered"
 REASON = "wakeline.reason"
@@ -141,4 +147,5 @@ NAME_BY_KIND = {
     "tool": TOOL_NAME,
     "guardrail": GUARDRAIL_NAME,
     "handoff": HANDOFF_TARGET,
+    "retrieval": DATA_SOURCE,
 }

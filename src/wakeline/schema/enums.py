@@ -41,6 +41,7 @@ class Kind(Word):
     TOOL = "tool"
     GUARDRAIL = "guardrail"
     HANDOFF = "handoff"
+    RETRIEVAL = "retrieval"
 
 
 RUN_KINDS = frozenset({Kind.AGENT, Kind.WORKFLOW})

@@ -111,7 +111,7 @@ EXECUTIONS = Metric(
     "wakeline.executions",
     "counter",
     "{execution}",
-    "Model, tool, guardrail, handoff and phase calls",
+    "Model, tool, retrieval, guardrail, handoff and phase calls",
     (AGENT, KIND, STATUS),
 )
 COST = Metric("wakeline.cost", "counter", "{USD}", "Cost of model calls in US dollars", _CALL)

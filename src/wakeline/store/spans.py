@@ -74,6 +74,14 @@ _RESTATED = (
     "cost",
     "attributes",
 )
+# What a tool server did for a run is shown with that run. Its model calls are in no run's cost.
+_OUTSIDE_RUNS = """run_id IS NULL AND (kind = 'model' OR NOT EXISTS (
+    WITH RECURSIVE above (parent_id, run_id) AS (
+        SELECT spans.parent_id, spans.run_id
+        UNION SELECT up.parent_id, up.run_id FROM above
+        JOIN spans up ON up.trace_id = spans.trace_id AND up.span_id = above.parent_id
+        WHERE above.run_id IS NULL
+    ) SELECT 1 FROM above WHERE above.run_id IS NOT NULL))"""
 _INTO = f"spans ({', '.join(SpanRow._fields[1:])}, written_ns)"
 
 
@@ -147,9 +155,13 @@ def traces_starting_with(tx: Tx, start: str, limit: int = 2) -> list[str]:
     return [trace_id for (trace_id,) in found] if start else []
 
 
+def outside_runs(tx: Tx, trace_id: str) -> list[SpanRow]:
+    return where(tx, f"trace_id = ? AND {_OUTSIDE_RUNS} ORDER BY started_ns, seq", [trace_id])
+
+
 def traces_outside_runs(tx: Tx, *, since_ns: int | None = None, limit: int = 20) -> list[str]:
-    """The traces with an execution that belongs to no run, newest first."""
-    sql = """SELECT trace_id FROM spans WHERE run_id IS NULL AND kind IS NOT NULL
+    """The traces with an execution that no run accounts for, newest first."""
+    sql = f"""SELECT trace_id FROM spans WHERE {_OUTSIDE_RUNS} AND kind IS NOT NULL
         AND started_ns >= ? ORDER BY started_ns DESC LIMIT ?"""
     spans = limit
     while True:

@@ -8,7 +8,7 @@ a start and an end.
 from functools import partial
 
 from wakeline.integrations import framework_calls
-from wakeline.integrations.langchain import base_tool, language_models
+from wakeline.integrations.langchain import base_tool, language_models, retrievers
 from wakeline.integrations.patching import Patches
 
 
@@ -17,6 +17,7 @@ def patch(patches: Patches) -> None:
     framework_calls.cover(patches, "langchain")
     for name, patch_module in (
         ("tools.base", base_tool.patch),
+        ("retrievers", retrievers.patch),
         ("language_models.chat_models", language_models.patch_chat_models),
         ("language_models.llms", language_models.patch_text_models),
     ):
