@@ -345,6 +345,8 @@ class LiveRun:
                 "assumed": [self.assumed_cost, self.assumed_tokens],
                 "scores": self.scores.dump(done=self.status in DONE),
             }
+            if self.attempt > 1:  # a span is stored only at its end, which a crash prevents
+                state["continued_ns"] = self.call.started_ns
             if self.from_spans:
                 state["from_spans"] = True
             return RunRow(

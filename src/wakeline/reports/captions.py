@@ -32,6 +32,8 @@ _CONTENT = {
     names.RUN_INPUT: "input",
     names.INPUT_MESSAGES: "input",
     names.TOOL_ARGUMENTS: "arguments",
+    names.RETRIEVAL_QUERY: "query",
+    names.RETRIEVAL_DOCUMENTS: "documents",
     names.OUTPUT_MESSAGES: "output",
     names.TOOL_RESULT: "result",
     names.RUN_OUTPUT: "output",
@@ -74,6 +76,8 @@ def of_span(span: SpanRecord, run: RunRecord | None, *, latest: bool) -> Iterato
         yield _failure(span)
     if span.kind is Kind.MODEL:
         yield from _of_model(span)
+    elif names.RETRIEVAL_COUNT in found:
+        yield Segment(plural(found[names.RETRIEVAL_COUNT], "document"))
     elif span.kind is Kind.GUARDRAIL:
         if found.get(names.GUARDRAIL_TRIGGERED):
             yield verdict("triggered", found.get(names.REASON))

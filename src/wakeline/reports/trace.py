@@ -155,15 +155,19 @@ def _stand_ins(runs: Mapping[str, RunRow], spans: Sequence[SpanRow]) -> Iterator
                 start = run.started_ns if starts[trace_id] == earliest else starts[trace_id]
                 yield _stand_in(dead._replace(trace_id=trace_id, span_id=None), start)
         if all(span.span_id != run.span_id for span in ended):
-            start = run.started_ns
-            if run.attempt > 1 and not (start := json.loads(run.state).get("continued_ns", 0)):
-                # An older row keeps the first attempt's start alone.
-                start = run.started_ns
-                last_seen = max([start, *starts.values(), *(span.ended_ns for span in ended)])
-                is_new_trace = all(span.trace_id != run.trace_id for span in ended)
-                last_seen = max(last_seen, run.ended_ns or 0) if is_new_trace else last_seen
-                start = starts.get(run.trace_id or "", last_seen) if is_new_trace else last_seen
-            yield _stand_in(run, start)
+            yield _stand_in(run, _latest_start(run, ended, starts))
+
+
+def _latest_start(run: RunRow, ended: list[SpanRow], starts: dict[str, int]) -> int:
+    if run.attempt == 1:
+        return run.started_ns
+    if continued_ns := json.loads(run.state).get("continued_ns"):
+        return int(continued_ns)
+    # The first release kept only the first attempt's start.
+    last_seen = max([run.started_ns, *starts.values(), *(span.ended_ns for span in ended)])
+    if any(span.trace_id == run.trace_id for span in ended):
+        return last_seen
+    return starts.get(run.trace_id or "", run.ended_ns or last_seen)
 
 
 def _stand_in(run: RunRow, started_ns: int) -> SpanRow:

@@ -48,7 +48,7 @@ class RunRow(NamedTuple):
     model_calls: int
     tool_calls: int
     risk: float | None
-    state: str  # JSON: `budget` (its fields), `assumed` ([cost, tokens]) and `scores`
+    state: str  # JSON: `budget` (its fields), `assumed` ([cost, tokens]), `scores`, `continued_ns`
     # A write replaces the stored row only if its (attempt, revision) is greater.
     attempt: int
     revision: int
