@@ -97,11 +97,14 @@ def test_filters_combine_and_unfinished_runs_and_rules_are_left(target):
             pass
     assert wakeline.forget(user_id="zoë", labels={"tenant": "a"}).runs == 1
     assert [run.agent for run in wakeline.list_runs(user_id="zoë")] == ["b"]
-    with wakeline.context(user_id="zoë"), wakeline.agent("open") as run:
-        done = wakeline.forget(user_id="zoë")
+    with wakeline.context(user_id="zoë"):
+        wakeline.tool("echo")(lambda text: text)("her secret")
+        with wakeline.agent("open") as run:
+            done = wakeline.forget(user_id="zoë")
     assert (done.runs, done.skipped) == (1, (run.id,))
     assert "the limit 'own'" in done.not_reached[0]
     assert [each.id for each in wakeline.list_runs(user_id="zoë")] == [run.id]
+    assert tables_holding(b"her secret") == set()
     for wide in {}, {"user_id": ""}, {"user_id": "zoë", "labels": {"tenant": None}}:
         with pytest.raises(wakeline.ConfigurationError):
             wakeline.forget(**wide)

@@ -35,10 +35,8 @@ def opening(call: CallRecord) -> tuple[str, dict[str, Any]]:
         attributes.update(call.request)
         if call.provider:
             attributes[attr.PROVIDER] = call.provider
-        # So that its cost can be told by them, where its run does not say the same.
+        # So that its cost can be told by it, where its run does not say the same.
         labels = call.labels
-        if labels.user_id and not (run and run.labels.user_id == labels.user_id):
-            attributes[attr.USER_ID] = labels.user_id
         if labels.version and not (run and run.version == labels.version):
             attributes[attr.RUN_VERSION] = labels.version
     elif call.call_id:
@@ -56,6 +54,9 @@ def opening(call: CallRecord) -> tuple[str, dict[str, Any]]:
     if run:
         attributes[attr.RUN_ID] = run.id
         attributes[attr.AGENT_NAME] = run.agent
+    # For `costs` and `forget`, where its run does not say the same.
+    if (user_id := call.labels.user_id) and not (run and run.labels.user_id == user_id):
+        attributes[attr.USER_ID] = user_id
     if call.labels.conversation_id:
         attributes[attr.CONVERSATION_ID] = call.labels.conversation_id
     if custom := call.labels.custom:
