@@ -85,6 +85,39 @@ def test_a_model_is_known_under_a_prefix_and_by_its_snapshots():
     assert ran == ["gpt-4o-mini"]
 
 
+@pytest.mark.parametrize(
+    ("disabled", "called", "covered"),
+    [
+        ("claude-sonnet-4-5", "us.anthropic.claude-sonnet-4-5-20250929-v1:0", True),
+        ("claude-sonnet-4-5", "bedrock/anthropic.claude-sonnet-4-5-20250929-v1:0:200k", True),
+        ("claude-sonnet-4-5", "claude-sonnet-4-5@20250929", True),
+        ("claude-3-5-sonnet", "claude-3-5-sonnet-v2@20241022", True),
+        ("claude-3-5-haiku", "claude-3-5-haiku-latest", True),
+        ("gpt-4", "gpt-4-0613", True),
+        ("gemini-2.0-flash", "models/gemini-2.0-flash-001", True),
+        ("gpt-4", "gpt-4o", False),
+        ("gpt-4", "gpt-4.1", False),
+        ("gpt-4o", "gpt-4o-mini-2024-07-18", False),
+        ("gpt-4o", "chatgpt-4o-latest", False),
+        ("gpt-4-0613", "gpt-4-0314", False),
+        ("claude-sonnet-4", "us.anthropic.claude-sonnet-4-5-20250929-v1:0", False),
+    ],
+)
+def test_a_switch_covers_a_models_releases_and_no_other_model(disabled, called, covered):
+    wakeline.disable(model=disabled)
+    stopped = True
+    with suppress(wakeline.RunPaused), wakeline.model(called):
+        stopped = False
+    assert stopped is covered
+
+
+def test_the_agent_in_where_matches_in_any_case():
+    wakeline.disable(tool="search", where={"agent": "Billing"})
+    assert wakeline.agent("support")(search)() == "found"
+    with pytest.raises(wakeline.ApprovalDenied):
+        wakeline.agent("billing")(search)()
+
+
 def test_a_process_that_never_called_instrument_obeys():
     wakeline.disable(tool="search")
     wakeline.shutdown()

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 import wakeline
@@ -46,3 +48,45 @@ def test_a_continued_run_and_a_decision_from_outside_keep_the_labels(wakeline_ca
 def test_a_wrong_label_is_refused(labels, cause):
     with pytest.raises(wakeline.ConfigurationError, match=cause):
         wakeline.context(labels=labels)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_generator_keeps_the_labels_that_it_was_made_under(is_async):
+    wakeline.instrument()
+    look = wakeline.tool("look")(lambda: "found")
+    wakeline.disable(tool="look", where={"tenant": "acme"})
+
+    def plain():
+        yield "first"
+        yield look()
+
+    async def awaiting():
+        yield "first"
+        yield look()
+
+    async def drain(items):
+        return [item async for item in items]
+
+    support = wakeline.agent("support")(awaiting if is_async else plain)
+    consume = (lambda items: asyncio.run(drain(items))) if is_async else list
+    with wakeline.context(run_id="made", user_id="u1", labels={"tenant": "acme"}):
+        items = support()
+    with wakeline.context(labels={"plan": "gold"}):
+        with pytest.raises(wakeline.ApprovalDenied):
+            consume(items)
+        assert consume(support()) == ["first", "found"]
+    run = wakeline.inspect("made").run
+    assert (run.user_id, run.labels) == ("u1", {"tenant": "acme", "plan": "gold"})
+
+
+def test_a_continued_run_can_gain_a_label_but_not_change_one():
+    wakeline.instrument()
+    support = wakeline.agent("support")(refund)
+    with pytest.raises(wakeline.ApprovalRequired) as stop:
+        wakeline.context(labels={"tenant": "acme"})(support)()
+    run_id = wakeline.approve(stop.value.approval_id).run_id
+    with pytest.raises(wakeline.ConfigurationError, match="it has tenant='acme'"):
+        wakeline.context(run_id=run_id, labels={"tenant": "beta"})(support)()
+    labels = {"tenant": "acme", "plan": "gold"}
+    assert wakeline.context(run_id=run_id, labels=labels)(support)() == "done"
+    assert wakeline.inspect(run_id).run.labels == labels

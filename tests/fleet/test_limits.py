@@ -14,6 +14,7 @@ import wakeline
 from tests.fleet.across_processes import *  # noqa: F403
 from tests.support import internals
 from tests.support.commands import cli, scripted_model
+from tests.support.providers import GPT, HELLO, Server, chat_reply
 from tests.support.receiver import until
 
 
@@ -286,3 +287,19 @@ def test_the_commands():
     assert "$0.02 of $0.02 (spent)" in table
     assert json.loads(cli("limits", "--json").stdout)[0]["usage"][0]["model_calls"] == 2
     assert [cli("remove-limit", "daily").exit_code for _ in range(2)] == [0, 1]
+
+
+@pytest.mark.parametrize(("stated", "calls", "cost"), [({}, 1, None), ({"cost": 0}, 3, 0)])
+def test_usage_of_all_zeros_is_unknown_unless_a_price_is_stated(stated, calls, cost):
+    wakeline.set_limit("daily", per="day", cost=0.001)
+    reply = chat_reply(usage=(0, 0))
+    reply["usage"] |= stated
+
+    def chat():
+        client = Server(reply).openai(base_url="https://openrouter.ai/api/v1")
+        client.chat.completions.create(model=GPT, messages=HELLO)
+
+    with wakeline.agent("a") as run:
+        chat()
+    assert wakeline.inspect(run.id).run.cost == cost
+    assert 1 + admitted(2, chat) == calls

@@ -6,6 +6,7 @@ import pytest
 
 import wakeline
 from tests.support.commands import cli
+from tests.support.providers import GPT, HELLO, Server, chat_reply
 
 
 def policy(text):
@@ -141,3 +142,57 @@ def test_check_says_which_stored_runs_would_have_stopped_or_asked():
         ],
     )
     assert check(text, "--since", "now")[1]["runs"] == []
+
+
+def test_the_gates_hold_after_shutdown_until_another_policy_is_given():
+    wakeline.instrument(policy=policy("[tools.send]\napproval = true\n[agents.a]\nmodel_calls = 0"))
+    send, client = wakeline.tool("send")(lambda: "sent"), Server(chat_reply()).openai()
+    for step in (wakeline.shutdown, wakeline.instrument):
+        step()
+        with pytest.raises(wakeline.ApprovalRequired):
+            send()
+        with pytest.raises(wakeline.BudgetExceeded), wakeline.agent("a"):
+            client.chat.completions.create(model=GPT, messages=HELLO)
+    wakeline.instrument(policy=policy("[tools]"))
+    assert send() == "sent"
+
+
+def test_a_limit_holds_after_shutdown_and_the_command_points_to_it():
+    wakeline.instrument(policy=policy('[limits.daily]\nper = "day"\ntool_calls = 1'))
+    (look := wakeline.tool("look")(lambda: None))()
+    wakeline.shutdown()
+    with pytest.raises(wakeline.BudgetExceeded):
+        look()
+    assert "--policy FILE" in cli("limits").output
+
+
+def test_names_match_in_any_case():
+    text = "[tools.Wire]\napproval = true\n[agents.Billing]\ntool_calls = 0\n"
+    wakeline.instrument(policy=policy(text))
+    with pytest.raises(wakeline.ApprovalRequired):
+        wakeline.tool("wIRE")(lambda: None)()
+    with pytest.raises(wakeline.BudgetExceeded), wakeline.agent("bILLING"):
+        wakeline.tool("look")(lambda: None)()
+    with pytest.raises(wakeline.ConfigurationError, match="given twice"):
+        wakeline.instrument(policy=policy(text + "[tools.wire]"))
+
+
+@pytest.mark.parametrize("seen", [True, False])
+def test_a_tool_that_missed_its_gate_or_matches_nothing_is_warned_of(seen, caplog):
+    text = "[tools.wire]\napproval = true\n[tools.refnud]\napproval = true"
+    wakeline.instrument(policy=policy(text), approver=lambda _: True)
+    call = {"id": "c1", "type": "function", "function": {"name": "Wire", "arguments": "{}"}}
+    with wakeline.agent("a"):
+        if seen:
+            wakeline.tool("Wire")(lambda: None)()
+        Server(chat_reply()).openai().chat.completions.create(
+            model=GPT,
+            tools=[{"type": "function", "function": {"name": n}} for n in ("Wire", "refund")],
+            messages=[
+                {"role": "assistant", "tool_calls": [call]},
+                {"role": "tool", "tool_call_id": "c1", "content": "paid"},
+            ],
+        )
+    assert ("no gate saw the call" in caplog.text) is not seen
+    assert "The policy's 'refnud' has matched no tool" in caplog.text
+    assert "The policy's 'wire'" not in caplog.text

@@ -381,3 +381,31 @@ async def test_a_continuation_cancelled_while_it_waits_keeps_its_request():
     task.cancel()
     await asyncio.wait([task])
     assert (status("job"), ids()) == ("blocked", [stop.value.approval_id])
+
+
+@pytest.mark.parametrize(("where", "meanwhile"), [({}, "blocked"), ({"tenant": "acme"}, "paused")])
+def test_a_run_that_a_kill_switch_holds_is_continued_once_enabled(where, meanwhile, caplog):
+    desk = Desk()
+    stop = desk.ask(tenant="acme")
+    wakeline.on_decided(desk.carry_on, agent="support")
+    wakeline.disable(agent="support", where=where)
+    wakeline.approve(stop.approval_id)
+    until(lambda: "after `wakeline enable`" in caplog.text)
+    settle()
+    assert (status(stop.run_id), desk.paid) == (meanwhile, [])
+    wakeline.enable(agent="support", where=where)
+    until(lambda: status(stop.run_id) == "completed")
+    assert desk.paid == [("A-17", 250)]
+
+
+def test_a_stop_that_comes_before_the_run_is_reached_is_tried_again():
+    desk, stops = Desk(), [wakeline.RunPaused("another run is paused", run_id="other")]
+
+    def carry_on(request):
+        if stops:
+            raise stops.pop()
+        desk.carry_on(request)
+
+    wakeline.on_decided(carry_on)
+    run_id = wakeline.approve(desk.ask().approval_id).run_id
+    until(lambda: status(run_id) == "completed")

@@ -44,11 +44,11 @@ class Settings:
     ignore_hosts: tuple[tuple[str, int | None], ...] = ()  # patterns, each with its port if any
     host_spans: HostSpans = "runs"
     approver: Approver | None = None
-    policy: "Policy | None" = None
+    policy: "Policy | None" = None  # declares gates, so it outlives `shutdown()`
     metric_labels: tuple[str, ...] = ()
 
     def reset(self) -> None:
-        Settings.__init__(self)
+        Settings.__init__(self, policy=self.policy)
 
 
 settings = Settings()

@@ -20,7 +20,7 @@ from wakeline.schema.fleet_rules import (
     limit_rule,
 )
 from wakeline.schema.record import moment
-from wakeline.store import Tx, active, meters, rule_tables
+from wakeline.store import Tx, active, deliveries, meters, rule_tables
 
 # Of each. Every call is matched against all of them.
 MAX_RULES = 1000
@@ -161,6 +161,7 @@ def enable(
             hint = f"There is one for {others}" if alike else "`wakeline disabled` lists them"
             raise InvalidTransition(f"there is no switch for exactly {wanted}. {hint}")
         enabled_ns = rule_tables.lift_switch(tx, found.id, wanted.by)
+        deliveries.enabled(tx, deliveries.after(rule_book.FRESH_FOR))
     rule_book.changed(store)
     return _record(found, wanted.by, enabled_ns)
 

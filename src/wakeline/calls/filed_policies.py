@@ -17,7 +17,7 @@ _RISKS: list[ChangeRisk | None] = [None, *ChangeRisk]
 
 
 def stricter_budget(policy: "Policy", agent: str, coded: Budget | None) -> Budget | None:
-    filed = policy.agents.get(agent)
+    filed = policy.agents.get(agent.casefold())
     if filed is None or coded is None:
         return filed or coded
     merged: dict[str, Any] = {}
@@ -32,9 +32,18 @@ def declared(policy: "Policy") -> dict[str, ToolPolicy]:
     return {name: _stricter(NO_POLICY, filed) for name, filed in policy.tools.items()}
 
 
+def use(policy: "Policy") -> None:
+    """Put it in the place of any earlier one."""
+    tools = declared(policy)
+    settings.policy = policy
+    policies.from_file.update(tools)
+    for name in policies.from_file.keys() - tools:
+        del policies.from_file[name]
+
+
 def stricter_tool(combined: ToolPolicy, parts: Sequence[ToolPolicy]) -> ToolPolicy:
     """Tighten what `policies.combined` made of `parts`, by those that come from the file."""
-    for name, own in policies.from_file.items():
+    for name, own in policies.from_file.copy().items():
         if settings.policy and own is not combined and any(own is part for part in parts):
             combined = _stricter(combined, settings.policy.tools[name])
     return combined

@@ -39,9 +39,10 @@ class Sightings:
 def saw(run: LiveRun | None, names: Iterable[str], *, is_new: bool = True) -> None:
     """A call of a tool with these names has reached the gates."""
     for name in set(names):
-        if name in policies.by_name or name in policies.must_ask:
+        filed = {name.casefold()} if name.casefold() in policies.from_file else ()
+        if filed or name in policies.by_name or name in policies.must_ask:
             sightings = runtime.get(Sightings)
-            sightings.called.add(name)
+            sightings.called.update([name], filed)
             sightings.tally(run).unanswered[name] += is_new
 
 

@@ -45,27 +45,31 @@ def _deep_copy(decorated: Function, target: Function, redo: Redo, memo: dict[int
 class DecoratedFunction:
     """Passes for its traced function, which `pickle` could find only under its target's name."""
 
-    __slots__ = ("__call__", "__weakref__", "_parts")
+    __slots__ = ("__call__", "__weakref__", "_parts", "_traced")
 
-    def __init__(self, traced: Function, target: Function, redo: Redo) -> None:
-        object.__setattr__(self, "__call__", traced)
+    def __init__(
+        self, traced: Function, target: Function, redo: Redo, call: Function | None = None
+    ) -> None:
+        """`call` runs in place of `traced`: a generator function does nothing when it is called."""
+        object.__setattr__(self, "__call__", call or traced)
+        object.__setattr__(self, "_traced", traced)
         object.__setattr__(self, "_parts", (target, redo))
 
     def __getattribute__(self, name: str) -> Any:
-        if name in ("__call__", "__get__", "__reduce_ex__", "__deepcopy__", "_parts"):
+        if name in ("__call__", "__get__", "__reduce_ex__", "__deepcopy__", "_parts", "_traced"):
             return object.__getattribute__(self, name)
         if name == "__class__" and asked_by_cloudpickle():
             return DecoratedFunction
-        return getattr(self.__call__, name)
+        return getattr(self._traced, name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        setattr(self.__call__, name, value)
+        setattr(self._traced, name, value)
 
     def __delattr__(self, name: str) -> None:
-        delattr(self.__call__, name)
+        delattr(self._traced, name)
 
     def __repr__(self) -> str:
-        return repr(self.__call__)
+        return repr(self._traced)
 
     def __get__(self: Any, instance: object, owner: type | None = None) -> Any:
         binds = instance is not None and isinstance(self._parts[0], FunctionType)

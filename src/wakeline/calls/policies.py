@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from wakeline._runtime.settings import settings
 from wakeline.pipeline import observers
 from wakeline.schema.enums import GRAVE_RISKS, Action, ChangeRisk
 from wakeline.schema.errors import ConfigurationError
@@ -34,7 +35,7 @@ NO_POLICY = ToolPolicy()
 by_name: dict[str, ToolPolicy] = {}  # from `configure_tool`
 # From decorators on tool objects that have no function to guard, and so are known by name.
 on_objects: dict[str, tuple[ToolPolicy, ...]] = {}
-from_file: dict[str, ToolPolicy] = {}  # the policy file's, until `shutdown()`
+from_file: dict[str, ToolPolicy] = {}  # the policy file's, by their case-folded names
 must_ask: set[str] = set()  # the names of the decorated tools that have an approval
 
 
@@ -42,7 +43,8 @@ def named(*names: str) -> list[ToolPolicy]:
     """All that was declared for a tool of any of these names."""
     if not (by_name or on_objects or from_file):
         return []
-    found = [table[name] for table in (by_name, from_file) for name in names if name in table]
+    found = [by_name[name] for name in names if name in by_name]
+    found += [from_file[name] for name in map(str.casefold, names) if name in from_file]
     return found + [policy for name in names for policy in on_objects.get(name, ())]
 
 
@@ -67,10 +69,11 @@ def combined(declared: Sequence[ToolPolicy]) -> ToolPolicy:
 
 def saved() -> Callable[[], None]:
     """Returns what puts the declarations back as they are now."""
-    tables: list[Any] = [by_name, on_objects, must_ask]
-    copies = [table.copy() for table in tables]
+    tables: list[Any] = [by_name, on_objects, from_file, must_ask]
+    copies, policy = [table.copy() for table in tables], settings.policy
 
     def restore() -> None:
+        settings.policy = policy
         for table, earlier in zip(tables, copies, strict=True):
             table.clear()
             table.update(earlier)

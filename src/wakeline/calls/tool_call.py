@@ -147,7 +147,7 @@ class ToolCall(Call):
         self._adds = declared
         if settings.policy:
             policy = filed_policies.stricter_tool(policy, declared)
-        if policies.by_name or policies.must_ask:
+        if policies.by_name or policies.must_ask or policies.from_file:
             missed_gates.saw(self.run, (*names, *self.aliases), is_new=self._host is None)
         if policy is not NO_POLICY:
             self.risk, self.plan = policy.risk, policy.plan

@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeAlias, cast
 
 from wakeline.calls.pickling import DecoratedFunction, DecoratedObject, at_its_name
 from wakeline.pipeline import scope
+from wakeline.pipeline.records import Labels
 
 
 class Around(Protocol):
@@ -42,6 +43,14 @@ def wrap(target: Function, make: Make) -> Function:
     redo = partial(wrap, make=make)
     if isinstance(target, FunctionType | MethodType | BuiltinFunctionType):
         traced = wraps(target)(_traced(target, target, make))
+        if inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target):
+
+            def made_here(*args: Any, **kwargs: Any) -> Any:
+                if (labels := scope.labels_here()) is None:
+                    return traced(*args, **kwargs)
+                return wraps(target)(_traced(target, target, make, labels))(*args, **kwargs)
+
+            return cast(Function, DecoratedFunction(traced, target, redo, wraps(target)(made_here)))
         # Under `@`, it takes its target's name, and `pickle` finds it there.
         if type(target) is FunctionType and at_its_name(target) is not target:
             return traced
@@ -50,7 +59,8 @@ def wrap(target: Function, make: Make) -> Function:
 
     def call(bound: Function, instance: object, args: Any, kwargs: Any) -> Any:
         first = () if instance is None else (instance,)
-        return _traced(bound, shape, lambda a, k: make((*first, *a), k))(*args, **kwargs)
+        traced = _traced(bound, shape, lambda a, k: make((*first, *a), k), scope.labels_here())
+        return traced(*args, **kwargs)
 
     return DecoratedObject(target, call, redo)
 
@@ -78,11 +88,14 @@ def iterated_as(
     return events
 
 
-def _traced(function: Function, shape: Function, make: Make) -> Function:
+def _traced(
+    function: Function, shape: Function, make: Make, labels: Labels | None = None
+) -> Function:
+    """A generator keeps the `labels` that it was made under, as it may be iterated elsewhere."""
     if inspect.isasyncgenfunction(shape):
-        return traced_async_generator(function, make)
+        return traced_async_generator(function, make, labels)
     if inspect.isgeneratorfunction(shape):
-        return traced_generator(function, make)
+        return traced_generator(function, make, labels)
     if inspect.iscoroutinefunction(shape):
         return traced_coroutine(function, make)
     return traced_function(function, make)
@@ -187,14 +200,15 @@ class _Inside:
             self._outer = None
 
 
-def traced_generator(function: Function, make: Make) -> Function:
+def traced_generator(function: Function, make: Make, labels: Labels | None = None) -> Function:
     def traced(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         call = make(args, kwargs)
         try:
-            call.begin()
-            if call.corrected:
-                args = _correct(call.corrected, args, kwargs)
-            inside, read = _Inside(call), call.item_reader()
+            with scope.filled_in(labels):
+                call.begin()
+                if call.corrected:
+                    args = _correct(call.corrected, args, kwargs)
+                inside, read = _Inside(call), call.item_reader()
             try:
                 body: Generator[Any, Any, Any] = function(*args, **kwargs)
                 step: Callable[[Any], Any] = body.send
@@ -226,14 +240,17 @@ def traced_generator(function: Function, make: Make) -> Function:
     return traced
 
 
-def traced_async_generator(function: Function, make: Make) -> Function:
+def traced_async_generator(
+    function: Function, make: Make, labels: Labels | None = None
+) -> Function:
     async def traced(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         call = make(args, kwargs)
         try:
-            await call.begin_async()
-            if call.corrected:
-                args = _correct(call.corrected, args, kwargs)
-            inside, read = _Inside(call), call.item_reader()
+            with scope.filled_in(labels):
+                await call.begin_async()
+                if call.corrected:
+                    args = _correct(call.corrected, args, kwargs)
+                inside, read = _Inside(call), call.item_reader()
             try:
                 body: AsyncGenerator[Any, Any] = function(*args, **kwargs)
                 step = _first_step(body)

@@ -47,6 +47,8 @@ def limits(
         print_json(found)
     else:
         _print_limits(found)
+    if not path:
+        note("A policy file's limits hold too, and are not in the store: add --policy FILE.")
 
 
 def set_limit(
@@ -209,7 +211,7 @@ def _print_limits(found: list[Limit]) -> None:
             resets = usage and format_time(usage.resets_at)
             rows.append([name, said(whose) or "everyone", per, _used(limit, usage), resets])
     columns: list[Column | str] = ["Limit", "For", Column("Per", spare=1), "Used", "Resets"]
-    print_table(columns, rows, empty="There is no limit. `wakeline set-limit` makes one.")
+    print_table(columns, rows, empty="The store has no limit. `wakeline set-limit` makes one.")
 
 
 def _used(limit: Limit, usage: LimitUsage | None) -> str:

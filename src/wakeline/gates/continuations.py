@@ -18,13 +18,14 @@ from wakeline._runtime.forks import ForkAware
 from wakeline._runtime.state import runtime
 from wakeline.events import bus, loops
 from wakeline.events.subscribe import Unsubscribe
+from wakeline.gates import rule_book
 from wakeline.gates.polling import POLL_SECONDS, Poller
 from wakeline.pipeline import publish
 from wakeline.pipeline.records import live
 from wakeline.schema.enums import RunStatus
-from wakeline.schema.errors import ConfigurationError, RunStopped, StoreError
+from wakeline.schema.errors import ConfigurationError, RunPaused, RunStopped, StoreError
 from wakeline.schema.rows import RunRow
-from wakeline.store import Store, Tx, active, approvals, deliveries
+from wakeline.store import Store, Tx, active, approvals, deliveries, rule_tables
 from wakeline.store import oversight_tables as stored
 from wakeline.store import run_table as stored_runs
 from wakeline.store.approvals import ApprovalRow
@@ -46,6 +47,7 @@ def on_decided(
     One subscriber in one process is called, on a thread of its own, also if none was running at
     the time. It should continue `request.run_id`. If it raises, it is called up to four more
     times, and then the run escalates. An async `fn` runs on the event loop that subscribed it.
+    If a kill switch stops it, it is called again after `enable`.
 
     `agent` limits it to the outermost runs of that name. Returns a function that unsubscribes.
     """
@@ -178,18 +180,18 @@ class _Continuations(Poller, ForkAware):
     def _deliver(self, store: Store, held: Delivery, call: Callable[[], None]) -> None:
         if hasattr(signal, "pthread_sigmask"):  # or a tool's subprocess would ignore them too
             signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
-        failure, again = None, None
+        release: Callable[[Tx], None] = partial(deliveries.release, held=held, due_ns=None)
+        known = _known_switches()
         try:
             call()
-        except RunStopped:
-            pass  # it was continued, as far as its next stop
+        except RunStopped as stop:
+            if isinstance(stop, RunPaused) and stop.disabled:
+                logger.warning("run %s will be continued after `wakeline enable`", held.run_id)
+                release = partial(_await_enabling, held=held, known=known | _known_switches())
+            else:
+                release = partial(_after_stop, held=held, stop=stop)
         except BaseException as error:
-            # The message is left out, as it may quote content.
-            failure = f"raised {type(error).__name__}"
-            frames = "".join(traceback.format_tb(error.__traceback__)[2:]).rstrip()
-            logger.warning("on_decided's function %s for run %s\n%s", failure, held.run_id, frames)
-            again = deliveries.after((*RETRY_AFTER, 0)[held.attempts - 1])
-        release = partial(deliveries.release, held=held, due_ns=again, failure=failure)
+            release = _retry(held, error)
         try:
             with store.transaction() as tx:
                 release(tx)
@@ -201,10 +203,44 @@ class _Continuations(Poller, ForkAware):
             self.worker.nudge()
 
 
+def _retry(held: Delivery, error: BaseException) -> Callable[[Tx], None]:
+    # The message is left out, as it may quote content.
+    failure = f"raised {type(error).__name__}"
+    frames = "".join(traceback.format_tb(error.__traceback__)[2:]).rstrip()
+    logger.warning("on_decided's function %s for run %s\n%s", failure, held.run_id, frames)
+    again = deliveries.after((*RETRY_AFTER, 0)[held.attempts - 1])
+    return partial(deliveries.release, held=held, due_ns=again, failure=failure)
+
+
+def _after_stop(tx: Tx, held: Delivery, stop: RunStopped) -> None:
+    """The run was continued as far as its next stop, unless that came before it was reached."""
+    run = stored_runs.get(tx, str(held.run_id))
+    if run and str(run.attempt) == held.body and run.status == RunStatus.BLOCKED:
+        _retry(held, stop)(tx)
+    else:
+        deliveries.release(tx, held, None)
+
+
+def _known_switches() -> set[str]:
+    rules = rule_book.current()
+    return {switch.id for switch in rules.switches} if rules else set()
+
+
+def _await_enabling(tx: Tx, held: Delivery, known: set[str]) -> None:
+    """`enable` makes it due, unless the switch, which is one of `known`, is lifted already."""
+    tx.lock("switches")
+    stands = known and known <= {switch.id for switch in rule_tables.switches(tx)}
+    deliveries.await_enabling(tx, held, None if stands else deliveries.after(rule_book.FRESH_FOR))
+
+
 def _ready(tx: Tx, held: Delivery) -> tuple[RunRow, ApprovalRow] | None:
     """The run and its last request, if it is to be continued now. Else put off or drop `held`."""
     run = stored_runs.get(tx, str(held.run_id))
-    if run and str(run.attempt) == held.body and run.status in ("running", RunStatus.BLOCKED):
+    is_open = run and (
+        run.status in ("running", RunStatus.BLOCKED)
+        or (run.status, run.reason) == (RunStatus.PAUSED, "disabled")
+    )
+    if run and is_open and str(run.attempt) == held.body:
         asked = approvals.of_run(tx, run.id)
         requests = [each for each in asked if not (each.cancelled or each.waived)]
         if expiries := [each.expires_ns for each in requests if each.is_pending]:

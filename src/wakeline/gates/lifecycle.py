@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from wakeline._runtime.settings import settings
 from wakeline.gates import admission, remote_parents, watcher
 from wakeline.pipeline import observers, publish, run_scores
 from wakeline.pipeline.records import CallRecord, LiveRun, Signal, live
+from wakeline.schema import labels
 from wakeline.schema.enums import CONTINUABLE, Kind, RunStatus
 from wakeline.schema.errors import (
     ApprovalRequired,
@@ -139,6 +141,7 @@ def _continue(run: LiveRun, tx: Tx) -> None:
         refusal = "it is paused; resume it first"
     if refusal:
         raise InvalidTransition(f"run {row.id} cannot be continued: {refusal}")
+    _refuse_relabelling(run, labels.decode(row.labels))
     checkpoints = stored.checkpoints(tx, ids)
     run.carry_on(row, checkpoints.get(row.id))
     run.needs_closing = True
@@ -146,6 +149,16 @@ def _continue(run: LiveRun, tx: Tx) -> None:
         (each.parent_id, each.agent, each.ordinal): (each, checkpoints.get(each.id))
         for each in unfinished
     }
+
+
+def _refuse_relabelling(run: LiveRun, earlier: Mapping[str, str]) -> None:
+    """Or the run would leave the limits and switches of its tenant."""
+    for name, value in run.labels.custom.items():
+        if earlier.get(name, value) != value:
+            raise ConfigurationError(
+                f"run {run.id} cannot be continued with {name}={value!r}: it has"
+                f" {name}={earlier[name]!r}. Give that value, or leave the label out"
+            )
 
 
 def _refuse_shortened(tx: Tx, run_id: str) -> None:
@@ -230,7 +243,9 @@ def _park(run: LiveRun, store: Store) -> None:
 
 def _close_leftovers(tx: Tx, run: LiveRun) -> None:
     requests = approvals.of_run(tx, run.id)
-    if run.status is not RunStatus.BLOCKED:
+    if (run.status, run.reason) == (RunStatus.PAUSED, "disabled"):
+        deliveries.keep_continuation(tx, run.id, run.attempt)
+    elif run.status is not RunStatus.BLOCKED:
         deliveries.drop_continuation(tx, run.id)
     elif run.reason == "cancelled":
         again = deliveries.after(RETRY_CANCELLED_AFTER)

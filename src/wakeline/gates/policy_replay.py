@@ -69,7 +69,7 @@ class _Replay:
                 self.stopped.update([run.id] if run else [])
                 self.found[Effect(run_id, agent, "stop", key)] = None
                 return
-            tool = self.policy.tools.get(call.name) if call.kind == "tool" else None
+            tool = self.policy.tools.get(call.name.casefold()) if call.kind == "tool" else None
             if tool and tool.approval is not None:
                 self.found[Effect(run_id, agent, "ask", f"tools.{call.name}.approval")] = None
         for meter_or_run in (*limits, *(run.id for run in lineage)):
@@ -78,7 +78,7 @@ class _Replay:
             self.used[lineage[0].id]["risk"] = risk
 
     def _budget_key(self, run: RunRow, call: SpanRow) -> str | None:
-        if (budget := self.policy.agents.get(run.agent)) is None:
+        if (budget := self.policy.agents.get(run.agent.casefold())) is None:
             return None
         used: dict[str, float] = dict(self.used[run.id])
         used["seconds"] = min((call.started_ns - run.started_ns) / 1e9, run.seconds)

@@ -22,6 +22,7 @@ from wakeline.schema.rows import Tokens
 
 class Chat(Exchange):
     streams_json_lines = True
+    reports_zero = True  # for a request that only loads the model
     settings = (
         Setting("num_predict", attributes.MAX_TOKENS, count),
         Setting("temperature", attributes.TEMPERATURE, number),

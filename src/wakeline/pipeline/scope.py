@@ -1,5 +1,7 @@
 """Which execution is open here, and which labels apply, across tasks, threads and generators."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -77,6 +79,26 @@ def labels(parent: CallRecord | None) -> Labels:
         version=found.version or known.version,
         custom=merged(known.custom, found.custom),
     )
+
+
+def labels_here() -> Labels | None:
+    found = labels(current())
+    return None if found is NO_LABELS else found
+
+
+@contextmanager
+def filled_in(earlier: Labels | None) -> Iterator[None]:
+    """Inside, what the present labels leave out comes from `earlier`."""
+    if earlier is None:
+        yield
+        return
+    outer, here = open_labels.get(), labels(current())
+    both = Labels._make(now or then for now, then in zip(here, earlier, strict=True))
+    open_labels.set(both._replace(custom=merged(earlier.custom, here.custom), taps=here.taps))
+    try:
+        yield
+    finally:
+        open_labels.set(outer)
 
 
 def snapshot() -> Snapshot:

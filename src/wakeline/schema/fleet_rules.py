@@ -14,7 +14,9 @@ MAX_AMOUNT = 10**15
 QUANTITIES = ("cost", "tokens", "model_calls", "tool_calls")
 
 _NOT_KEYS = labels.RESERVED - {"agent", "user_id"}
-_SNAPSHOT = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
+# Around a model's name: `openai/`, or Bedrock's `us.anthropic.`; then dates, revisions and tags
+_SELLER = re.compile(r"(?:.*/)?(?:[a-z][a-z0-9-]*[a-z]\.|ai21\.){0,2}")
+_SNAPSHOT = re.compile(r"(?:[-@](?:\d{3,8}|\d\d-\d\d(?:\d\d)?|v\d+|latest)|:\w+|\[\d+m\])*")
 
 
 class Caller(NamedTuple):
@@ -32,7 +34,9 @@ class Caller(NamedTuple):
     def matches(self, where: Mapping[str, str]) -> bool:
         """An agent answers for the runs inside it, or it could get round a rule by delegating."""
         return all(
-            value in self.agents if key == "agent" else self.value(key) == value
+            value.casefold() in map(str.casefold, self.agents)
+            if key == "agent"
+            else self.value(key) == value
             for key, value in where.items()
         )
 
@@ -105,8 +109,8 @@ class SwitchRule(NamedTuple):
         own, name = self.name.casefold(), name.casefold()
         if self.kind != "model":
             return own == name
-        bare = name.rpartition("/")[2]
-        return own in (name, bare, _SNAPSHOT.sub("", name), _SNAPSHOT.sub("", bare))
+        before, found, after = name.rpartition(own)
+        return bool(found and _SELLER.fullmatch(before) and _SNAPSHOT.fullmatch(after))
 
     def __str__(self) -> str:
         return f"the {self.kind} {self.name}" + (f" for {said(self.where)}" if self.where else "")

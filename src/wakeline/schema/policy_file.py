@@ -46,6 +46,8 @@ class ToolRule(NamedTuple):
 
 @dataclass(frozen=True)
 class Policy:
+    """The names of tools and agents are case-folded."""
+
     tools: dict[str, ToolRule]
     agents: dict[str, Budget]
     limits: list[LimitRule]
@@ -133,16 +135,23 @@ class _Reader:
                 return self._options((*key, option), value, _APPROVAL_OPTIONS, _approval_option)
             return {} if _flag(option, value) else None
 
-        self.policy.tools[key[1]] = ToolRule(**self._options(key, table, _TOOL_OPTIONS, check))
+        rule = ToolRule(**self._options(key, table, _TOOL_OPTIONS, check))
+        _put(self.policy.tools, key[1], rule)
 
     def _agent(self, key: Key, table: dict[str, Any]) -> None:
         options = self._options(key, table, _BUDGET_OPTIONS, _budget_option)
-        self.policy.agents[key[1]] = Budget(**options)
+        _put(self.policy.agents, key[1], Budget(**options))
 
     def _limit(self, key: Key, table: dict[str, Any]) -> None:
         options = self._options(key, table, LimitRule._fields[1:], fleet_rules.check)
         if len(options) == len(table):  # or a wrong option would be called missing as well
             self.policy.limits.append(fleet_rules.limit_rule(key[1], options))
+
+
+def _put(table: dict[str, Any], name: str, entry: object) -> None:
+    if name.casefold() in table:
+        raise ConfigurationError("this name is given twice, as names match in any letter case")
+    table[name.casefold()] = entry
 
 
 def _unknown(option: str, value: object, known: Collection[str]) -> str:

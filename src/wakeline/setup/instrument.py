@@ -113,7 +113,7 @@ def flush(timeout: Duration = FLUSH_SECONDS) -> bool:
 def shutdown() -> None:
     """Flush, stop the background work and remove the patches. A host's providers carry on.
 
-    Gates still hold, so the patches stay while `configure_tool` has declared one.
+    Gates still hold, so the patches stay while `configure_tool` or a policy has declared one.
     """
     with runtime.changing:
         finalisers.end_open_calls()

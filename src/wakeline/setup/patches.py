@@ -39,7 +39,8 @@ def _for_gates() -> None:
 
 def keep_for_gates() -> None:
     """A gate by name outlives `shutdown()`, and stands in the patches."""
-    if policies.gated_names():
+    policy = settings.policy
+    if policies.gated_names() or (policy and (policy.agents or policy.limits)):
         install()
 
 

@@ -11,7 +11,7 @@ from opentelemetry import trace
 from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
 from wakeline._runtime.state import Part, Stage, runtime
-from wakeline.calls import filed_policies, finalisers, policies
+from wakeline.calls import filed_policies, finalisers
 from wakeline.events import bus
 from wakeline.events.subscribe import on_any
 from wakeline.gates import expiries
@@ -39,7 +39,8 @@ class Session(Part):
         self.options = options
         self.given = given  # the arguments of every `instrument()` so far
         self.resource = tracer_provider.resource_for(options.service_name, _program_name())
-        if options.policy and options.policy.limits and active.is_off(options.store):
+        policy = options.policy or settings.policy
+        if policy and policy.limits and active.is_off(options.store):
             raise ConfigurationError("the policy's limits need a store, and it is switched off")
         self._prices = PriceBook(options.prices, processors_books)
         self._metrics = Metrics(options, self.resource)
@@ -54,10 +55,9 @@ class Session(Part):
         settings.content_in_events = options.content_in_events
         settings.capture_content = options.content_on_spans or options.content_in_events
         settings.redact, settings.approver = options.redact, options.approver
-        settings.policy, settings.metric_labels = options.policy, options.metric_labels
+        settings.metric_labels = options.metric_labels
         if options.policy:
-            policies.from_file.update(filed_policies.declared(options.policy))
-            self._undo.callback(policies.from_file.clear)
+            filed_policies.use(options.policy)
         runtime.get(RuleBook).move_to(self.store)
         settings.stream_usage, settings.ignore_hosts = options.stream_usage, options.ignore_hosts
         runtime.put(self._prices)

@@ -13,6 +13,7 @@ from wakeline.store.engine import Tx, marks
 
 EXPIRIES = "expiry"
 CONTINUATIONS = "continuation"
+_DISABLED = "was stopped by a kill switch"
 
 
 class Delivery(NamedTuple):
@@ -52,6 +53,26 @@ def expect_continuation(
     replace = "body = excluded.body, due_ns = excluded.due_ns, lease = NULL, failure = NULL"
     replace += ", attempts = 0" if afresh else ""
     tx.insert(_INTO, [row], f"ON CONFLICT (id) DO UPDATE SET {replace}")
+
+
+def keep_continuation(tx: Tx, run_id: str, attempt: int) -> None:
+    """If the run has one, make it good for this `attempt`."""
+    sql = "UPDATE deliveries SET body = ? WHERE id = ?"
+    tx.execute(sql, (str(attempt), f"{CONTINUATIONS}:{run_id}"))
+
+
+def await_enabling(tx: Tx, held: Delivery, due_ns: int | None) -> None:
+    """Give it back untried, until `due_ns` or until a kill switch is lifted."""
+    tx.execute(
+        "UPDATE deliveries SET due_ns = ?, failure = ?, lease = NULL, attempts = attempts - 1"
+        " WHERE id = ? AND lease = ?",
+        (due_ns, _DISABLED, held.id, held.lease),
+    )
+
+
+def enabled(tx: Tx, due_ns: int) -> None:
+    sql = "UPDATE deliveries SET due_ns = ? WHERE queue = ? AND due_ns IS NULL AND failure = ?"
+    tx.execute(sql, (due_ns, CONTINUATIONS, _DISABLED))
 
 
 def drop_continuation(tx: Tx, run_id: str) -> None:

@@ -99,7 +99,7 @@ def _tokens(usage: Any, legacy: Any) -> Tokens | None:
         or None,
         count(fields(usage.get("output_token_details")).get("reasoning")),
     )
-    return None if tokens.input is None and tokens.output is None else tokens
+    return tokens if tokens.total else None  # some providers' classes write zeros for unknown
 
 
 def _price_extra(usage: Any, about: Any) -> PriceExtra:

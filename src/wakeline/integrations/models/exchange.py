@@ -52,6 +52,7 @@ class Exchange:
     speed: object = None
     usage: Fields = NOTHING
     why_no_usage: str | None = None
+    reports_zero = False  # counts of zero mean that nothing was used
     complete = False  # the stream's last event has come
 
     streams_json_lines = False  # and not server-sent events
@@ -138,7 +139,7 @@ class Exchange:
         self.detailed = settings.capture_content or call.wants_text
         if settings.capture_content and not self.prompt_comes_later:
             self.record_prompt(self.request)
-        if (policies.by_name or policies.must_ask) and sending.get() is None:
+        if (policies.by_name or policies.must_ask or policies.from_file) and sending.get() is None:
             with contained("looking for a missed gate"):
                 offers_one = gate_checks.read_request(call, self.prompt(self.request))
                 # The next request may have only the ids of this reply's calls.
@@ -289,7 +290,7 @@ class Exchange:
     def _record_usage(self, error: BaseException | None, stream_end: str | None) -> None:
         call, usage = self.call, self.usage
         tokens = self.tokens(usage)
-        if tokens.input is not None or tokens.output is not None:
+        if (tokens.input is not None or tokens.output is not None) and self._is_real(tokens):
             charges = self.charges(usage)
             more = charges and charges.iterations
             call.tokens = combined(tokens, more) if more else tokens
@@ -304,6 +305,16 @@ class Exchange:
         else:
             return
         call.attributes[attributes.USAGE_UNKNOWN] = why
+
+    def _is_real(self, tokens: Tokens) -> bool:
+        """A request that a model reads has tokens, so zeros are a server's way to say nothing.
+
+        They are believed beside a stated price, as a gateway's cache gives, and from a filter.
+        """
+        if tokens.total or self.reports_zero or "content_filter" in self.reasons.values():
+            return True
+        charges = self.charges(self.usage)
+        return bool(charges and (charges.stated is not None or charges.units or charges.iterations))
 
     def _record_answers(self, *, whole: bool) -> None:
         drafts = {choice: draft.parts() for choice, draft in (self._drafts or {}).items()}

@@ -63,8 +63,8 @@ def read_reply(call: CallRecord, parts: Iterable[Part]) -> None:
 
 
 def _must_ask(name: str) -> bool:
-    policy = policies.by_name.get(name)
-    return name in policies.must_ask or (policy is not None and policy.approval is not None)
+    declared = policies.by_name.get(name), policies.from_file.get(name.casefold())
+    return name in policies.must_ask or any(each and each.approval for each in declared)
 
 
 def _latest_results(messages: list[Message], tally: Tally) -> Iterator[tuple[str, object, object]]:
@@ -91,13 +91,15 @@ def _latest_results(messages: list[Message], tally: Tally) -> Iterator[tuple[str
 
 def _note_offer(call: CallRecord, offered: set[str], tally: Tally, in_framework: bool) -> None:
     sightings = runtime.get(Sightings)
-    for name in policies.by_name.copy():
-        # Whether a framework added a prefix or a namespace is known only when the tool is called.
-        may_match = in_framework and any(
-            each.endswith(f"_{name}") or each in name.split(".") for each in offered
-        )
-        if name in offered or may_match:
-            sightings.offered.add(name)
+    folded = set(map(str.casefold, offered))
+    for table, names in ((policies.by_name, offered), (policies.from_file, folded)):
+        for name in table.copy():
+            # Whether a framework added a prefix or a namespace is known only at the tool's call.
+            may_match = in_framework and any(
+                each.endswith(f"_{name}") or each in name.split(".") for each in names
+            )
+            if name in names or may_match:
+                sightings.offered.add(name)
     is_first = not tally.offered
     if len(tally.offered) < MAX_REMEMBERED:
         tally.offered |= offered
@@ -108,13 +110,12 @@ def _note_offer(call: CallRecord, offered: set[str], tally: Tally, in_framework:
 
 
 def _warn_of_unmatched(sightings: Sightings, tally: Tally) -> None:
-    for name in policies.by_name.keys() - sightings.called - sightings.offered:
+    for name in {*policies.by_name, *policies.from_file} - sightings.called - sightings.offered:
         close = get_close_matches(name, tally.offered, n=1)
         warn_once(
             ("unmatched", name),
-            "configure_tool(%r) has matched no tool so far: no model was offered one of that name."
-            "%s",
-            name,
+            "%s has matched no tool so far: no model was offered one of that name.%s",
+            f"configure_tool({name!r})" if name in policies.by_name else f"The policy's {name!r}",
             f" Did you mean {close[0]!r}?" if close else "",
         )
         sightings.offered.add(name)  # it has been said
