@@ -143,7 +143,9 @@ def test_every_recorded_exchange(name, with_content):
         with_content.spans.clear()
         assert content(attributes, "input.messages") is not None
         assert ("error.type" in attributes) == issubclass(seen[1][0], Exception), row["id"]
-        if row["usage"]:
+        if row["usage"] == {"input": 0, "output": 0}:  # a paid reply, whose usage says nothing
+            assert (tokens(attributes), attributes.get("wakeline.cost")) == ((None, None), None)
+        elif row["usage"]:
             assert tokens(attributes) == (row["usage"]["input"], row["usage"]["output"]), row["id"]
             assert all(answer["finish_reason"] != "error" for answer in content(attributes)), row[
                 "id"
