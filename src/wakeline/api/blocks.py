@@ -1,5 +1,6 @@
 """The object that serves as a decorator, a `with` block and an `async with` block."""
 
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -55,6 +56,7 @@ class Scope(Generic[Handle]):
             raise ConfigurationError(f"{what}() takes a name first, not {name!r}")
         self._what, self._name, self._prepare, self._handle = what, name, prepare, handle
         self._open: list[Call] = []
+        self._untie: dict[Call, Callable[[], None]] = {}
 
     def __call__(self, target: Decorated) -> Decorated:
         if isinstance(target, classmethod | staticmethod):
@@ -134,22 +136,30 @@ class Scope(Generic[Handle]):
     def _entered(self, call: Call) -> Handle:
         self._open.append(call)
         call.enter()
+        if untie := scope.tie_to_generator(sys._getframe(2)):
+            self._untie[call] = untie
         return self._handle(call)
 
     def _innermost(self) -> Call:
-        ours = scope.open_execution.get()
+        block = scope.generator_block()
+        ours = block.execution if block else scope.open_execution.get()
         while ours is not None and ours not in self._open:
             ours = ours.parent
         return ours or self._open[-1]
 
     def _leave(self, call: Call) -> None:
-        self._open.remove(call)
+        self._forget(call)
         call.leave()
+
+    def _forget(self, call: Call) -> None:
+        if untie := self._untie.pop(call, None):
+            untie()
+        self._open.remove(call)
 
     def _recover(self, call: Call, error: BaseException) -> None:
         call.block_exit = None
         if call in self._open:
-            self._open.remove(call)
+            self._forget(call)
         call.recover(error)
 
     def _never_left(self, call: Call, _: object) -> None:

@@ -1,5 +1,6 @@
 """`context`: labels for the runs and calls inside a block."""
 
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
@@ -21,6 +22,8 @@ class _Labelling:
     result: Any = None
     corrected: Any = None
     labels = NO_LABELS
+    untie: Callable[[], None] | None = None
+    _outside: scope.Snapshot | None = None
 
     def __init__(self, given: dict[str, Any]) -> None:
         self._given = given
@@ -29,7 +32,7 @@ class _Labelling:
         changes: dict[str, Any] = dict(self._given)
         if run_id := changes.pop("run_id", None):
             changes["next_run_id"] = [run_id]
-        outer = scope.labels(scope.current())
+        outer = NO_LABELS if changes.pop("detached", False) else scope.labels(scope.current())
         if custom := changes.get("custom"):
             changes["custom"] = within_limit(merged(outer.custom, custom))
         self.labels = outer._replace(**changes)
@@ -42,11 +45,15 @@ class _Labelling:
 
     def enter(self) -> None:
         self._outer_labels = scope.open_labels.get()
+        if "detached" in self._given:
+            self._outside = scope.swap(scope.detached())
         scope.open_labels.set(self.labels)
 
     def leave(self) -> None:
         if scope.open_labels.get() is self.labels:
             scope.open_labels.set(self._outer_labels)
+            if self._outside:
+                scope.swap(self._outside)
 
     def finish(self, error: BaseException | None = None, result: Any = None) -> None: ...
     async def finish_async(
@@ -69,19 +76,25 @@ class Context:
         return cast(F, wrappers.wrap(function, lambda *_: _Labelling(self._given)))
 
     def __enter__(self) -> None:
+        self._enter()
+
+    def _enter(self) -> None:
         labelling = _Labelling(self._given)
         labelling.begin()
         labelling.enter()
+        labelling.untie = scope.tie_to_generator(sys._getframe(2))
         self._open.append(labelling)
 
     def __exit__(self, *_: object) -> None:
         current = scope.open_labels.get()
         labelling = next((each for each in self._open if each.labels is current), self._open[-1])
         self._open.remove(labelling)
+        if labelling.untie:
+            labelling.untie()
         labelling.leave()
 
     async def __aenter__(self) -> None:
-        self.__enter__()
+        self._enter()
 
     async def __aexit__(self, *_: object) -> None:
         self.__exit__()
@@ -96,12 +109,14 @@ def context(
     run_id: object = None,
     parent_run_id: object = None,
     labels: Mapping[str, object] | None = None,
+    detached: bool = False,
 ) -> Context:
     """Label what runs inside. Each value is turned into text; one left out is inherited.
 
     `run_id` names the next outermost run, and continues it if it is blocked, paused or failed.
     `parent_run_id` ties outermost runs to a run in another service.
     `labels` are your own, such as a tenant, and add to the enclosing ones.
+    With `detached`, what runs inside belongs to no enclosing run, and inherits no labels.
     """
     values = {
         "conversation_id": conversation_id,
@@ -118,5 +133,7 @@ def context(
             raise ConfigurationError(
                 f"{name} must have 1 to {MAX_NAME_LENGTH} characters, and cannot be 'last'"
             )
-    custom = {"custom": own} if labels is not None and (own := checked(labels)) else {}
-    return Context({**{name: text[:MAX_NAME_LENGTH] for name, text in given.items()}, **custom})
+    more: dict[str, Any] = {"detached": True} if detached else {}
+    if labels is not None and (own := checked(labels)):
+        more["custom"] = own
+    return Context({**{name: text[:MAX_NAME_LENGTH] for name, text in given.items()}, **more})

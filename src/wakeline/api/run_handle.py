@@ -1,6 +1,5 @@
 """What a `with` block gives its own code: the view of a run, a model call and the like."""
 
-import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -53,7 +52,7 @@ class Run:
         """Say how much of the job is done, from 0 to 1, so that risk can judge the pace."""
         run = self._run
         amount("progress()", fraction, most=1)
-        run_scores.progressed(run, fraction, time.time_ns())
+        run_scores.progressed(run, fraction, run.call.now_ns())
         run.save()
 
     def __eq__(self, other: object) -> bool:

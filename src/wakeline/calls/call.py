@@ -125,15 +125,19 @@ class Call(CallRecord):
         if (note := getattr(span, foreign.NOTE, None)) and note.read:
             note.read(span)  # it may be a call itself
         self.place_under(self.parent or scope.current(span))
+        if self.parent is not scope.open_execution.get() and scope.generator_block():
+            self._parent_is_given = True  # this context has lost the block's span too
 
     def place_under(self, parent: CallRecord | None) -> None:
         self._placed, self.parent = True, parent
+        offset = parent.clock_offset_ns if parent else 0
+        self.clock_offset_ns = offset or time.time_ns() - time.perf_counter_ns()
         self.labels = scope.labels(parent)
         self.run = parent.run if parent else None
 
     def open(self, links: Sequence[Link] = ()) -> None:
         """Start the span. The gates have let the call through."""
-        self.started_ns = self.started_ns or time.time_ns()
+        self.started_ns = self.started_ns or self.now_ns()
         try:
             if exits.before_work:
                 exits.work_begins()
@@ -245,7 +249,7 @@ class Call(CallRecord):
                 Call.finish(self, error, result)
         if self.ended_ns or not self.started_ns:
             return
-        self.ended_ns = self.ends_at_ns or time.time_ns()
+        self.ended_ns = self.ends_at_ns or self.now_ns()
         try:
             if finalisers.collecting():
                 finalisers.postponed.append(partial(self._read_and_end, error, result))
@@ -273,7 +277,7 @@ class Call(CallRecord):
         """The process is about to die. End the span as failed, and leave the run as it is."""
         if not self.adopted and self.is_recorded:
             self.status, self.error_type = ExecutionStatus.FAILED, error_type
-            self._end_span(None, time.time_ns())
+            self._end_span(None, self.now_ns())
 
     def recover(self, error: BaseException) -> None:
         """After an interrupt, leave it ended, not current, and with nothing reserved."""

@@ -1,6 +1,5 @@
 """One request to a model, whichever client makes it."""
 
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -66,7 +65,7 @@ class ModelCall(Call):
         self.take_over()
         admission.admit(self)
         if self.framework:
-            self.started_ns = time.time_ns()
+            self.started_ns = self.now_ns()
         else:
             self.open()
         runtime.get(PriceBook).warm()
@@ -105,7 +104,7 @@ class ModelCall(Call):
             self._hand_place_to(request)
             request.started_ns = self.started_ns
             request.finish()
-        self._rejected, self.started_ns = len(self.inner), time.time_ns()
+        self._rejected, self.started_ns = len(self.inner), self.now_ns()
 
     def may_enclose(self, operation: str) -> bool:
         """Whether a request of this kind, made now, could be the one that this call stands for."""

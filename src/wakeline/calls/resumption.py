@@ -28,6 +28,7 @@ class Resumption:
     def __init__(self, bookmark: object = None, *, resuming: bool = False) -> None:
         self.bookmark, self.resuming = bookmark, resuming
         self.tools_at_work: set[CallRecord] = set()
+        self.stopped_calls: set[str] = set()  # the ids of tool calls that a stop has left open
         self._found: Bookmark | None = None
         self._continues: str | None = None  # the id of the outermost run to continue
         self._held = False  # someone paused or aborted the run that was found

@@ -1,6 +1,5 @@
 """The span of an agent or a workflow, and so one attempt at a run."""
 
-import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -164,7 +163,7 @@ class RunCall(Call):
             foreign.hide(self.span)
         self._host = host = host._host or host
         self.use_span(host.span)
-        self.started_ns, host._guest_ending = time.time_ns(), None
+        self.started_ns, host._guest_ending = self.now_ns(), None
         return True
 
     def _carry_on(self, resumption: "Resumption") -> None:
@@ -197,7 +196,7 @@ class RunCall(Call):
             self._create_run()
 
     def _create_run(self) -> None:
-        self.started_ns = self.started_ns or time.time_ns()
+        self.started_ns = self.started_ns or self.now_ns()
         if settings.policy:
             self.budget = filed_policies.stricter_budget(settings.policy, self.name, self.budget)
         self.run = lifecycle.create(self, self.budget, self.expect)
@@ -240,7 +239,7 @@ class RunCall(Call):
         if run.announced is None and not self.ended_ns:
             lifecycle.start(run)
         self.finish(error)
-        self.ended_ns = self.ended_ns or time.time_ns()
+        self.ended_ns = self.ended_ns or self.now_ns()
         if run.status is RunStatus.RUNNING:
             if exceptions.status_of(error) is ExecutionStatus.CANCELLED:
                 status, reason = RunStatus.ABORTED, "cancelled"
@@ -259,6 +258,8 @@ class RunCall(Call):
             raise stop from None
 
     def _end(self, error: BaseException | None, result: Any) -> None:
+        if self.run.stops:
+            self.run.root.was_stopped = True
         if resumption := self.resumption:
             if error is not None and not isinstance(error, GeneratorExit):
                 self.ending = None

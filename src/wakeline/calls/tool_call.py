@@ -1,6 +1,5 @@
 """One call of a tool, decorated or a framework's own."""
 
-import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -255,7 +254,7 @@ class ToolCall(Call):
             self._host._admitted = True
             admission.check_switches(self, replaying=self.replayed)  # its name may be another
             self.use_span(self._host.span)
-            self.started_ns = time.time_ns()
+            self.started_ns = self.now_ns()
             self.approval_id, self.notified = self._host.approval_id, self._host.notified
             return
         if gate is None:

@@ -9,9 +9,10 @@ from functools import partial, wraps
 from types import BuiltinFunctionType, CoroutineType, FunctionType, MethodType
 from typing import Any, Protocol, TypeAlias, cast
 
+from wakeline.calls import returned_work
 from wakeline.calls.pickling import DecoratedFunction, DecoratedObject, at_its_name
 from wakeline.pipeline import scope
-from wakeline.pipeline.records import Labels
+from wakeline.pipeline.records import CallRecord, Labels
 
 
 class Around(Protocol):
@@ -126,6 +127,8 @@ def traced_function(function: Function, make: Make) -> Function:
             # An async function under someone's plain decorator has not done its work yet.
             if type(result) is CoroutineType or call.deferred:
                 return _deferred(call, result)
+            if (held := _held_open(call, result)) is not None:
+                return held
             call.finish(None, result)
         except BaseException as error:
             call.recover(error)
@@ -133,6 +136,17 @@ def traced_function(function: Function, make: Make) -> Function:
         return result
 
     return traced
+
+
+def _held_open(call: Around, result: Any) -> Any:
+    """A run stays open for work that its function returns. None if there is no such work."""
+    if result is None or not (isinstance(call, CallRecord) and call.run and call.run.call is call):
+        return None
+    return returned_work.hold(call, result, _traced_steps)
+
+
+def _traced_steps(body: Function, is_async: bool, make: Make) -> Function:
+    return (traced_async_generator if is_async else traced_generator)(body, make)
 
 
 def _deferred(call: Around, work: Any) -> Coroutine[Any, Any, Any]:
@@ -177,6 +191,8 @@ async def _awaited(call: Around, start: Callable[[], Coroutine[Any, Any, Any]]) 
         call.surface(error)
         raise
     call.leave()
+    if (held := _held_open(call, result)) is not None:
+        return held
     await call.finish_async(None, result)
     return result
 

@@ -9,7 +9,7 @@ from functools import partial
 from wakeline._runtime.diagnostics import GOVERNANCE
 from wakeline._runtime.settings import settings
 from wakeline.events import loops
-from wakeline.gates import budgets, human_waits, kill_switch, metering, rule_book
+from wakeline.gates import budgets, human_waits, kill_switch, metering, rule_book, watcher
 from wakeline.pipeline import assumed_usage, diagnostic_log, observers, publish
 from wakeline.pipeline.records import CallRecord, LiveRun, Signal
 from wakeline.schema.enums import Kind
@@ -112,6 +112,8 @@ def _admit_to_run(
             )
     if run is None:
         return
+    if run.root.unwatched_store:
+        watcher.follow_parent(run)
     guess = assumed_usage.guess(execution) if count and execution.kind is Kind.MODEL else None
     overrun = None
     with run.lock:
@@ -138,7 +140,13 @@ def _admit_to_run(
         publish.occurred(overrun.run.call, "budget.exceeded", overrun.data)
         publish.escalation(overrun.run, "budget", str(stop))
     # A copy, since raising one object again and again would grow its traceback.
-    raise copy(stop)
+    stop = copy(stop)
+    if run.root.call.ended_ns:
+        stop.args = (
+            f"{stop}. Run {run.root.id} has ended, but it started this task. If the task is a"
+            " worker that serves others, start it inside wakeline.context(detached=True).",
+        )
+    raise stop
 
 
 def check_stops(execution: CallRecord) -> None:

@@ -1,13 +1,12 @@
 """What an approval request does to the state of a run and its ancestors."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
 
 from wakeline.events import loops
 from wakeline.gates import admission
-from wakeline.pipeline import publish
+from wakeline.pipeline import publish, scope
 from wakeline.pipeline.records import CallRecord, LiveRun, live
 from wakeline.schema.enums import RunStatus
 from wakeline.schema.errors import ApprovalRequired
@@ -15,19 +14,21 @@ from wakeline.schema.errors import ApprovalRequired
 
 @contextmanager
 def clock_stopped(run: LiveRun) -> Iterator[None]:
-    """Time spent waiting for a person counts against no budget and no risk."""
+    """Time spent waiting for a person counts against no budget, no risk and no timeout."""
+    around = scope.current()
+    held_up: list[LiveRun | CallRecord] = [*run.lineage, *(around.outwards() if around else ())]
     with run.lock:
-        for each in run.lineage:
+        for each in held_up:
             each.waiting += 1
-            each.waiting_since_ns = each.waiting_since_ns or time.time_ns()
+            each.waiting_since_ns = each.waiting_since_ns or run.call.now_ns()
     try:
         yield
     finally:
         with run.lock:
-            for each in run.lineage:
+            for each in held_up:
                 each.waiting -= 1
                 if not each.waiting:
-                    each.waited_ns += time.time_ns() - each.waiting_since_ns
+                    each.waited_ns += run.call.now_ns() - each.waiting_since_ns
                     each.waiting_since_ns = 0
 
 

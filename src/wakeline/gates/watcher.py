@@ -10,9 +10,11 @@ from wakeline._runtime.state import Part, Stage, runtime
 from wakeline._runtime.worker import Worker
 from wakeline.gates import remote_parents
 from wakeline.pipeline import publish
-from wakeline.pipeline.records import LiveRun, Signal, live, on_persist
+from wakeline.pipeline.records import LiveRun, Signal, inherited, live, on_persist
 from wakeline.schema.errors import StoreError
+from wakeline.store import Tx
 from wakeline.store import oversight_tables as stored
+from wakeline.store import run_table as stored_runs
 
 POLL_SECONDS = 0.3
 
@@ -29,28 +31,64 @@ class _Watcher(Part, ForkAware):
 
     def close(self) -> None:
         self.worker.stop(POLL_SECONDS)
+        inherited.clear()
 
     def _step(self) -> float | None:
         # In an outage each run keeps its last known state.
         with contained("looking for pauses and aborts"), suppress(StoreError):
             self._poll()
-        return POLL_SECONDS if live else None
+        return POLL_SECONDS if live or inherited else None
 
     def _poll(self) -> None:
         by_store = defaultdict(list)
         for run in live.copy().values():
             if run.store is not None:
                 by_store[run.store].append(run)
+        for run, store in inherited.copy().items():
+            by_store[store].append(run)
         for store, runs in by_store.items():
             ids = {each for run in runs for each in (run.id, run.parent_id) if each}
             with self.applying:
                 with store.reading(fresh=False) as tx:
                     found = {id_: Signal(*row) for id_, row in stored.signals(tx, ids).items()}
                     remote = remote_parents.follow(tx, runs)
+                    lost = _lost(tx, [r for r in runs if not (r.id in found or remote.get(r))])
                 for run in runs:
                     above = remote.get(run) or found.get(run.parent_id or "")
-                    aborted = above and above.action == "abort"
-                    signal(run, above if aborted else found.get(run.id) or remote.get(run))
+                    if above and above.action == "abort":
+                        signal(run, above)
+                    elif run in lost:
+                        _restore(run)
+                    else:
+                        signal(run, found.get(run.id) or remote.get(run))
+
+
+def _lost(tx: Tx, unsignalled: list[LiveRun]) -> list[LiveRun]:
+    """Those that hold a signal which nobody has lifted, here or at a parent in another service."""
+    held = [run for run in unsignalled if run.signal]
+    resumed = stored.resumed(tx, [run.id for run in held])
+    return [
+        run
+        for run in held
+        if run.id not in resumed
+        and not (run.parent is None and run.parent_id and stored_runs.get(tx, run.parent_id))
+    ]
+
+
+def _restore(run: LiveRun) -> None:
+    """The store has lost the run's signal. It holds, and is written again so it can be lifted."""
+    if (store := run.store) and (held := run.signal):
+        run.save()
+        store.later(lambda tx: stored.restore_signal(tx, run.id, *held))
+
+
+def follow_parent(run: LiveRun) -> None:
+    """At a forked child's first gate in its parent's run. A signal may have come since the fork."""
+    for each in run.lineage:
+        if store := each.unwatched_store:
+            inherited[each], each.unwatched_store = store, None
+    runtime.get(_Watcher)._step()
+    ensure()
 
 
 def ensure() -> None:
@@ -72,7 +110,7 @@ def signal(run: LiveRun, wanted: Signal | None) -> None:
             return
         run.signal = wanted
         if wanted is None:
-            for each in (run, *live.copy().values()):
+            for each in (run, *live.copy().values(), *inherited.copy()):
                 if each.root is run.root:
                     each.stops.pop("pause", None)
     publish.occurred(run.call, "run.signalled", {"signal": wanted.action if wanted else "resume"})

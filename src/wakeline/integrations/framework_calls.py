@@ -1,6 +1,5 @@
 """What the framework integrations share: wrap a step, find its span, and run it as a call."""
 
-import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, closing
 from typing import Any
@@ -207,7 +206,7 @@ class ModelRequest:
         call = self._call
         if not call.served_by_inner:
             if call.first_chunk_seconds is None:
-                call.first_chunk_seconds = (time.time_ns() - call.started_ns) / 1e9
+                call.first_chunk_seconds = (call.now_ns() - call.started_ns) / 1e9
             with contained("reading a framework's stream"):
                 self._read_chunk(chunk)
 

@@ -22,7 +22,7 @@ from wakeline.calls.resumption import Resumption
 from wakeline.calls.run_call import INTERRUPTED, RunCall
 from wakeline.calls.signatures import Signature
 from wakeline.gates import corrections
-from wakeline.integrations import framework_calls
+from wakeline.integrations import framework_calls, stops, timeouts
 from wakeline.integrations.framework_calls import Events, Step, guarded
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import conventions
@@ -43,6 +43,7 @@ Wrapped = Callable[..., Any]
 def patch(patches: Patches) -> None:
     framework_calls.cover(patches, SCOPE, scaffolding=("execute_tool (merged)", "call_llm"))
     framework_calls.cover(patches, "google_adk")
+    _patch_for_stops(patches)
     for module, name, wrapper in (
         ("runners", "Runner.run_async", _take_turn),
         ("telemetry._instrumentation", "record_invocation", _record_invocation),
@@ -59,6 +60,38 @@ def patch(patches: Patches) -> None:
     ):
         wrapper = guarded(prepare, runs_a_tool=True)
         patches.wrap_later(f"google.adk.{module}", name, wrapper, gate=True)
+
+
+def _patch_for_stops(patches: Patches) -> None:
+    plugins = "plugins.plugin_manager"
+    for module, name, wrapper in (
+        ("runners", "Runner._build_and_append_user_event", _append_prompt),
+        (plugins, "PluginManager.run_on_tool_error_callback", stops.never_handled),
+        (
+            "plugins.plugin_manager",
+            "PluginManager.run_on_model_error_callback",
+            stops.never_handled,
+        ),
+        ("workflow._retry_config", "RetryConfig.should_retry", stops.never_retried),
+    ):
+        patches.wrap_later(f"google.adk.{module}", name, wrapper)
+    patches.when_imported(
+        "google.adk.workflow._node_runner",
+        partial(patches.replace, name="asyncio", factory=timeouts.Asyncio),
+    )
+
+
+async def _append_prompt(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Any:
+    """The session has a stopped attempt's prompt already."""
+    if (prompt := kwargs.get("content")) and stops.may_be_continuing():
+        for event in reversed((kwargs.get("session") or args[0].session).events):
+            if event.author == "user" and event.content == prompt:
+                if not kwargs.get("state_delta"):
+                    return event
+                return await wrapped(*args, **{**kwargs, "content": None})
+            if event.content and (event.author == "user" or event.is_final_response()):
+                break
+    return await wrapped(*args, **kwargs)
 
 
 async def _take_turn(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Events:

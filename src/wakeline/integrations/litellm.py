@@ -14,6 +14,7 @@ import wrapt
 
 from wakeline._runtime.faults import contained
 from wakeline.calls.exceptions import stop_behind
+from wakeline.integrations import litellm_routing
 from wakeline.integrations.anthropic import messages_api
 from wakeline.integrations.gemini import tier_of
 from wakeline.integrations.models.exchange import Exchange, or_unread, sending
@@ -89,10 +90,13 @@ def patch(patches: Patches) -> None:
     wrappers: dict[object, Wrapper] = {}
     for function in _FUNCTIONS:
         for name, call in (function, calls.call), (f"a{function}", calls.call_async):
-            wrappers[getattr(litellm, name, None)] = wrapper = partial(call, function)
+            wrappers[getattr(litellm, name, None)] = wrapper = litellm_routing.past_retries(
+                partial(call, function)
+            )
             patches.wrap(litellm, name, wrapper)
     cache = "litellm.caching.caching_handler"
     patches.when_imported(cache, partial(_patch_cache, patches))
+    litellm_routing.patch(patches, [f"{a}{name}" for name in _FUNCTIONS for a in ("", "a")])
     # `from litellm import completion` is the usual import, and comes before `instrument()`.
     for module_name, module in list(sys.modules.items()):
         if type(module) is type(sys) and module_name.partition(".")[0] != "litellm":

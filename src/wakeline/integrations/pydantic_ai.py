@@ -8,17 +8,18 @@ from typing import Any
 from pydantic_ai import DeferredToolRequests, ModelResponse, RunContext, ToolReturn
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Instrumentation
 from pydantic_ai.capabilities.abstract import DurableTraits
-from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.exceptions import ApprovalRequired, ToolFailed
 from pydantic_ai.toolsets import AbstractToolset, PrefixedToolset, RenamedToolset, WrapperToolset
 
 from wakeline._runtime.faults import contained
 from wakeline.calls import exceptions
+from wakeline.calls.call import Call
 from wakeline.calls.model_call import ModelCall
 from wakeline.calls.resumption import Resumption
 from wakeline.calls.run_call import INTERRUPTED, RunCall
 from wakeline.calls.signatures import Signature
 from wakeline.gates import admission, corrections
-from wakeline.integrations import framework_calls
+from wakeline.integrations import framework_calls, stops, timeouts
 from wakeline.integrations.models.fields import count
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import conventions, scope
@@ -44,6 +45,10 @@ def patch(patches: Patches) -> None:
     framework_calls.cover(patches, SCOPE)
     # Every run goes through it.
     patches.wrap("pydantic_ai.agent", "Agent.iter", _with_capabilities, gate=True)
+    patches.replace("pydantic_ai.toolsets.function", "anyio", timeouts.Anyio)
+    for step in ("node_run", "model_request", "tool_execute"):
+        handler = f"CombinedCapability.on_{step}_error"
+        patches.wrap("pydantic_ai.capabilities.combined", handler, stops.never_handled)
     patches.wrap("pydantic_ai._fallback", "FallbackChain.falls_back", _note_rejection)
 
 
@@ -176,6 +181,12 @@ def _unwrapped(name: str, tool: Any) -> tuple[Any, list[str], Any]:
             return tool, [*names, getattr(tool, "original_name", None) or name], toolset
 
 
+def _count_once(call: Call, error: BaseException | None, _: Any) -> None:
+    """A call that waits for Pydantic AI's own approval is made again once it has that."""
+    if isinstance(error, ApprovalRequired):
+        call.billable = False
+
+
 @dataclass
 class GatedToolset(WrapperToolset[Any]):
     async def call_tool(
@@ -201,6 +212,7 @@ class GatedToolset(WrapperToolset[Any]):
 
         declared = tool.tool_def.parameters_json_schema
         call.parameters = corrections.Parameters(lambda: declared, correct)
+        call.at_end(partial(_count_once, call))
         try:
             result = await framework_calls.traced_tool(
                 call, lambda: self.wrapped.call_tool(name, tool_args, ctx, tool)

@@ -17,13 +17,13 @@ from wakeline._runtime.faults import contained
 from wakeline.calls import exceptions, wrappers
 from wakeline.calls.model_call import ModelCall
 from wakeline.calls.resumption import Resumption
-from wakeline.calls.run_call import INTERRUPTED, RunCall
+from wakeline.calls.run_call import INTERRUPTED, RunCall, resumable_around
 from wakeline.calls.tool_call import ToolCall
 from wakeline.gates import admission, corrections
-from wakeline.integrations import framework_calls
+from wakeline.integrations import framework_calls, stops, timeouts
 from wakeline.integrations.framework_calls import Events, Step, guarded
 from wakeline.integrations.patching import Patches
-from wakeline.pipeline import conventions
+from wakeline.pipeline import conventions, scope
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import Kind, RunStatus
 from wakeline.schema.errors import ApprovalDenied, RunStopped, StoreError
@@ -48,6 +48,42 @@ def patch(patches: Patches) -> None:
     patches.wrap("strands.tools.executors._executor", "_run_tool", run_tool, gate=True)
     for module, loop in ("graph", "Graph._execute_graph"), ("swarm", "Swarm._execute_swarm"):
         patches.wrap_later(f"strands.multiagent.{module}", loop, guarded(_run_team))
+        patches.when_imported(
+            f"strands.multiagent.{module}",
+            partial(patches.replace, name="asyncio", factory=timeouts.Asyncio),
+        )
+    patches.wrap("strands.agent.agent", "Agent._convert_prompt_to_messages", _take_prompt)
+    patches.wrap("strands.agent.agent", "Agent._append_messages", _append_unless_stopped)
+
+
+async def _take_prompt(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:
+    """With no prompt, Strands goes on from its messages, which have a stopped attempt's."""
+    prompt, last = args[0] if args else None, agent.messages[-1] if agent.messages else None
+    is_open = last and (last["role"] == "user" or _parts(last, "toolUse"))
+    if is_open and prompt and stops.may_be_continuing():
+        asked = [m for m in agent.messages if m["role"] == "user" and not _parts(m, "toolResult")]
+        if asked and asked[-1]["content"] in (prompt, [{"text": prompt}]):
+            return await wrapped(None)
+    return await wrapped(*args, **kwargs)
+
+
+def _parts(message: Any, kind: str) -> list[Any]:
+    return [block[kind] for block in message["content"] if kind in block]
+
+
+async def _append_unless_stopped(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """A stop is no tool's result. The calls stay open, and Strands makes them when it goes on."""
+    call = scope.current()
+    if call and call.run and call.run.stops:
+        results = [result for message in args for result in _parts(message, "toolResult")]
+        agent = resumable_around(call)
+        if (
+            agent
+            and agent.resumption
+            and agent.resumption.stopped_calls & {result["toolUseId"] for result in results}
+        ):
+            admission.admit(agent, count=False)
+    return await wrapped(*args, **kwargs)
 
 
 def _bookmark(owner: Any, session_id: str) -> object:
@@ -184,7 +220,17 @@ def _run_tool(step: Step, _: object, args: Any, kwargs: Any) -> Step:
                 await _finish_at(event, call, tool)
                 yield noted(event)
 
+    def note_stop(error: BaseException | None, _: Any) -> None:
+        if error and exceptions.stop_behind(error):
+            _leave_open(call, use["toolUseId"])
+
+    call.at_end(note_stop)
     return partial(_telling_refusals, wrappers.iterated_as(call, body), use["toolUseId"])
+
+
+def _leave_open(where: Any, use_id: str) -> None:
+    if (agent := resumable_around(where)) and agent.resumption:
+        agent.resumption.stopped_calls.add(use_id)
 
 
 async def _telling_refusals(events: Events, use_id: str) -> Events:
@@ -194,6 +240,8 @@ async def _telling_refusals(events: Events, use_id: str) -> Events:
                 yield event
     except (ApprovalDenied, RunStopped, StoreError) as refusal:
         # Strands would log it as a crash, and go on. A stop is raised again at the next model call.
+        if isinstance(refusal, RunStopped):
+            _leave_open(scope.current(), use_id)
         refused: Any = {"status": "error", "content": [{"text": str(refusal)}]}
         yield ToolResultEvent({"toolUseId": use_id, **refused}, exception=refusal)
 

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from wakeline._runtime import forks
-from wakeline.integrations import process_pools
+from wakeline.integrations import greenlets, process_pools
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import scope
 from wakeline.pipeline.records import NO_LABELS
@@ -38,6 +38,11 @@ def patch(patches: Patches) -> None:
     patch_executor("thread", "ThreadPoolExecutor", _carrying)
     patch_executor("process", "ProcessPoolExecutor", process_pools.carrying)
     patches.when_imported("multiprocessing.pool", patch_pool)
+    patches.when_imported("gevent", partial(greenlets.patch, patches, _loan))
+    patches.when_imported(
+        "gevent.threadpool",
+        partial(patches.wrap, name="ThreadPool.spawn", wrapper=partial(_submit, _carrying)),
+    )
 
 
 def _here() -> scope.Snapshot | None:
@@ -46,6 +51,11 @@ def _here() -> scope.Snapshot | None:
     if execution is None and labels is NO_LABELS:
         return None
     return scope.snapshot()._replace(execution=execution, labels=labels)
+
+
+def _loan() -> scope.Snapshot | None:
+    here = None if _starting_workers.get() else _here()
+    return here if here and here.execution else None
 
 
 def _without_lending(wrapped: Function, _: object, args: Any, kwargs: Any) -> Any:
@@ -79,8 +89,7 @@ def _carrying(here: scope.Snapshot, work: Function) -> Function:
 
 
 def _start(wrapped: Function, thread: Thread, args: Any, kwargs: Any) -> Any:
-    here = None if _starting_workers.get() else _here()
-    if here is not None and here.execution is not None and not thread.name.startswith("wakeline"):
+    if (here := _loan()) and not thread.name.startswith("wakeline"):
         run, own = thread.run, vars(thread).get("run")
 
         def run_with_loan() -> None:

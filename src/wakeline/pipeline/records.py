@@ -58,6 +58,7 @@ class CallRecord:
     source = SCOPE  # the instrumentation scope that reported it
     started_ns = 0
     ended_ns = 0
+    clock_offset_ns = 0  # from the steady clock to the wall clock, as its outermost call found it
     status = ExecutionStatus.RUNNING
     error_type: str | None = None
     error_expected = False
@@ -101,6 +102,10 @@ class CallRecord:
     goes_ahead = False  # approved and at work, so another call's block does not reach into it
     notified = False  # an approver or a subscriber had word of it before it ran
 
+    waiting = 0  # calls inside it that wait for a person
+    waiting_since_ns = 0
+    waited_ns = 0
+
     # What the pipeline notes
     in_totals = False  # its usage has been added to its runs
     alarm: str | None = None  # why it made its run's risk high
@@ -110,6 +115,16 @@ class CallRecord:
         self.name = name[:MAX_NAME_LENGTH]
         # Content, and whatever else goes on its span when it ends
         self.attributes: dict[str, Any] = {}
+
+    def now_ns(self) -> int:
+        """The time of day by a clock that never steps, shared by all calls under one root."""
+        offset = self.clock_offset_ns
+        return time.perf_counter_ns() + offset if offset else time.time_ns()
+
+    @property
+    def seconds_waited(self) -> float:
+        since = self.waiting_since_ns
+        return (self.waited_ns + (self.now_ns() - since if since else 0)) / 1e9
 
     def outwards(self) -> Iterator["CallRecord"]:
         """This call, then each that encloses it."""
@@ -172,6 +187,8 @@ class Signal(NamedTuple):
 
 # The runs that this process is working on, by id.
 live: dict[str, "LiveRun"] = {}
+# In a forked child: the parent's runs that it works for, and where their signals come from.
+inherited: dict["LiveRun", Store] = {}
 # Called when a run's row is written, since another process can pause or abort it from then on.
 on_persist: list[Callable[[], None]] = []
 
@@ -215,6 +232,9 @@ class LiveRun:
     shared: tuple[SharedBudget, ...] = ()  # its own and its ancestors', in any process
     knows_parent = False  # it has taken the labels and budgets of its `parent_run_id`
     has_remote_child = False  # whose usage is in the store, and not in `totals`
+    was_stopped = False  # on an outermost run: a stop has left a run or a framework inside it
+    # In a forked child: the store that its parent was watching, until the child watches it too.
+    unwatched_store: Store | None = None
     from_spans = False  # made from ended spans, so no process owns it
     needs_closing = False  # on an outermost run: it may leave approvals or stopped children behind
     waiting = 0  # calls that wait for a person
@@ -274,7 +294,7 @@ class LiveRun:
 
     @property
     def seconds(self) -> float:
-        return self.seconds_at(self.call.ended_ns or time.time_ns())
+        return self.seconds_at(self.call.ended_ns or self.call.now_ns())
 
     def seconds_at(self, now_ns: int) -> float:
         """Time at work over all attempts, without the time spent waiting for a person."""
@@ -415,8 +435,11 @@ class LiveRun:
 def _disown() -> None:
     """A forked child still obeys its parent's gates, but only the parent writes the rows."""
     for run in live.values():
-        run.lock, run.store = threading.RLock(), None
+        run.lock, run.store, run.unwatched_store = threading.RLock(), None, run.store
+    for run, store in inherited.items():
+        run.lock, run.unwatched_store = threading.RLock(), store
     live.clear()
+    inherited.clear()
 
 
 forks.register(in_child=_disown)

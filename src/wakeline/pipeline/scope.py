@@ -1,14 +1,19 @@
 """Which execution is open here, and which labels apply, across tasks, threads and generators."""
 
-from collections.abc import Iterator
+import inspect
+import sys
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import FrameType
 from typing import NamedTuple
 
 from opentelemetry import context, trace
 
 from wakeline.pipeline.records import NO_LABELS, CallRecord, Labels, LiveRun
+from wakeline.schema.enums import Kind
 from wakeline.schema.errors import WakelineError
 from wakeline.schema.labels import merged
 
@@ -37,6 +42,54 @@ class _Default:
 
 # For code in no call and no `context`, on any thread. The pytest marker sets it during a test.
 default = _Default()
+# Blocks that are open in generators, by frame. A server may take each step in a fresh context.
+_in_generators: dict[FrameType, list[Snapshot]] = {}
+_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+
+
+class Detached(CallRecord):
+    """The open execution inside `context(detached=True)`. It hides all that began before it."""
+
+
+def tie_to_generator(frame: FrameType | None) -> Callable[[], None] | None:
+    """If the block just entered from `frame` is in a generator, keep it current there.
+
+    Returns what undoes that.
+    """
+    while frame and (_is_contextlib(frame) or _is_contextlib(frame.f_back)):
+        frame = frame.f_back  # the block is really in whoever uses that context manager
+    if frame is None or not frame.f_code.co_flags & _GENERATOR:
+        return None
+    execution = open_execution.get() or current()
+    here = Snapshot(execution, labels(execution), context.get_current())
+    blocks = _in_generators.setdefault(frame, [])
+    blocks.append(here)
+
+    def untie() -> None:
+        blocks[:] = [each for each in blocks if each is not here]
+        if not blocks:
+            _in_generators.pop(frame, None)
+
+    return untie
+
+
+def _is_contextlib(frame: FrameType | None) -> bool:
+    return frame is not None and frame.f_globals.get("__name__") == "contextlib"
+
+
+def generator_block() -> Snapshot | None:
+    """The innermost open block of a generator that is running here, if the context has lost it."""
+    frame: FrameType | None = sys._getframe() if _in_generators else None
+    while frame is not None:
+        if blocks := _in_generators.get(frame):
+            block, ours = blocks[-1], open_execution.get()
+            if ours is None:
+                return block
+            # What began after the block was opened inside it, or was detached from it.
+            is_newer = block.execution and block.execution.started_ns > ours.started_ns
+            return block if is_newer else None
+        frame = frame.f_back
+    return None
 
 
 def _loan() -> Snapshot | None:
@@ -54,16 +107,20 @@ def _loan() -> Snapshot | None:
 def current(span: trace.Span | None = None) -> CallRecord | None:
     """The innermost open execution, or run. `span` is the current span, if already at hand."""
     ours = open_execution.get()
+    if _in_generators and (block := generator_block()):
+        ours = block.execution
     tagged: CallRecord | None = getattr(span or trace.get_current_span(), SPAN_TAG, None)
     if tagged is not None and (ours is None or tagged.started_ns > ours.started_ns):
         return tagged
     if ours is None and (loan := _loan()):
         return loan.execution
-    return ours
+    return None if type(ours) is Detached else ours
 
 
 def labels(parent: CallRecord | None) -> Labels:
     found = open_labels.get()
+    if found is None and _in_generators and (block := generator_block()):
+        found = block.labels
     if found is None and (loan := _loan()):
         found = loan.labels
     if parent is None or found is None:
@@ -99,6 +156,13 @@ def filled_in(earlier: Labels | None) -> Iterator[None]:
         yield
     finally:
         open_labels.set(outer)
+
+
+def detached() -> Snapshot:
+    """No call, no span and no labels."""
+    nothing = Detached(Kind.PHASE, "detached")
+    nothing.started_ns = time.time_ns()
+    return Snapshot(nothing, NO_LABELS, trace.set_span_in_context(trace.INVALID_SPAN))
 
 
 def snapshot() -> Snapshot:

@@ -23,3 +23,17 @@ def put(tx: Tx, digest: str, bookmark: Bookmark) -> None:
 def get(tx: Tx, digest: str) -> Bookmark | None:
     row = tx.one("SELECT run_id, passed FROM bookmarks WHERE digest = ?", (digest,))
     return Bookmark(row[0], json.loads(row[1])) if row else None
+
+
+def put_state(tx: Tx, digest: str, run_id: str, state: str | None) -> None:
+    """Keep what a stop has left open in a conversation, or with None drop it."""
+    tx.execute(
+        "INSERT INTO bookmarks (digest, run_id, passed, state) VALUES (?, ?, '[]', ?)"
+        " ON CONFLICT (digest) DO UPDATE SET run_id = excluded.run_id, state = excluded.state",
+        (digest, run_id, state),
+    )
+
+
+def state(tx: Tx, digest: str) -> str | None:
+    row = tx.one("SELECT state FROM bookmarks WHERE digest = ?", (digest,))
+    return row[0] if row else None

@@ -126,6 +126,8 @@ _FLEET = [
 ]
 
 _DIFF = ["ALTER TABLE spans ADD COLUMN digests TEXT"]
+# What a stop has left open in a conversation that a server keeps
+_OPEN_TURNS = ["ALTER TABLE bookmarks ADD COLUMN state TEXT"]
 
 _SERVICES = [
     """CREATE INDEX runs_of_other_services ON runs (parent_id)
@@ -139,6 +141,7 @@ STATEMENTS = [
     *_SEARCH,
     *_SCORES,
     *_LABELS,
+    *_OPEN_TURNS,
     *_QUEUE,
 ]
 

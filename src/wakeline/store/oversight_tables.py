@@ -122,9 +122,21 @@ def put_signal(tx: Tx, run_id: str, action: str, reason: str | None) -> None:
 
 
 def lift_pause(tx: Tx, run_id: str) -> bool:
-    return tx.execute("DELETE FROM signals WHERE run_id = ? AND action = 'pause'", (run_id,)) > 0
+    """The row stays, so that a lifted pause can be told from one that the store has lost."""
+    lift = "UPDATE signals SET action = 'resume' WHERE run_id = ? AND action = 'pause'"
+    return tx.execute(lift, (run_id,)) > 0
+
+
+def restore_signal(tx: Tx, run_id: str, action: str, reason: str | None) -> None:
+    insert = "INSERT INTO signals (run_id, action, reason) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+    tx.execute(insert, (run_id, action, reason))
+
+
+def resumed(tx: Tx, run_ids: Collection[str]) -> set[str]:
+    rows = _of_runs(tx, "SELECT run_id, action FROM signals", run_ids)
+    return {run_id for run_id, action in rows if action == "resume"}
 
 
 def signals(tx: Tx, run_ids: Collection[str]) -> dict[str, tuple[str, str | None]]:
     rows = _of_runs(tx, "SELECT run_id, action, reason FROM signals", run_ids)
-    return {run_id: (action, reason) for run_id, action, reason in rows}
+    return {run_id: (action, reason) for run_id, action, reason in rows if action != "resume"}

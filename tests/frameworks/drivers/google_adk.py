@@ -50,3 +50,12 @@ async def stream(agent, prompt):
 
 def run_sync(agent, prompt):
     return list(runner(agent).run(**turn(prompt)))[-1].content.parts[0].text
+
+
+def remembering(agent):
+    kept = runner(agent)
+
+    async def say(prompt):
+        return [event async for event in kept.run_async(**turn(prompt))][-1].content.parts[0].text
+
+    return say

@@ -8,6 +8,7 @@ from langchain.agents.middleware import AgentMiddleware
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.memory import InMemorySaver
 
 from tests.frameworks.scenario import OutOfStock
 from tests.support.providers import GPT, http_of
@@ -70,3 +71,8 @@ async def stream(agent, prompt):
 
 def run_sync(agent, prompt):
     return agent.invoke(asking(prompt))["messages"][-1].text
+
+
+def remembering(agent):
+    saved = agent.copy({"checkpointer": InMemorySaver()}).with_config(configurable={"thread_id": 1})
+    return lambda prompt: run(saved, prompt)

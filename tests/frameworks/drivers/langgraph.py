@@ -5,9 +5,9 @@ from langchain_core.runnables import RunnableLambda
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 
-from tests.frameworks.drivers.langchain import chat_model, run, run_sync, stream, tool
+from tests.frameworks.drivers.langchain import chat_model, remembering, run, run_sync, stream, tool
 
-__all__ = ["agent", "run", "run_sync", "stream", "tool"]
+__all__ = ["agent", "remembering", "run", "run_sync", "stream", "tool"]
 
 
 def agent(name, instructions, tools, model, **options):

@@ -39,3 +39,8 @@ async def stream(agent, prompt, **options):
 def run_sync(agent, prompt, **options):
     with asyncio.Runner():  # the SDK would leave a loop of its own open
         return agents.Runner.run_sync(agent, prompt, **options).final_output
+
+
+def remembering(agent):
+    session = agents.SQLiteSession("visit")
+    return lambda prompt: run(agent, prompt, session=session)

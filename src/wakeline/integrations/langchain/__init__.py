@@ -8,13 +8,14 @@ a start and an end.
 from functools import partial
 
 from wakeline.integrations import framework_calls
-from wakeline.integrations.langchain import base_tool, language_models, retrievers
+from wakeline.integrations.langchain import base_tool, error_layers, language_models, retrievers
 from wakeline.integrations.patching import Patches
 
 
 def patch(patches: Patches) -> None:
     """`langchain_core` loads its parts on first use."""
     framework_calls.cover(patches, "langchain")
+    error_layers.patch(patches)
     for name, patch_module in (
         ("tools.base", base_tool.patch),
         ("retrievers", retrievers.patch),

@@ -1,5 +1,7 @@
 """LangGraph. A graph is a workflow, or an agent if `create_agent` made it; a node is a phase."""
 
+import asyncio
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -13,7 +15,9 @@ from wakeline.calls.call import Call, Outcome
 from wakeline.calls.resumption import Resumption
 from wakeline.calls.run_call import INTERRUPTED, RunCall, resumable_around
 from wakeline.gates import approval_state
+from wakeline.integrations import stops, timeouts
 from wakeline.integrations.framework_calls import Step, guarded
+from wakeline.integrations.langchain import stopped_threads
 from wakeline.integrations.langchain.base_tool import raised_stops
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import scope
@@ -23,6 +27,7 @@ from wakeline.schema.errors import ApprovalDenied, ApprovalRequired, RunStopped
 
 UNNAMED = "LangGraph"
 AGENT_CHANNEL = "jump_to"  # part of the state of every graph that `create_agent` makes
+STOPPED = "__wakeline_stopped"  # in the configuration of a task that a gate has stopped
 HIDDEN = "langsmith:hidden"  # the tag of LangGraph's own nodes, such as `__start__`
 
 
@@ -37,21 +42,24 @@ def patch(patches: Patches) -> None:
         for module, name, wrapper in (
             ("_runner", "run_with_retry", guarded(partial(_node, _run_task))),
             ("_runner", "arun_with_retry", guarded(partial(_node, _run_task_async))),
-            ("_retry", "_should_retry_on", _never_retry_a_stop),
+            ("_retry", "_should_retry_on", stops.never_retried),
+            ("_loop", "PregelLoop._first", stopped_threads.take_input),
             ("_loop", "SyncPregelLoop.__exit__", _leave_loop),
             ("_loop", "AsyncPregelLoop.__aexit__", _leave_loop),
         ):
             patches.wrap(f"langgraph.pregel.{module}", name, wrapper)
+        if hasattr(main.PregelRunner, "_should_route_to_error_handler"):  # not in older releases
+            patches.wrap(main.PregelRunner, "_should_route_to_error_handler", _may_handle)
+        retry = sys.modules["langgraph.pregel._retry"]
+        if hasattr(retry, "_run_timeout_watchdog"):
+            patches.wrap(retry, "_run_timeout_watchdog", _run_timeout)
+            patches.wrap(retry, "_TimedAttemptScope.wait_for_idle_timeout", _idle_timeout)
 
     def patch_tool_node(module: ModuleType) -> None:
         patches.wrap(module, "ToolNode._run_one", _run_tool)
         patches.wrap(module, "ToolNode._arun_one", _run_tool_async)
+        patches.wrap(module, "_handle_tool_error", stops.never_handled)
 
-    def patch_middleware(module: ModuleType) -> None:
-        patches.wrap(module, "should_retry_exception", _raise_a_stop)
-
-    for retried in ("model", "tool"):
-        patches.when_imported(f"langchain.agents.middleware.{retried}_retry", patch_middleware)
     patches.when_imported("langgraph.pregel.main", patch_graphs)
     patches.when_imported("langgraph.prebuilt.tool_node", patch_tool_node)
 
@@ -113,7 +121,19 @@ def _with_output(graph: RunCall, loop: Any, error: BaseException | None, result:
 
 def _node(run: Any, step: Step, _: Any, args: Any, kwargs: Any) -> Step:
     task = args[0]
-    return step if HIDDEN in (task.config.get("tags") or ()) else partial(run, task.name, step)
+    if HIDDEN in (task.config.get("tags") or ()):
+        return step
+    return partial(stops.within, partial(_noting_a_stop, task), run, task.name, step)
+
+
+@contextmanager
+def _noting_a_stop(task: Any) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if exceptions.stop_behind(error):
+            task.config["configurable"][STOPPED] = True
+        raise
 
 
 def _node_call(name: str) -> Call:
@@ -151,31 +171,41 @@ async def _run_task_async(name: str, step: Step) -> Any:
         raise
 
 
-def _never_retry_a_stop(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    error = args[-1]
-    is_final = isinstance(error, ApprovalDenied) or exceptions.stop_behind(error)
-    return not is_final and wrapped(*args, **kwargs)
+async def _run_timeout(wrapped: Any, _: Any, args: Any, kwargs: Any) -> None:
+    async with timeouts.timeout(args[0]):
+        await asyncio.Event().wait()
 
 
-def _raise_a_stop(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    """The retry middleware would wait, try again, and in the end make an answer of the stop."""
-    if args and (stop := exceptions.stop_behind(args[0])):
-        raise stop
-    return wrapped(*args, **kwargs)
+async def _idle_timeout(wrapped: Any, attempt: Any, args: Any, kwargs: Any) -> None:
+    """A node is not idle while it waits for a person."""
+    node = scope.current()
+    while True:
+        waited = node and node.seconds_waited
+        try:
+            return await wrapped(*args, **kwargs)  # type: ignore[no-any-return]
+        except TimeoutError:
+            if waited == (node and node.seconds_waited):
+                raise
+            attempt.touch()
+
+
+def _may_handle(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """A stopped node has not failed, so it is not given to its `error_handler`."""
+    return STOPPED not in args[0].config["configurable"] and wrapped(*args, **kwargs)
 
 
 @contextmanager
 def _stops_get_through() -> Iterator[None]:
     """A stop that became a tool's error message would be saved as that call's result."""
-    stops: list[RunStopped] = []
-    token = raised_stops.set(stops)
+    raised: list[RunStopped] = []
+    token = raised_stops.set(raised)
     try:
         yield
     finally:
         with suppress(ValueError):  # a pending coroutine is collected in another context
             raised_stops.reset(token)
-    if stops:
-        raise stops[-1]
+    if raised:
+        raise raised[-1]
 
 
 def _run_tool(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:

@@ -12,10 +12,10 @@ from typing import Any
 
 from wakeline.calls import wrappers
 from wakeline.calls.call import Call
-from wakeline.integrations import framework_calls
+from wakeline.integrations import framework_calls, stops, timeouts
 from wakeline.integrations.framework_calls import Step, guarded
 from wakeline.integrations.models.fields import NOTHING
-from wakeline.integrations.openai_agents import local_tools, model_requests
+from wakeline.integrations.openai_agents import conversations, local_tools, model_requests
 from wakeline.integrations.openai_agents.handoffs import AgentChain
 from wakeline.integrations.patching import Patches
 from wakeline.schema.enums import Kind
@@ -36,6 +36,8 @@ def patch(patches: Patches) -> None:
         ("agents.run", "start_streaming", _run_streamed),
         ("agents.run", "run_single_turn", _turn),
         ("agents.run", "resolve_interrupted_turn", _turn),
+        ("agents.run", "prepare_input_with_session", _opening),
+        (_LOOP, "prepare_input_with_session", _opening),
         (_LOOP, "run_single_turn_streamed", _turn),
         (_LOOP, "resolve_interrupted_turn", _turn),
         (_GUARDRAILS, "run_single_input_guardrail", partial(_for_agent_at, 0)),
@@ -46,6 +48,46 @@ def patch(patches: Patches) -> None:
         patches.wrap("agents", f"{checked}Guardrail.run", guarded(_guardrail))
     local_tools.patch(patches)
     model_requests.patch(patches, _LOOP)
+    patches.wrap(_LOOP, "get_response_with_retry", partial(_unless_replayed, "replayed_reply"))
+    patches.wrap(_LOOP, "stream_response_with_retry", partial(_unless_replayed, "replayed_stream"))
+    patches.wrap(_LOOP, "OpenAIServerConversationTracker.prepare_input", _note_input)
+    patches.wrap(_LOOP, "OpenAIServerConversationTracker.track_server_items", _note_reply)
+    patches.wrap("agents.run_internal.model_retry", "_evaluate_retry", stops.never_handled)
+    patches.replace("agents.tool", "asyncio", timeouts.Asyncio)
+
+
+def _opening(step: Step, _: Any, args: Any, kwargs: Any) -> Step:
+    given, session = args[:2]
+
+    async def opening() -> Any:
+        if (chain := _chain.get()) and chain.on_server:
+            await chain.on_server.open(given)
+        elif session is not None:
+            args[0] = await conversations.without_repeat(given, session)
+        return await step()
+
+    return opening
+
+
+def _unless_replayed(method: str, wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    if (chain := _chain.get()) and chain.on_server and chain.on_server.replay:
+        return getattr(chain.on_server, method)()
+    return wrapped(*args, **kwargs)
+
+
+def _note_input(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    if (chain := _chain.get()) is None or (conversation := chain.on_server) is None:
+        return wrapped(*args, **kwargs)
+    first, conversation.first_input = conversation.first_input, None
+    items = wrapped(*((first, *args[1:]) if first else args), **kwargs)
+    conversation.sending(items)
+    return items
+
+
+def _note_reply(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    if (chain := _chain.get()) and chain.on_server and args[0] is not None:
+        chain.on_server.received(args[0], chain.agent)
+    return wrapped(*args, **kwargs)
 
 
 async def _within(chain: AgentChain, step: Step) -> Any:

@@ -12,6 +12,7 @@ from wakeline.calls.call import NO_RESULT, Call, Outcome, handoff_call
 from wakeline.calls.resumption import Resumption
 from wakeline.calls.run_call import INTERRUPTED, RunCall
 from wakeline.integrations.models.fields import fields, word
+from wakeline.integrations.openai_agents.conversations import ServerConversation
 from wakeline.pipeline import scope
 from wakeline.pipeline.records import MAX_NAME_LENGTH
 from wakeline.schema.enums import Kind
@@ -35,6 +36,8 @@ class AgentChain:
             resumption=self._resumption,
         )
         self.call.at_end(self._end_all)
+        kept_as = None if state else word(options.get("conversation_id"))
+        self.on_server = ServerConversation(kept_as, self.call) if kept_as else None
         self._handed_on: list[Call] = []
         self._has_had_a_turn = False
         conversation = (
@@ -49,6 +52,10 @@ class AgentChain:
     @property
     def _latest(self) -> Call:
         return self._handed_on[-1] if self._handed_on else self.call
+
+    @property
+    def agent(self) -> str:
+        return self._latest.name
 
     @contextmanager
     def turn_of(self, agent: str) -> Iterator[None]:

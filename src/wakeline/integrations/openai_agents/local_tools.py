@@ -177,7 +177,7 @@ async def _act(call: ToolCall, step: Step, kind: str, agent: Any) -> Any:
     try:
         reply = await framework_calls.traced_tool(call, act)
     except ApprovalDenied as denial:
-        if (reply := _refusal(kind, str(denial))) is None:
+        if (reply := refusal(kind, str(denial))) is None:
             raise
     if item is None:
         reply = {**reply, "call_id": call.call_id}
@@ -185,7 +185,7 @@ async def _act(call: ToolCall, step: Step, kind: str, agent: Any) -> Any:
     return item
 
 
-def _refusal(kind: str, message: str) -> dict[str, Any] | None:
+def refusal(kind: str, message: str) -> dict[str, Any] | None:
     """A computer call can be answered only with a screenshot."""
     reply: dict[str, Any] = {"type": f"{kind}_output", "output": message}
     if kind == "shell_call":

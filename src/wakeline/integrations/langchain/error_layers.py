@@ -1,0 +1,74 @@
+"""LangChain's retries, fallbacks and error handlers, for which a stop is no failure."""
+
+import sys
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from wakeline.calls import exceptions
+from wakeline.integrations import stops
+from wakeline.integrations.patching import Patches
+
+_MIDDLEWARE = "langchain.agents.middleware"
+_HANDLED = "exceptions_to_handle"
+
+
+def patch(patches: Patches) -> None:
+    def patch_retry(module: ModuleType) -> None:
+        for name in ("_sync_retrying", "_async_retrying"):
+            patches.wrap(module, f"RunnableRetry.{name}", _retrying)
+
+    def patch_fallbacks(module: ModuleType) -> None:
+        setattr(module.RunnableWithFallbacks, _HANDLED, _AllButStops())
+        patches.on_undo(partial(delattr, module.RunnableWithFallbacks, _HANDLED))
+
+    def patch_tool_errors(module: ModuleType) -> None:
+        for name in ("wrap_tool_call", "awrap_tool_call"):
+            patches.wrap(module, f"ToolErrorMiddleware.{name}", _past_on_error)
+
+    def patch_question(name: str, module: ModuleType) -> None:
+        if hasattr(module, name):  # older releases ask nothing
+            patches.wrap(module, name, _raise_if_final)
+
+    patches.when_imported("langchain_core.runnables.retry", patch_retry)
+    patches.when_imported("langchain_core.runnables.fallbacks", patch_fallbacks)
+    patches.when_imported(f"{_MIDDLEWARE}.tool_error", patch_tool_errors)
+    for module, name in (
+        ("model_retry", "should_retry_exception"),
+        ("tool_retry", "should_retry_exception"),
+        ("model_fallback", "should_fallback_on"),
+    ):
+        patches.when_imported(f"{_MIDDLEWARE}.{module}", partial(patch_question, name))
+
+
+def _raise_if_final(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    """Told not to retry, some releases would make an answer of the stop."""
+    return stops.never_handled(
+        lambda *_, **__: stops.never_retried(wrapped, None, args, kwargs), None, args, kwargs
+    )
+
+
+def _retrying(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    retrying = wrapped(*args, **kwargs)
+    usual = retrying.retry
+    retrying.retry = lambda state: not stops.is_final(state.outcome.exception()) and usual(state)
+    return retrying
+
+
+class _AllButStops:
+    """The field is read by the `except` clauses themselves, so the error is already known."""
+
+    def __get__(self, runnable: Any, _: type | None = None) -> Any:
+        if runnable is None:
+            raise AttributeError(_HANDLED)  # as for any field of a pydantic model
+        error = sys.exception()
+        return () if error and exceptions.stop_behind(error) else vars(runnable)[_HANDLED]
+
+    def __set__(self, runnable: Any, value: Any) -> None:
+        vars(runnable)[_HANDLED] = value
+
+
+def _past_on_error(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    given = dict(zip(("request", "handler"), args, strict=False), **kwargs)
+    handler = partial(stops.within, stops.escaping, given["handler"])
+    return stops.within(stops.landing, wrapped, given["request"], handler)

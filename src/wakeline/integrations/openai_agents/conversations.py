@@ -1,0 +1,144 @@
+"""A session, or a conversation that the server keeps, goes on after a stop as if there was none.
+
+The server refuses all input while a tool call has no output. So what a stop leaves open there is
+stored, until the server has taken the next request.
+"""
+
+import json
+import sys
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from wakeline import content
+from wakeline._runtime.faults import warn_once
+from wakeline.calls.run_call import RunCall
+from wakeline.events import loops
+from wakeline.integrations import stops
+from wakeline.integrations.models.fields import fields
+from wakeline.integrations.openai_agents.local_tools import refusal
+from wakeline.schema.errors import StoreError
+from wakeline.store import Store, bookmarks
+
+Items = list[dict[str, Any]]
+
+_LOCAL_CALLS = (
+    *("function_call", "custom_tool_call"),
+    *("shell_call", "local_shell_call", "apply_patch_call"),
+)
+
+
+def _as_items(given: Any) -> Items:
+    return sys.modules["agents"].ItemHelpers.input_to_new_input_list(given)  # type: ignore[no-any-return]
+
+
+async def without_repeat(given: Any, session: Any) -> Any:
+    """A session has the stopped attempt's prompt, and the turns that it finished."""
+    if not stops.may_be_continuing():
+        return given
+    items, history = _as_items(given), await session.get_items()
+    asked = [at for at, item in enumerate(history) if item.get("role") == "user"]
+    if not (items and asked) or history[-1].get("role") == "assistant":
+        return given
+    return [] if history[: asked[-1] + 1][-len(items) :] == items else given
+
+
+class ServerConversation:
+    """Follows what the server has yet to be told: `_unsent` items, or outputs for `_reply`."""
+
+    def __init__(self, conversation_id: str, call: RunCall) -> None:
+        self._id, self._call = conversation_id, call
+        self._prompt: Items = []
+        self._unsent: Items = []
+        self._reply: Any = None
+        self._agent = call.name
+        self._is_stored = False
+        self.first_input: Items | None = None  # to send in place of the prompt alone
+        self.replay: Any = None  # the stopped attempt's reply, to use in place of a request
+        call.at_end(self._keep_if_stopped)
+
+    async def open(self, given: Any) -> None:
+        self._prompt = _as_items(given)
+        store = self._call.run.store
+        left = store and await loops.in_thread(partial(self._load, store))
+        if not (store and left):
+            return
+        self._is_stored = True
+        is_repeat = left["prompt"] == self._digest(store, self._prompt)
+        goes_on = is_repeat and left["run_id"] == self._call.run.root.id
+        if goes_on and left["reply"] and left["agent"] == self._call.name:
+            self.replay = left["reply"]
+            return
+        owed = [item for item in left["unsent"] if item.get("type", "").endswith("_output")]
+        owed += filter(None, map(_not_run, left["reply"]["output"] if left["reply"] else ()))
+        # A turn that was stopped before its first request owes nothing, and has yet to be asked.
+        has_prompt = owed and not any(item.get("role") == "user" for item in left["unsent"])
+        answered = {item.get("call_id") for item in self._prompt}
+        owed = [item for item in owed if item.get("call_id") not in answered]
+        self.first_input = owed if goes_on and has_prompt else [*owed, *self._prompt]
+
+    def sending(self, items: Items) -> None:
+        self._unsent, self._reply = items, None
+
+    def received(self, reply: Any, agent: str) -> None:
+        self._unsent, self._reply, self._agent = [], reply, agent
+        if self.replay is None and self._is_stored:
+            self._is_stored = False
+            self._store(None)
+        self.replay = None
+
+    async def replayed_reply(self) -> Any:
+        sdk, reply = sys.modules["agents"], self._replayed()
+        return sdk.ModelResponse(output=reply.output, usage=sdk.Usage(), response_id=reply.id)
+
+    async def replayed_stream(self) -> AsyncIterator[Any]:
+        yield sys.modules["openai.types.responses"].ResponseCompletedEvent(
+            type="response.completed", response=self._replayed(), sequence_number=0
+        )
+
+    def _replayed(self) -> Any:
+        return sys.modules["openai.types.responses"].Response.construct(**self.replay)
+
+    def _keep_if_stopped(self, error: BaseException | None, _: Any) -> None:
+        run, reply = self._call.run, self._reply
+        if not (run.stops or stops.is_final(error)) or not (reply or self._unsent):
+            return
+        if run.store is None:
+            message = "With no store, a stop can leave a tool call open in a server's conversation."
+            warn_once("open conversation", message)
+            return
+        saved = reply and {"id": reply.response_id, "output": reply.to_input_items()}
+        self._store(
+            {"run_id": run.root.id, "agent": self._agent, "unsent": self._unsent, "reply": saved}
+        )
+
+    def _store(self, left: dict[str, Any] | None) -> None:
+        run = self._call.run.root
+        if (store := self._call.run.store) is None:
+            return
+
+        def write(tx: Any) -> None:
+            state = left and json.dumps({**left, "prompt": self._digest(store, self._prompt)})
+            bookmarks.put_state(tx, self._digest(store, self._id), run.id, state or None)
+
+        store.later(write)
+
+    def _load(self, store: Store) -> dict[str, Any] | None:
+        with suppress(StoreError):
+            digest = self._digest(store, self._id)
+            with store.reading() as tx:
+                state = bookmarks.state(tx, digest)
+            return json.loads(state) if state else None
+        return None
+
+    @staticmethod
+    def _digest(store: Store, value: object) -> str:
+        return content.digest(["server conversation", value], store.lasting_key())
+
+
+def _not_run(item: Any) -> dict[str, Any] | None:
+    kind = fields(item).get("type")
+    if kind not in _LOCAL_CALLS or not (reply := refusal(kind, stops.NOT_RUN)):
+        return None
+    return {**reply, "call_id": item["call_id"]}
