@@ -57,7 +57,8 @@ class Talk:
         assert (self.ran, self.model.refused, outermost().status) == ([900], 0, "completed")
         seen = self.model.seen
         assert sum(kind == "user" and QUESTION in text for kind, text in seen) == 1
-        assert [kind for kind, _ in seen if kind in ("call", "result")] == ["call", "result"] * 2
+        told = str([self.model.kept or self.model.bodies[-1]])
+        assert (told.count("shipped"), told.count("refunded")) == (1, 1)
 
 
 WAYS = ["approval", "pause", "model_calls", "tool_calls"]

@@ -19,6 +19,8 @@ def _counting_down(seconds: float, expire: Callable[[], object]) -> Iterator[Non
     loop, call = asyncio.get_running_loop(), scope.current()
     started = loop.time() - (call.seconds_waited if call else 0)
 
+    timer: asyncio.TimerHandle
+
     def check() -> None:
         nonlocal timer
         left = seconds - (loop.time() - started - (call.seconds_waited if call else 0))

@@ -1,5 +1,6 @@
 """A thread of messages that is given input after a stop, which may have left tool calls open."""
 
+import importlib
 from typing import Any
 
 from wakeline._runtime.faults import contained
@@ -25,18 +26,17 @@ def _was_stopped(loop: Any) -> bool:
 
 
 def _mended(given: dict[str, Any], history: list[Any]) -> dict[str, Any] | None:
-    from langchain_core.messages import BaseMessage, ToolMessage, convert_to_messages
-
-    if not history or not all(isinstance(each, BaseMessage) for each in history):
+    kinds = importlib.import_module("langchain_core.messages")
+    if not history or not all(isinstance(each, kinds.BaseMessage) for each in history):
         return given
     new = given["messages"]
-    new = convert_to_messages(new if isinstance(new, list) else [new])
+    new = kinds.convert_to_messages(new if isinstance(new, list) else [new])
     prompts = [each.content for each in history if each.type == "human"]
     if stops.may_be_continuing() and new[-1].type == "human" and prompts[-1:] == [new[-1].content]:
         return None  # which resumes the thread
-    answered = {each.tool_call_id for each in (*history, *new) if isinstance(each, ToolMessage)}
+    answered = {each.tool_call_id for each in (*history, *new) if each.type == "tool"}
     closing = [
-        ToolMessage(stops.NOT_RUN, tool_call_id=call["id"], name=call["name"], status="error")
+        kinds.ToolMessage(stops.NOT_RUN, tool_call_id=call["id"], name=call["name"], status="error")
         for each in history
         for call in getattr(each, "tool_calls", ())
         if call["id"] not in answered

@@ -61,7 +61,7 @@ class ServerConversation:
     async def open(self, given: Any) -> None:
         self._prompt = _as_items(given)
         store = self._call.run.store
-        left = store and await loops.in_thread(partial(self._load, store))
+        left = await loops.in_thread(partial(self._load, store)) if store else None
         if not (store and left):
             return
         self._is_stored = True
