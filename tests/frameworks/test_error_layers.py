@@ -73,8 +73,14 @@ async def test_adks_error_callback_is_not_given_a_stop():
     assert handled == []
 
 
-async def test_a_spent_budget_leaves_litellms_router_at_once_and_cools_nothing_down():
+async def test_a_spent_budget_leaves_litellms_router_at_once_and_cools_nothing_down(monkeypatch):
+    def counted(*args, **kwargs):
+        attempts.append(kwargs["model"])
+        return patched(*args, **kwargs)
+
     wakeline.instrument()
+    patched, attempts = litellm.acompletion, []
+    monkeypatch.setattr(litellm, "acompletion", counted)
     server = Server(chat_reply())
     with server.listening() as url:
         at = {"api_base": url, "api_key": "test"}
@@ -90,6 +96,7 @@ async def test_a_spent_budget_leaves_litellms_router_at_once_and_cools_nothing_d
                 await router.acompletion("gpt-4o-mini", HELLO)
         await router.acompletion("gpt-4o-mini", HELLO)
     assert [body["model"] for body in server.bodies] == ["gpt-4o-mini"] * 2
+    assert attempts == ["openai/gpt-4o-mini"] * 3
 
 
 @pytest.mark.parametrize("hangs", [False, True])

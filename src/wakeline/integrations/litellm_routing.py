@@ -16,11 +16,14 @@ _caller: ContextVar[object] = ContextVar("wakeline.litellm.caller", default=None
 
 
 def patch(patches: Patches, functions: list[str]) -> None:
-    core = sys.modules.get("litellm.router_rust.core")
-    router = core.RustCore if core else sys.modules["litellm"].Router
-    for name in functions:
-        if name in vars(router):
-            patches.wrap(router, name, _entering)
+    def patch_router(router: type) -> None:
+        for name in functions:
+            if name in vars(router):
+                patches.wrap(router, name, _entering)
+
+    patch_router(sys.modules["litellm"].Router)
+    # In newer releases `Router` only passes each call on to this, which loads on first use.
+    patches.when_imported("litellm.router_rust.core", lambda core: patch_router(core.RustCore))
 
 
 def _entering(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
