@@ -99,7 +99,8 @@ def lineages(tx: Tx, run_ids: Collection[str]) -> dict[str, list[Ancestor]]:
             SELECT id FROM runs WHERE id IN ({marks(len(some))})
             UNION SELECT parent_id FROM runs JOIN line ON id = member
         ) SELECT {", ".join(f"runs.{name}" for name in RunRow._fields)}, action, signals.reason
-        FROM line JOIN runs ON id = member LEFT JOIN signals ON run_id = id"""
+        FROM line JOIN runs ON id = member
+        LEFT JOIN signals ON run_id = id AND action <> 'resume'"""
         for *row, action, reason in tx.query(sql, some):
             found[row[0]] = Ancestor(RunRow._make(row), action, reason)
     lines = {}
