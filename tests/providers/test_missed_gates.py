@@ -81,7 +81,7 @@ def test_a_name_that_matches_no_tool_is_reported_once(caplog):
         with wakeline.agent("support"):
             converse(tools=offer("refund"))
             converse(tools=offer("lookup"))
-    (warning,) = said(caplog)
+    (warning,) = [text for text in said(caplog) if "has matched no tool" in text]
     assert warning.startswith("configure_tool('refunds') has matched no tool")
     assert warning.endswith("Did you mean 'refund'?")
 

@@ -279,6 +279,16 @@ def test_a_loop_in_one_block_is_summed_and_stops_at_the_budget(traced):
     assert len(server.requests) == 3 and totals(traced) == (1, 0.03, False)
 
 
+def test_a_block_that_states_one_of_its_requests_is_partial_and_spends_them_all(traced):
+    server, budget = Server(chat_reply(usage=(4000, 0))), Budget(cost=0.025)
+    with pytest.raises(wakeline.BudgetExceeded), wakeline.agent("a", budget=budget):
+        with wakeline.model(GPT) as call:
+            post(server), post(server), post(server)
+            call.usage(input=4000, output=0)
+        post(server)
+    assert len(server.requests) == 3 and totals(traced) == (1, 0.01, True)
+
+
 def test_a_block_reports_what_the_wire_cannot_price(traced):
     with wakeline.agent("a"), wakeline.model(GPT) as call:
         post(Server({}), "https://api.openai.com/v1/images/generations", {"prompt": "a cat"})

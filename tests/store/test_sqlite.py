@@ -225,8 +225,8 @@ def test_a_full_disk_is_reported_once_and_outlived(target):
     child = start_python(
         """
         import resource
-        from tests.store.support import Saved, run_row
-        from wakeline.store import active, run_table
+        from tests.store.support import Saved, run_row, select
+        from wakeline.store import active
         store = active.configure()
         resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, resource.RLIM_INFINITY))
         for number in range(3):
@@ -251,9 +251,9 @@ def test_a_read_only_store_can_be_read_and_refuses_the_rest(store, target):
     child = start_python(
         """
         import ctypes, os
-        from tests.store.support import Saved, run_row
+        from tests.store.support import Saved, run_row, select
         from wakeline.schema.errors import ConfigurationError
-        from wakeline.store import active, run_table
+        from wakeline.store import active
         if os.geteuid() == 0:  # give up the capabilities with which root ignores permissions
             libc = ctypes.CDLL(None)
             assert libc.capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()) == 0

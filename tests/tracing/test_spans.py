@@ -189,10 +189,16 @@ def test_an_exception_passes_through_unchanged(wakeline_capture, error, status, 
 async def test_cancellation_passes_through_and_is_no_failure(wakeline_capture):
     @wakeline.agent
     async def slow():
-        await wakeline.tool(asyncio.sleep)(10)
+        await wait()
+
+    @wakeline.tool
+    async def wait():
+        deadline.reschedule(0)
+        await asyncio.sleep(10)
 
     with pytest.raises(TimeoutError):
-        await asyncio.wait_for(slow(), 0.01)
+        async with asyncio.timeout(None) as deadline:
+            await slow()
     assert [span.attributes["wakeline.status"] for span in wakeline_capture.spans] == [
         "cancelled"
     ] * 2

@@ -89,6 +89,10 @@ class Parts:
         block.tokens, block.estimate = tokens, block.estimate or last.estimate
         if stated:  # its price goes by what the block says, where that is enough
             block.cost = runtime.get(PriceBook).cost(block.provider, block.name, tokens)
+            if totals.model_calls > 1 and seen.total > tokens.total and block.run:
+                # It states less than its requests were billed for, such as the last of them.
+                rest = max((totals.known_cost or 0) - (block.cost or 0), 0)
+                assumed_usage.add_unknown(block.run, (rest, seen.total - tokens.total))
         if block.cost is None and tokens == seen and totals.known_cost is not None:
             if totals.unpriced_calls > totals.unmetered_calls and block.run:
                 assumed_usage.add_unknown(block.run)

@@ -191,6 +191,7 @@ def _lines(found: RunDiff, full: bool) -> Iterator[str]:
     yield ""
     if not (first := found.first_difference):
         yield f"No difference in {plural(len(found.steps), 'step')}."
+        yield "Prompts and replies are not compared: `wakeline show --conversation` prints them."
         return
     yield f"First difference: {_verdict(first)}"
     yield from _details(first)
