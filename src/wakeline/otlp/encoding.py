@@ -57,6 +57,8 @@ def encode_span(span: ReadableSpan, attributes: Mapping[str, Any]) -> bytes:
             add(cached(item) or _remember(item))
         elif kind is float:
             add(_before_a_float(item[0]) + _DOUBLE(0x21, item[1]))
+        elif kind is tuple and len(item[1]) == 1 and type(item[1][0]) is str:  # a finish reason
+            add(cached(item) or _remember(item))
         else:
             add(_pair(_F9, *item))
     if parent:

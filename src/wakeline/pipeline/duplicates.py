@@ -41,7 +41,11 @@ class Bills:
             call.context.trace_id,
             run.id if run else None,
             run.root.id if run else None,
-            *(call.started_ns, call.ended_ns, call.tokens, call.name, response_id),
+            call.started_ns,
+            call.ended_ns,
+            call.tokens,
+            call.name,
+            response_id,
             {call.source: call.context.span_id},
         )
         # wakeline's own calls saw the request go out.

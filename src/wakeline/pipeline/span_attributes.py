@@ -29,7 +29,7 @@ def opening(call: CallRecord) -> tuple[str, dict[str, Any]]:
     """The span's name, and the attributes that a sampler may want to see."""
     kind, run = call.kind, call.run
     word, fixed = _SHAPES[kind]
-    attributes = {**fixed, attr.KIND: kind.value}
+    attributes = {**fixed, attr.KIND: kind._value_}
     if kind is Kind.MODEL:
         word = attributes[attr.OPERATION] = call.operation
         attributes.update(call.request)

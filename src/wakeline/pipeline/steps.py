@@ -53,7 +53,8 @@ def add_to_totals(call: CallRecord) -> None:
         if not call.counted and not call.replayed:
             run.count(call)
         if is_model:
-            run.reserve(call, None)
+            if call.reserved:
+                run.reserve(call, None)
             call.in_totals = True
             assumed_usage.settle(run, call, assumed)
             for each in run.lineage:

@@ -49,10 +49,6 @@ def gap_of_span(
     )
 
 
-def _add(total: int | None, part: int | None) -> int | None:
-    return total if part is None else (total or 0) + part
-
-
 @dataclass(slots=True)
 class Totals:
     """Sums stay `None` until a call reports a figure, so that unknown never reads as zero."""
@@ -94,11 +90,16 @@ class Totals:
             self.known_cost = (self.known_cost or 0.0) + cost
         if tokens is None:
             return
-        self.input = _add(self.input, tokens.input)
-        self.output = _add(self.output, tokens.output)
-        self.cache_read = _add(self.cache_read, tokens.cache_read)
-        self.cache_write = _add(self.cache_write, tokens.cache_write)
-        self.reasoning = _add(self.reasoning, tokens.reasoning)
+        if tokens.input is not None:
+            self.input = (self.input or 0) + tokens.input
+        if tokens.output is not None:
+            self.output = (self.output or 0) + tokens.output
+        if tokens.cache_read is not None:
+            self.cache_read = (self.cache_read or 0) + tokens.cache_read
+        if tokens.cache_write is not None:
+            self.cache_write = (self.cache_write or 0) + tokens.cache_write
+        if tokens.reasoning is not None:
+            self.reasoning = (self.reasoning or 0) + tokens.reasoning
 
     @property
     def unpriced_calls(self) -> int:

@@ -27,7 +27,7 @@ def items(value: object) -> Sequence[Any]:
 
 
 def each(value: object) -> list[Fields]:
-    return [fields(item) for item in items(value)]
+    return list(map(fields, items(value)))
 
 
 def word(value: object) -> str | None:
@@ -35,6 +35,8 @@ def word(value: object) -> str | None:
 
 
 def count(value: object) -> int | None:
+    if value is None:
+        return None
     if type(value) is float and value.is_integer():
         value = int(value)
     return value if type(value) is int and 0 <= value < 2**53 else None

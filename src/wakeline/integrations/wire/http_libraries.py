@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 from wakeline.integrations.models.exchange import Exchange, sending
 from wakeline.integrations.patching import Patches, Wrapper
 from wakeline.integrations.wire.bodies import WireTap, read_whole
-from wakeline.integrations.wire.recognition import Post, is_worth_a_look
-from wakeline.integrations.wire.transfers import transfer_of
+from wakeline.integrations.wire.recognition import PATH_HINTS, Post, names_a_provider
+from wakeline.integrations.wire.transfers import Attempt, attempt_at, transfer_of
 from wakeline.schema.errors import RunStopped
 
 Read = Callable[[Any, Any, Any], Post | None]
@@ -61,15 +61,21 @@ def patch_httpx(patches: Patches, httpx: ModuleType) -> None:
 
     @wraps(plain)
     def send(client: Any, request: Any, **kwargs: Any) -> Any:
-        if _matters(request) and patches.active:
-            return traced(plain, client, (client, request), kwargs)
-        return plain(client, request, **kwargs)
+        if not (_matters(request) and patches.active):
+            return plain(client, request, **kwargs)
+        if attempt := _attempt_of(request):
+            with attempt:
+                return plain(client, request, **kwargs)
+        return traced(plain, client, (client, request), kwargs)
 
     @wraps(plain_async)
     async def send_async(client: Any, request: Any, **kwargs: Any) -> Any:
-        if _matters(request) and patches.active:
-            return await traced_async(plain_async, client, (client, request), kwargs)
-        return await plain_async(client, request, **kwargs)
+        if not (_matters(request) and patches.active):
+            return await plain_async(client, request, **kwargs)
+        if attempt := _attempt_of(request):
+            with attempt:
+                return await plain_async(client, request, **kwargs)
+        return await traced_async(plain_async, client, (client, request), kwargs)
 
     def put(owner: Any, ours: Any) -> None:
         before, owner.send = vars(owner)["send"], ours
@@ -85,18 +91,32 @@ def patch_httpx(patches: Patches, httpx: ModuleType) -> None:
 
 
 def _matters(request: Any) -> bool:
-    """httpx decodes a URL or a header each time it is asked, so this reads what it holds."""
+    """False for nearly all other requests, which pay for no more than this.
+
+    httpx decodes a URL or a header each time it is asked, so this reads what it holds.
+    """
     try:
         if request.method != "POST":
             return False
-        url, agent = request.url._uri_reference, b""
-        for _, name, value in request.headers._list:
-            if name == b"user-agent":
-                agent = value
-                break
-        return is_worth_a_look(url.host, url.path, agent)
+        url = request.url._uri_reference
+        path = url.path
+        if path.rstrip("/").endswith(PATH_HINTS) or "%" in path:
+            return True
+        for header in request.headers._list:
+            if header[1] == b"user-agent":
+                return names_a_provider(url.host, header[2])
+        return names_a_provider(url.host, b"")
     except Exception:  # another release: `read_httpx` uses the public names
         return True
+
+
+def _attempt_of(request: Any) -> Attempt | None:
+    """A shorter way for the usual request of a patched client. `transfer_of` decides any other."""
+    try:
+        path = request.url._uri_reference.path
+        return None if "%" in path or request.method != "POST" else attempt_at(path)
+    except Exception:
+        return None
 
 
 def read_httpx(_client: Any, args: Any, kwargs: Any) -> Post | None:

@@ -49,7 +49,7 @@ _SHAPES = (
     Shape("/v[12]/embed", cohere.Embed, "cohere", ("texts", "inputs", "images"), plain=True),
 )
 _ENDINGS = [(re.compile(f"(?:{shape.ending})/?$"), shape) for shape in _SHAPES]
-_LAST_WORDS = (
+PATH_HINTS = (
     *("chat", "generate", "embed", "embeddings", "completions", "responses", "compact"),
     *("messages", "Content", "Contents", "redict"),
 )
@@ -109,18 +109,13 @@ class Undecided(Exception):
     """The path is a model's, and the body that would tell cannot be read."""
 
 
-def is_worth_a_look(host: str, path: str, client: bytes) -> bool:
-    """False for nearly all other requests, which pay for no more than this."""
-    return (
-        path.rstrip("/").endswith(_LAST_WORDS)
-        or client.startswith(_CLIENT_BYTES)
-        or "%" in path
-        or provider_at(host) is not None
-    )
+@lru_cache(maxsize=1024)
+def names_a_provider(host: str, client: bytes) -> bool:
+    return client.startswith(_CLIENT_BYTES) or provider_at(host) is not None
 
 
 def shapes_at(path: str) -> tuple[Shape, ...]:
-    return _matching(path) if path.rstrip("/").endswith(_LAST_WORDS) else ()
+    return _matching(path) if path.rstrip("/").endswith(PATH_HINTS) else ()
 
 
 @lru_cache(maxsize=1024)
