@@ -34,11 +34,12 @@ class LightSpan(trace.Span):
     ) -> None:
         self.tracer, self._started_ns = tracer, started_ns
         self._changing = threading.RLock()
-        self._identity = _child_of(parent, tracer)
+        above = parent if parent.is_valid else None
+        self._identity = _child_of(above, tracer)
         self._fields: dict[str, Any] = {
             "name": name,
             "context": self._identity,
-            "parent": parent if parent.is_valid else None,
+            "parent": above,
             "kind": kind,
             "attributes": attributes,
             "resource": tracer.resource,
@@ -107,10 +108,11 @@ class _FullSpan(sdk.Span):
 _ROOT_FLAGS = TraceFlags(TraceFlags.SAMPLED | TraceFlags.RANDOM_TRACE_ID)
 
 
-def _child_of(parent: SpanContext, tracer: sdk.Tracer) -> SpanContext:
+def _child_of(parent: SpanContext | None, tracer: sdk.Tracer) -> SpanContext:
     """As the default sampler has it: a new trace is sampled, and a child follows its parent."""
     ids = tracer.id_generator
-    if not parent.is_valid:
+    if parent is None:
         return SpanContext(ids.generate_trace_id(), ids.generate_span_id(), False, _ROOT_FLAGS)
-    flags = TraceFlags(parent.trace_flags & _ROOT_FLAGS)
+    if (flags := parent.trace_flags) is not _ROOT_FLAGS:
+        flags = TraceFlags(flags & _ROOT_FLAGS)
     return SpanContext(parent.trace_id, ids.generate_span_id(), False, flags, parent.trace_state)

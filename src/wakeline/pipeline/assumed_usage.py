@@ -22,10 +22,10 @@ class Guess(NamedTuple):
 
 
 def _metered(run: LiveRun) -> bool:
-    return any(
-        each.budget and (each.budget.cost is not None or each.budget.tokens is not None)
-        for each in run.lineage
-    )
+    for each in run.lineage:  # no generator, since every model call comes here
+        if (budget := each.budget) and (budget.cost is not None or budget.tokens is not None):
+            return True
+    return False
 
 
 def _counts_cost(call: CallRecord) -> bool:
@@ -118,8 +118,10 @@ def hold(run: LiveRun, cost: float, tokens: int) -> None:
 
 def settle(run: LiveRun, call: CallRecord, assumed: tuple[float, int] | None) -> None:
     """Learn from a finished model call. The caller holds the lock."""
-    run.root.largest_cost = max(run.root.largest_cost, call.cost or 0)
-    if call.tokens:
-        run.root.largest_call_tokens = max(run.root.largest_call_tokens, call.tokens.total)
+    root = run.root
+    if call.cost and call.cost > root.largest_cost:
+        root.largest_cost = call.cost
+    if call.tokens and (total := call.tokens.total) > root.largest_call_tokens:
+        root.largest_call_tokens = total
     if assumed:
         hold(run, *assumed)

@@ -52,7 +52,8 @@ def finished(call: CallRecord) -> None:
     for observe in observers.executions if call.billable else ():
         with contained("recording a call's metrics"):
             observe(call)
-    _tell_of_end(call)
+    if _attended(call) or call.kind is Kind.HANDOFF:
+        _tell_of_end(call)
     if call.alarm and call.run:
         escalation(call.run, "risk", call.alarm)
 
@@ -90,8 +91,6 @@ def escalation(run: LiveRun, source: str, reason: str) -> None:
 
 
 def _tell_of_end(execution: CallRecord) -> None:
-    if execution.kind is not Kind.HANDOFF and not _attended(execution):
-        return
     with contained("announcing the end of a call"):
         ending = _ENDINGS.get(execution.status, "stopped")
         if execution.kind is Kind.MODEL and execution.billable:

@@ -126,7 +126,7 @@ def _add_model(call: CallRecord, attributes: dict[str, Any]) -> None:
 def _figures(run: LiveRun) -> dict[str, Any]:
     totals, tokens, scores = run.totals, run.totals.tokens, run.scores
     return {
-        attr.RUN_STATUS: run.status.value,
+        attr.RUN_STATUS: run.status._value_,
         attr.REASON: run.reason,
         attr.RUN_INPUT_TOKENS: tokens.input,
         attr.RUN_OUTPUT_TOKENS: tokens.output,
@@ -135,7 +135,7 @@ def _figures(run: LiveRun) -> dict[str, Any]:
         attr.RUN_MODEL_CALLS: totals.model_calls,
         attr.RUN_TOOL_CALLS: totals.tool_calls,
         attr.RISK_SCORE: scores.risk,
-        attr.RISK_LEVEL: RiskLevel.of(scores.risk).value,
+        attr.RISK_LEVEL: RiskLevel.of(scores.risk)._value_,
         attr.TRUST_SCORE: scores.trust.score,
     }
 

@@ -71,7 +71,7 @@ class Peers:
         self.passed: list[PastRun] = []
         self.sound: list[PastRun] = []  # not known to have failed
         for run in runs[-PEERS:]:
-            passed = run.passed
+            passed = run.passed if run.ending in FAILURES else run.outcome
             (self.failed if passed is False else self.sound).append(run)
             if passed:
                 self.passed.append(run)

@@ -1,7 +1,6 @@
 """One request to a model and its reply, from the gates to the end of the span."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from time import perf_counter
@@ -159,8 +158,10 @@ class Exchange:
     ) -> None:
         self.call.leave()
         self.at_work, self.attempt_error = False, None
-        with suppress(ValueError):  # a pending coroutine is collected in another context
+        try:  # noqa: SIM105  (`suppress` is three more calls for each request)
             sending.reset(self._token)
+        except ValueError:  # a pending coroutine is collected in another context
+            pass
         self._returned = True
         if isinstance(outer := self._token.old_value, Exchange) and not outer.served_by_inner:
             alike = (outer.operation == "embeddings") == (self.operation == "embeddings")
@@ -258,10 +259,14 @@ class Exchange:
         self._finished = True
         if self.served_by_inner is False and error is None:
             self.call.billable = True  # the inner call failed, or was for something else
-        with contained("recording a reply"):
+        try:
             self._record_header(stream_end)
-        with contained("recording usage"):
+        except Exception as fault:
+            report("recording a reply", fault)
+        try:
             self._record_usage(error, stream_end)
+        except Exception as fault:
+            report("recording usage", fault)
         if settings.capture_content:
             with contained("recording a reply's content"):
                 self._record_answers(whole=error is None and stream_end in (None, "exhausted"))
@@ -282,7 +287,7 @@ class Exchange:
         if response_id := word(self.response_id):
             call.attributes[attributes.RESPONSE_ID] = response_id
         if self.reasons:
-            reasons = tuple(self.reasons[choice] for choice in sorted(self.reasons))
+            reasons = tuple(map(self.reasons.__getitem__, sorted(self.reasons)))
             call.attributes[attributes.FINISH_REASONS] = reasons
         if stream_end and self.streamed:
             call.attributes[attributes.STREAM_END] = stream_end
