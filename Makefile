@@ -35,9 +35,11 @@ test-lowest: $(VENVS)/lowest/.ready $(VENVS)/lowest-langchain/.ready
 	$(VENVS)/lowest-langchain/bin/pytest -q -k "langchain or langgraph" tests/frameworks/test_lang*.py \
 		tests/frameworks/test_conformance.py tests/frameworks/test_gates.py $(ARGS)
 
+# The folders whose tests reach the SDK's spans, metrics, logs or exporters.
+SDK_TESTS := adoption bootstrap content events export metrics pipeline tracing
 test-oldest-sdk: $(VENVS)/oldest-sdk/.ready
 	$(VENVS)/oldest-sdk/bin/python -m compileall -q src
-	$(VENVS)/oldest-sdk/bin/pytest -q -n auto $(ARGS)
+	$(VENVS)/oldest-sdk/bin/pytest -q -n auto $(SDK_TESTS:%=tests/%) $(ARGS)
 
 test-newest-python: $(VENVS)/newest-python/.ready
 	$(VENVS)/newest-python/bin/python -m compileall -q src
