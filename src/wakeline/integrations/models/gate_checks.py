@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from difflib import get_close_matches
 from functools import partial
 
 from wakeline._runtime.faults import warn_once
@@ -111,6 +110,8 @@ def _note_offer(call: CallRecord, offered: set[str], tally: Tally, in_framework:
 
 def _warn_of_unmatched(sightings: Sightings, tally: Tally) -> None:
     for name in {*policies.by_name, *policies.from_file} - sightings.called - sightings.offered:
+        from difflib import get_close_matches
+
         close = get_close_matches(name, tally.offered, n=1)
         warn_once(
             ("unmatched", name),

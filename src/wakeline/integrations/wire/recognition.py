@@ -48,7 +48,6 @@ _SHAPES = (
     Shape("/v1/chat", cohere.FirstChat, "cohere", ("message",), plain=True),
     Shape("/v[12]/embed", cohere.Embed, "cohere", ("texts", "inputs", "images"), plain=True),
 )
-_ENDINGS = [(re.compile(f"(?:{shape.ending})/?$"), shape) for shape in _SHAPES]
 PATH_HINTS = (
     *("chat", "generate", "embed", "embeddings", "completions", "responses", "compact"),
     *("messages", "Content", "Contents", "redict"),
@@ -68,9 +67,8 @@ _CLIENTS = {
 _CLIENT_NAMES = tuple(prefix + name for name in _CLIENTS for prefix in ("", "Async"))
 _CLIENT_BYTES = tuple(name.encode() for name in _CLIENT_NAMES)
 
-# At a known provider every POST is taken to be paid, but for these.
-_FREE = re.compile(
-    r"""
+# At a known provider every POST is taken to be paid, but for these. Compiled on first use.
+_FREE = r"""
     # They count, read, stop or remove something.
     [/:](count_?tokens|computeTokens|input_tokens|(de)?tokenize(-text)?|moderations|check-api-key
         |fetchPredictOperation|validate|cancel|pause|hangup|reject|close|archive|(batch)?delete)/?$
@@ -82,9 +80,7 @@ _FREE = re.compile(
     |/(agents|threads|evals|chat/completions)(/(?!completions|runs|sessions)[^/]+)?/?$(?<!completions)
     |/threads/[^/]+/messages|/conversations/[^/]+/items
     |/api/(show|pull|push|create|copy|blobs/.*|me)$
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
+"""
 _STORED_CONVERSATION = re.compile(r"/conversations(/[^/]+)?/?$")  # Mistral's ask a model
 _WORK = re.compile("image|video|audio|batch|rerank|ocr", re.IGNORECASE)
 
@@ -120,7 +116,7 @@ def shapes_at(path: str) -> tuple[Shape, ...]:
 
 @lru_cache(maxsize=1024)
 def _matching(path: str) -> tuple[Shape, ...]:
-    return tuple(shape for ending, shape in _ENDINGS if ending.search(path))
+    return tuple(shape for shape in _SHAPES if re.search(f"(?:{shape.ending})/?$", path))
 
 
 def recognise(post: Post) -> Found | None:
@@ -181,7 +177,7 @@ def _maker_of(client: object) -> str | None:
 def _is_free(path: str, provider: str) -> bool:
     if provider != "mistral_ai" and _STORED_CONVERSATION.search(path):
         return True
-    return _FREE.search(path) is not None
+    return re.search(_FREE, path, re.VERBOSE | re.IGNORECASE) is not None
 
 
 def _json_of(post: Post) -> Fields | None:
