@@ -139,8 +139,10 @@ class ToolCall(Call):
             parent.risk = parent.risk or policy.risk
             parent.expected_errors += policy.expected_errors
             parent._applied += tuple(declared)
-        else:
+        elif declared:
             policy, self._applied = policies.combined(declared), tuple(declared)
+        else:
+            policy, self._applied = NO_POLICY, ()
         if self.is_guard:
             (self._host or self)._guards += (self.signature,)
         self._adds = declared

@@ -298,8 +298,9 @@ class LiveRun:
 
     def seconds_at(self, now_ns: int) -> float:
         """Time at work over all attempts, without the time spent waiting for a person."""
-        until = min(self.waiting_since_ns or now_ns, self.call.ended_ns or now_ns)
-        return self.earlier_seconds + max(0, until - self.call.started_ns - self.waited_ns) / 1e9
+        waits, ends = self.waiting_since_ns or now_ns, self.call.ended_ns or now_ns
+        at_work = (waits if waits < ends else ends) - self.call.started_ns - self.waited_ns
+        return self.earlier_seconds + (at_work / 1e9 if at_work > 0 else 0.0)
 
     def count(self, call: CallRecord, calls: int = 1) -> None:
         """Add a call to the counts here and above, or take it out again. Needs the lock."""
@@ -374,13 +375,13 @@ class LiveRun:
                 parent_id=self.parent_id,
                 root_id=self.root.id,
                 ordinal=self.ordinal,
-                kind=self.kind.value,
+                kind=self.kind._value_,
                 agent=self.agent,
                 case_name=self.case,
                 version=self.version,
                 conversation_id=self.labels.conversation_id,
                 user_id=self.labels.user_id,
-                status=self.status.value,
+                status=self.status._value_,
                 reason=self.reason,
                 trace_id=f"{span.trace_id:032x}" if span.is_valid else None,
                 span_id=f"{span.span_id:016x}" if span.is_valid else None,

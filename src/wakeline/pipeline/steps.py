@@ -3,6 +3,8 @@
 A step reads the record's times, never the clock.
 """
 
+from collections.abc import Callable
+
 from wakeline._runtime.faults import report
 from wakeline._runtime.state import runtime
 from wakeline.pipeline import assumed_usage, publish, run_scores
@@ -17,12 +19,16 @@ class Pipeline:
     def __init__(self, prices: PriceBook | None = None, bills: Bills | None = None) -> None:
         self.prices = prices  # else those of `instrument()`
         self.bills = bills or Bills()
-        self._call_steps = (self.count_once, self.price, add_to_totals, score, publish.finished)
-        self._run_steps = (score_run, publish.run_finished)
+        call_steps = (self.price, add_to_totals, score, publish.finished)
+        self._steps: dict[Kind, tuple[Callable[[CallRecord], None], ...]] = {
+            **dict.fromkeys(Kind, call_steps),
+            **dict.fromkeys(RUN_KINDS, (score_run, publish.run_finished)),
+            Kind.MODEL: (self.count_once, *call_steps),
+        }
 
     def process(self, call: CallRecord, *, published: bool = False) -> None:
         """A fault in one step skips no other. What was `published` before is not told again."""
-        steps = self._run_steps if call.kind in RUN_KINDS else self._call_steps
+        steps = self._steps[call.kind]
         for step in steps[:-1] if published else steps:
             try:
                 step(call)
@@ -30,7 +36,7 @@ class Pipeline:
                 report(f"recording a call ({step.__name__})", error)
 
     def count_once(self, call: CallRecord) -> None:
-        if call.kind is Kind.MODEL and call.billable and (first := self.bills.add(call)):
+        if call.billable and (first := self.bills.add(call)):
             call.billable, call.billed_outside = False, first.root_id is None
 
     def price(self, call: CallRecord) -> None:
