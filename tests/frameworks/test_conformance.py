@@ -96,6 +96,9 @@ async def test_the_requests_are_the_same_with_and_without_wakeline(driver):
     await without.run()
     wakeline.instrument()
     await traced.run()
+    if driver.__name__.endswith("llama_index"):  # it lists tools' results as their threads end
+        for body in *traced.model.bodies, *without.model.bodies:
+            body["messages"].sort(key=lambda message: message.get("tool_call_id", ""))
     assert traced.model.bodies == without.model.bodies
 
 

@@ -109,6 +109,9 @@ async def test_an_old_mcp_refuses_only_a_tool_whose_gate_was_not_passed(mode, mo
 
 
 def test_the_docs_give_each_lowest_version():
-    docs = (Path(__file__).parents[2] / "docs/integrations.md").read_text(encoding="utf-8")
-    for row in registry.INTEGRATIONS[5:]:
-        assert re.search(rf"^\| [^|]*`{row.name}`[^|]*\| [^|]*{row.lowest}", docs, re.M)
+    pages = [
+        Path(__file__).parents[2] / f"docs/{page}.md" for page in ("providers", "integrations")
+    ]
+    docs = "".join(page.read_text(encoding="utf-8") for page in pages)
+    for row in registry.INTEGRATIONS:
+        assert re.search(rf"^\| [^|]*`{row.name}`[^|]*\| [^|]*{row.lowest or ''}", docs, re.M)

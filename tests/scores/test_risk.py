@@ -30,6 +30,7 @@ def wait(monkeypatch):
         return now[0]
 
     monkeypatch.setattr(time, "time_ns", time_ns)
+    monkeypatch.setattr(time, "perf_counter_ns", lambda: time_ns() - 10**18)
     return lambda seconds: now.__setitem__(0, now[0] + int(seconds * 1e9))
 
 

@@ -47,9 +47,10 @@ onload = () => {
 
 @pytest.fixture
 def team(monkeypatch):
-    real_time = time.time_ns
     rng, now = random.Random(1), [time.time_ns() - 14 * 86_400 * 10**9]
+    clocks = {name: getattr(time, name) for name in ("time_ns", "perf_counter_ns")}
     monkeypatch.setattr(time, "time_ns", lambda: now[0])
+    monkeypatch.setattr(time, "perf_counter_ns", lambda: now[0] - 10**18)
 
     def spend(seconds):
         now[0] += int(seconds * rng.lognormvariate(0, 0.4) * 1e9)
@@ -80,7 +81,8 @@ def team(monkeypatch):
                 turn(tools[-1], tokens, broken=True)
         wakeline.record_outcome(run.id, passed)
         spend(3000)
-    monkeypatch.setattr(time, "time_ns", real_time)
+    for name, clock in clocks.items():
+        monkeypatch.setattr(time, name, clock)
 
 
 def write_report():

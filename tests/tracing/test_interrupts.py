@@ -36,7 +36,10 @@ def interrupted_at(point, work, kind):
     def handler(number, frame):
         raise kind
 
-    def profile(frame, event, _):
+    def profile(frame, event, called):
+        # Python handles no signal between a lock's `__enter__` and its block.
+        if event == "c_return" and called.__name__ == "__enter__":
+            return
         # A generator that is being discarded can raise to nobody.
         resumed = frame.f_code.co_flags & 0x20 and event == "call"
         if event in ("call", "c_return") and not resumed and next(places) == point:

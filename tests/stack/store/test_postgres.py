@@ -120,7 +120,7 @@ def test_the_roles_cover_every_table(roles):
 
     worker, operator = roles
     unwritable = tables_without(worker, "has_any_column_privilege(oid, 'INSERT')")
-    assert unwritable == {"meta", "decisions", "signals", "outcomes"}
+    assert unwritable == {"meta", "decisions", "signals", "outcomes", "limits", "switches"}
     kept = tables_without(operator, "has_table_privilege(oid, 'DELETE')")
     assert kept == {"meta", "changes", "changes_head"}
 
