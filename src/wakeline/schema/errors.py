@@ -58,7 +58,9 @@ class BudgetExceeded(RunStopped):
         resets_at: datetime | None = None,
     ) -> None:
         super().__init__(message, run_id=run_id)
-        self.limit, self.name, self.resets_at = limit, name, resets_at
+        self.limit = limit
+        self.name = name
+        self.resets_at = resets_at
 
 
 class ApprovalRequired(RunStopped):
