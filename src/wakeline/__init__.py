@@ -216,8 +216,8 @@ __all__ = [
 if not TYPE_CHECKING:  # or a type checker would accept any name
 
     def __getattr__(name: str) -> Any:
-        if name == "aio":
-            return import_module("wakeline.aio")
+        if name in ("aio", "web"):
+            return import_module(f"wakeline.{name}")
         for module, names in _LAZY.items():
             if name in names:
                 globals()[name] = getattr(import_module(f"wakeline.{module}"), name)

@@ -23,6 +23,7 @@ from wakeline.cli import (
     run_command,
     score_commands,
     search_commands,
+    serve_command,
     tail_command,
     trace_commands,
 )
@@ -102,6 +103,7 @@ def _root(
 add("Trace", run_command.run, context_settings={"allow_interspersed_args": False})
 add("Trace", search_commands.runs, trace_commands.show, tail_command.tail, demo.demo)
 add("Trace", search_commands.costs, search_commands.failures, diff_command.diff)
+add("Trace", serve_command.serve)
 add("Oversee", oversight_commands.approvals, oversight_commands.approve, oversight_commands.deny)
 add(
     "Oversee",

@@ -78,6 +78,8 @@ def nodes_of(span: ReadableSpan, key: bytes) -> Iterator[Node]:
     stated = attr.KIND in attributes and conventions.text(attributes, attr.RUN_ID)
     node.run_id = stated or derived_run_id(context)
     status = span_reader.word_of(RunStatus, attributes, attr.RUN_STATUS)
+    if status is RunStatus.RUNNING:  # no ended span is
+        status = None
     node.ending = (
         status or _RUN_STATUS.get(call.status, RunStatus.COMPLETED),
         conventions.text(attributes, attr.REASON) or call.error_type,
@@ -222,6 +224,9 @@ class SpanTree:
     def _run_of(self, node: Node, call: CallRecord) -> LiveRun:
         parent = call.run
         run = LiveRun(call, parent, None, None)
+        taken = self._stored.get(node.run_id)
+        if taken and node.is_new and not node.owned and taken.span_id != f"{node.span_id:016x}":
+            node.run_id = derived_run_id(call.context)  # the id that it states is another run's
         run.id, run.from_spans = node.run_id, True
         run.status, run.reason = node.ending
         if parent:

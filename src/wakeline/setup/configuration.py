@@ -136,6 +136,10 @@ def _flag(source: str, value: object, *, default: bool) -> bool:
     return _word(value) in YES
 
 
+def prices_from_environment() -> Any:
+    return _prices("WAKELINE_PRICES", os.environ.get("WAKELINE_PRICES", "").strip() or None)
+
+
 def _prices(source: str, value: Any) -> Any:
     try:
         return json.loads(value) if isinstance(value, str) else value

@@ -3,6 +3,9 @@
 import os
 import re
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from wakeline._runtime import exits
@@ -25,6 +28,9 @@ _ADDRESS = re.compile(
     r"(^|[\s;])(host|dbname|password)=|\w\w://|^\W?postgres[\w+]*:|^[^/\\]*:[^/\\].*@",
     re.IGNORECASE,
 )
+
+
+_required: ContextVar[Store | None] = ContextVar("wakeline.store", default=None)
 
 
 class _Stores(Part):
@@ -116,7 +122,19 @@ def chosen() -> Store | None:
     return found["store"] if found else _choose_default()
 
 
+@contextmanager
+def using(store: Store | None) -> Iterator[None]:
+    """Have `require` give this store here, as to the web app inside a program with another."""
+    token = _required.set(store)
+    try:
+        yield
+    finally:
+        _required.reset(token)
+
+
 def require() -> Store:
+    if store := _required.get():
+        return store
     try:
         store = chosen()
     except ConfigurationError as error:

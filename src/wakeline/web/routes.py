@@ -1,0 +1,5 @@
+"""Every page and action."""
+
+from starlette.routing import BaseRoute
+
+ROUTES: list[BaseRoute] = []
