@@ -56,6 +56,12 @@ lint: $(VENVS)/default/.ready
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/python .ci/check_api.py
 
+# The web app in Chromium, on SQLite and on PostgreSQL.
+.PHONY: test-browser
+test-browser: $(VENVS)/browser/.ready
+	@tests/stack/rig/install.sh debian
+	$(VENVS)/browser/bin/pytest -q tests/browser $(ARGS)
+
 # Real servers and a real model. The first run builds them, into ~/.cache/wakeline.
 test-stack: $(VENVS)/default/.ready $(VENVS)/frameworks/.ready $(VENVS)/job-queues/.ready rig
 	$(BIN)/pytest -q --timeout 300 tests/stack $(ARGS)

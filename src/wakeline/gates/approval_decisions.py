@@ -45,6 +45,11 @@ def list_approvals(
         return [row.record() for row in approvals.select(tx, wanted, agent, having, limit)]
 
 
+def count_pending() -> int:
+    with active.require().reading() as tx:
+        return approvals.count_pending(tx)
+
+
 def approve(
     approval_id: str,
     *,

@@ -198,6 +198,12 @@ def pending(tx: Tx) -> list[ApprovalRow]:
     return _where(tx, _WITH_STATUS[ApprovalStatus.PENDING], time.time_ns())
 
 
+def count_pending(tx: Tx) -> int:
+    tables = "approvals a LEFT JOIN decisions d ON d.approval_id = a.id"
+    sql = f"SELECT count(*) FROM {tables} WHERE {_WITH_STATUS[ApprovalStatus.PENDING]}"
+    return int(tx.query(sql, (time.time_ns(),))[0][0])
+
+
 def add(tx: Tx, row: ApprovalRow) -> None:
     tx.execute(
         f"INSERT INTO approvals ({', '.join(_REQUEST)}) VALUES ({marks(len(_REQUEST))})",

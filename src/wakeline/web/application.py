@@ -11,6 +11,7 @@ from wakeline.store import active
 from wakeline.web.guard import INGEST_PATH, Authorize, Guard
 from wakeline.web.ingest import Receiver
 from wakeline.web.routes import ROUTES
+from wakeline.web.routing import not_found, refusal
 
 
 def app(
@@ -43,4 +44,5 @@ def app(
     token = ingest_token or os.environ.get("WAKELINE_INGEST_TOKEN", "").strip() or None
     receiver = Receiver(store, capture_content, prices)
     routes = [Route(INGEST_PATH, receiver.receive, methods=["POST"]), *ROUTES]
-    return Guard(Router(routes), own, authorize, token, hosts, read_only=read_only)
+    router = Router(routes, default=not_found)
+    return Guard(router, own, authorize, token, hosts, refusal, read_only=read_only)

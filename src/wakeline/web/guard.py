@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from wakeline.store import Store, active
@@ -47,11 +47,12 @@ class Guard:
         authorize: Authorize,
         ingest_token: str | None,
         hosts: Collection[str] | None,
+        explain: Callable[[Request, HTTPException], Response],
         *,
         read_only: bool,
     ) -> None:
         self._inner, self._store, self._authorize = inner, store, authorize
-        self._ingest_token, self._read_only = ingest_token, read_only
+        self._ingest_token, self._explain, self._read_only = ingest_token, explain, read_only
         names = [hosts] if isinstance(hosts, str) else hosts
         self._hosts = None if names is None else {name.lower().strip("[]") for name in names}
 
@@ -72,12 +73,14 @@ class Guard:
 
         # The host's own state stays readable, and is not changed.
         scope = {**scope, "state": dict(scope.get("state", {}))}
+        request = Request(scope, receive)
         try:
-            instead = await self._refusal(Request(scope, receive))
+            instead = await self._refusal(request)
             with active.using(self._store):
                 await (instead or self._inner)(scope, receive, send_guarded)
         except HTTPException as error:
-            refusal = PlainTextResponse(error.detail, error.status_code, error.headers)
+            with active.using(self._store):
+                refusal = await run_in_threadpool(self._explain, request, error)
             await refusal(scope, receive, send_guarded)
 
     async def _refusal(self, request: Request) -> Response | None:
