@@ -8,10 +8,13 @@ NEWEST_PYTHON := 3.15
 NEWEST := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/wakeline/python-$(NEWEST_PYTHON)
 
 .PHONY: test-oldest-sdk test-newest-python test-package
-.PHONY: demo test test-frameworks test-lowest lint test-stack rig dashboards
+.PHONY: demo serve test test-frameworks test-lowest lint test-stack rig dashboards
 
 demo: $(VENVS)/default/.ready
 	@$(BIN)/wakeline demo $(ARGS)
+
+serve: $(VENVS)/default/.ready
+	@$(BIN)/wakeline serve $(ARGS)
 
 # Many tests start a process, and without bytecode each would compile the package again.
 test: $(VENVS)/default/.ready

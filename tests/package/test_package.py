@@ -43,7 +43,7 @@ def test_an_install_runs_the_demo_and_the_commands(wheel, source):
     wakeline = install(f"wakeline[demo] @ {address}") / "wakeline"
     assert "tool refund" in run(wakeline, "demo")
     assert "handoff support" in run(wakeline, "show", "last")
-    assert len(json.loads(run(wakeline, "runs", "--json"))) == 2
+    assert len(json.loads(run(wakeline, "runs", "--json"))) > 2
     run(wakeline, "report")
     assert "router" in next(Path().glob("*.html")).read_text()
 

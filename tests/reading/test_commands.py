@@ -171,14 +171,32 @@ def test_trace_prints_an_unchanged_script_s_calls_on_stderr(tmp_path):
     assert "model gpt-4o" in cli("runs").stdout
 
 
-def test_the_demo_tells_its_story_and_its_next_commands_work():
+def test_the_demo_tells_its_story_and_leaves_a_week_to_look_through(monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     printed = cli("demo").stdout
     for part in ("scripted", "handoff support", "guardrail no_card", "retry", "budget exhausted"):
         assert part in printed
     assert re.search(r"approved .* by demo", printed)
-    assert [run.status for run in wakeline.list_runs(agent="router")] == ["completed", "failed"]
-    commands = re.findall(r"^  wakeline ((?!run ).+?)  ", printed, re.M)
+    scenes = wakeline.list_runs(agent="router", limit=2)
+    assert [run.status for run in scenes] == ["completed", "failed"]
+    commands = re.findall(r"^  wakeline ((?!run |serve).+?)  ", printed, re.M)
     assert [cli(*command.split()).exit_code for command in commands] == [0, 0, 0]
+    assert "wakeline serve" in printed
+
+    assert len(wakeline.costs(by="day")) >= 7
+    assert len(wakeline.costs(by="model")) >= 4
+    assert not any(row.cost_is_partial for row in wakeline.costs(by="tenant"))
+    assert len(wakeline.failures()) >= 3
+    assert wakeline.compare("triage", "v1", "v2").verdict == "worse"
+    assert [request.arguments["amount"] for request in wakeline.list_approvals()] == [480]
+    [limit] = wakeline.list_limits()
+    assert limit.where == {"source": "demo"}  # so it stops nobody's own agents
+    assert {"acme", "globex", "initech"} <= {used.key for used in limit.usage if used.cost}
+    [edit] = wakeline.list_runs(agent="editor")
+    [policy] = tmp_path.glob("*/returns.md")
+    assert "30 days" in policy.read_text()
+    wakeline.rollback(edit.id)
+    assert "14 days" in policy.read_text()
 
 
 def test_the_demo_uses_the_endpoint_that_it_is_given():

@@ -46,6 +46,7 @@ class Settings:
     approver: Approver | None = None
     policy: "Policy | None" = None  # declares gates, so it outlives `shutdown()`
     metric_labels: tuple[str, ...] = ()
+    backdate_ns: int = 0  # the demo's, for its past week
 
     def reset(self) -> None:
         Settings.__init__(self, policy=self.policy)

@@ -131,7 +131,9 @@ class Call(CallRecord):
     def place_under(self, parent: CallRecord | None) -> None:
         self._placed, self.parent = True, parent
         offset = parent.clock_offset_ns if parent else 0
-        self.clock_offset_ns = offset or time.time_ns() - time.perf_counter_ns()
+        self.clock_offset_ns = offset or (
+            time.time_ns() - time.perf_counter_ns() - settings.backdate_ns
+        )
         self.labels = scope.labels(parent)
         self.run = parent.run if parent else None
 

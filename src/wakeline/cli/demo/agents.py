@@ -3,10 +3,11 @@
 import inspect
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from openai import OpenAI
+from openai import DefaultHttpxClient, OpenAI
 from openai.types.chat import (
     ChatCompletionFunctionToolParam,
     ChatCompletionMessage,
@@ -15,6 +16,7 @@ from openai.types.chat import (
 from pydantic import TypeAdapter
 
 import wakeline
+from wakeline.cli.demo.scripted_model import scripted_model
 
 Tool = Callable[..., str]
 
@@ -88,6 +90,14 @@ class HelpDesk:
             max_completion_tokens=1000,
         )
         return completion.choices[0].message
+
+
+@contextmanager
+def scripted_client(*, latency: float, busy: Container[int]) -> Iterator[OpenAI]:
+    with scripted_model(latency=latency, busy=busy) as url:
+        no_proxy = DefaultHttpxClient(trust_env=False)
+        with OpenAI(base_url=url, api_key="none", http_client=no_proxy) as client:
+            yield client
 
 
 def _opening(instructions: str, question: str) -> list[ChatCompletionMessageParam]:

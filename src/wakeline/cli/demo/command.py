@@ -27,27 +27,28 @@ def demo(
     ] = None,
     model: Annotated[str, typer.Option(metavar="NAME", help="The model to ask.")] = "gpt-4o-mini",
 ) -> None:
-    """Run a small help desk of two agents, and print its traces."""
+    """Run a shop's agents: print two traces, and store a week of runs to look through."""
     if find_spec("openai") is None:
         fail("the demo uses the openai client: pip install openai", BAD_USAGE)
     import openai
 
-    from wakeline.cli.demo.agents import HelpDesk
-    from wakeline.cli.demo.scripted_model import scripted_model
+    from wakeline.cli.demo import history
+    from wakeline.cli.demo.agents import HelpDesk, scripted_client
 
-    wakeline.instrument("wakeline-demo", capture_content=True, approver=_approve)
+    wakeline.instrument("wakeline-demo", capture_content=True)
     with ExitStack() as stack:
         if base_url is None:
             say("The model is scripted and runs on this machine, so nothing is spent.")
             say(f"Its tokens are priced as {model}'s. --base-url points the demo at a real one.")
+            with scripted_client(latency=0.02, busy={2, 13, 30}) as client:
+                history.play(HelpDesk(client, model))
             # One refusal in the second scene, so that its trace has a retry.
-            url = stack.enter_context(scripted_model(latency=0.08, busy={7}))
-            no_proxy = openai.DefaultHttpxClient(trust_env=False)
-            client = openai.OpenAI(base_url=url, api_key="none", http_client=no_proxy)
+            client = stack.enter_context(scripted_client(latency=0.08, busy={7}))
         else:
             key = os.environ.get("OPENAI_API_KEY") or "none"
-            client = openai.OpenAI(base_url=base_url, api_key=key)
-        desk = HelpDesk(stack.enter_context(client), model)
+            client = stack.enter_context(openai.OpenAI(base_url=base_url, api_key=key))
+        wakeline.instrument(approver=_approve)
+        desk = HelpDesk(client, model)
         try:
             for title, question in SCENES.items():
                 _play(desk, title, question)
@@ -55,11 +56,16 @@ def demo(
             fail(f"{model} at {client.base_url.copy_with(userinfo=b'')} failed: {error}")
 
     say()
+    if base_url is None:
+        say("A scripted week of runs is stored too, dated back and labelled source=demo.")
+        say("It has a refund that waits for you, a regression, and edits to roll back.")
+        say()
     say("Try next", style="bold")
     print_fields(
         (f"  wakeline {command}", styled(what, "dim"))
         for command, what in {
-            "runs": "list these runs",
+            "serve": "open them in a browser (needs the extra web)",
+            "runs": "list them here",
             "show last --content": "the last trace, with its prompts and results",
             "stats router": "success rate, cost and trust",
             "run --trace your_agent.py": "trace your own script, unchanged",
