@@ -129,7 +129,8 @@ def watch_spans(see):
 
 
 def kept_traces():
-    return list(resolve_name("wakeline.pipeline.kept_traces._kept").values())
+    kept = resolve_name("wakeline.pipeline.kept_traces._Kept")
+    return [each for each in gc.get_objects() if type(each) is kept]
 
 
 def live_runs():

@@ -174,6 +174,10 @@ def processor_of(span: object) -> object:
     return processor
 
 
+def has_one_processor(processors: object) -> bool:
+    return len(getattr(processors, "_span_processors", ())) == 1
+
+
 def otlp_endpoints(processor: object) -> list[str]:
     """Where the official OTLP exporters behind a provider's processor send their spans."""
     if (members := getattr(processor, "_span_processors", None)) is None:

@@ -17,7 +17,7 @@ from wakeline._runtime import exits
 from wakeline._runtime.faults import contained, report
 from wakeline._runtime.interrupts import is_interrupt, pass_on
 from wakeline._runtime.settings import settings
-from wakeline.calls import delivery, exceptions, finalisers, foreign
+from wakeline.calls import delivery, exceptions, finalisers, foreign, light_spans
 from wakeline.calls.light_spans import LightSpan
 from wakeline.events import loops
 from wakeline.gates import admission, metering
@@ -25,7 +25,7 @@ from wakeline.pipeline import publish, scope, screening, span_attributes
 from wakeline.pipeline.records import CallRecord
 from wakeline.pipeline.steps import pipeline
 from wakeline.schema import attributes as attr
-from wakeline.schema.enums import ExecutionStatus, Kind
+from wakeline.schema.enums import COMPLETED, FAILED, Kind
 
 if TYPE_CHECKING:
     from wakeline.ledger.declarations import Plan
@@ -121,7 +121,7 @@ class Call(CallRecord):
             return
         if finalisers.postponed:
             finalisers.catch_up()
-        span = trace.get_current_span()
+        span = light_spans.current_span()
         if (note := getattr(span, foreign.NOTE, None)) and note.read:
             note.read(span)  # it may be a call itself
         self.place_under(self.parent or scope.current(span))
@@ -147,10 +147,7 @@ class Call(CallRecord):
             if self.adopted:
                 self._open_adopted(attributes, links)
             else:
-                self.use_span(self._start_span(name, attributes, links))
-                if self.span.is_recording():
-                    self._opening = attributes
-                    setattr(self.span, scope.SPAN_TAG, self)
+                self._start_span(name, attributes, links)
         except Exception as error:
             report("starting a span", error)
         self._publish_start()
@@ -173,22 +170,27 @@ class Call(CallRecord):
             for link in links:
                 span.add_link(link.context)
 
-    def _start_span(self, name: str, attributes: dict[str, Any], links: Sequence[Link]) -> Span:
-        above = trace.get_current_span()
-        parent = self.parent
-        if isinstance(parent, Call) and (self._parent_is_given or above is trace.INVALID_SPAN):
-            above = parent.span
-        else:
+    def _start_span(self, name: str, attributes: dict[str, Any], links: Sequence[Link]) -> None:
+        above = light_spans.current_span()
+        if (self._parent_is_given or above is trace.INVALID_SPAN) and isinstance(self.parent, Call):
+            above = self.parent.span
+        elif type(above) is not LightSpan:
             above = foreign.looked_through(above)
+        kind, started_ns = self.span_kind, self.started_ns
         if (tracer := settings.light_tracer) and not links:
             outer = above.get_span_context()
-            return LightSpan(tracer, name, outer, self.span_kind, attributes, self.started_ns)
-        under = trace.set_span_in_context(above)
-        arguments = (name, under, self.span_kind, attributes, links, self.started_ns)
+            plain = light_spans.start(tracer, name, outer, kind, attributes, started_ns)
+            self.span, self.context = LightSpan(tracer, plain, self), plain.context
+            self._opening = attributes
+            return
+        arguments = (name, trace.set_span_in_context(above), kind, attributes, links, started_ns)
         span = settings.tracer.start_span(*arguments)
-        if settings.unsampled_tracer is None or span.is_recording():
-            return span
-        return settings.unsampled_tracer.start_span(*arguments)
+        if settings.unsampled_tracer is not None and not span.is_recording():
+            span = settings.unsampled_tracer.start_span(*arguments)
+        self.use_span(span)
+        if span.is_recording():
+            self._opening = attributes
+            setattr(span, scope.SPAN_TAG, self)
 
     def _start_recording(self) -> None:
         """Call this once the span is open. If the ledger refuses, the call fails unrun."""
@@ -278,7 +280,7 @@ class Call(CallRecord):
     def cut_short(self, error_type: str) -> None:
         """The process is about to die. End the span as failed, and leave the run as it is."""
         if not self.adopted and self.is_recorded:
-            self.status, self.error_type = ExecutionStatus.FAILED, error_type
+            self.status, self.error_type = FAILED, error_type
             self._end_span(None, self.now_ns())
 
     def recover(self, error: BaseException) -> None:
@@ -317,20 +319,18 @@ class Call(CallRecord):
     def _end(self, error: BaseException | None, result: Any) -> None:
         """Each kind of call takes these three steps, with what it records in between."""
         self._set_status(error)
-        if self.kind is Kind.GUARDRAIL and (
-            result is False or self.status is ExecutionStatus.FAILED
-        ):
+        if self.kind is Kind.GUARDRAIL and (result is False or self.status is FAILED):
             self.trigger(self.reason or self.error_type)
         pipeline.process(self)
         self._close_span(error)
 
     def _set_status(self, error: BaseException | None) -> None:
         if error is None:  # a failure may have been reported, and not raised
-            self.status = ExecutionStatus.FAILED if self.error_type else ExecutionStatus.COMPLETED
+            self.status = FAILED if self.error_type else COMPLETED
             return
         with contained("reading an exception"):
             self.status = exceptions.status_of(error)
-            if self.status is ExecutionStatus.FAILED:
+            if self.status is FAILED:
                 self.error_type = self.error_type or exceptions.type_name(error)
                 self.error_expected |= isinstance(error, self.expected_errors)
 
@@ -349,9 +349,9 @@ class Call(CallRecord):
             return
         span, events = self.span, self._note_outcome(error)
         # The two point at each other, and would wait for the garbage collector.
-        vars(span).pop(scope.SPAN_TAG, None)
-        failed = self.status is ExecutionStatus.FAILED
-        if isinstance(span, LightSpan):
+        setattr(span, scope.SPAN_TAG, None)
+        failed = self.status is FAILED
+        if type(span) is LightSpan:
             if not failed and (ended := span.end_if_untouched(self.attributes, ended_ns)):
                 delivery.take(ended, span, self)
                 return
@@ -386,11 +386,7 @@ class Call(CallRecord):
     def _note_outcome(self, error: BaseException | None) -> Sequence[Event]:
         """Complete the attributes, and return the exception as an event, if content is on."""
         span_attributes.closing(self)
-        if (
-            error is not None
-            and self.status is ExecutionStatus.FAILED
-            and settings.content_on_spans
-        ):
+        if error is not None and self.status is FAILED and settings.content_on_spans:
             with contained("recording an exception"):
                 details = {
                     attr.EXCEPTION_TYPE: exceptions.type_name(error),

@@ -9,15 +9,17 @@ from wakeline._runtime.state import runtime
 from wakeline.calls import foreign
 from wakeline.calls.light_spans import LightSpan
 from wakeline.otlp.endpoint import Endpoint
+from wakeline.otlp.plain_spans import EndedSpan, PlainSpan
 from wakeline.otlp.span_queue import SpanQueue
 from wakeline.pipeline import kept_traces, scope, screening
 from wakeline.pipeline.records import CallRecord
 
 
-def take(copy: ReadableSpan, span: Span, call: CallRecord) -> None:
+def take(copy: EndedSpan, span: Span, call: CallRecord) -> None:
     """For the span of a finished call, which alone knows what others have written on it."""
     if (to := runtime.find(SpanQueue)) is not None:
-        to.add(copy, export=not _host_exports(span, to.endpoint), digests=call.digests)
+        export = type(copy) is PlainSpan or not _host_exports(span, to.endpoint)
+        to.add(copy, export=export, digests=call.digests if to.stores else None)
     kept_traces.collect(copy, call)
 
 

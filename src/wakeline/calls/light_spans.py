@@ -9,74 +9,96 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from opentelemetry import trace
+from opentelemetry import context, trace
 from opentelemetry.sdk import trace as sdk
-from opentelemetry.trace import SpanContext, SpanKind, TraceFlags
+from opentelemetry.trace import INVALID_SPAN, SpanContext, SpanKind, TraceFlags
 
-from wakeline._runtime.otel_internals import limits_of, scope_of
+from wakeline._runtime.otel_internals import has_one_processor, limits_of, scope_of
+from wakeline._runtime.settings import settings
+from wakeline.otlp.plain_spans import EndedSpan, PlainSpan, readable
+from wakeline.pipeline.records import CallRecord
+
+(_CURRENT_SPAN,) = trace.set_span_in_context(INVALID_SPAN, context.Context())
+_ROOT_FLAGS = TraceFlags(TraceFlags.SAMPLED | TraceFlags.RANDOM_TRACE_ID)
+
+
+def current_span() -> trace.Span:
+    """`trace.get_current_span()`, without its slow check of the type where that is ours."""
+    if settings.light_tracer:
+        span: Any = context.get_current().get(_CURRENT_SPAN, INVALID_SPAN)
+        if type(span) is LightSpan or span is INVALID_SPAN:
+            return span
+    return trace.get_current_span()
+
+
+def start(
+    tracer: sdk.Tracer,
+    name: str,
+    parent: SpanContext,
+    kind: SpanKind,
+    attributes: dict[str, Any],
+    started_ns: int,
+) -> PlainSpan:
+    """As the default sampler has it: a new trace is sampled, and a child follows its parent."""
+    ids, above = tracer.id_generator, None
+    if parent.is_valid:
+        above, flags = parent, parent.trace_flags
+        if flags is not _ROOT_FLAGS:
+            flags = TraceFlags(flags & _ROOT_FLAGS)
+        own = SpanContext(parent.trace_id, ids.generate_span_id(), False, flags, parent.trace_state)
+    else:
+        own = SpanContext(ids.generate_trace_id(), ids.generate_span_id(), False, _ROOT_FLAGS)
+    return PlainSpan(
+        name, own, above, kind, attributes, tracer.resource, scope_of(tracer), started_ns
+    )
 
 
 class LightSpan(trace.Span):
     """Its attributes are wakeline's own, and need no checking. Any other use goes to the SDK."""
 
     _wakeline_note = None  # which only other people's spans have
-    _full: sdk.Span | None = None
-    _ended_ns: int | None = None
 
-    def __init__(
-        self,
-        tracer: sdk.Tracer,
-        name: str,
-        parent: SpanContext,
-        kind: SpanKind,
-        attributes: dict[str, Any],
-        started_ns: int,
-    ) -> None:
-        self.tracer, self._started_ns = tracer, started_ns
+    def __init__(self, tracer: sdk.Tracer, plain: PlainSpan, call: CallRecord) -> None:
+        self.tracer, self._plain = tracer, plain
+        self._wakeline_execution: CallRecord | None = call  # `scope.SPAN_TAG`
+        self._full: sdk.Span | None = None
         self._changing = threading.RLock()
-        above = parent if parent.is_valid else None
-        self._identity = _child_of(above, tracer)
-        self._fields: dict[str, Any] = {
-            "name": name,
-            "context": self._identity,
-            "parent": above,
-            "kind": kind,
-            "attributes": attributes,
-            "resource": tracer.resource,
-            "instrumentation_scope": scope_of(tracer),
-        }
 
     def get_span_context(self) -> SpanContext:
-        return self._identity
+        return self._plain.context
 
     def is_recording(self) -> bool:
-        return self._ended_ns is None if self._full is None else self._full.is_recording()
+        return self._plain.end_time is None if self._full is None else self._full.is_recording()
 
-    def end_if_untouched(
-        self, attributes: dict[str, Any], ended_ns: int
-    ) -> sdk.ReadableSpan | None:
-        """End it with these further attributes, unless it has become the SDK's span."""
+    def end_if_untouched(self, attributes: dict[str, Any], ended_ns: int) -> EndedSpan | None:
+        """End it with these further attributes, unless it has become the SDK's span.
+
+        What comes back is still plain only if no processor of the host's has seen it.
+        """
+        plain, processors = self._plain, self.tracer.span_processor
         with self._changing:
             if self._full is not None:
                 return None
-            self._ended_ns = ended_ns
-            self._fields["attributes"].update(attributes)
-        ended = sdk.ReadableSpan(**self._fields, start_time=self._started_ns, end_time=ended_ns)
-        self.tracer.span_processor.on_end(ended)  # the host may have added one since the start
+            plain.end_time = ended_ns
+            plain.attributes |= attributes
+        if has_one_processor(processors):
+            return plain
+        processors.on_end(ended := readable(plain))  # the host has added one since the start
         return ended
 
     def in_full(self) -> sdk.Span:
         with self._changing:
             if self._full is None:
-                is_open = self._ended_ns is None
+                plain = self._plain
+                is_open = plain.end_time is None
                 self._full = _FullSpan(
-                    **self._fields,
+                    **plain.fields(),
                     limits=limits_of(self.tracer),
                     span_processor=self.tracer.span_processor if is_open else sdk.SpanProcessor(),
                 )
-                self._full.start(self._started_ns)
+                self._full.start(plain.start_time)
                 if not is_open:
-                    self._full.end(self._ended_ns)
+                    self._full.end(plain.end_time)
             return self._full
 
     def __getattr__(self, name: str) -> Any:
@@ -103,16 +125,3 @@ class LightSpan(trace.Span):
 
 class _FullSpan(sdk.Span):
     """The SDK lets only a subclass be built by hand."""
-
-
-_ROOT_FLAGS = TraceFlags(TraceFlags.SAMPLED | TraceFlags.RANDOM_TRACE_ID)
-
-
-def _child_of(parent: SpanContext | None, tracer: sdk.Tracer) -> SpanContext:
-    """As the default sampler has it: a new trace is sampled, and a child follows its parent."""
-    ids = tracer.id_generator
-    if parent is None:
-        return SpanContext(ids.generate_trace_id(), ids.generate_span_id(), False, _ROOT_FLAGS)
-    if (flags := parent.trace_flags) is not _ROOT_FLAGS:
-        flags = TraceFlags(flags & _ROOT_FLAGS)
-    return SpanContext(parent.trace_id, ids.generate_span_id(), False, flags, parent.trace_state)

@@ -12,11 +12,12 @@ from functools import lru_cache
 from typing import Any
 
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.trace import Event
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext
 
 from wakeline.content import shortening
+from wakeline.otlp.plain_spans import EndedSpan
 from wakeline.otlp.span_rows import as_dict, jsonable
 
 # Jaeger's Badger store refuses a span if the service, a name and its value pass 65,000 bytes.
@@ -38,7 +39,7 @@ _LOCAL, _REMOTE = 0x100, 0x300
 _span_attributes: dict[tuple[str, Any], bytes] = {}
 
 
-def encode_span(span: ReadableSpan, attributes: Mapping[str, Any]) -> bytes:
+def encode_span(span: EndedSpan, attributes: Mapping[str, Any]) -> bytes:
     """One entry of a `ScopeSpans`."""
     context, parent, status = span.context, span.parent, span.status
     start, end = span.start_time or 0, span.end_time or 0

@@ -8,8 +8,6 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from functools import partial
 
-from opentelemetry.sdk.trace import ReadableSpan
-
 from wakeline._runtime import exits
 from wakeline._runtime.faults import count_drop, report
 from wakeline._runtime.forks import ForkAware
@@ -17,6 +15,7 @@ from wakeline._runtime.worker import Worker
 from wakeline.otlp.encoding import ResourceScope, encode_span
 from wakeline.otlp.endpoint import Endpoint
 from wakeline.otlp.exporter import Exporter
+from wakeline.otlp.plain_spans import EndedSpan
 from wakeline.otlp.span_rows import as_dict, span_row
 from wakeline.store import Store, spans
 from wakeline.store.engine import Row
@@ -34,14 +33,14 @@ ROW_OVERHEAD = 700
 MAX_SCOPES = 256
 MAX_ENCODING = 10.0  # seconds that a full queue may take on a busy machine
 
-_Queued = tuple[ReadableSpan, bool, bool, str | None]  # the arguments of `add`
+_Queued = tuple[EndedSpan, bool, bool, str | None]  # the arguments of `add`
 
 open_queues: "weakref.WeakSet[SpanQueue]" = weakref.WeakSet()
 
 
 class SpanQueue(ForkAware):
     def __init__(self, store: Store | None, endpoint: Endpoint | None) -> None:
-        self._store, self.endpoint = store, endpoint
+        self._store, self.stores, self.endpoint = store, store is not None, endpoint
         self._exporter = Exporter(endpoint.traces, store) if endpoint and endpoint.traces else None
         self._worker = Worker("spans", self._step, DELAY if store else 2 * DELAY)
         self._scopes: dict[tuple[int, int], ResourceScope] = {}
@@ -63,7 +62,7 @@ class SpanQueue(ForkAware):
 
     def add(
         self,
-        span: ReadableSpan,
+        span: EndedSpan,
         *,
         keep: bool = True,
         export: bool = True,
@@ -155,7 +154,7 @@ class SpanQueue(ForkAware):
                 for batch in _batches(scope, entries):
                     exporter.add(batch)
 
-    def _scope_of(self, span: ReadableSpan) -> ResourceScope:
+    def _scope_of(self, span: EndedSpan) -> ResourceScope:
         source = span.resource, span.instrumentation_scope
         key = id(source[0]), id(source[1])  # hashing a resource serialises it
         if not (scope := self._scopes.get(key)):

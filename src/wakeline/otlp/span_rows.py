@@ -5,9 +5,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import Link, StatusCode
 
+from wakeline.otlp.plain_spans import EndedSpan
 from wakeline.schema import attributes as names
 from wakeline.store.engine import Row
 
@@ -39,7 +39,7 @@ def as_dict(attributes: Any) -> dict[str, Any]:
 
 
 def span_row(
-    span: ReadableSpan, attributes: dict[str, Any], service: str | None, digests: str | None = None
+    span: EndedSpan, attributes: dict[str, Any], service: str | None, digests: str | None = None
 ) -> Row:
     """The values that `store.spans.insert` takes."""
     get, context, parent, status = attributes.get, span.context, span.parent, span.status

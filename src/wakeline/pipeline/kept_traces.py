@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
 
 from opentelemetry.sdk.trace import ReadableSpan
 
@@ -11,6 +10,7 @@ from wakeline._runtime.faults import count_drop, report
 from wakeline._runtime.settings import settings
 from wakeline.events import bus
 from wakeline.events.subscribe import Unsubscribe, subscribe
+from wakeline.otlp.plain_spans import EndedSpan, readable
 from wakeline.otlp.span_rows import as_dict, span_row
 from wakeline.pipeline import subscribers
 from wakeline.pipeline.records import CallRecord, LiveRun, live
@@ -29,28 +29,28 @@ watchers: list[Callable[[ReadableSpan, CallRecord], None]] = []
 
 
 class _Kept:
+    """It hangs on the outermost call, so that a trace goes when nothing can ask for it any more."""
+
     def __init__(self) -> None:
-        self.spans: deque[tuple[ReadableSpan, int]] = deque()  # each with its size
-        # Each finished run, with its own id and its ancestors'
+        self.spans: deque[EndedSpan] = deque()
+        # Each finished run inside that call, with its own id and its ancestors'
         self.runs: deque[tuple[RunRow, list[str]]] = deque(maxlen=MAX_SPANS)
         self.lost = self._size = 0
 
-    def add(self, span: ReadableSpan) -> None:
-        size = _characters(span) if settings.content_on_spans else 0
-        self.spans.append((span, size))
-        self._size += size
-        while len(self.spans) > MAX_SPANS or self._size > MAX_CHARACTERS:
-            _, freed = self.spans.popleft()
-            self._size -= freed
+    def add(self, span: EndedSpan) -> None:
+        spans = self.spans
+        spans.append(span)
+        if settings.content_on_spans:
+            self._size += _characters(span)
+        while len(spans) > MAX_SPANS or (self._size > MAX_CHARACTERS and spans):
+            oldest = spans.popleft()
+            if self._size:
+                self._size = max(self._size - _characters(oldest), 0)
             self.lost += 1
 
 
-def _characters(span: ReadableSpan) -> int:
+def _characters(span: EndedSpan) -> int:
     return sum([len(value) for value in as_dict(span.attributes).values() if type(value) is str])
-
-
-# By the outermost execution, so that a trace goes when nothing can ask for it any more.
-_kept: WeakKeyDictionary[CallRecord, _Kept] = WeakKeyDictionary()
 
 
 def on_finish(fn: "Callable[[Trace], object]") -> Unsubscribe:
@@ -58,22 +58,24 @@ def on_finish(fn: "Callable[[Trace], object]") -> Unsubscribe:
     return subscribe(fn, bus.FINISHED_TRACE)
 
 
-def collect(span: ReadableSpan, execution: CallRecord) -> None:
+def collect(span: EndedSpan, execution: CallRecord) -> None:
     """Take in a finished span, with its own execution or else the one that encloses it."""
     for watch in watchers:
-        watch(span, execution)
+        watch(readable(span), execution)
     wanted = bus.FINISHED_TRACE in bus.subscribers
     run = execution.run
     if not wanted and (run is None or run.store):
         return
     try:
         outermost = _outermost(execution)
-        kept = _kept.get(outermost) or _kept.setdefault(outermost, _Kept())
+        if (kept := outermost.kept) is None:
+            made = _Kept()  # first, since another thread may have its turn during that call
+            kept = outermost.kept = outermost.kept or made
         kept.add(span)
-        if run and run.call is execution and _is_own(span, execution):
-            kept.runs.append((run.row(), [each.id for each in run.lineage]))
-        ends_trace = wanted and execution is outermost and _is_own(span, execution)
-        if ends_trace and subscribers.ASIDE not in execution.labels.taps:
+        if execution is not outermost:
+            if run and run.call is execution and _is_own(span, execution):
+                kept.runs.append((run.row(), [each.id for each in run.lineage]))
+        elif wanted and _is_own(span, execution) and subscribers.ASIDE not in execution.labels.taps:
             subscribers.publish(bus.FINISHED_TRACE, _build(kept, run))
     except Exception as error:
         report("keeping a span for its trace", error)
@@ -81,10 +83,10 @@ def collect(span: ReadableSpan, execution: CallRecord) -> None:
 
 def trace_of(run: LiveRun) -> "Trace":
     """This attempt of the run and its children, as far as it has got."""
-    return _build(_kept.get(_outermost(run.call)) or _Kept(), run)
+    return _build(_outermost(run.call).kept or _Kept(), run)
 
 
-def _is_own(span: ReadableSpan, execution: CallRecord) -> bool:
+def _is_own(span: EndedSpan, execution: CallRecord) -> bool:
     return bool(execution.context == span.context)
 
 
@@ -102,7 +104,7 @@ def _build(kept: _Kept, run: LiveRun | None) -> "Trace":
         most = f"{MAX_SPANS:,}, and {MAX_CHARACTERS:,} characters of their content"
         count_drop("spans", f"a trace in memory keeps its newest {most}", lost)
     runs = {row.id: row for row, lineage in list(kept.runs) if not run or run.id in lineage}
-    rows = [spans.decode((0, *_row(span))) for span, _ in list(kept.spans)]
+    rows = [spans.decode((0, *_row(span))) for span in list(kept.spans)]
     if run:
         family = [run, *(each for each in list(live.values()) if run in each.lineage)]
         runs |= {each.id: each.row() for each in family}
@@ -110,6 +112,6 @@ def _build(kept: _Kept, run: LiveRun | None) -> "Trace":
     return build_trace(run.id if run else None, list(runs.values()), rows)
 
 
-def _row(span: ReadableSpan) -> tuple[object, ...]:
+def _row(span: EndedSpan) -> tuple[object, ...]:
     service = span.resource.attributes.get("service.name")
     return span_row(span, as_dict(span.attributes), str(service))

@@ -109,6 +109,7 @@ class CallRecord:
     # What the pipeline notes
     in_totals = False  # its usage has been added to its runs
     alarm: str | None = None  # why it made its run's risk high
+    kept: Any = None  # on an outermost call: its trace, if that is kept in memory
 
     def __init__(self, kind: Kind, name: str) -> None:
         self.kind = kind
@@ -342,9 +343,9 @@ class LiveRun:
 
     def save(self) -> None:
         """Queue this run's row, and those of its ancestors, whose totals include it."""
-        pid = os.getpid()  # a forked child has only a stale copy of its parent's runs
         for run in self.lineage:
-            if run.store is not None and run.pid == pid:
+            # A forked child has only a stale copy of its parent's runs.
+            if run.store is not None and run.pid == os.getpid():
                 run.store.save_run(run)
 
     def persist(self, store: Store, tx: Tx) -> None:

@@ -45,6 +45,8 @@ class Kind(Word):
 
 
 RUN_KINDS = frozenset({Kind.AGENT, Kind.WORKFLOW})
+# For the code that every call passes: Python 3.11 is slow to find an enum's member on its class.
+MODEL, TOOL, HANDOFF = Kind.MODEL, Kind.TOOL, Kind.HANDOFF
 
 
 class ExecutionStatus(Word):
@@ -53,6 +55,9 @@ class ExecutionStatus(Word):
     FAILED = "failed"
     CANCELLED = "cancelled"
     STOPPED = "stopped"  # by a gate, or by a framework's own pause
+
+
+COMPLETED, FAILED = ExecutionStatus.COMPLETED, ExecutionStatus.FAILED
 
 
 class ApprovalStatus(Word):
