@@ -33,12 +33,12 @@ onload = () => {
   const drawn = (css) => all(css).filter((each) => each.getBoundingClientRect().width > 1).length;
   document.body.textContent = JSON.stringify({
     overflows: page.documentElement.scrollWidth > page.documentElement.clientWidth,
-    leaders: all("#leaderboard td.name").map((each) => each.innerText),
+    leaders: all("#leaderboard tbody th").map((each) => each.innerText),
     lines: drawn("#trust .score"),
     bars: [drawn("#costs .band"), drawn("#durations .band")],
     reasons: all("#riskiest li").map((each) => each.innerText),
-    timelines: all("#riskiest details:has(.span)").length,
-    spans: drawn("#riskiest details[open] .span"),
+    timelines: all("#riskiest details:has(.call)").length,
+    spans: drawn("#riskiest details[open] .call"),
     foreign: all("img, script, link, iframe, a").length,
   });
 };

@@ -78,6 +78,17 @@ def tallies(tx: Tx) -> list[Tally]:
     ]
 
 
+def versions(tx: Tx, agent: str) -> list[tuple[str, int, int, int, int]]:
+    """Each with its runs, those that passed, those judged and its first start. The newest first."""
+    sql = f"""SELECT runs.version, COUNT(*), SUM({_PASSED}), COUNT({_PASSED}), MIN(started_ns)
+        FROM {_JUDGED} WHERE runs.agent = ? AND runs.version IS NOT NULL
+        GROUP BY runs.version ORDER BY MIN(started_ns) DESC"""
+    return [
+        (version, runs, int(passed or 0), judged, first_ns)
+        for version, runs, passed, judged, first_ns in tx.query(sql, [agent])
+    ]
+
+
 def is_workflow(tx: Tx, name: str) -> bool:
     sql = "SELECT kind FROM runs WHERE agent = ? ORDER BY started_ns DESC LIMIT 1"
     return tx.one(sql, [name]) == ("workflow",)

@@ -1,25 +1,27 @@
 """Turn a template and its values into a page."""
 
 import hashlib
-import json
-from datetime import datetime
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2 import Environment, pass_context
 from jinja2.runtime import Context
-from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from wakeline.gates.approval_decisions import count_pending
+from wakeline.reports import templating
 from wakeline.schema import formats
 from wakeline.schema.errors import StoreError
 from wakeline.web.guard import own_path
 
-STATIC = Path(__file__).with_name("static")
+# By name. The style sheets that the report has too lie beside its templates.
+STATIC = {
+    file.name: file
+    for file in (*Path(__file__).with_name("static").iterdir(), *templating.STYLE_SHEETS)
+}
 MAX_NOTICE_LENGTH = 300  # quoted, it must fit a cookie
 
 _NOTICE = "wakeline-notice"
@@ -70,33 +72,12 @@ def _query(query: dict[str, Any]) -> str:
 
 @cache
 def _templates() -> Environment:
-    templates = Environment(
-        loader=PackageLoader("wakeline.web"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=_visible,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
+    templates = templating.environment("wakeline.web")
     templates.globals.update(
         url=_with_request(url),
         here=_with_request(here),
         static=_with_request(_static),
         pending=_pending,
-    )
-    templates.filters.update(
-        money=partial(_figure, formats.format_cost, "a call of unknown cost"),
-        tokens=partial(_figure, formats.format_tokens, "a call of unknown usage"),
-        duration=formats.format_duration,
-        number="{:,}".format,
-        percent=lambda share: formats.UNKNOWN if share is None else f"{share:.0%}",
-        plural=formats.plural,
-        short=formats.short_id,
-        words=lambda name: str(name).replace("_", " "),
-        json=partial(json.dumps, indent=2, ensure_ascii=False, default=str),
-        time=_time,
-        ago=partial(_time, form="ago"),
     )
     return templates
 
@@ -109,35 +90,13 @@ def _with_request(function: Any) -> Any:
     return bound
 
 
-def _visible(value: object) -> object:
-    """Spell out control characters in users' text. Our own markup passes as it is."""
-    if isinstance(value, str) and not isinstance(value, Markup):
-        return formats.printable(value.replace("\r\n", "\n"), lines=True)
-    return value
-
-
-def _figure(write: Any, left_out: str, value: float | None, is_partial: bool = False) -> Markup:
-    if value is None:
-        return Markup('<span class="muted">{}</span>').format(formats.UNKNOWN)
-    if is_partial:
-        marked = Markup('<span class="partial" title="At least. It leaves out {}.">{}</span>')
-        return marked.format(left_out, write(value, True))
-    return Markup.escape(write(value))
-
-
-def _time(moment: datetime, form: str = "full") -> Markup:
-    """The script puts it in the reader's time zone."""
-    marked = Markup('<time datetime="{}" data-form="{}">{}</time>')
-    return marked.format(moment.isoformat(), form, f"{moment:%Y-%m-%d %H:%M:%S %Z}")
-
-
 def _static(request: Request, name: str) -> str:
     return url(request, "static", name, v=_version(name))
 
 
 @cache
 def _version(name: str) -> str:
-    return hashlib.sha256((STATIC / name).read_bytes()).hexdigest()[:8]
+    return hashlib.sha256(STATIC[name].read_bytes()).hexdigest()[:8]
 
 
 def _pending() -> int | None:

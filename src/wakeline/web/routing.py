@@ -69,8 +69,7 @@ async def not_found(*_: object) -> None:
 
 
 def static_file(request: Request) -> Response:
-    for file in STATIC.iterdir():
-        if file.name == request.path_params["name"]:
-            # Its address holds a hash of its content.
-            return FileResponse(file, headers={"cache-control": "private, max-age=31536000"})
+    if file := STATIC.get(request.path_params["name"]):
+        # Its address holds a hash of its content.
+        return FileResponse(file, headers={"cache-control": "private, max-age=31536000"})
     raise HTTPException(404, "No file has this name.")
