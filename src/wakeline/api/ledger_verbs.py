@@ -5,9 +5,12 @@ import os
 from typing import TYPE_CHECKING
 
 from wakeline.api.decorators import agent
+from wakeline.api.labelling import context
 from wakeline.pipeline import scope
 from wakeline.schema.enums import Action, ChangeRisk, Reversible
 from wakeline.schema.errors import ConfigurationError
+from wakeline.schema.labels import MAX_VALUE_LENGTH
+from wakeline.store import active
 
 if TYPE_CHECKING:
     from wakeline.ledger.rollback_plan import RollbackPlan
@@ -76,17 +79,19 @@ def rollback(run_id: str, *, dry_run: bool = False, force: bool = False) -> "Rol
     return rollbacks.outcome(plan) if dry_run else apply_rollback(plan, history)
 
 
-def apply_rollback(plan: "RollbackPlan", history: "History") -> "Rollback":
+def apply_rollback(plan: "RollbackPlan", history: "History", by: str | None = None) -> "Rollback":
+    """Its run is labelled with the run that it `undoes`, and with the person who asked."""
     from wakeline.ledger import rollbacks
     from wakeline.ledger.run_changes import ROLLBACK_AGENT
     from wakeline.ledger.watching import calls_around
 
     if not plan.steps:
         return rollbacks.outcome(plan)
-    inside = calls_around(scope.current())
+    inside, store = calls_around(scope.current()), active.at_hand()
+    labels = {"undoes": history.run_id, "by": by and by[:MAX_VALUE_LENGTH]}
 
     def as_a_run() -> "Rollback":
-        with agent(ROLLBACK_AGENT) as run:
+        with active.using(store), context(labels=labels), agent(ROLLBACK_AGENT) as run:
             rollbacks.apply_plan(plan, history, _opened(), inside)
         return rollbacks.outcome(plan, run.id)
 

@@ -67,6 +67,7 @@ def rollback(
     as_json: Json = False,
 ) -> None:
     """Undo a run's changes to watched files. Exits 1 if a conflict is left."""
+    from wakeline.api.fleet_verbs import login
     from wakeline.api.ledger_verbs import apply_rollback
     from wakeline.ledger import rollbacks
     from wakeline.ledger.run_changes import read_history
@@ -91,7 +92,7 @@ def rollback(
     if asks and not confirm(f"Restore {plural(len(plan.steps), 'path')}?"):
         fail("nothing was changed; pass --yes to roll back without being asked")
     if not dry_run:
-        result = apply_rollback(plan, history)
+        result = apply_rollback(plan, history, login())
     if as_json:
         print_json(result)
     else:

@@ -13,6 +13,7 @@ import wakeline
 from wakeline.cli.output import Column, note, print_fields, print_json, print_table, say, status
 from wakeline.cli.shared_options import Agent, Json, RunId
 from wakeline.cli.trace_commands import how_to_continue
+from wakeline.gates.correction_fields import typed_value
 from wakeline.schema.enums import RunStatus
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.formats import format_time, short_id
@@ -118,7 +119,7 @@ def approve(
     if typed := _pairs("--set", changes):
         with active.require().reading() as tx:
             request = stored_approvals.resolve(tx, approval).record()
-        arguments = {name: _value(text, name, request) for name, text in typed.items()}
+        arguments = {name: typed_value(text, name, request) for name, text in typed.items()}
     _report(
         wakeline.approve(approval, by=by or _login(), note=remark, arguments=arguments), as_json
     )
@@ -198,20 +199,6 @@ def _pairs(option: str, given: list[str] | None) -> dict[str, str]:
         if not equals or pairs.setdefault(name.strip(), value) != value:
             raise ConfigurationError(f"{option} takes NAME=VALUE, once for a name, not {each!r}")
     return pairs
-
-
-def _value(text: str, name: str, request: ApprovalRequest) -> Any:
-    """`order=17` is text if the argument is text now, or can only be. `order='"17"'` always is."""
-    try:
-        value = json.loads(text.lower() if text.lower() in ("true", "false") else text)
-    except (ValueError, RecursionError):
-        return text
-    schema = request.parameters.get("properties", {}).get(name, {})
-    types = [each.get("type") for each in schema.get("anyOf", [schema])]
-    if isinstance(value, str) or (value is None and "null" in types):
-        return value
-    is_text = isinstance(request.arguments.get(name), str) or types == ["string", "null"]
-    return text if is_text else value
 
 
 def _login() -> str | None:

@@ -54,7 +54,7 @@ def create(call: CallRecord, budget: Budget | None, expect: Expect | None) -> Li
             named = call.labels.next_run_id.pop()  # type: ignore[union-attr]
     # Decorated code that asked for nothing leaves no files behind.
     if settings.instrumented or budget or named or os.environ.get("WAKELINE_STORE"):
-        run.store = active.current()
+        run.store = active.at_hand()
     elif run.parent_id and parent is None:
         run.store = active.existing()
     if parent is not None:

@@ -198,6 +198,9 @@ def _reserve(
                 )
                 meters.hold(tx, allowance.meter, ticket.hold_id, ticket.at, charge)
             _add(tx, allowance, ticket.at, charge)
+            rule = allowance.rule
+            if not (rule.each or any(total) or isinstance(rule, SharedBudget)):
+                meters.name(tx, allowance.meter, rule.name, "", None)  # for those without its file
             charges[allowance.meter] = charge
         notices += _notices(
             tx, call, allowance, Usage._make(map(sum, zip(total, charge, strict=True)))

@@ -120,7 +120,8 @@ def is_stale() -> bool:
 
 def changed(store: Store) -> None:
     """This process has changed a rule, which holds here at once."""
-    if book := runtime.find(RuleBook):
+    # A web app may be on another store than the program around it, whose rules must stand.
+    if store is active.in_use() and (book := runtime.find(RuleBook)):
         book.read(store)
 
 

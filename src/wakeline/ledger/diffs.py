@@ -6,7 +6,7 @@ import json
 import operator
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from wakeline._runtime.interrupts import pass_on
 from wakeline.ledger.backups import Backups
@@ -21,37 +21,66 @@ MAX_DIFF_BYTES = 2**20
 # Matching lines takes quadratic time at worst. Past this, the stretch that differs is shown whole.
 MAX_MATCHED_LINES = 5_000
 _CONTEXT = 3
+_KINDS = {"+": "added", "-": "removed", " ": "same"}
 
 
 class _NotShown(Exception):
     """Says why a content cannot be compared line by line."""
 
 
+class Line(NamedTuple):
+    """`old` and `new` are its numbers in the two files."""
+
+    kind: str  # added, removed, same, hunk or remark
+    text: str
+    old: int | None = None
+    new: int | None = None
+
+
 def as_diff(changes: Sequence[Change], backups: Backups) -> Iterator[str]:
     for change in net_changes(changes):
-        name = name_of(change)
-        yield f"{change.action} {name}" + (f": {note}" if (note := describe(change)) else "")
-        try:
-            old, new = (_lines(change, state, backups) for state in (change.before, change.after))
-        except _NotShown as reason:
-            yield f"({reason})"
-            continue
-        if change.fields:
-            for field in change.fields:
-                if field.kind != "added":
-                    yield printable(
-                        f"-{field.name}: {json.dumps(field.before, ensure_ascii=False)}"
-                    )
-                if field.kind != "removed":
-                    yield printable(f"+{field.name}: {json.dumps(field.after, ensure_ascii=False)}")
-        elif old != new:
-            yield f"--- {name if change.before is not None else '/dev/null'}"
-            yield f"+++ {name if change.after is not None else '/dev/null'}"
-            for line in _hunks(old, new, _masked(change, old), _masked(change, new)):
-                text = line.removesuffix("\n")
-                yield "\t".join(map(printable, text.split("\t")))
-                if change.folder and not line.endswith("\n"):
-                    yield "\\ No newline at end of file"
+        note = describe(change)
+        yield f"{change.action} {name_of(change)}" + (f": {note}" if note else "")
+        yield from _diff(change, backups, with_names=True)
+
+
+def numbered(change: Change, backups: Backups) -> Iterator[Line]:
+    """One change's diff, for a page."""
+    old = new = 0
+    for line in _diff(change, backups, with_names=False):
+        sign, text = line[0], line[1:]
+        if sign == "@":
+            old, new = (int(side[1:].partition(",")[0]) for side in line.split()[1:3])
+            yield Line("hunk", line)
+        elif sign in _KINDS:
+            in_old, in_new = bool(old) and sign != "+", bool(new) and sign != "-"
+            yield Line(_KINDS[sign], text, old if in_old else None, new if in_new else None)
+            old, new = old + in_old, new + in_new
+        else:
+            yield Line("remark", line.strip("\\() "))
+
+
+def _diff(change: Change, backups: Backups, *, with_names: bool) -> Iterator[str]:
+    try:
+        old, new = (_lines(change, state, backups) for state in (change.before, change.after))
+    except _NotShown as reason:
+        yield f"({reason})"
+        return
+    if change.fields:
+        for field in change.fields:
+            if field.kind != "added":
+                yield printable(f"-{field.name}: {json.dumps(field.before, ensure_ascii=False)}")
+            if field.kind != "removed":
+                yield printable(f"+{field.name}: {json.dumps(field.after, ensure_ascii=False)}")
+    elif old != new:
+        if with_names:
+            yield f"--- {name_of(change) if change.before is not None else '/dev/null'}"
+            yield f"+++ {name_of(change) if change.after is not None else '/dev/null'}"
+        for line in _hunks(old, new, _masked(change, old), _masked(change, new)):
+            text = line.removesuffix("\n")
+            yield "\t".join(map(printable, text.split("\t")))
+            if change.folder and not line.endswith("\n"):
+                yield "\\ No newline at end of file"
 
 
 def _lines(change: Change, fields: Any, backups: Backups) -> list[str]:

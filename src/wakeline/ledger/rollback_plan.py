@@ -1,5 +1,7 @@
 """Works out what a rollback would do, without touching anything."""
 
+import hashlib
+import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -54,6 +56,14 @@ class RollbackPlan:
     def give_up(self, step: Step, items: list[RollbackItem], reason: str) -> None:
         del self.steps[step.path]
         items.append(step.item(reason))
+
+    def fingerprint(self) -> str:
+        """Alike for two plans only if they would overwrite and write the very same."""
+        steps = [
+            (path, *(state and state.to_json() for state in (step.current, step.wanted)))
+            for path, step in sorted(self.steps.items())
+        ]
+        return hashlib.sha256(json.dumps(steps).encode()).hexdigest()
 
 
 def plan_restore(history: History, backups: Backups, *, force: bool) -> RollbackPlan:

@@ -25,7 +25,7 @@ from wakeline.store import active
 
 
 def plan_rollback(history: History, *, force: bool) -> RollbackPlan:
-    store, left_out = active.current(), {}
+    store, left_out = active.at_hand(), {}
 
     def here(entries: list[Entry]) -> Iterator[Entry]:
         for entry in entries:
@@ -58,7 +58,7 @@ def apply_plan(
     # What the rollback writes is its own, even if the run that it undoes is still watching.
     paused = [call.id for call in journal.calls() if history.family.intersection(call.lineage)]
     watching = Watching(
-        execution, areas, active.current(), inside=inside + paused, undoes=history.run_id
+        execution, areas, active.at_hand(), inside=inside + paused, undoes=history.run_id
     )
     try:
         failures = apply_steps(list(plan.steps.values()), journal.backups)

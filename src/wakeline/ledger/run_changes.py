@@ -33,7 +33,7 @@ class History:
 
 def read_history(ref: str, *, skip_rollbacks: bool = False) -> History:
     """`ref` is an id, its start or `last`. Calls that a crash left open are settled first."""
-    store, journal = active.current(), Journal.existing()
+    store, journal = active.at_hand(), Journal.existing()
     try:
         with active.require().reading() as tx:
             row = (

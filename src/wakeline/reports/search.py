@@ -96,6 +96,12 @@ def iter_runs(
         last = rows[-1]
 
 
+def known_names(of: Literal["labels", "agents", "calls"]) -> list[str]:
+    """What to offer in a form. `calls` are models and tools."""
+    with active.require().reading() as tx:
+        return run_search.names(tx, of)
+
+
 def checked_filter(
     *,
     status: RunStatus | str | None = None,

@@ -132,6 +132,11 @@ def using(store: Store | None) -> Iterator[None]:
         _required.reset(token)
 
 
+def at_hand() -> Store | None:
+    """As `current`, but the store of an enclosing `using` comes first."""
+    return _required.get() or current()
+
+
 def require() -> Store:
     if store := _required.get():
         return store

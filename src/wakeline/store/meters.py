@@ -108,6 +108,14 @@ def keys(tx: Tx, limit: str, each: str, start: int) -> list[str | None]:
     return [key for (key,) in tx.query(sql, [limit, each, DAY, start - start % DAY])]
 
 
+def named_since(tx: Tx, start: int) -> list[tuple[str, str, str, str | None]]:
+    """Each meter with usage on the day of `start` or later, and its limit, `each` and key."""
+    sql = """SELECT meter, limit_name, label, value FROM meter_keys WHERE EXISTS
+        (SELECT 1 FROM meters WHERE meter = meter_keys.meter AND seconds = ? AND start >= ?)
+        ORDER BY limit_name, label, value"""
+    return tx.query(sql, [DAY, start - start % DAY])
+
+
 def is_news(tx: Tx, meter: str, start: int, end: int, notice: str) -> bool:
     """True for the first process that asks in this window."""
     into = "meter_notices (meter, start, until, notice)"

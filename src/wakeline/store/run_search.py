@@ -29,6 +29,12 @@ _OR_ABOVE = """runs.id IN (WITH RECURSIVE family (id) AS (
     ) SELECT id FROM family)"""
 # Up to this many matches are looked up. With more, the newest runs soon fill a page.
 FEW = 1000
+MAX_NAMES = 200
+_NAMED = {
+    "labels": ("name", "run_labels WHERE"),
+    "agents": ("agent", "runs WHERE"),
+    "calls": ("name", "spans WHERE kind IN ('model', 'tool') AND"),
+}
 
 
 class Filter(NamedTuple):
@@ -123,6 +129,15 @@ def page(tx: Tx, wanted: Filter, limit: int, after: RunRow | None = None) -> lis
         params += [last, last, after.id]
     condition = f"{' AND '.join(tests) or '1 = 1'} ORDER BY {key} DESC, id DESC LIMIT {limit:d}"
     return remote_runs.included(tx, run_table.where(tx, condition, params, source))
+
+
+def names(tx: Tx, of: str) -> list[str]:
+    """Of `labels`, `agents` or `calls`. Each is one step in an index, however many rows have it."""
+    found: list[str] = []
+    sql = "SELECT {0} FROM {1} {0} > ? ORDER BY {0} LIMIT 1".format(*_NAMED[of])
+    while len(found) < MAX_NAMES and (row := tx.one(sql, found[-1:] or [""])):
+        found.append(row[0])
+    return found
 
 
 def spans_holding(tx: Tx, run_id: str, word: str) -> list[tuple[str, str, str | None]]:

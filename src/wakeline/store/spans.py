@@ -114,6 +114,13 @@ def failed_in_runs(tx: Tx, run_ids: Sequence[str]) -> list[SpanRow]:
     return [row for rows in found for row in rows]
 
 
+def last_calls(tx: Tx, run_ids: Sequence[str], until_ns: int, limit: int) -> list[SpanRow]:
+    """Of the calls that had ended by then, the newest first."""
+    calls = f"run_id IN ({marks(len(run_ids))}) AND kind NOT IN ('agent', 'workflow')"
+    condition = f"{calls} AND ended_ns <= ? ORDER BY ended_ns DESC, seq DESC LIMIT ?"
+    return where(tx, condition, [*run_ids, until_ns, limit])
+
+
 def of_trace(tx: Tx, trace_id: str) -> list[SpanRow]:
     return where(tx, "trace_id = ? ORDER BY started_ns, seq", [trace_id])
 
