@@ -48,7 +48,7 @@ test-newest-python: $(VENVS)/newest-python/.ready
 	$(VENVS)/newest-python/bin/python -m compileall -q src
 	$(VENVS)/newest-python/bin/pytest -q -n auto $(ARGS)
 
-# A wheel, an install from git, and the check of the public API itself.
+# A wheel, the guides, an install from git, and the check of the public API itself.
 test-package: $(VENVS)/default/.ready
 	$(BIN)/pytest -q --timeout 600 tests/package $(ARGS)
 

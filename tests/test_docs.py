@@ -1,4 +1,7 @@
-"""Runs the Python blocks of each page, in order, in one namespace and an empty folder."""
+"""Runs the Python blocks of each page, in order, in one namespace and an empty folder.
+
+The guides have shell commands too, and tests/package follows those.
+"""
 
 import os
 import re
@@ -28,7 +31,7 @@ def program(page):
 
 PAGES = {
     page.relative_to(ROOT).as_posix(): code
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     if (code := program(page.read_text(encoding="utf-8")))
 }
 

@@ -1,4 +1,4 @@
-"""What a plug-in needs to follow an agent framework. docs/integrations.md has a whole one.
+"""What a plug-in needs to follow an agent framework. docs/plugins.md has a whole one.
 
 A plug-in wraps three of the framework's functions, and takes each call of them as a `Run`, a
 `Request` or a `Tool`. These trace it, bill it and hold it to the gates.

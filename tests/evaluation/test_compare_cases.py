@@ -128,7 +128,7 @@ for case in range(12):
 
 
 def test_the_manuals_pull_request_recipe_fails_a_worse_candidate_and_names_its_cases():
-    manual = (Path(__file__).parents[2] / "docs" / "statistics.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/guides/gate-a-pull-request.md").read_text()
     [job] = yaml.safe_load(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])["jobs"].values()
     Path("evaluate.py").write_text(EVALUATE)
     codes = []

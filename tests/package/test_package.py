@@ -26,13 +26,6 @@ def install(*requirements):
     return Path("venv/bin").absolute()
 
 
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dist")
-    run(UV, "build", "--out-dir", folder, ROOT)  # through the source distribution
-    return next(folder.glob("*.whl"))
-
-
 def test_the_wheel_is_typed(wheel):
     assert "wakeline/py.typed" in zipfile.ZipFile(wheel).namelist()
 

@@ -13,7 +13,7 @@ from tests.support.internals import forget_entry_points
 from wakeline import plugins
 
 ROOT = Path(__file__).parents[2]
-MANUAL = (ROOT / "docs/integrations.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs/plugins.md").read_text(encoding="utf-8")
 (PLUGIN,) = [
     each for each in re.findall(r"```python\n(.*?)```", MANUAL, re.S) if ".plugins" in each
 ]
