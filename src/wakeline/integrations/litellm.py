@@ -1,10 +1,11 @@
 """LiteLLM, which speaks OpenAI's shapes to every provider.
 
-Where it calls a client that is patched too, that inner call is the billable one.
+Where it calls a client that is patched too, that inner call is the billable one. Its other
+entry points are seen on the wire, or at the bridge to its Rust core.
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
 from types import FunctionType
@@ -17,17 +18,20 @@ from wakeline.calls.exceptions import stop_behind
 from wakeline.integrations import litellm_routing
 from wakeline.integrations.anthropic import messages_api
 from wakeline.integrations.gemini import tier_of
-from wakeline.integrations.models.exchange import Exchange, or_unread, sending
+from wakeline.integrations.models.exchange import Exchange, Unread, or_unread, sending
 from wakeline.integrations.models.fields import NOTHING, Fields, count, each, fields, word
-from wakeline.integrations.models.services import service_at
+from wakeline.integrations.models.services import Service, service_at
 from wakeline.integrations.models.streams import TAP, Tap, notice_close, tap_of
 from wakeline.integrations.openai.chat import Chat, Completion, stated_cost
 from wakeline.integrations.openai.embeddings import Embeddings
 from wakeline.integrations.openai.responses import Responses
 from wakeline.integrations.patching import Patches, Wrapper
+from wakeline.integrations.wire.bodies import BytesTap
 from wakeline.pipeline import conventions
 from wakeline.pricing.charges import Charges, combined
 from wakeline.schema.rows import Tokens
+
+Read = Callable[[Any, Any], Exchange]  # from a function's arguments
 
 
 class _LiteChat(Chat):
@@ -84,6 +88,9 @@ _FUNCTIONS: dict[str, tuple[type[Exchange], tuple[str, str]]] = {
     "responses": (Responses, ("input", "model")),
 }
 
+# The routes of its Rust core that are free, or whose calls are those of `_FUNCTIONS`
+_OTHER_ROUTES = ("token_counter", "tokenizer", "chat_completions", "embeddings", "responses")
+
 
 def patch(patches: Patches) -> None:
     litellm, calls = sys.modules["litellm"], _Calls(patches)
@@ -91,12 +98,17 @@ def patch(patches: Patches) -> None:
     for function in _FUNCTIONS:
         for name, call in (function, calls.call), (f"a{function}", calls.call_async):
             wrappers[getattr(litellm, name, None)] = wrapper = litellm_routing.past_retries(
-                partial(call, function)
+                partial(call, partial(_open, function), f"a{function}")
             )
             patches.wrap(litellm, name, wrapper)
     cache = "litellm.caching.caching_handler"
     patches.when_imported(cache, partial(_patch_cache, patches))
-    litellm_routing.patch(patches, [f"{a}{name}" for name in _FUNCTIONS for a in ("", "a")])
+    patches.when_imported("litellm.rust_bridge.runtime", calls.patch_bridge)
+    patches.when_imported(
+        "litellm.rust_bridge.host.cache", lambda cache: patches.wrap(cache, "_remember", _note_hit)
+    )
+    routed = (*_FUNCTIONS, "anthropic_messages")
+    litellm_routing.patch(patches, [f"{a}{name}" for name in routed for a in ("", "a")])
     # `from litellm import completion` is the usual import, and comes before `instrument()`.
     for module_name, module in list(sys.modules.items()):
         if type(module) is type(sys) and module_name.partition(".")[0] != "litellm":
@@ -123,24 +135,47 @@ def _note_cache_misses(wrapped: Any, _handler: Any, args: Any, kwargs: Any) -> A
     return wrapped(*args, **kwargs)
 
 
+def _note_hit(wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+    """A message from the cache is a plain dict, with no mark on it."""
+    if exchange := sending.get():
+        exchange.call.billable = False
+    return wrapped(*args, **kwargs)
+
+
 class _Calls:
     def __init__(self, patches: Patches) -> None:
         self._patches = patches
         self._stream_classes: set[type] = set()
 
-    def call(self, function: str, wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
-        # With `acompletion=True` and its like, the call only makes a coroutine.
-        if kwargs.get(f"a{function}"):
+    def patch_bridge(self, runtime: Any) -> None:
+        """Rust sends on sockets of its own, where the wire sees nothing."""
+        self._patches.wrap(runtime, "run", partial(self._cross, self.call))
+        self._patches.wrap(runtime, "arun", partial(self._cross, self.call_async))
+
+    def _cross(self, call: Any, wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+        """`native(hook)` hands the request to `hook`, if LiteLLM chooses Rust for it."""
+        if (route := args[0].route.value) in _OTHER_ROUTES:
             return wrapped(*args, **kwargs)
-        exchange = or_unread(_open, function, args, kwargs)
+        traced = litellm_routing.past_retries(partial(call, partial(_open_native, route), ""))
+
+        def native(hook: Any) -> Any:
+            return kwargs["native"](lambda *request: traced(hook, None, request, {}))
+
+        return wrapped(*args, **{**kwargs, "native": native})
+
+    def call(self, read: Read, flag: str, wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+        # With `acompletion=True` and its like, the call only makes a coroutine.
+        if kwargs.get(flag):
+            return wrapped(*args, **kwargs)
+        exchange = or_unread(read, args, kwargs)
         with exchange, _own_stops():
             result = wrapped(*args, **kwargs)
         return self._settled(exchange, result)
 
     async def call_async(
-        self, function: str, wrapped: Any, _instance: Any, args: Any, kwargs: Any
+        self, read: Read, _flag: str, wrapped: Any, _: Any, args: Any, kwargs: Any
     ) -> Any:
-        exchange = or_unread(_open, function, args, kwargs)
+        exchange = or_unread(read, args, kwargs)
         async with exchange:
             with _own_stops():
                 result = await wrapped(*args, **kwargs)
@@ -157,7 +192,10 @@ class _Calls:
             if hasattr(result, "__next__") or hasattr(result, "__anext__"):
                 if hasattr(result, "__dict__"):
                     self._patch_stream_class(type(result))
-                    setattr(result, TAP, _LiteTap(exchange, getattr(result, "chunks", None)))
+                    in_bytes = isinstance(exchange, messages_api.Messages)
+                    chunks = getattr(result, "chunks", None)
+                    tap = BytesTap(exchange) if in_bytes else _LiteTap(exchange, chunks)
+                    setattr(result, TAP, tap)
                     return result
             else:
                 exchange.take_reply(result)
@@ -230,12 +268,31 @@ def _open(function: str, args: Any, kwargs: Any) -> Exchange:
     shape, parameters = _FUNCTIONS[function]
     request = dict(zip(parameters, args, strict=False), **kwargs)
     provider, model = _route(word(request.get("model")) or "", request)
-    url = word(request.get("api_base") or request.get("base_url"))
-    service = service_at(url, conventions.provider_named(provider) or provider)
+    service = _service(provider, model, request)
     exchange = shape(service, request, model=model, streamed=request.get("stream") is True)
     # LiteLLM has reshaped the usage, so the provider's own table does not fit it.
     exchange.api = exchange.api if provider in ("openai", "azure") else None
     return exchange
+
+
+def _open_native(route: str, args: Any, _kwargs: Any) -> Exchange:
+    request = args[0].resolved
+    provider, model = _route(word(request.get("model")) or "", request)
+    service = _service(provider, model, request)
+    if route != "messages":
+        return Unread(service, request, model=model, operation=route)
+    streamed = request.get("stream") is True
+    return messages_api.Messages(service, dict(request), model=model, streamed=streamed)
+
+
+def _service(provider: str, model: str, request: Fields) -> Service:
+    url = word(request.get("api_base") or request.get("base_url"))
+    if url is None and provider.startswith("vertex_ai"):  # a region costs more
+        from litellm.llms.vertex_ai.vertex_llm_base import VertexBase
+
+        asked = VertexBase.safe_get_vertex_ai_location(dict(request))
+        url = f"https://{VertexBase().get_vertex_region(asked, model)}-aiplatform.googleapis.com"
+    return service_at(url, conventions.provider_named(provider) or provider)
 
 
 def _route(model: str, request: Fields) -> tuple[str, str]:

@@ -8,6 +8,7 @@ from wakeline._runtime.faults import report
 from wakeline.integrations.models.exchange import Exchange
 from wakeline.integrations.models.fields import fields
 from wakeline.integrations.models.http import MAX_BODY_BYTES, ResponseTap, decoded
+from wakeline.integrations.models.streams import Tap
 
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _COMPRESSED = (b"\x1f", b"x")  # how those two start, and no JSON or event does
@@ -110,13 +111,12 @@ def _ignore(piece: bytes) -> None:
     pass
 
 
-class WireTap(ResponseTap):
-    """Follows a response whose body is still to be read."""
+class BytesTap(Tap):
+    """Follows a stream whose chunks are pieces of the body."""
 
-    def __init__(self, exchange: Exchange, response: Any) -> None:
-        super().__init__(exchange, response)
+    def __init__(self, exchange: Exchange) -> None:
+        super().__init__(exchange)
         self._body = Body(exchange)
-        self._reader: str | None = None
         self.on_end.append(self._body.end)
 
     def take(self, chunk: Any) -> bool:
@@ -125,6 +125,12 @@ class WireTap(ResponseTap):
             if self.exchange.complete:
                 self.end("exhausted")
         return True
+
+
+class WireTap(ResponseTap, BytesTap):
+    """Follows a response whose body is still to be read."""
+
+    _reader: str | None = None
 
     def watch(self, holder: Any, name: str, follow: Callable[..., Any]) -> None:
         """Follow what a method iterates. Such methods call each other, so the first one counts."""
