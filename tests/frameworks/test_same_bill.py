@@ -1,13 +1,20 @@
 """One reply costs the same through LiteLLM or a framework as it does directly."""
 
 import asyncio
+from functools import partial
 
+import httpx
 import litellm
 import pytest
+import strands
+from google.adk.agents import LlmAgent
+from google.adk.models import BaseLlm, LlmResponse
+from google.genai import types
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 from litellm.caching.caching import Cache
+from litellm.llms.custom_httpx.http_handler import HTTPHandler
 from pydantic_ai import Agent, ModelResponse, RequestUsage, TextPart
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
@@ -15,11 +22,12 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 import wakeline
+from tests.frameworks.drivers import google_adk
 from tests.frameworks.scenario import outermost
 from tests.providers.apis import drain
 from tests.providers.test_bills import spent
 from tests.support import providers as mock
-from tests.support.providers import CLAUDE, GPT, HELLO, Events, Server
+from tests.support.providers import CLAUDE, GEMINI, GPT, HELLO, Events, Server
 from wakeline import Budget, BudgetExceeded
 
 OPUS = "claude-opus-4-8"  # $5 and $25, and $10 for an hour's cache
@@ -75,6 +83,83 @@ def test_grounded_gemini_through_litellm(instrumented):
     with Server(reply).listening() as url, wakeline.agent("a"):
         litellm.completion("gemini/gemini-4-neon", HELLO, api_base=url, api_key="k")
     assert outermost().cost == pytest.approx(0.0045 / 2 + 2 * 0.014)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("entry", ["anthropic_messages", "agenerate_content"])
+async def test_litellms_entry_points_in_a_providers_own_shape(entry, streamed):
+    wakeline.instrument(
+        prices={CLAUDE: {"input": 1, "output": 2}, GEMINI: {"input": 1, "output": 2}}
+    )
+    if entry == "anthropic_messages":
+        ask = partial(litellm.anthropic_messages, 9, HELLO, f"anthropic/{CLAUDE}", stream=streamed)
+        reply = Events(mock.message_events()) if streamed else mock.message_reply()
+    else:
+        function = (
+            litellm.google_genai.agenerate_content_stream if streamed else litellm.agenerate_content
+        )
+        ask = partial(function, f"gemini/{GEMINI}", [{"role": "user", "parts": [{"text": "Hi"}]}])
+        reply = Events(mock.gemini_chunks()) if streamed else mock.gemini_reply()
+    server = Server(reply)
+    with server.listening() as url, pytest.raises(BudgetExceeded):
+        async with wakeline.agent("a", budget=Budget(model_calls=1)):
+            for _ in range(2):
+                result = await ask(api_base=url, api_key="k")
+                assert not streamed or [chunk async for chunk in result]
+    run = outermost()
+    assert (len(server.requests), run.model_calls) == (1, 1)
+    assert (run.cost, run.cost_is_partial) == (pytest.approx(20 / 1e6), False)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_litellms_messages_from_its_cache_are_free(streamed, monkeypatch):
+    wakeline.instrument()
+    monkeypatch.setattr(litellm, "cache", Cache())
+    server = Server(Events(mock.message_events()) if streamed else mock.message_reply())
+    ask = {"model": f"anthropic/{CLAUDE}", "messages": HELLO, "max_tokens": 9, "stream": streamed}
+    with server.listening() as url:
+        async with wakeline.agent("a"):
+            for _ in range(2):
+                reply = await litellm.anthropic_messages(**ask, api_base=url, api_key="k")
+                assert not streamed or [chunk async for chunk in reply]
+                while not litellm.cache.cache.cache_dict:  # it is written in a task
+                    await asyncio.sleep(0.01)
+    assert (len(server.requests), outermost().cost) == (1, pytest.approx(105 / 1e6))
+
+
+async def test_a_stop_leaves_litellms_router_of_messages_at_once():
+    wakeline.instrument()
+    server = Server(mock.message_reply())
+    with server.listening() as url, pytest.raises(BudgetExceeded):
+        where = {"model": f"anthropic/{CLAUDE}", "api_base": url, "api_key": "k"}
+        router = litellm.Router([{"model_name": "m", "litellm_params": where}], num_retries=2)
+        async with wakeline.agent("a", budget=Budget(model_calls=1)):
+            for _ in range(2):
+                await router.aanthropic_messages(model="m", messages=HELLO, max_tokens=9)
+    assert (len(server.requests), outermost().cost) == (1, pytest.approx(105 / 1e6))
+
+
+def test_what_litellm_sends_from_rust_is_gated_and_not_free():
+    wakeline.instrument()
+    server = Server({"pages": [], "model": "mistral-ocr-latest", "usage_info": {}})
+    scan = {"type": "image_url", "image_url": "data:image/png;base64,AAAA"}
+    run = wakeline.agent("a", budget=Budget(model_calls=1))
+    with server.listening() as url, pytest.raises(BudgetExceeded), run:
+        for _ in range(2):
+            litellm.ocr("mistral/mistral-ocr-latest", scan, api_base=url, api_key="k")
+    assert (len(server.requests), outermost().cost_is_partial) == (1, True)
+
+
+@pytest.mark.parametrize(("location", "times"), [("global", 1), ("us-east5", 1.1)])
+def test_a_region_that_litellm_makes_the_address_from(location, times, monkeypatch):
+    wakeline.instrument()
+    signed_in = "litellm.llms.vertex_ai.vertex_llm_base.VertexBase.get_access_token"
+    monkeypatch.setattr(signed_in, lambda *_, **__: ("token", "project"))
+    server = Server(mock.message_reply(usage=(1000, 100), model=OPUS))
+    client = HTTPHandler(client=server.http_client(httpx))
+    with wakeline.agent("a"):
+        litellm.completion(f"vertex_ai/{OPUS}", HELLO, vertex_location=location, client=client)
+    assert outermost().cost == pytest.approx(0.0075 * times)
 
 
 def test_a_stated_cost_through_litellm(instrumented):
@@ -147,6 +232,53 @@ async def test_langchains_stream_without_usage_spends_its_text(how, instrumented
         for _ in range(2):
             await read(Listener(says="abc " * 5000, reports=False), how)
     assert spent(stop.value) == pytest.approx(5000, abs=20)
+
+
+LONG = "abc " * 5000
+
+
+class SilentStrands(strands.models.Model):
+    structured_output = update_config = None
+
+    def get_config(self):
+        return {"model_id": GPT}
+
+    async def stream(self, *_, **__):
+        for event in mock.converse_events(LONG):
+            if "metadata" not in event:
+                yield event
+
+
+class SilentAdk(BaseLlm):
+    async def generate_content_async(self, llm_request, stream=False):
+        for half in LONG[:10_000], LONG[10_000:]:
+            yield LlmResponse(content=types.ModelContent(half), partial=True)
+        zeros = {"prompt_token_count": 0, "candidates_token_count": 0}
+        yield LlmResponse(content=types.ModelContent(LONG), usage_metadata=zeros)
+
+
+class SilentPydantic(FunctionModel):
+    async def request(self, *_):
+        return ModelResponse([TextPart(LONG)], model_name=GPT)
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda: strands.Agent(SilentStrands(), callback_handler=None).invoke_async("Hello"),
+        lambda: google_adk.run(LlmAgent(name="b", model=SilentAdk(model=GEMINI)), "Hello"),
+        lambda: Agent(SilentPydantic(print, model_name=GPT)).run("Hello"),
+    ],
+    ids=["strands", "google_adk", "pydantic_ai"],
+)
+async def test_a_frameworks_reply_without_usage_spends_its_text(ask):
+    wakeline.instrument()
+    with pytest.raises(BudgetExceeded) as stop:
+        async with wakeline.agent("a", budget=Budget(tokens=4000)):
+            for _ in range(2):
+                await ask()
+    assert spent(stop.value) == pytest.approx(5000, abs=20)
+    assert outermost().cost_is_partial
 
 
 def answering(text, sent, patched=False):

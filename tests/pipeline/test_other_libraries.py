@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import StatusCode
 
 import wakeline
-from tests.pipeline.spans import agent, all_runs, feed, span, tool
+from tests.pipeline.spans import agent, all_runs, chat, feed, span, tool
 
 ENDINGS = [
     ("langgraph.errors.GraphInterrupt", "blocked", "interrupted", "stopped"),
@@ -101,3 +101,10 @@ assert not {"pydantic_ai", "google.adk", "mcp", "langgraph", "agents"} & set(sys
 def test_a_frameworks_content_is_screened_in_a_process_that_patches_nothing():
     done = subprocess.run([sys.executable, "-c", SCREENED], capture_output=True, text=True)
     assert (done.returncode, done.stdout.strip()) == (0, "['sqlite', 'tools/call']"), done.stderr
+
+
+def test_a_usage_of_zeros_is_unknown_and_not_free():
+    root = span(agent())
+    feed([span(chat(0) | {"gen_ai.usage.output_tokens": 0}, root), root])
+    (run,) = all_runs()
+    assert (run.model_calls, run.cost, run.cost_is_partial) == (1, None, True)

@@ -2,9 +2,11 @@ import base64
 import json
 
 import pytest
-from botocore.exceptions import EventStreamError
+from botocore.exceptions import EventStreamError, ReadTimeoutError
 
+import wakeline
 from tests.providers.apis import content, only, tokens
+from tests.providers.test_wire import totals
 from tests.support.providers import NOVA, AwsEvents, Reply, Server, converse_events, converse_reply
 
 
@@ -58,3 +60,24 @@ def test_an_exception_event(traced):
 def test_other_services_are_left_alone(traced):
     Server({"QueueUrls": []}).bedrock(service="sqs").list_queues()
     assert not traced.spans
+
+
+@pytest.fixture
+def no_backoff(monkeypatch):
+    monkeypatch.setattr("botocore.retryhandler.random.random", lambda: 0.001)
+
+
+def test_no_retry_is_sent_in_a_stopped_run(traced, no_backoff):
+    with wakeline.agent("a") as run:
+        server = Server(lambda _: (wakeline.abort(run.id), Reply({}, status=500))[1])
+        with pytest.raises(wakeline.RunAborted):
+            server.bedrock(attempts=3).converse(modelId=NOVA, messages=[])
+    assert len(server.requests) == 1
+
+
+def test_an_attempt_that_timed_out_makes_the_cost_partial(traced, no_backoff):
+    server = Server(ReadTimeoutError(endpoint_url="slow"), converse_reply())
+    with wakeline.agent("a"):
+        server.bedrock(attempts=2).converse(modelId=NOVA, messages=[])
+    calls, cost, is_partial = totals(traced)
+    assert (calls, cost > 0, is_partial) == (1, True, True)

@@ -145,6 +145,7 @@ def test_an_error_in_a_stream_fails_the_call(traced):
     [
         ("POST", "https://chat.test/v1/messages", {"channel": "c", "text": "Hello"}),
         ("POST", "https://chat.test/v1/messages", {"messages": [{"to": "a", "text": "Hello"}]}),
+        ("POST", "https://chat.test/v1/messages", {"model": "Golf", "messages": ["Serviced"]}),
         ("POST", "https://chat.test/api/chat", {"messages": HELLO}),
         ("POST", "https://forms.test/surveys/1/responses", {"input": "yes"}),
         ("POST", "https://cars.test/images/generations", {"model": "Golf"}),

@@ -6,7 +6,7 @@ from typing import Any
 from wakeline._runtime.faults import contained
 from wakeline.calls.model_call import note_unseen_request
 from wakeline.integrations.models import messages
-from wakeline.integrations.models.exchange import Exchange, Setting, or_unread
+from wakeline.integrations.models.exchange import Exchange, Setting, or_unread, sending
 from wakeline.integrations.models.fields import (
     Fields,
     count,
@@ -32,6 +32,7 @@ _MEDIA = ("image", "document", "video", "audio")
 
 def patch(patches: Patches) -> None:
     patches.wrap("botocore.client", "BaseClient._make_api_call", _call)
+    patches.wrap("botocore.endpoint", "Endpoint._get_response", _attempt)
     patches.wrap("botocore.eventstream", "EventStream.__iter__", _iterate)
     patches.wrap("botocore.eventstream", "EventStream.close", notice_close)
 
@@ -159,6 +160,17 @@ def _call(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
         exchange.take_reply(reply)
     exchange.finish()
     return reply
+
+
+def _attempt(wrapped: Any, _endpoint: Any, args: Any, kwargs: Any) -> Any:
+    """botocore sends on urllib3, below the libraries in which the wire sees a retry."""
+    exchange = sending.get()
+    # On the way it may also ask another service, for credentials.
+    if not (exchange and exchange.at_work and args[1:] and args[1].name in _OPERATIONS):
+        return wrapped(*args, **kwargs)
+    exchange.attempt()
+    reply, exchange.attempt_error = wrapped(*args, **kwargs)
+    return reply, exchange.attempt_error
 
 
 def _read_metadata(exchange: Exchange, reply: object) -> None:

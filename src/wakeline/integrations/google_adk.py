@@ -24,6 +24,7 @@ from wakeline.calls.signatures import Signature
 from wakeline.gates import corrections
 from wakeline.integrations import framework_calls, stops, timeouts
 from wakeline.integrations.framework_calls import Events, Step, guarded
+from wakeline.integrations.models import estimates
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import conventions
 from wakeline.schema import attributes as attr
@@ -207,7 +208,9 @@ def _ask_model(step: Step, _: object, args: Any, kwargs: Any) -> Step:
 
 def _read_reply(call: ModelCall, reply: Any) -> None:
     call.response_model = reply.model_version or call.response_model
-    if (usage := reply.usage_metadata) and usage.prompt_token_count is not None:
+    if reply.partial or not call.delivered:  # the last reply of a stream repeats the others
+        estimates.count_delivered(call, reply.content)
+    if (usage := reply.usage_metadata) and usage.prompt_token_count:  # zero stands for unknown
         call.tokens = Tokens(
             usage.prompt_token_count + (usage.tool_use_prompt_token_count or 0),
             (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0),

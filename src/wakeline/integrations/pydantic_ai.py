@@ -20,6 +20,7 @@ from wakeline.calls.run_call import INTERRUPTED, RunCall
 from wakeline.calls.signatures import Signature
 from wakeline.gates import admission, corrections
 from wakeline.integrations import framework_calls, stops, timeouts
+from wakeline.integrations.models import estimates
 from wakeline.integrations.models.fields import count
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import conventions, scope
@@ -142,6 +143,8 @@ def _read(call: ModelCall, response: Any) -> None:
         call.tokens = Tokens(usage.input_tokens, usage.output_tokens, *cached)
         units = {unit: used for unit in _UNITS if (used := count(getattr(usage, unit, None)))}
         call.price_extra = PriceExtra(response.provider_url, charges=Charges(units=units))
+    else:
+        estimates.count_delivered(call, response)
 
 
 async def _note_rejection(wrapped: Any, _chain: object, args: Any, kwargs: Any) -> Any:

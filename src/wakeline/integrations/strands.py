@@ -22,6 +22,7 @@ from wakeline.calls.tool_call import ToolCall
 from wakeline.gates import admission, corrections
 from wakeline.integrations import framework_calls, stops, timeouts
 from wakeline.integrations.framework_calls import Events, Step, guarded
+from wakeline.integrations.models import estimates
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import conventions, scope
 from wakeline.schema import attributes as attr
@@ -166,6 +167,8 @@ def _ask_model(step: Step, proxy: Any, args: Any, kwargs: Any) -> Step:
     def read(event: Any) -> None:
         if isinstance(event, ModelStopReason):
             call.tokens = _tokens(event["stop"][2])
+        else:
+            estimates.count_delivered(call, event.get("event"))
 
     return lambda: framework_calls.watched(call, step(), read)
 

@@ -141,6 +141,8 @@ def tokens_of(attributes: Attributes) -> Tokens | None:
     tokens = Tokens._make(_count(attributes, names) for names in _COUNTS)
     if tokens.input is None and tokens.output is None:
         return None
+    if not tokens.total and attr.COST not in attributes:  # zeros are a way to say nothing
+        return None
     cached = (tokens.cache_read or 0) + (tokens.cache_write or 0)
     if tokens.input is not None and cached > tokens.input:  # so it was counted without them
         return tokens._replace(input=tokens.input + cached)

@@ -45,15 +45,13 @@ class _Reader:
 
     def read_chunk(self, chunk: Any) -> None:
         self._chunks.append(chunk)
-        if self.call.is_reserved:
-            self.call.delivered += estimates.written(chunk)
+        estimates.count_delivered(self.call, chunk)
         if self.call.wants_text:
             self.call.text(message_parts.text_of(chunk))
 
     def read_event(self, event: Any) -> None:
         delta = fields(event.get("delta"))
-        if self.call.is_reserved:
-            self.call.delivered += estimates.written(delta)
+        estimates.count_delivered(self.call, delta)
         if self.call.wants_text and (text := word(delta.get("text"))):
             self.call.text(text)
 

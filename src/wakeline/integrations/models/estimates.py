@@ -3,6 +3,7 @@
 import re
 
 from wakeline.integrations.models.fields import Fields, fields
+from wakeline.pipeline.records import CallRecord
 from wakeline.schema import attributes
 from wakeline.schema.rows import Tokens
 
@@ -27,6 +28,12 @@ def tokens(request: Fields, described: Fields) -> Tokens:
     """The output is the most that the request allows, if it sets a limit."""
     most = described.get(attributes.MAX_TOKENS)
     return Tokens(_input_tokens(request), most and most * described.get(attributes.CHOICE_COUNT, 1))
+
+
+def count_delivered(call: CallRecord, chunk: object) -> None:
+    """Keep the size of a framework's chunk, if a budget may have to go by it."""
+    if call.is_reserved:
+        call.delivered += written(chunk)
 
 
 def written(chunk: object) -> float:

@@ -27,7 +27,7 @@ def _request(model: Any) -> ModelRequest:
 
 def _read_chunk(call: ModelCall, chunk: Any) -> None:
     if chunk.type == "response.output_text.delta":
-        call.delivered += estimates.written(chunk.delta) if call.is_reserved else 0
+        estimates.count_delivered(call, chunk.delta)
         call.text(chunk.delta)
     elif chunk.type in _LAST_EVENTS:
         call.response_model = word(chunk.response.model)

@@ -10,7 +10,7 @@ from wakeline.integrations import cohere, ollama
 from wakeline.integrations.anthropic.messages_api import Messages
 from wakeline.integrations.gemini import EmbedContent, GenerateContent
 from wakeline.integrations.models.exchange import Exchange, Unread
-from wakeline.integrations.models.fields import NOTHING, Fields, fields, word
+from wakeline.integrations.models.fields import NOTHING, Fields, fields, items, word
 from wakeline.integrations.models.http import decoded
 from wakeline.integrations.models.services import provider_at, service_at
 from wakeline.integrations.openai.chat import Chat, Completion
@@ -135,7 +135,7 @@ def recognise(post: Post) -> Found | None:
     else:
         names_model = provider or word(request.get("model")) or "/deployments/" in post.path
         for shape in shapes:
-            if (names_model or not shape.plain) and _has_prompt(shape, request):
+            if (names_model or not shape.plain) and _has_prompt(shape, request, provider):
                 return Found(shape.reader, provider or shape.maker, request)
     if provider is None or _is_free(post.path, provider):
         return None
@@ -161,7 +161,10 @@ def exchange_for(post: Post, found: Found, provider: str | None) -> Exchange:
     return exchange
 
 
-def _has_prompt(shape: Shape, request: Fields) -> bool:
+def _has_prompt(shape: Shape, request: Fields, provider: str | None) -> bool:
+    said = items(request.get("messages")) if shape.plain and not provider else ()
+    if said and not any("role" in fields(message) for message in said):
+        return False  # a chat service's, which has a "model" of another kind
     if shape.maker == "ollama":  # with an empty one, it only loads or unloads the model
         return any(request.get(name) for name in shape.prompts)
     return any(request.get(name) is not None for name in shape.prompts)
