@@ -52,10 +52,11 @@ class Change(Record):
     reversible: Reversible = Reversible.NO
     rollback: Name | None = None
     risk: ChangeRisk | None = None
-    notified: bool = False
+    notified: bool = False  # the caller said so, or a subscriber or an approver had word of it
     description: Name | None = None
+    # An API call's status. With `is_call`: started, then completed, failed or interrupted.
     status: int | Name | None = None
-    cost: float | None = None
+    cost: float | None = None  # of an API call; it is not added to the run's
     folder: Name | None = None
     is_call: bool = False  # a call of a tool that declares an `action`; the target is its name
     concurrent: bool = False  # another watched call was running, and may have made it
