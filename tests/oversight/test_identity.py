@@ -15,7 +15,7 @@ import uuid
 from collections import OrderedDict, namedtuple
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import make_dataclass
 from decimal import Decimal
 from enum import Enum
@@ -28,6 +28,7 @@ import sqlalchemy
 
 import wakeline
 from tests.content.approving import assert_approved_alone
+from tests.support.commands import cli
 from tests.support.providers import http_of
 from wakeline import Approval
 
@@ -84,6 +85,7 @@ class Prices(Mapping):
 
 COLOURS, SIZES = Enum("Colour", "RED BLUE"), Enum("Size", "BIG SMALL")
 ALIKE = {
+    "tuple": lambda number: {"to": ((1, 2), [1, 2])[number - 1]},
     "directory entry": entry,
     "row mapping": lambda number: fetched(number)._mapping,
     "headers": lambda number: http_of("openai").Headers({"to": str(number)}),
@@ -126,7 +128,6 @@ SCALARS = [
 
 
 def any_value(chance, depth=2):
-    """Lists stand for tuples too, which are the same data: a checkpoint makes one of the other."""
     if depth == 0:
         return chance.choice(SCALARS)
 
@@ -137,6 +138,7 @@ def any_value(chance, depth=2):
     return chance.choice(
         [
             lambda: [inner() for _ in size],
+            lambda: tuple(inner() for _ in size),
             lambda: {chance.choice(SCALARS): inner() for _ in size},
             lambda: OrderedDict((key, None) for key in chance.sample("abc", len(size))),
             lambda: {chance.choice(SCALARS) for _ in size},
@@ -274,6 +276,94 @@ def test_two_lambdas_of_one_name_are_two_tools(blocked):
     blocked(take, 5, run_id="job")
     with wakeline.context(run_id="job"):
         assert add(5) == 5
+
+
+@pytest.mark.parametrize(("first", "then", "sent"), [(tuple, list, True), (list, tuple, False)])
+def test_a_checkpoint_may_have_made_a_list_of_a_tuple(first, then, sent, blocked):
+    send = wakeline.tool("send", approval=True)(lambda to: "sent")
+
+    @wakeline.agent
+    def clerk(kind):
+        wakeline.checkpoint({"to": first("ab")})
+        return send(kind("ab"))
+
+    wakeline.approve(blocked(clerk, first, run_id="job").approval_id)
+    with wakeline.context(run_id="job"), suppress(wakeline.ApprovalRequired):
+        clerk(then)
+    assert wakeline.inspect("job").run.status == ("completed" if sent else "blocked")
+
+
+class Settings(pydantic.BaseModel):
+    name: str
+
+
+def drop_table(database, table): ...
+
+
+def make_drop(database):
+    def drop(table):
+        return drop_table(database, table)
+
+    return drop
+
+
+def bind_drop(database):
+    return functools.wraps(lambda table: None)(make_drop(database))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        make_drop,
+        bind_drop,
+        lambda name: make_drop({"hosts": [name], "line": sqlite3}),
+        lambda name: make_drop(Settings(name=name)),
+        lambda name: make_drop(functools.partial(drop_table, name)),
+        lambda name: make_drop(make_drop(name)),
+    ],
+)
+def test_two_tools_from_one_factory_are_two_tools(make, blocked):
+    gate = wakeline.tool("drop", approval=True)
+    wakeline.approve(blocked(gate(make("staging")), "users", run_id="job").approval_id)
+    blocked(gate(make("production")), "users", run_id="job")
+    (request,) = wakeline.list_approvals()
+    assert "an earlier request had like arguments" in request.reason
+    with wakeline.context(run_id="job"):
+        gate(make("staging"))("users")
+
+
+def test_the_person_sees_what_was_captured(blocked):
+    blocked(wakeline.tool(approval=True)(make_drop({"name": "live", "password": "hunter2"})), "t")
+    (request,) = wakeline.list_approvals()
+    assert (request.captured["database"]["name"], request.arguments) == ("live", {"table": "t"})
+    assert "hunter2" not in str(request)
+    assert 'drop(table="t") with database={"name": "live"' in cli("approvals", COLUMNS="300").output
+
+
+def test_captured_state_counts_by_class_so_that_a_call_is_still_replayed(blocked):
+    paid, totals, count, payee = [], {"eur": {"sum": 0}}, 0, Payee(0)
+
+    def job():
+        @wakeline.tool(approval=True)
+        def pay(amount):
+            nonlocal count
+            count += 1
+            paid.append(amount)
+            totals["eur"]["sum"] += amount
+            payee.pay()
+
+        payee.number += 1
+        with wakeline.agent("clerk"):
+            pay(1), pay(2)
+
+    for _ in range(2):
+        request = wakeline.approve(blocked(job, run_id="job").approval_id)
+    assert list(request.captured.values()) == [
+        f"<any {k}>" for k in ("int", "list", "Payee", "dict")
+    ]
+    with wakeline.context(run_id="job"):
+        job()
+    assert paid == [1, 2]
 
 
 def test_a_tool_is_known_by_its_module_also_when_that_is_the_script():

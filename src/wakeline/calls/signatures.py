@@ -60,6 +60,7 @@ class Signature:
 
     def identity(self, args: tuple[Any, ...] = ()) -> "Identity":
         """Which function this is, for an approval. `args` are those of a call."""
+        from wakeline.content.closures import Captured
         from wakeline.content.fingerprints import Global, code_of
         from wakeline.gates.approval_requests import Identity
 
@@ -67,7 +68,9 @@ class Signature:
         hidden = self._hidden
         bound: dict[str, Any] = {}
         owners = list(args[:1]) if hidden[:1] in (["self"], ["cls"]) else []
+        layers = []
         for _ in range(_MAX_WRAPPERS):
+            layers.append(function)
             if isinstance(function, partial):
                 inner = Signature(function.func)
                 if inner._hidden[:1] in (["self"], ["cls"]):
@@ -91,7 +94,8 @@ class Signature:
         origin: list[object] = [Global.of(each) for each in (function, *classes)]
         if getattr(function, "__name__", None) == "<lambda>":  # its name tells nothing
             origin.append(code_of(function.__code__))
-        return Identity((), tuple(origin), bound, tuple(by_class))
+        captured = Captured(layers, _injected_types())
+        return Identity((), tuple(origin), bound, tuple(by_class), captured)
 
     def _takes(self, name: str) -> bool:
         return name in self._positional or any(name == each for each, _ in self._defaults)
@@ -157,9 +161,12 @@ def as_written(text: str) -> dict[str, Any]:
 
 def _is_injected(parameter: Parameter) -> bool:
     """What a framework passes for its own use is no part of what the model asked for."""
-    types = rf"\b({'|'.join(known.all.injected_types)})\b"
     is_named = parameter.name in known.all.injected_names
-    return is_named or re.search(types, str(parameter.annotation)) is not None
+    return is_named or _injected_types().search(str(parameter.annotation)) is not None
+
+
+def _injected_types() -> re.Pattern[str]:
+    return re.compile(rf"\b({'|'.join(known.all.injected_types)})\b")
 
 
 def _parameters(function: Callable[..., Any]) -> list[Parameter]:

@@ -15,7 +15,7 @@ from wakeline.calls.run_call import RunCall, resumable_around
 from wakeline.calls.signatures import Signature
 from wakeline.gates import admission, metering
 from wakeline.pipeline import observers
-from wakeline.pipeline.records import CallRecord, digest_key
+from wakeline.pipeline.records import CallRecord, LiveRun, digest_key
 from wakeline.pipeline.steps import pipeline
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import ExecutionStatus, Kind
@@ -181,8 +181,15 @@ class ToolCall(Call):
             self.labels.custom,
             identity=self._identity(subject),
             parameters=self.parameters or self._own_parameters(),
+            after_json=self._may_be_restored(self.run),
         )
         return ApprovalGate(subject, question)
+
+    def _may_be_restored(self, run: LiveRun) -> bool:
+        """Whether its arguments may come from a checkpoint, or from a framework's saved state."""
+        if resumable_around(self.parent):
+            return run.root.attempt > 1 or run.root.was_stopped
+        return run.root.attempt > 1 and any(each.checkpoint for each in run.lineage)
 
     def _own_parameters(self) -> "Parameters | None":
         from wakeline.gates.corrections import Parameters

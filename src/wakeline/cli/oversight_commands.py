@@ -184,7 +184,8 @@ def _ask(request: ApprovalRequest) -> Decision:
 
 
 def _call(request: ApprovalRequest) -> str:
-    return f"{request.tool}({_listed(request.arguments)})"
+    captured = f" with {_listed(request.captured)}" if request.captured else ""
+    return f"{request.tool}({_listed(request.arguments)}){captured}"
 
 
 def _listed(arguments: dict[str, Any]) -> str:

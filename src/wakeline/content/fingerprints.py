@@ -1,8 +1,9 @@
 """What ties an approval to one tool and one set of values.
 
-A fingerprint is three digests. The first covers the arguments alone, and is all that store format 1
-kept. The other two add the tool, and the classes that tell like-looking values apart. They differ
-in how they name the main script, which another process may import or run under another name.
+A fingerprint is four digests and a count. The first covers the arguments alone, and is all that
+store format 1 kept. The next two add the tool, and the classes that tell like-looking values apart.
+They differ in how they name the main script, which another process may import or run under another
+name. Only the last tells tuples from lists, and the count is of the tuples.
 """
 
 import sys
@@ -58,6 +59,8 @@ def fingerprint(
             if not reader.met_main:
                 parts.append(parts[-1])
                 break
+        tuples = _Tuples()
+        parts += [keyed(tuples.spell(dict(arguments)), key), str(tuples.count)]
     except Unreadable as error:
         raise _blame(arguments, error) from error
     return Fingerprint(":".join(parts), sorted(reader.by_class))
@@ -67,9 +70,15 @@ def of_arguments(text: str) -> str:
     return text.partition(":")[0]
 
 
-def agree(stored: str, text: str) -> bool:
-    first, *others = (one == two for one, two in zip(stored.split(":"), text.split(":")))  # noqa: B905
-    return first and (any(others) or not others)
+def agree(stored: str, text: str, *, after_json: bool = False) -> bool:
+    """`after_json`, the later call may have a list where the stored one had a tuple."""
+    earlier, later = stored.split(":"), text.split(":")
+    first, *others = (one == two for one, two in zip(earlier, later, strict=False))
+    if not (first and others):
+        return first
+    as_main, as_module, with_tuples, _ = others
+    has_lost_tuples = after_json and int(later[-1]) < int(earlier[-1])
+    return (as_main or as_module) and (with_tuples or has_lost_tuples)
 
 
 def _blame(arguments: Mapping[str, Any], error: Unreadable) -> UnreadableArgument:
@@ -87,17 +96,32 @@ def _script_name() -> str:
     return str(spec.name if spec else PurePath(main.get("__file__") or "__main__").stem)
 
 
+class _Tuples(Serializer):
+    __slots__ = ("count",)
+
+    def __init__(self) -> None:
+        super().__init__(exact=True)
+        self.count = 0
+
+    def _sequence(self, items: Any) -> str:
+        if type(items) is not tuple:
+            return super()._sequence(items)
+        self.count += 1
+        return "tuple" + super()._sequence(items)
+
+
 class _Distinct(Serializer):
     """Also spells what only a value's class, or the state beside its contents, sets apart."""
 
-    __slots__ = ("_in_object", "_script", "met_main")
+    __slots__ = ("_in_object", "_is_bound", "_script", "met_main")
 
-    def __init__(self, script: str) -> None:
+    def __init__(self, script: str, *, is_bound: bool = False) -> None:
         super().__init__(exact=True)
+        self._is_bound = is_bound
         self._script, self._in_object, self.met_main = script, False, False
 
     def spell_or_class(self, value: object) -> str:
-        reader = _Distinct(self._script)
+        reader = _Distinct(self._script, is_bound=True)
         try:
             spelled = reader.spell(value)
         except Unreadable:
@@ -121,7 +145,7 @@ class _Distinct(Serializer):
             return f"<{self._name(value)}>{self._callable(value)}"
         spelled = super()._other(value)
         if kind is list or kind is tuple:
-            return spelled
+            return f"tuple{spelled}" if kind is tuple and self._is_bound else spelled
         if issubclass(kind, OrderedDict):
             spelled += self.spell(list(OrderedDict.keys(value)))
         if issubclass(kind, Enum):  # a member that is a string or a number equals its value

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from wakeline import content
 from wakeline._runtime.interrupts import pass_on
 from wakeline.content import fingerprints
+from wakeline.content.closures import Captured
 from wakeline.gates import approval_results, corrections
 from wakeline.pipeline import run_scores
 from wakeline.pipeline.records import LiveRun
@@ -28,6 +29,10 @@ LONGEST_EXPIRY_SECONDS = 100 * 365 * 24 * 3600
 UNKNOWN_OUTCOME = (
     "an earlier approved call with these arguments started but left no result,"
     " so it may already have taken effect"
+)
+LOOK_ALIKE = (
+    "an earlier request had like arguments, but another tool of this name, other captured values"
+    " or other types"
 )
 UNKNOWN_PAST = "the store is down, so an earlier attempt at this run may have made this call"
 
@@ -45,6 +50,7 @@ class Identity(NamedTuple):
     origin: tuple[object, ...] = ()  # its function, its class, its server's address
     bound: Mapping[str, Any] = {}  # by `functools.partial`
     by_class: tuple[str, ...] = ()  # the parameters whose values are not compared
+    captured: Captured | None = None
 
 
 @dataclass
@@ -60,6 +66,7 @@ class Question:
     labels: Mapping[str, str]
     identity: Identity = field(default_factory=Identity, kw_only=True)
     parameters: corrections.Parameters | None = field(default=None, kw_only=True)
+    after_json: bool = field(default=False, kw_only=True)  # its arguments may be from saved state
     # An argument cannot be read, so no later call can be matched to this one's request.
     unreadable: fingerprints.UnreadableArgument | None = field(default=None, init=False)
     _by_class: list[str] = field(default_factory=list, init=False)
@@ -67,7 +74,8 @@ class Question:
 
     def digest(self, store: Store) -> str:
         if not self.unreadable:
-            namespace, origin, bound, _ = self.identity
+            namespace, origin, bound, _, captured = self.identity
+            bound = {**bound, "<captured>": captured.compared if captured else []}
             try:
                 text, self._by_class = fingerprints.fingerprint(
                     [namespace, origin], bound, self.arguments, store.lasting_key()
@@ -96,9 +104,16 @@ class Question:
     def take(self, tx: Tx, digest: str, waiver: str | None, held: str | None) -> MatchedRequest:
         """Find or add the request, and use it up if it is decided. `held` is this call's own."""
         root, reason = self.run.root, self.reason
-        for row in approvals.matching(tx, root.id, self.tool, fingerprints.of_arguments(digest)):
-            if not fingerprints.agree(row.digest, digest):
-                continue
+        alike = approvals.matching(tx, root.id, self.tool, fingerprints.of_arguments(digest))
+        same = [row for row in alike if fingerprints.agree(row.digest, digest)] or [
+            row
+            for row in alike
+            if fingerprints.agree(row.digest, digest, after_json=self.after_json)
+        ]
+        if not same and (others := [row for row in alike if row.id not in root.passed]):
+            has_run = any(row.granted and row.used_ns for row in others)
+            reason += f"; {LOOK_ALIKE}" + ", and that call has been made" * has_run
+        for row in same:
             if row.id in root.passed and row.id != held:
                 continue
             # Any worker can write a waiver, so only one that this call has just earned counts.
@@ -133,6 +148,7 @@ class Question:
         now = time.time_ns()
         lifetime = min(seconds("expires", self.rule.expires), LONGEST_EXPIRY_SECONDS)
         shown = content.shown({**self.identity.bound, **self.arguments})
+        captured = self.identity.captured and content.shown(self.identity.captured.shown)
         return ApprovalRow(
             id=os.urandom(16).hex(),
             run_id=self.run.root.id,
@@ -146,6 +162,7 @@ class Question:
             expires_ns=now + int(lifetime * 1e9),
             labels=labels.encode(self.labels),
             parameters=corrections.schema_for(self.parameters, self.arguments, shown),
+            captured=json.dumps(captured) if captured and isinstance(captured, dict) else None,
         )
 
 

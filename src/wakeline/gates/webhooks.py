@@ -224,6 +224,8 @@ class _Sender(Poller):
         data |= {"approval_id": row.id, "tool": row.tool, "run_id": row.run_id, "agent": row.agent}
         if self._hook.content:
             data["arguments"] = request.arguments
+            if request.captured:
+                data["captured"] = request.captured
             if kind != _REQUESTED and (decision := request.decision):
                 data |= {"corrected_arguments": decision.arguments, "note": decision.note}
         return self._body(kind, at, data, labels.decode(row.labels))

@@ -28,6 +28,7 @@ class ApprovalRequest(Record):
     """`run_id` is the outermost run, the one to continue. `agent` is the one that asked.
 
     `correctable` names the arguments that `approve` can change. `parameters` is their JSON schema.
+    `captured` has the variables that the tool's function takes from the functions around it.
     """
 
     id: str
@@ -43,6 +44,7 @@ class ApprovalRequest(Record):
     labels: dict[str, str] = Field(default_factory=dict)
     correctable: list[str] = Field(default_factory=list)
     parameters: dict[str, Any] = Field(default_factory=dict)
+    captured: dict[str, Any] = Field(default_factory=dict)
 
 
 class Checkpoint(Record):

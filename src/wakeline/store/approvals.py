@@ -35,6 +35,7 @@ class ApprovalRow(NamedTuple):
     result: str | None = None  # JSON, kept while the run can be continued
     labels: str | None = None  # JSON
     parameters: str | None = None  # the JSON schema of the arguments that can be corrected
+    captured: str | None = None  # redacted JSON
     # From `decisions`
     approved: int | None = None
     decided_by: str | None = None
@@ -110,6 +111,7 @@ class ApprovalRow(NamedTuple):
             labels=labels.decode(self.labels),
             correctable=list(parameters.get("properties", ())),
             parameters=parameters,
+            captured=json.loads(self.captured or "{}"),
         )
 
 

@@ -76,8 +76,8 @@ class Pruner:
             finished = f"run_id IN ({_FINISHED_FOR_GOOD})"
             tx.execute(f"DELETE FROM checkpoints WHERE {finished}", [before_ns])
             tx.execute(
-                "UPDATE approvals SET arguments = '{}', result = NULL "
-                f"WHERE {finished} AND (arguments <> '{{}}' OR result IS NOT NULL)",
+                "UPDATE approvals SET arguments = '{}', captured = NULL, result = NULL "
+                f"WHERE {finished} AND (arguments <> '{{}}' OR coalesce(captured, result) <> '')",
                 [before_ns],
             )
             tx.execute(
