@@ -8,6 +8,7 @@ import time
 from contextlib import contextmanager, suppress
 
 import pytest
+from greenlet import greenlet
 from starlette.responses import StreamingResponse
 
 import wakeline
@@ -72,6 +73,56 @@ async def test_a_returned_body_is_held_to_the_budget():
     assert (run.tool_calls, run.status) == (2, "failed")
 
 
+@pytest.mark.parametrize("outer", [wakeline.agent, helper])
+async def test_a_body_that_is_returned_from_inside_blocks_is_held_to_their_budget(outer):
+    async def talk():
+        with outer("desk", budget=Budget(tool_calls=2)):
+            async with wakeline.agent("talk"):
+                return StreamingResponse(search() for _ in range(5))
+
+    wakeline.instrument()
+    with pytest.raises(wakeline.BudgetExceeded):
+        async for _ in (await talk()).body_iterator:
+            pass
+    runs = {run.agent: (run.tool_calls, run.status) for run in wakeline.list_runs()}
+    assert runs == dict.fromkeys(["desk", "talk"], (2, "failed"))
+
+
+async def test_a_block_ends_its_run_if_its_response_was_read_or_dropped():
+    wakeline.instrument()
+    with wakeline.agent("read"):
+        response = StreamingResponse(search() for _ in range(2))
+        await anext(response.body_iterator)
+    with wakeline.agent("dropped"):
+        StreamingResponse(search() for _ in range(2))
+    assert [run.status for run in wakeline.list_runs()] == ["completed"] * 2
+    await response.body_iterator.aclose()
+
+
+def results():
+    yield search()
+
+
+async def test_a_generator_that_is_returned_from_inside_a_block_is_warned_of(caplog):
+    budget = Budget(tool_calls=9)
+
+    def lazy():
+        with wakeline.agent("lazy", budget=budget):
+            return results()
+
+    async def nested():
+        async with wakeline.agent("nested", budget=budget):
+            return {"rows": (search() for _ in range(2))}
+
+    def eager():
+        with wakeline.agent("eager", budget=budget):
+            return list(results())
+
+    eager(), lazy(), await nested()
+    warned = [line.split()[0] for line in caplog.messages if "returned work" in line]
+    assert warned == ["lazy", "nested"]
+
+
 def test_a_returned_generator_ends_its_run_when_it_is_read_or_dropped():
     talk = wakeline.agent("talk")(lambda: (search() for _ in range(3)))
     wakeline.instrument()
@@ -113,8 +164,9 @@ async def test_a_shared_worker_is_told_to_detach():
 @pytest.mark.parametrize(
     ("signal", "stop"), [("pause", wakeline.RunPaused), ("abort", wakeline.RunAborted)]
 )
-def test_a_signal_reaches_a_forked_worker(signal, stop):
-    wakeline.instrument()
+@pytest.mark.parametrize("options", [{}, {"store": False}])
+def test_a_signal_reaches_a_forked_worker(signal, stop, options):
+    wakeline.instrument(**options)
     with wakeline.agent("mailer") as run:
         if (child := os.fork()) == 0:
             with suppress(BaseException):
@@ -122,6 +174,25 @@ def test_a_signal_reaches_a_forked_worker(signal, stop):
                 os._exit(0)
             os._exit(1)
         getattr(wakeline, signal)(run.id)
+        assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_with_no_store_a_forked_worker_goes_on_after_resume():
+    wakeline.instrument(store=False)
+    heard, tell = os.pipe()
+    with wakeline.agent("mailer") as run:
+        wakeline.pause(run.id)
+        if (child := os.fork()) == 0:
+            with suppress(BaseException):
+                os.write(tell, b"%d" % is_refused(wakeline.RunPaused))
+                until(lambda: not is_refused(wakeline.RunPaused))
+                os._exit(0)
+            os._exit(1)
+        os.close(tell)
+        with os.fdopen(heard, "rb") as pipe:
+            assert pipe.read(1) == b"1"
+        wakeline.resume(run.id)
         assert os.waitpid(child, 0)[1] == 0
 
 
@@ -160,5 +231,23 @@ def test_greenlets_spend_their_starters_budget(program):
             with wakeline.agent("researcher", budget=wakeline.Budget(tool_calls=2)):
                 done = gevent.joinall([spawn(search) for _ in range(4)])
                 print(sum(each.value or 0 for each in done))
+
+        stranger = gevent.spawn(lambda: print(wakeline.current_run()))
+        with wakeline.agent("raw") as run:
+            gevent.spawn_raw(lambda: print(wakeline.current_run().id == run.id))
+            gevent.sleep(0.01)
     """)
-    assert start().communicate()[0].split() == ["2", "2"]
+    assert start().communicate()[0].split() == ["2", "2", "None", "True"]
+
+
+def test_a_raw_greenlet_spends_its_parents_budget():
+    def inside(work):
+        return greenlet(lambda: greenlet(work).switch()).switch()
+
+    wakeline.instrument()
+    with pytest.raises(wakeline.BudgetExceeded), wakeline.agent("a", budget=Budget(tool_calls=2)):
+        with wakeline.context(detached=True):
+            assert inside(wakeline.current_run) is None
+        for _ in range(3):
+            inside(search)
+    assert (wakeline.inspect("last").run.tool_calls, inside(search)) == (2, "found")

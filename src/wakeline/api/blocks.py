@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from wakeline.calls import finalisers, wrappers
 from wakeline.calls.call import Call
+from wakeline.calls.run_call import RunCall
 from wakeline.calls.signatures import Signature
 from wakeline.pipeline import scope
 from wakeline.schema.errors import ConfigurationError
@@ -100,7 +101,8 @@ class Scope(Generic[Handle]):
         try:
             call = self._innermost()
             self._leave(call)
-            call.finish(error)
+            if not (type(call) is RunCall and _stays_open(call, error)):
+                call.finish(error)
             call.block_exit = None
         except BaseException as interrupt:
             self._recover(call or self._innermost(), interrupt)
@@ -121,7 +123,8 @@ class Scope(Generic[Handle]):
         try:
             call = self._innermost()
             self._leave(call)
-            await call.finish_async(error)
+            if not (type(call) is RunCall and _stays_open(call, error)):
+                await call.finish_async(error)
         except BaseException as interrupt:
             self._recover(call or self._innermost(), interrupt)
             raise
@@ -166,6 +169,10 @@ class Scope(Generic[Handle]):
         # The collector lets go of a dropped generator's blocks first, and then leaves them.
         if not finalisers.collecting():
             self._recover(call, KeyboardInterrupt())
+
+
+def _stays_open(call: RunCall, error: BaseException | None) -> bool:
+    return error is None and wrappers.held_open_by_block(call, sys._getframe(2))
 
 
 def _name_of(target: object) -> str:

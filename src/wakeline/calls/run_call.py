@@ -50,6 +50,7 @@ class RunCall(Call):
     _stale: CallRecord | None = None  # what was current, though its outermost run had ended
     _guest_ending: tuple[RunStatus, str] | None = None
     _yielded: Yielded | None = None
+    response: tuple[Callable[[], object], int] | None = None  # for `returned_work`
     # A framework that pauses, or fails, without raising says so here before `finish`.
     ending: tuple[RunStatus, str] | None = None
 

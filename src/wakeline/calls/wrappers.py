@@ -6,7 +6,7 @@ import weakref
 from asyncio import CancelledError
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from functools import partial, wraps
-from types import BuiltinFunctionType, CoroutineType, FunctionType, MethodType
+from types import BuiltinFunctionType, CoroutineType, FrameType, FunctionType, MethodType
 from typing import Any, Protocol, TypeAlias, cast
 
 from wakeline.calls import returned_work
@@ -143,6 +143,11 @@ def _held_open(call: Around, result: Any) -> Any:
     if result is None or not (isinstance(call, CallRecord) and call.run and call.run.call is call):
         return None
     return returned_work.hold(call, result, _traced_steps)
+
+
+def held_open_by_block(call: CallRecord, frame: FrameType) -> bool:
+    """The same for a response that was made in a run's block, which `frame` has left."""
+    return returned_work.hold_for_block(call, frame, _traced_steps)
 
 
 def _traced_steps(body: Function, is_async: bool, make: Make) -> Function:

@@ -112,7 +112,7 @@ def _admit_to_run(
             )
     if run is None:
         return
-    if run.root.unwatched_store:
+    if run.root.asks_parent:
         watcher.follow_parent(run)
     guess = assumed_usage.guess(execution) if count and execution.kind is Kind.MODEL else None
     overrun = None

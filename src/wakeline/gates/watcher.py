@@ -1,14 +1,16 @@
 """Carries pauses and aborts from the store to this process's runs, so that gates need not read."""
 
+import os
 import threading
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 
 from wakeline._runtime.faults import contained
 from wakeline._runtime.forks import ForkAware
 from wakeline._runtime.state import Part, Stage, runtime
 from wakeline._runtime.worker import Worker
-from wakeline.gates import remote_parents
+from wakeline.gates import forked_signals, remote_parents
 from wakeline.pipeline import publish
 from wakeline.pipeline.records import LiveRun, Signal, inherited, live, on_persist
 from wakeline.schema.errors import StoreError
@@ -83,12 +85,17 @@ def _restore(run: LiveRun) -> None:
 
 
 def follow_parent(run: LiveRun) -> None:
-    """At a forked child's first gate in its parent's run. A signal may have come since the fork."""
+    """At a forked child's first gate in its parent's run, or at each if that run has no store."""
+    unwatched = {each: store for each in run.lineage if (store := each.unwatched_store)}
+    for each, store in unwatched.items():
+        inherited[each], each.unwatched_store = store, None
+    if unwatched:
+        runtime.get(_Watcher)._step()  # a signal may have come since the fork
+        ensure()
+    run.root.asks_parent = forked_signals.is_shared(run.root)
     for each in run.lineage:
-        if store := each.unwatched_store:
-            inherited[each], each.unwatched_store = store, None
-    runtime.get(_Watcher)._step()
-    ensure()
+        if each.pid != os.getpid() and each not in inherited and forked_signals.is_shared(each):
+            signal(each, forked_signals.read(each), run.lineage)
 
 
 def ensure() -> None:
@@ -103,14 +110,16 @@ def applying() -> AbstractContextManager[object]:
     return runtime.get(_Watcher).applying
 
 
-def signal(run: LiveRun, wanted: Signal | None) -> None:
+def signal(run: LiveRun, wanted: Signal | None, family: Iterable[LiveRun] = ()) -> None:
     """Set or lift a live run's signal. An abort is never lifted."""
     with run.lock:
         if wanted == run.signal or (run.signal and run.signal.action == "abort"):
             return
         run.signal = wanted
+        if run.pid == os.getpid():
+            forked_signals.write(run)
         if wanted is None:
-            for each in (run, *live.copy().values(), *inherited.copy()):
+            for each in (run, *family, *live.copy().values(), *inherited.copy()):
                 if each.root is run.root:
                     each.stops.pop("pause", None)
     publish.occurred(run.call, "run.signalled", {"signal": wanted.action if wanted else "resume"})

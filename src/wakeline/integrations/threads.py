@@ -1,4 +1,4 @@
-"""Carry the open run into pools and threads, which start with an empty context."""
+"""Carry the open run into pools, threads and the bodies of responses, which start without it."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -8,12 +8,19 @@ from types import ModuleType
 from typing import Any
 
 from wakeline._runtime import forks
+from wakeline._runtime.faults import contained
+from wakeline.calls import returned_work
 from wakeline.integrations import greenlets, process_pools
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import scope
 from wakeline.pipeline.records import NO_LABELS
 
 _POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
+_RESPONSES = {
+    "django.http.response": "StreamingHttpResponse.__init__",
+    "starlette.responses": "StreamingResponse.__init__",
+    "werkzeug.wrappers.response": "Response.__init__",
+}
 # A pool's workers serve whoever submits next, so they must borrow nothing from who started them.
 _starting_workers: ContextVar[bool] = ContextVar("wakeline.starting_workers", default=False)
 
@@ -38,11 +45,22 @@ def patch(patches: Patches) -> None:
     patch_executor("thread", "ThreadPoolExecutor", _carrying)
     patch_executor("process", "ProcessPoolExecutor", process_pools.carrying)
     patches.when_imported("multiprocessing.pool", patch_pool)
-    patches.when_imported("gevent", partial(greenlets.patch, patches, _loan))
+    greenlets.patch(patches, _loan)
+    patches.when_imported(
+        "eventlet.tpool", partial(patches.wrap, name="execute", wrapper=partial(_submit, _carrying))
+    )
+    for module, name in _RESPONSES.items():
+        patches.when_imported(module, partial(patches.wrap, name=name, wrapper=_note_response))
     patches.when_imported(
         "gevent.threadpool",
         partial(patches.wrap, name="ThreadPool.spawn", wrapper=partial(_submit, _carrying)),
     )
+
+
+def _note_response(wrapped: Function, response: object, args: Any, kwargs: Any) -> None:
+    wrapped(*args, **kwargs)
+    with contained("noting a response"):
+        returned_work.note_response(response, scope.current())
 
 
 def _here() -> scope.Snapshot | None:

@@ -236,6 +236,7 @@ class LiveRun:
     was_stopped = False  # on an outermost run: a stop has left a run or a framework inside it
     # In a forked child: the store that its parent was watching, until the child watches it too.
     unwatched_store: Store | None = None
+    asks_parent = False  # in a forked child: a gate has to look for signals first
     from_spans = False  # made from ended spans, so no process owns it
     needs_closing = False  # on an outermost run: it may leave approvals or stopped children behind
     waiting = 0  # calls that wait for a person
@@ -438,8 +439,9 @@ def _disown() -> None:
     """A forked child still obeys its parent's gates, but only the parent writes the rows."""
     for run in live.values():
         run.lock, run.store, run.unwatched_store = threading.RLock(), None, run.store
+        run.asks_parent = True
     for run, store in inherited.items():
-        run.lock, run.unwatched_store = threading.RLock(), store
+        run.lock, run.unwatched_store, run.asks_parent = threading.RLock(), store, True
     live.clear()
     inherited.clear()
 

@@ -33,6 +33,7 @@ open_labels: ContextVar[Labels | None] = ContextVar("wakeline.labels", default=N
 # What a bare thread took from the code that started it. Such a thread may be a worker that
 # lives on, so the loan passes to a run's parent when it ends, and ends with the outermost.
 borrowed: ContextVar[Snapshot | None] = ContextVar("wakeline.borrowed", default=None)
+lenders: list[Callable[[], Snapshot | None]] = []  # one, once greenlets are in use
 
 
 @dataclass(slots=True)
@@ -56,8 +57,7 @@ def tie_to_generator(frame: FrameType | None) -> Callable[[], None] | None:
 
     Returns what undoes that.
     """
-    while frame and (_is_contextlib(frame) or _is_contextlib(frame.f_back)):
-        frame = frame.f_back  # the block is really in whoever uses that context manager
+    frame = block_frame(frame)
     if frame is None or not frame.f_code.co_flags & _GENERATOR:
         return None
     execution = open_execution.get() or current()
@@ -71,6 +71,13 @@ def tie_to_generator(frame: FrameType | None) -> Callable[[], None] | None:
             _in_generators.pop(frame, None)
 
     return untie
+
+
+def block_frame(frame: FrameType | None) -> FrameType | None:
+    """A block in a context manager is really in whoever uses that."""
+    while frame and (_is_contextlib(frame) or _is_contextlib(frame.f_back)):
+        frame = frame.f_back
+    return frame
 
 
 def _is_contextlib(frame: FrameType | None) -> bool:
@@ -93,7 +100,7 @@ def generator_block() -> Snapshot | None:
 
 
 def _loan() -> Snapshot | None:
-    loan = borrowed.get()
+    loan = borrowed.get() or (lenders[0]() if lenders else None)
     if loan is None or (lender := loan.execution) is None:
         return None
     if not (lender.run.call if lender.run else lender).ended_ns:
