@@ -7,7 +7,7 @@ import random
 import pytest
 
 from benchmarks import scores_accuracy
-from wakeline.scoring.estimators import pass_k, percentile, wilson
+from wakeline.scoring.estimators import pass_k, wilson
 from wakeline.scoring.paired_difference import difference
 from wakeline.scoring.risk import RiskMeter
 
@@ -18,13 +18,8 @@ def test_wilson_interval_has_the_textbook_values():
     assert wilson(20, 20)[1] == 1
 
 
-def test_percentiles_interpolate():
-    assert [percentile([1, 2, 4, 8], each) for each in (0, 0.5, 1)] == [1, 3, 8]
-    assert percentile([7], 0.99) == 7
-
-
 def test_pass_k_counts_a_case_up_to_its_number_of_runs():
-    assert pass_k([(2, 3), (1, 1)]) == pytest.approx({1: 5 / 6, 2: 1 / 3, 3: 0})
+    assert pass_k({(2, 3): 1, (1, 1): 2}) == pytest.approx({1: 8 / 9, 2: 1 / 3, 3: 0})
 
 
 @pytest.mark.parametrize(("cases", "repeats"), [(8, 1), (50, 1), (10, 4), (1, 40)])

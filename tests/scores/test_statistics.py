@@ -1,8 +1,13 @@
+from collections import Counter, defaultdict
+from math import comb, fsum
+from statistics import fmean, quantiles
+
 import pytest
 
 import wakeline
 from benchmarks import scores_accuracy as recorded
 from tests.scores.agents import crash, run, search, swallow, think
+from tests.scores.made_up import store_runs
 
 
 def test_agent_stats():
@@ -83,6 +88,67 @@ def test_one_lucky_run_does_not_outrank_99_of_100():
 def test_a_bad_ranking_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         wakeline.top_agents(**options)
+
+
+def spread(values):
+    if not values:
+        return None
+    cuts = quantiles(values, n=100, method="inclusive") if len(values) > 1 else values * 99
+    ranks = {f"p{rank}": cuts[rank - 1] for rank in (50, 90, 95, 99)}
+    return {"count": len(values), "mean": fmean(values), "max": max(values), **ranks}
+
+
+def by_hand(runs, outcomes, scores, parents):
+    """An agent's figures, from each of its runs as `list_runs` gives them."""
+
+    def ancestors(run):
+        while run := parents[run.id]:
+            yield run.agent
+
+    results, cases = [], defaultdict(list)
+    for each in runs:
+        passed = outcomes.get(each.id, {"completed": True, "failed": False}.get(each.status))
+        if passed is not None:
+            results.append(passed)
+            cases[each.case].append(passed)
+    cases.pop(None, None)
+    finished = [each for each in runs if each.status in ("completed", "failed", "aborted")]
+    cost = fsum(each.cost or 0 for each in runs if each.agent not in ancestors(each))
+    is_partial = any(each.cost_is_partial for each in runs)
+    given = {name: [of[each.id] for each in runs if each.id in of] for name, of in scores.items()}
+    return {
+        "runs": len(runs),
+        "completed_runs": Counter(each.status for each in runs)["completed"],
+        "passed_runs": results.count(True),
+        "failed_runs": results.count(False),
+        "cost": None if is_partial and not cost else cost,
+        "cost_is_partial": is_partial,
+        "costs": spread([each.cost for each in finished if not each.cost_is_partial]),
+        "durations": spread([each.seconds for each in finished]),
+        **{f"scores.{name}": spread(values) for name, values in given.items()},
+        "pass_k": {
+            k: fmean(chances)
+            for k in range(1, 11)
+            if (
+                chances := [comb(sum(c), k) / comb(len(c), k) for c in cases.values() if c[k - 1 :]]
+            )
+        },
+    }
+
+
+@pytest.mark.parametrize(("count", "remote"), [(25, 0.3), (900, 0), (900, 0.3)])
+def test_the_database_agrees_with_plain_python(count, remote):
+    outcomes, scores = store_runs(count, agents=6, cases=15, nested=0.4, remote=remote, scored=0.3)
+    runs = {each.id: each for each in wakeline.list_runs(limit=count, children=True)}
+    parents = {each.id: runs.get(each.parent_id) for each in runs.values()}
+    top = wakeline.top_agents()
+    assert sum(stats.runs for stats in top) == count
+    for stats in top + [wakeline.agent_stats(stats.agent) for stats in top]:
+        own = [each for each in runs.values() if each.agent == stats.agent]
+        found = stats.model_dump()
+        found |= {f"scores.{name}": found["scores"].get(name) for name in scores}
+        for name, expected in by_hand(own, outcomes, scores, parents).items():
+            assert found[name] == (expected and pytest.approx(expected, rel=1e-12)), name
 
 
 @pytest.mark.skipif(not recorded.DATA.is_dir(), reason="../shared/data/runs is absent")

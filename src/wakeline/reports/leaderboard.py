@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from wakeline.reports.statistics import ranked, read_agent, snapshot
+from wakeline.reports.statistics import ranked, read_agents, snapshot
 from wakeline.schema.levels import HIGH_RISK
 from wakeline.schema.record import moment
 from wakeline.schema.stats import AgentStats, Ranking
@@ -40,7 +40,7 @@ class Version(NamedTuple):
 def leaderboard() -> Leaderboard:
     with snapshot() as tx:
         tallies = ranked(tx, stats_queries.tallies(tx), Ranking.SUCCESS_RATE)
-        agents = [read_agent(tx, tally.agent) for tally in tallies[:MAX_AGENTS]]
+        agents = read_agents(tx, tallies[:MAX_AGENTS])
         overview = stats_queries.overview(tx, HIGH_RISK)
     judged = sum(tally.judged for tally in tallies)
     return Leaderboard(

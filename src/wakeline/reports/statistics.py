@@ -1,50 +1,51 @@
 """Statistics of agents and workflows, derived from the stored runs when they are asked for."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from math import fsum
 from typing import Any
 
 from wakeline.reports import notebook as _notebook  # noqa: F401 - draws the results
 from wakeline.reports.from_rows import trust_record
-from wakeline.schema.enums import FINISHED, ExecutionStatus, RunStatus
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.record import moment
-from wakeline.schema.stats import AgentStats, PhaseStats, Ranking, Spread, TrustPoint, WorkflowStats
-from wakeline.scoring.estimators import pass_k, percentile, wilson
-from wakeline.scoring.trust import believe, trajectory
-from wakeline.store import Tx, active, named_scores, score_tables, stats_queries
-from wakeline.store.stats_queries import RunFigures, Tally
+from wakeline.schema.stats import AgentStats, PhaseStats, Ranking, Spread, WorkflowStats
+from wakeline.scoring.estimators import pass_k, wilson
+from wakeline.scoring.trust import Belief, believe, trajectory
+from wakeline.store import Tx, active, score_tables, stats_queries
+from wakeline.store.engine import in_parts
+from wakeline.store.spreads import Summary
+from wakeline.store.stats_queries import Tally
 
 
 def agent_stats(agent: str) -> AgentStats:
-    """How an agent has done. A name with no runs gets zeros."""
+    """How an agent has done: its success, cost, durations, scores and trust.
+
+    A name with no runs gets zeros.
+    """
     with snapshot() as tx:
-        return read_agent(tx, checked_name("agent", agent))
+        [stats] = read_agents(tx, [_tally(tx, checked_name("agent", agent))])
+    return stats
 
 
 def workflow_stats(workflow: str) -> WorkflowStats:
     """How a workflow and each of its phases have done. A name with no runs gets zeros."""
-    by_name = defaultdict(list)
     with snapshot() as tx:
-        runs = stats_queries.figures(tx, checked_name("workflow", workflow))
-        summary = _summary(tx, workflow, runs)
-        for name, status, seconds in stats_queries.phases(tx, workflow):
-            by_name[name].append((status, seconds))
-    phases = {
-        name: PhaseStats(
-            runs=len(times),
-            failures=sum(status == ExecutionStatus.FAILED for status, _ in times),
-            durations=_spread(seconds for _, seconds in times),
-        )
-        for name, times in by_name.items()
-    }
-    return WorkflowStats(workflow=workflow, phases=phases, **summary)
+        [fields] = _run_stats(tx, [_tally(tx, checked_name("workflow", workflow))])
+        phases = {
+            name: PhaseStats(runs=seconds.size, failures=failures, durations=_spread(seconds))
+            for name, failures, seconds in stats_queries.phases(tx, workflow)
+        }
+    return WorkflowStats(workflow=workflow, phases=phases, **fields)
 
 
 def top_agents(by: Ranking | str = "completed_runs", limit: int = 10) -> list[AgentStats]:
-    """The best agents first. A success rate ranks by the low end of its interval."""
+    """The statistics of the best agents, the best first. Workflows are left out.
+
+    Args:
+        by: "completed_runs", "success_rate" or "trust_score". A success rate ranks by the low
+            end of its interval, so one lucky run does not outrank 99 of 100.
+        limit: The most agents to return.
+    """
     try:
         ranking = Ranking(by)
     except ValueError:
@@ -53,7 +54,7 @@ def top_agents(by: Ranking | str = "completed_runs", limit: int = 10) -> list[Ag
         raise ConfigurationError(f"limit must be a whole number, 1 or more, not {limit!r}")
     with snapshot() as tx:
         agents = [tally for tally in stats_queries.tallies(tx) if not tally.is_workflow]
-        return [read_agent(tx, tally.agent) for tally in ranked(tx, agents, ranking)[:limit]]
+        return read_agents(tx, ranked(tx, agents, ranking)[:limit])
 
 
 def snapshot() -> AbstractContextManager[Tx]:
@@ -80,61 +81,69 @@ def ranked(tx: Tx, tallies: Iterable[Tally], by: Ranking) -> list[Tally]:
     return sorted(tallies, key=lambda t: (-merit(t), t.judged - t.passed, t.agent))
 
 
-def read_agent(tx: Tx, agent: str) -> AgentStats:
-    runs = stats_queries.figures(tx, agent)
+def read_agents(tx: Tx, tallies: Sequence[Tally]) -> list[AgentStats]:
+    found = []
+    for some in in_parts(tallies):
+        failures = stats_queries.tool_failures(tx, [tally.agent for tally in some])
+        found += [
+            AgentStats(
+                agent=tally.agent,
+                failures_by_tool=failures.get(tally.agent, {}),
+                pass_k=pass_k(tally.cases),
+                **_trust(tx, tally.agent),
+                **fields,
+            )
+            for tally, fields in zip(some, _run_stats(tx, some), strict=True)
+        ]
+    return found
+
+
+def _tally(tx: Tx, agent: str) -> Tally:
+    return next(iter(stats_queries.tallies(tx, agent)), Tally(agent))
+
+
+def _trust(tx: Tx, agent: str) -> dict[str, Any]:
     recent = score_tables.latest(tx, score_tables.of_agent(agent))
     version = recent[-1].version if recent else None
     confirmed = believe(score_tables.latest(tx, score_tables.confirmed_of(agent, version)))
-    by_case = defaultdict(list)
-    for run in runs:
-        if run.case is not None and run.passed is not None:
-            by_case[run.case].append(run.passed)
-    return AgentStats(
-        agent=agent,
-        failures_by_tool=stats_queries.tool_failures(tx, agent),
-        trust=trust_record(believe(recent), confirmed),
-        trust_trajectory=tuple(
-            TrustPoint(run_id=run.id, at=moment(run.ended_ns), score=b.score, expected=b.expected)
-            for run, b in zip(recent, trajectory(recent), strict=True)
-        ),
-        pass_k=pass_k((sum(results), len(results)) for results in by_case.values()),
-        **_summary(tx, agent, runs),
-    )
+    beliefs = [Belief(), *trajectory(recent)]
+    points = [
+        {"run_id": run.id, "at": moment(run.ended_ns), "score": b.score, "expected": b.expected}
+        for run, b in zip(recent, beliefs[1:], strict=True)
+    ]
+    return {"trust": trust_record(beliefs[-1], confirmed), "trust_trajectory": points}
 
 
-def _summary(tx: Tx, agent: str, runs: Sequence[RunFigures]) -> dict[str, Any]:
-    """The fields of `RunStats`."""
-    if not runs:
-        return {}
-    recursions, scores = stats_queries.recursions(tx, agent), defaultdict(list)
-    for row in named_scores.of_agent(tx, agent):
-        scores[row.name].append(row.value)
-    results = [run.passed for run in runs if run.passed is not None]
-    passed = sum(results)
-    finished = [run for run in runs if run.status in FINISHED]
-    known = [run.cost for run in runs if run.cost is not None and run.id not in recursions]
-    whole = [run.cost for run in finished if run.cost is not None and not run.unpriced_calls]
-    is_partial = any(run.unpriced_calls for run in runs)
-    cost = fsum(known) if any(known) or not is_partial else None
-    return {
-        "runs": len(runs),
-        "completed_runs": sum(run.status == RunStatus.COMPLETED for run in runs),
-        "passed_runs": passed,
-        "failed_runs": len(results) - passed,
-        "success_rate": passed / len(results) if results else 0.0,
-        "success_interval": wilson(passed, len(results)),
-        "cost": cost,
-        "cost_is_partial": is_partial,
-        "cost_per_success": cost / passed if passed and cost is not None else None,
-        "costs": _spread(whole) if whole else None,
-        "durations": _spread(run.seconds for run in finished),
-        "scores": {name: _spread(values) for name, values in scores.items()},
-    }
+def _run_stats(tx: Tx, tallies: Sequence[Tally]) -> Iterator[dict[str, Any]]:
+    """The fields of `RunStats`, for each tally."""
+    agents = [tally.agent for tally in tallies]
+    spreads, scores = stats_queries.run_spreads(tx, agents), stats_queries.score_spreads(tx, agents)
+    for tally in tallies:
+        if not tally.runs:
+            yield {}
+            continue
+        cost = tally.known_cost or (None if tally.is_partial else 0.0)
+        costs = spreads.get((tally.agent, "whole_cost"))
+        yield {
+            "runs": tally.runs,
+            "completed_runs": tally.completed,
+            "passed_runs": tally.passed,
+            "failed_runs": tally.judged - tally.passed,
+            "success_rate": tally.passed / tally.judged if tally.judged else 0.0,
+            "success_interval": wilson(tally.passed, tally.judged),
+            "cost": cost,
+            "cost_is_partial": tally.is_partial,
+            "cost_per_success": cost / tally.passed if tally.passed and cost is not None else None,
+            "costs": _spread(costs) if costs else None,
+            "durations": _spread(spreads.get((tally.agent, "seconds"))),
+            "scores": {name: _spread(each) for name, each in scores.get(tally.agent, {}).items()},
+        }
 
 
-def _spread(values: Iterable[float]) -> Spread:
-    if not (ordered := sorted(values)):
+def _spread(summary: Summary | None) -> Spread:
+    if summary is None:
         return Spread()
-    percentiles = {f"p{rank}": percentile(ordered, rank / 100) for rank in (50, 90, 95, 99)}
-    count = len(ordered)
-    return Spread(count=count, mean=fsum(ordered) / count, max=ordered[-1], **percentiles)
+    p50, p90, p95, p99, most = summary.percentiles
+    return Spread(
+        count=summary.size, mean=summary.mean, p50=p50, p90=p90, p95=p95, p99=p99, max=most
+    )

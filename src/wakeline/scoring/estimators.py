@@ -1,6 +1,6 @@
-"""Small estimators: the interval of a rate, percentiles and pass^k."""
+"""Small estimators: the interval of a rate, and pass^k."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping
 from math import comb, fsum, sqrt
 
 Z_95 = 1.959964
@@ -19,20 +19,14 @@ def wilson(successes: float, trials: float, z: float = Z_95) -> tuple[float, flo
     return max(low, 0.0), min(high, 1.0)
 
 
-def percentile(ordered: Sequence[float], fraction: float) -> float:
-    """Interpolate between the two nearest of some sorted values."""
-    whole, part = divmod(fraction * (len(ordered) - 1), 1)
-    below = ordered[int(whole)]
-    return below + part * (ordered[int(whole) + 1] - below) if part else below
-
-
-def pass_k(cases: Iterable[tuple[int, int]]) -> dict[int, float]:
-    """The chance that k runs of one case all pass, from each case's (passes, runs).
+def pass_k(cases: Mapping[tuple[int, int], int]) -> dict[int, float]:
+    """The chance that k runs of one case all pass, from how many cases have each (passes, runs).
 
     A case counts towards each k up to its number of runs, as C(passes, k) / C(runs, k).
     """
-    chances: dict[int, list[float]] = {}
-    for passes, runs in cases:
-        for k in range(1, min(runs, MAX_K) + 1):
-            chances.setdefault(k, []).append(comb(passes, k) / comb(runs, k))
-    return {k: fsum(each) / len(each) for k, each in chances.items()}
+    chances = {}
+    for k in range(1, MAX_K + 1):
+        if enough := {(passes, runs): n for (passes, runs), n in cases.items() if runs >= k}:
+            each = (n * comb(passes, k) / comb(runs, k) for (passes, runs), n in enough.items())
+            chances[k] = fsum(each) / sum(enough.values())
+    return chances

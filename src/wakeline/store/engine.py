@@ -43,6 +43,9 @@ class Tx(ABC):
     """One transaction. Its SQL has `?` placeholders, and runs on both engines."""
 
     max_params = 999  # in one statement. SQLite before 3.32 takes no more
+    has_percentiles = False  # whether the SQL has `percentile_cont`
+    # Before a column, keeps SQLite from its index, which reads the table again for each value.
+    unindexed = "+"
 
     def __init__(self, engine: "Engine") -> None:
         self.engine = engine

@@ -40,6 +40,8 @@ _TYPES = {
 class _Tx(Tx):
     engine: "Postgres"
     max_params = 65_535
+    has_percentiles = True
+    unindexed = ""
 
     def __init__(self, engine: "Postgres", connection: Connection) -> None:
         super().__init__(engine)

@@ -24,10 +24,13 @@ _ABOVE = f"""WITH RECURSIVE above (child, ancestor) AS (
         WHERE parent_id <> child
     )"""
 # To select from in place of `runs`, and a run's whole cost in it
-WITH_COSTS = f"""runs LEFT JOIN ({_ABOVE} SELECT ancestor, SUM(cost) AS remote_cost
+WITH_COSTS = f"""runs LEFT JOIN ({_ABOVE} SELECT ancestor, SUM(cost) AS remote_cost,
+        COUNT(CASE WHEN unpriced_calls > 0 OR reason = '{run_table.CRASHED}' THEN 1 END) AS gaps,
+        COUNT(*) - COUNT(ended_ns) AS at_work
     FROM above JOIN runs ON runs.id = child WHERE child <> ancestor GROUP BY ancestor
     ) remote ON ancestor = runs.id"""
 WHOLE_COST = "COALESCE(runs.cost + remote_cost, runs.cost, remote_cost)"
+_IS_PARTIAL = "(unpriced_calls > 0 OR gaps > 0 OR at_work > 0 AND runs.ended_ns IS NOT NULL)"
 
 
 class Ancestor(NamedTuple):
@@ -38,6 +41,17 @@ class Ancestor(NamedTuple):
 
 def exist(tx: Tx) -> bool:
     return tx.one(f"SELECT 1 FROM runs WHERE {IS_REMOTE} LIMIT 1") is not None
+
+
+def with_whole_costs(tx: Tx, columns: str) -> str:
+    """A query of runs: `columns`, and `cost` and `is_partial` (0 or 1) as `included` has them."""
+    cost, is_partial, source = "cost", "unpriced_calls > 0", "runs"
+    if exist(tx):
+        is_partial, source = _IS_PARTIAL, WITH_COSTS
+        cost = f"""CASE WHEN ancestor IS NULL THEN cost
+            WHEN {is_partial} THEN NULLIF({WHOLE_COST}, 0) ELSE COALESCE({WHOLE_COST}, 0) END"""
+    return f"""SELECT {columns}, {cost} AS cost,
+        CASE WHEN {is_partial} THEN 1 ELSE 0 END AS is_partial FROM {source}"""
 
 
 def included(tx: Tx, rows: Sequence[RunRow]) -> list[RunRow]:

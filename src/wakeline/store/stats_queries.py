@@ -1,13 +1,20 @@
-"""The queries behind statistics. Each is linear in the runs that it covers."""
+"""The queries behind statistics. The database adds up, so that only totals reach Python."""
 
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from wakeline.schema.enums import FINISHED
 from wakeline.schema.rows import RunRow
 from wakeline.store import remote_runs, run_table, spans
-from wakeline.store.engine import Tx, marks
+from wakeline.store.engine import Row, Tx, marks
+from wakeline.store.spreads import Summary, summarise
 
-_JUDGED = "runs LEFT JOIN outcomes ON outcomes.run_id = runs.id"
+_OUTCOMES = "LEFT JOIN outcomes ON outcomes.run_id = runs.id"
 _PASSED = "COALESCE(passed, CASE status WHEN 'completed' THEN 1 WHEN 'failed' THEN 0 END)"
+_FINISHED = ", ".join(f"'{status}'" for status in sorted(FINISHED))
+_PHASES = "runs JOIN spans ON spans.run_id = runs.id WHERE agent = ? AND spans.kind = 'phase'"
 
 
 class RunFigures(NamedTuple):
@@ -24,13 +31,17 @@ class RunFigures(NamedTuple):
     has_outcome: bool
 
 
-class Tally(NamedTuple):
+@dataclass
+class Tally:
     agent: str
-    is_workflow: bool
-    runs: int
-    completed: int
-    passed: int
-    judged: int
+    is_workflow: bool = True
+    runs: int = 0
+    completed: int = 0
+    passed: int = 0
+    judged: int = 0
+    known_cost: float = 0.0
+    is_partial: bool = False
+    cases: Counter[tuple[int, int]] = field(default_factory=Counter)  # by (passed, judged)
 
 
 class Overview(NamedTuple):
@@ -42,7 +53,7 @@ class Overview(NamedTuple):
 def figures(tx: Tx, agent: str, since_ns: int = 0) -> list[RunFigures]:
     sql = f"""SELECT id, runs.case_name, runs.version, status, {_PASSED}, cost, unpriced_calls,
         CASE WHEN unmetered_calls = 0 THEN input_tokens + output_tokens END,
-        model_calls + tool_calls, runs.seconds, passed IS NOT NULL FROM {_JUDGED}
+        model_calls + tool_calls, runs.seconds, passed IS NOT NULL FROM runs {_OUTCOMES}
         WHERE runs.agent = ? AND started_ns >= ? ORDER BY started_ns"""
     whole = {row.id: row for row in remote_runs.parents_of_agent(tx, agent)}
     found = map(RunFigures._make, tx.query(sql, [agent, since_ns]))
@@ -58,30 +69,74 @@ def _with_totals(run: RunFigures, row: RunRow) -> RunFigures:
     )
 
 
-def recursions(tx: Tx, agent: str) -> set[str]:
-    """The agent's runs inside another of its own, whose totals already include theirs."""
-    sql = """WITH RECURSIVE ancestry (id, ancestor) AS (
-        SELECT id, parent_id FROM runs WHERE agent = ? AND parent_id IS NOT NULL
-        UNION SELECT ancestry.id, parent_id FROM ancestry JOIN runs ON runs.id = ancestor
-        WHERE parent_id <> ancestry.id
-    ) SELECT id FROM ancestry WHERE (SELECT agent FROM runs WHERE runs.id = ancestor) = ?"""
-    return {run_id for (run_id,) in tx.query(sql, [agent, agent])}
+def tallies(tx: Tx, agent: str | None = None) -> list[Tally]:
+    """Of one agent or workflow, or of each, in one pass over the runs."""
+    wanted, params = ("1 = 1", []) if agent is None else ("runs.agent = ?", [agent])
+    runs = remote_runs.with_whole_costs(tx, "id, agent, kind, case_name, status")
+    # A run inside another of its own agent adds no cost, as the outer one's includes it.
+    # `climb` goes up from each run, and names the run itself when it meets such an ancestor.
+    sql = f"""WITH RECURSIVE climb (id, agent, reached) AS (
+        SELECT id, agent, parent_id FROM runs WHERE parent_id IS NOT NULL AND {wanted}
+        UNION SELECT id, agent, (
+            SELECT CASE runs.agent WHEN climb.agent THEN climb.id
+                ELSE NULLIF(parent_id, climb.id) END FROM runs WHERE runs.id = reached
+        ) FROM climb WHERE reached <> id
+    ), cases AS (
+        SELECT {tx.unindexed}runs.agent AS agent, case_name IS NOT NULL AS is_case,
+            MIN(kind) AS kind, COUNT(*) AS total,
+            COUNT(CASE status WHEN 'completed' THEN 1 END) AS completed,
+            SUM({_PASSED}) AS passed, COUNT({_PASSED}) AS judged, MAX(is_partial) AS is_partial,
+            SUM(CASE WHEN recursions.id IS NULL THEN cost END) AS cost
+        FROM ({runs}) runs {_OUTCOMES}
+        LEFT JOIN (SELECT DISTINCT id FROM climb WHERE reached = id) recursions
+            ON recursions.id = runs.id
+        WHERE {wanted} GROUP BY {tx.unindexed}runs.agent, case_name
+    ) SELECT agent, MIN(kind), SUM(total), SUM(completed), SUM(cost), MAX(is_partial),
+        is_case, passed, judged, COUNT(*) FROM cases GROUP BY agent, is_case, passed, judged"""
+    found: dict[str, Tally] = {}
+    for name, kind, total, completed, cost, is_partial, *alike in tx.query(sql, params * 2):
+        is_case, passed, judged, cases = (count or 0 for count in alike)
+        tally = found.get(name) or found.setdefault(name, Tally(name))
+        tally.is_workflow &= kind == "workflow"
+        tally.runs += int(total)
+        tally.completed += int(completed)
+        tally.passed += int(passed) * cases
+        tally.judged += judged * cases
+        tally.known_cost += cost or 0
+        tally.is_partial |= bool(is_partial)
+        if is_case:
+            tally.cases[int(passed), judged] += cases
+    return list(found.values())
 
 
-def tallies(tx: Tx) -> list[Tally]:
-    sql = f"""SELECT runs.agent, MIN(kind), COUNT(*),
-        SUM(CASE status WHEN 'completed' THEN 1 ELSE 0 END), SUM({_PASSED}), COUNT({_PASSED})
-        FROM {_JUDGED} GROUP BY runs.agent"""
-    return [
-        Tally(agent, kind == "workflow", *(int(count or 0) for count in counts))
-        for agent, kind, *counts in tx.query(sql)
-    ]
+def run_spreads(tx: Tx, agents: Sequence[str]) -> dict[Row, Summary]:
+    """Of finished runs, by agent and then "seconds" or "whole_cost"."""
+    source = f"""SELECT {tx.unindexed}runs.agent AS agent, seconds,
+        CASE is_partial WHEN 0 THEN cost END AS whole_cost
+        FROM ({remote_runs.with_whole_costs(tx, "agent, status, seconds")}) runs
+        WHERE {_among(tx, agents)} AND {tx.unindexed}status IN ({_FINISHED})"""
+    return summarise(tx, source, agents, by=["agent"], of=["seconds", "whole_cost"])
+
+
+def score_spreads(tx: Tx, agents: Sequence[str]) -> dict[str, dict[str, Summary]]:
+    """By agent, then by the score's name."""
+    source = f"""SELECT agent, folded, name, value AS score
+        FROM scores JOIN runs ON runs.id = run_id WHERE {_among(tx, agents)}"""
+    summaries = summarise(tx, source, agents, by=["agent", "folded", "name"], of=["score"])
+    found: dict[str, dict[str, Summary]] = defaultdict(dict)
+    for (agent, _, name, _), summary in sorted(summaries.items()):
+        found[agent][name] = summary
+    return found
+
+
+def _among(tx: Tx, agents: Sequence[str]) -> str:
+    return f"{tx.unindexed if len(agents) > 1 else ''}runs.agent IN ({marks(len(agents))})"
 
 
 def versions(tx: Tx, agent: str) -> list[tuple[str, int, int, int, int]]:
     """Each with its runs, those that passed, those judged and its first start. The newest first."""
     sql = f"""SELECT runs.version, COUNT(*), SUM({_PASSED}), COUNT({_PASSED}), MIN(started_ns)
-        FROM {_JUDGED} WHERE runs.agent = ? AND runs.version IS NOT NULL
+        FROM runs {_OUTCOMES} WHERE runs.agent = ? AND runs.version IS NOT NULL
         GROUP BY runs.version ORDER BY MIN(started_ns) DESC"""
     return [
         (version, runs, int(passed or 0), judged, first_ns)
@@ -94,20 +149,25 @@ def is_workflow(tx: Tx, name: str) -> bool:
     return tx.one(sql, [name]) == ("workflow",)
 
 
-def tool_failures(tx: Tx, agent: str) -> dict[str, int]:
-    """The most failures first."""
-    sql = """SELECT name, COUNT(*) FROM runs JOIN spans ON spans.run_id = runs.id
-        WHERE agent = ? AND spans.kind = 'tool' AND spans.status = 'failed'
-        GROUP BY name ORDER BY COUNT(*) DESC, name"""
-    return dict(tx.query(sql, [agent]))
+def tool_failures(tx: Tx, agents: Sequence[str]) -> dict[str, dict[str, int]]:
+    """By agent, then by tool, with the most failures first."""
+    sql = f"""SELECT agent, name, COUNT(*) FROM spans JOIN runs ON runs.id = spans.run_id
+        WHERE {_among(tx, agents)} AND spans.kind = 'tool' AND spans.status = 'failed'
+        GROUP BY agent, name ORDER BY COUNT(*) DESC, name"""
+    found: dict[str, dict[str, int]] = defaultdict(dict)
+    for agent, tool, count in tx.query(sql, agents):
+        found[agent][tool] = count
+    return found
 
 
-def phases(tx: Tx, workflow: str) -> list[tuple[str, str, float]]:
-    """Each phase's name, status and seconds, in the order in which they ran."""
-    sql = """SELECT name, spans.status, spans.ended_ns - spans.started_ns
-        FROM runs JOIN spans ON spans.run_id = runs.id
-        WHERE agent = ? AND spans.kind = 'phase' ORDER BY spans.started_ns"""
-    return [(name, status, ns / 1e9) for name, status, ns in tx.query(sql, [workflow])]
+def phases(tx: Tx, workflow: str) -> list[tuple[str, int, Summary]]:
+    """Each phase's name, failures and seconds, in the order in which they first ran."""
+    source = f"""SELECT name, CAST(spans.ended_ns - spans.started_ns AS DOUBLE PRECISION) / 1e9
+        AS seconds FROM {_PHASES}"""
+    seconds = summarise(tx, source, [workflow], by=["name"], of=["seconds"])
+    sql = f"""SELECT name, COUNT(CASE spans.status WHEN 'failed' THEN 1 END) FROM {_PHASES}
+        GROUP BY name ORDER BY MIN(spans.started_ns)"""
+    return [(name, failed, seconds[name, "seconds"]) for name, failed in tx.query(sql, [workflow])]
 
 
 def overview(tx: Tx, high_risk: float) -> Overview:

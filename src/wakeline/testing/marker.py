@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
@@ -184,7 +184,7 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
         f" ({passed / len(trials):.0%}), cost"
         f" {format_cost(cost if cost or not is_partial else None, is_partial)}"
     ]
-    chances = pass_k((sum(results), len(results)) for results in cases.values())
+    chances = pass_k(Counter((sum(results), len(results)) for results in cases.values()))
     if len(chances) > 1:
         lines.append(", ".join(f"pass^{k} {chance:.2f}" for k, chance in chances.items()))
     if idle := sorted({trial["case"] for trial in trials if not trial["runs"]}):
