@@ -20,7 +20,7 @@ from wakeline.calls.run_call import RunCall
 from wakeline.calls.tool_call import ToolCall
 from wakeline.pipeline import conventions, run_scores, scope, span_reader
 from wakeline.pipeline.conventions import Attributes
-from wakeline.pipeline.records import NO_LABELS, CallRecord
+from wakeline.pipeline.records import NO_LABELS, CallRecord, digest_key
 from wakeline.pipeline.steps import pipeline
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import ExecutionStatus, Kind
@@ -181,7 +181,7 @@ def _read_tool(call: ToolCall, attributes: Attributes) -> None:
                 "ran without its approval or ledger entry: wakeline sees it only through another"
                 " instrumentor's span",
             )
-    span_reader.read_tool(call, attributes, call.key())
+    span_reader.read_tool(call, attributes, digest_key(call.run.store if call.run else None))
     if settings.content_on_spans:
         call.attributes |= span_reader.tool_content(attributes)
 

@@ -71,7 +71,7 @@ class Call(CallRecord):
     def __init__(
         self, kind: Kind, name: str, *, parent: CallRecord | None = None, span: Span | None = None
     ) -> None:
-        super().__init__(kind, name)
+        CallRecord.__init__(self, kind, name)
         if parent is not None:
             self.parent, self._parent_is_given = parent, True
         if span is not None:
@@ -221,7 +221,7 @@ class Call(CallRecord):
         outer = context.get_current()
         self._outer = (scope.open_execution.get(), outer)
         scope.open_execution.set(self)
-        context.attach(trace.set_span_in_context(self.span, outer))
+        context.attach(context.Context({**outer, light_spans.CURRENT_SPAN: self.span}))
 
     def leave(self) -> None:
         outer = self._outer
@@ -347,15 +347,16 @@ class Call(CallRecord):
         opening, self._opening = self._opening, None
         if opening is None:
             return
-        span, events = self.span, self._note_outcome(error)
+        span, failed = self.span, self.status is FAILED
+        span_attributes.closing(self)
         # The two point at each other, and would wait for the garbage collector.
         setattr(span, scope.SPAN_TAG, None)
-        failed = self.status is FAILED
         if type(span) is LightSpan:
             if not failed and (ended := span.end_if_untouched(self.attributes, ended_ns)):
                 delivery.take(ended, span, self)
                 return
             span = span.in_full()
+        events = self._exception_events(error)
         try:
             if span.is_recording():  # or somebody else has ended it
                 if failed:
@@ -371,7 +372,8 @@ class Call(CallRecord):
 
     def _end_adopted(self, error: BaseException | None) -> None:
         """Its owner ends the span, and decides on its status. Our copy does not wait for that."""
-        events = self._note_outcome(error)
+        span_attributes.closing(self)
+        events = self._exception_events(error)
         self._show_the_host(self.attributes)
         if getattr(self.span, scope.SPAN_TAG, None) is self:
             setattr(self.span, scope.SPAN_TAG, self.parent)
@@ -383,9 +385,8 @@ class Call(CallRecord):
         copy = screening.call_copy(span, parent, self, events, settings.content_on_spans)
         delivery.take(copy, self.span, self)
 
-    def _note_outcome(self, error: BaseException | None) -> Sequence[Event]:
-        """Complete the attributes, and return the exception as an event, if content is on."""
-        span_attributes.closing(self)
+    def _exception_events(self, error: BaseException | None) -> Sequence[Event]:
+        """The exception as an event, if content is on."""
         if error is not None and self.status is FAILED and settings.content_on_spans:
             with contained("recording an exception"):
                 details = {

@@ -18,14 +18,15 @@ from wakeline._runtime.settings import settings
 from wakeline.otlp.plain_spans import EndedSpan, PlainSpan, readable
 from wakeline.pipeline.records import CallRecord
 
-(_CURRENT_SPAN,) = trace.set_span_in_context(INVALID_SPAN, context.Context())
+# Its key in OpenTelemetry's context
+(CURRENT_SPAN,) = trace.set_span_in_context(INVALID_SPAN, context.Context())
 _ROOT_FLAGS = TraceFlags(TraceFlags.SAMPLED | TraceFlags.RANDOM_TRACE_ID)
 
 
 def current_span() -> trace.Span:
     """`trace.get_current_span()`, without its slow check of the type where that is ours."""
     if settings.light_tracer:
-        span: Any = context.get_current().get(_CURRENT_SPAN, INVALID_SPAN)
+        span: Any = context.get_current().get(CURRENT_SPAN, INVALID_SPAN)
         if type(span) is LightSpan or span is INVALID_SPAN:
             return span
     return trace.get_current_span()

@@ -15,12 +15,20 @@ from wakeline.calls.call import Call
 from wakeline.calls.request_parts import Parts
 from wakeline.gates import admission, metering
 from wakeline.otlp import log_export
-from wakeline.pipeline import assumed_usage, event_data, publish, scope, span_attributes
+from wakeline.pipeline import (
+    assumed_usage,
+    event_data,
+    publish,
+    scope,
+    span_attributes,
+    subscribers,
+)
 from wakeline.pipeline.records import CallRecord
 from wakeline.pipeline.steps import pipeline
 from wakeline.pricing.prices import PriceBook
 from wakeline.schema import attributes as attr
-from wakeline.schema.enums import ExecutionStatus, Kind
+from wakeline.schema.enums import MODEL, ExecutionStatus
+from wakeline.schema.events import TEXT_DELTA
 
 # A framework may open a stream in another task, and take only OpenTelemetry's context along.
 REPORTED = context.create_key("wakeline.reported_model")
@@ -56,7 +64,7 @@ class ModelCall(Call):
         parent: CallRecord | None = None,
         span: Span | None = None,
     ) -> None:
-        super().__init__(Kind.MODEL, model, parent=parent, span=span)
+        Call.__init__(self, MODEL, model, parent=parent, span=span)
         self.provider, self.operation = provider, operation
         self.request, self.framework = attributes or {}, framework
 
@@ -175,7 +183,7 @@ class ModelCall(Call):
 
     @property
     def wants_text(self) -> bool:
-        return publish.wants_text(self)
+        return subscribers.listens(self, TEXT_DELTA)
 
     def text(self, delta: str) -> None:
         publish.text(self, delta)
@@ -233,7 +241,7 @@ class ModelCall(Call):
 
 def outer_view(parent: CallRecord | None) -> ModelCall | None:
     """The model call of a layer above, for a request that starts under `parent`."""
-    reported = context.get_value(REPORTED)
+    reported = context.get_current().get(REPORTED)
     if isinstance(reported, ModelCall) and not reported.ended_ns and reported.parent is parent:
         return reported
     return parent if isinstance(parent, ModelCall) else None

@@ -15,6 +15,7 @@ from wakeline.pipeline import scope
 MAX_REMEMBERED = 10_000
 
 _GENERATORS = (GeneratorType, AsyncGeneratorType)
+_DATA = frozenset({str, dict, list, int, float, bool})
 _BODIES = ("body_iterator", "_iterator", "response")  # in Starlette, Django and Werkzeug
 # What comes between the value of a `return` and the call of its block's exit
 _EXITING = ("LOAD_CONST", "PRECALL", "CALL", "GET_AWAITABLE", "SEND", "EXTENDED_ARG")
@@ -43,6 +44,8 @@ class _Begun:
 
 def hold(call: Any, result: Any, trace: _Trace) -> Any:
     """What to return if the run has to stay open for `result`, else None."""
+    if type(result) in _DATA:
+        return None
 
     def inside(body: Any) -> Any:
         begun = _Begun(call)

@@ -19,7 +19,7 @@ from wakeline.pipeline.records import CallRecord, LiveRun, live
 from wakeline.pipeline.steps import pipeline
 from wakeline.pipeline.traits import Meaning
 from wakeline.schema import attributes as attr
-from wakeline.schema.enums import ExecutionStatus, Kind, RunStatus
+from wakeline.schema.enums import COMPLETED, FAILED, ExecutionStatus, Kind, RunStatus
 from wakeline.schema.errors import ApprovalDenied, RunStopped
 from wakeline.schema.limits import Budget, Expect
 
@@ -31,9 +31,9 @@ INTERRUPTED = (RunStatus.BLOCKED, "interrupted")
 _EXCEEDED = ("budget_exceeded", "limit_exceeded")
 
 _SPAN_STATUS = {
-    RunStatus.COMPLETED: ExecutionStatus.COMPLETED,
-    RunStatus.PENDING_COMMIT: ExecutionStatus.COMPLETED,
-    RunStatus.FAILED: ExecutionStatus.FAILED,
+    RunStatus.COMPLETED: COMPLETED,
+    RunStatus.PENDING_COMMIT: COMPLETED,
+    RunStatus.FAILED: FAILED,
 }
 
 
@@ -69,7 +69,7 @@ class RunCall(Call):
         parent: CallRecord | None = None,
         span: Span | None = None,
     ) -> None:
-        super().__init__(kind, name, parent=parent, span=span)
+        Call.__init__(self, kind, name, parent=parent, span=span)
         self.budget, self.expect, self.plan = budget, expect, plan
         self.manual_commit, self.framework = manual_commit, framework
         self.resumption = resumption
@@ -82,7 +82,7 @@ class RunCall(Call):
         # Someone else's span may be recognised as a run only long after it began.
         if ended_ns and ended_ns <= (getattr(self.span, "start_time", None) or ended_ns):
             self._stale, parent = parent, None
-        super().place_under(parent)
+        Call.place_under(self, parent)
 
     def label(self, *, conversation_id: str | None, user_id: str | None) -> None:
         """Fill in, from what a framework knows, the labels that `context` has not given."""
@@ -184,7 +184,7 @@ class RunCall(Call):
     def enter(self) -> None:
         # `resumable_around` has to find a call that has joined a run, too.
         if self._host is None or self.resumption:
-            super().enter()
+            Call.enter(self)
 
     def item_reader(self) -> Callable[[Any], None] | None:
         if self.framework or not (settings.content_on_spans and self.is_recorded):
@@ -209,9 +209,9 @@ class RunCall(Call):
         self.finish()
 
     def _open(self) -> None:
-        earlier = self.run.earlier_span
-        ids = [int(part, 16) for part in earlier or ()]
-        links = [Link(SpanContext(ids[0], ids[1], is_remote=True))] if ids else ()
+        links = []
+        if earlier := self.run.earlier_span:
+            links = [Link(SpanContext(int(earlier[0], 16), int(earlier[1], 16), is_remote=True))]
         stale, self._stale = self._stale, None
         current = trace.get_current_span().get_span_context() if stale else None
         if stale and any(each.context is current for each in stale.outwards()):
@@ -221,8 +221,10 @@ class RunCall(Call):
             self.open(links)
 
     def _publish_start(self) -> None:
-        with contained("starting a run"):
+        try:
             lifecycle.start(self.run)
+        except Exception as fault:
+            report("starting a run", fault)
 
     def _ends_on_disk(self, error: BaseException | None) -> bool:
         """A run that will wait for a person is stored before its call returns."""
@@ -274,7 +276,7 @@ class RunCall(Call):
             except Exception as fault:
                 report("recording a call", fault)
             self._close_span(error)
-        elif error is None or exceptions.status_of(error) is ExecutionStatus.COMPLETED:
+        elif error is None or exceptions.status_of(error) is COMPLETED:
             self._host._guest_ending = self.ending or self._host._guest_ending
         if resumption:
             if self.ending == INTERRUPTED:
@@ -284,7 +286,8 @@ class RunCall(Call):
                 lifecycle.keep_unfinished(self.run)
 
     def _end_run(self, error: BaseException | None, result: Any) -> None:
-        finalisers.catch_up()
+        if finalisers.postponed:
+            finalisers.catch_up()
         run = self.run
         while run.before_end:
             run.before_end.pop()()
@@ -292,7 +295,7 @@ class RunCall(Call):
         lifecycle.end(run, status, reason, manual_commit=self.manual_commit)
         if self.status is not ExecutionStatus.CANCELLED or run.status is RunStatus.FAILED:
             self.status = _SPAN_STATUS.get(run.status, ExecutionStatus.STOPPED)
-        if self.status is ExecutionStatus.FAILED and not self.error_type:
+        if self.status is FAILED and not self.error_type:
             self.error_type = "BudgetExceeded" if run.reason in _EXCEEDED else run.reason
         if self._yielded:
             result, self._yielded = self._yielded.value(), None
@@ -300,7 +303,7 @@ class RunCall(Call):
             self.capture(attr.RUN_OUTPUT, result)
 
     def _ending_after(self, error: BaseException | None) -> tuple[RunStatus, str | None]:
-        if self.status is ExecutionStatus.COMPLETED:
+        if self.status is COMPLETED:
             return self._guest_ending or (RunStatus.COMPLETED, None)
         if error is None:
             return RunStatus.FAILED, self.error_type

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry.trace import Span
 
-from wakeline import content
 from wakeline._runtime.faults import contained, report
 from wakeline._runtime.settings import settings
 from wakeline.calls import filed_policies, missed_gates, policies
@@ -13,12 +12,13 @@ from wakeline.calls.call import NO_RESULT, Call
 from wakeline.calls.policies import NO_POLICY, ToolPolicy
 from wakeline.calls.run_call import RunCall, resumable_around
 from wakeline.calls.signatures import Signature
+from wakeline.content import digest
 from wakeline.gates import admission, metering
 from wakeline.pipeline import observers
 from wakeline.pipeline.records import CallRecord, LiveRun, digest_key
 from wakeline.pipeline.steps import pipeline
 from wakeline.schema import attributes as attr
-from wakeline.schema.enums import ExecutionStatus, Kind
+from wakeline.schema.enums import COMPLETED, TOOL, Kind
 
 if TYPE_CHECKING:
     from wakeline.calls.resumption import Resumption
@@ -81,19 +81,20 @@ class ToolCall(Call):
         parent: CallRecord | None = None,
         span: Span | None = None,
     ) -> None:
-        super().__init__(Kind.TOOL, name, parent=parent, span=span)
+        Call.__init__(self, TOOL, name, parent=parent, span=span)
         self.arguments, self.policy, self.returns = arguments, policy, returns
         self.aliases, self.call_id, self.framework = aliases, call_id, framework
 
     def begin(self) -> None:
         try:
-            policy = self._prepare()
-            if own := self._run_of_its_own(policy):
-                self._own_run = own
-                own.begin()
-                self._move_into(own)
-            if gate := self._gate_for(policy):
-                gate.clear()
+            gate = None
+            if (policy := self._prepare()) is not NO_POLICY:
+                if own := self._run_of_its_own(policy):
+                    self._own_run = own
+                    own.begin()
+                    self._move_into(own)
+                if gate := self._gate_for(policy):
+                    gate.clear()
             self._admit(gate)
             self._start_recording()
         except BaseException as error:
@@ -270,13 +271,10 @@ class ToolCall(Call):
             admission.admit(self)
         # Read now, since the tool may change its arguments.
         if self.run:
-            self.arguments_digest = content.digest(self.arguments, self.key())
-        self.capture(attr.TOOL_ARGUMENTS, self.arguments)
+            self.arguments_digest = digest(self.arguments, digest_key(self.run.store))
+        if settings.content_on_spans:
+            self.capture(attr.TOOL_ARGUMENTS, self.arguments)
         self.open()
-
-    def key(self) -> bytes:
-        """For digests of its arguments and result."""
-        return digest_key(self.run.store if self.run else None)
 
     def _refused(self, error: BaseException) -> None:
         if self._host:
@@ -287,7 +285,7 @@ class ToolCall(Call):
 
     def enter(self) -> None:
         if self._host is None:
-            super().enter()
+            Call.enter(self)
 
     def _ends_on_disk(self, error: BaseException | None) -> bool:
         return self._gate is not None or self._recording is not None
@@ -300,7 +298,7 @@ class ToolCall(Call):
             if gate and error is None and result is not NO_RESULT:
                 with contained("keeping an approved call's result"):
                     gate.keep(result, deferred=self.deferred)
-            super().finish(self.swallowed or error, result)
+            Call.finish(self, self.swallowed or error, result)
         finally:
             self.swallowed = None
             try:
@@ -322,10 +320,10 @@ class ToolCall(Call):
             self._host.swallowed = error
             return
         self._set_status(error)
-        if result is not NO_RESULT and self.status is ExecutionStatus.COMPLETED:
+        if result is not NO_RESULT and self.status is COMPLETED:
             try:
                 if self.run:
-                    self.result_digest = content.digest(result, self.key())
+                    self.result_digest = digest(result, digest_key(self.run.store))
                 if settings.content_on_spans:
                     self.capture(attr.TOOL_RESULT, result)
             except Exception as fault:

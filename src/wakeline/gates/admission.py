@@ -12,7 +12,7 @@ from wakeline.events import loops
 from wakeline.gates import budgets, human_waits, kill_switch, metering, rule_book, watcher
 from wakeline.pipeline import assumed_usage, diagnostic_log, observers, publish
 from wakeline.pipeline.records import CallRecord, LiveRun, Signal
-from wakeline.schema.enums import Kind
+from wakeline.schema.enums import MODEL
 from wakeline.schema.errors import ApprovalRequired, RunAborted, RunPaused, RunStopped
 from wakeline.schema.fleet_rules import LimitRule, SharedBudget
 
@@ -114,7 +114,7 @@ def _admit_to_run(
         return
     if run.root.asks_parent:
         watcher.follow_parent(run)
-    guess = assumed_usage.guess(execution) if count and execution.kind is Kind.MODEL else None
+    guess = assumed_usage.guess(execution) if count and execution.kind is MODEL else None
     overrun = None
     with run.lock:
         for each in run.lineage:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from wakeline._runtime import hard_exit
-from wakeline._runtime.faults import contained
+from wakeline._runtime.faults import report
 from wakeline._runtime.interrupts import is_interrupt
 from wakeline._runtime.settings import settings
 from wakeline.gates import admission, remote_parents, watcher
@@ -49,9 +49,9 @@ def create(call: CallRecord, budget: Budget | None, expect: Expect | None) -> Li
     parent = call.run
     run = LiveRun(call, parent, budget, expect)
     named = None
-    if parent is None:
-        with suppress(AttributeError, IndexError):  # none was named, or another run took it
-            named = call.labels.next_run_id.pop()  # type: ignore[union-attr]
+    if parent is None and call.labels.next_run_id:
+        with suppress(IndexError):  # another run took it
+            named = call.labels.next_run_id.pop()
     # Decorated code that asked for nothing leaves no files behind.
     if settings.instrumented or budget or named or os.environ.get("WAKELINE_STORE"):
         run.store = active.at_hand()
@@ -173,8 +173,10 @@ def _refuse_shortened(tx: Tx, run_id: str) -> None:
 def start(run: LiveRun) -> None:
     """The run's span exists now."""
     live[run.id] = run
-    with contained("scoring a run"):
+    try:
         run_scores.start(run)
+    except Exception as error:
+        report("scoring a run", error)
     if run.store is not None:
         run.save()
         watcher.ensure()
@@ -202,14 +204,11 @@ def end(run: LiveRun, status: RunStatus, reason: str | None, *, manual_commit: b
         if reason == "cancelled" and run.parent:
             # A task group cancels the siblings of a child that stops. They stop with it.
             run.stops = run.parent.stops | run.stops
-        aborts = [
-            each.signal for each in run.lineage if each.signal and each.signal.action == "abort"
-        ]
-        if aborts:
-            status, reason = RunStatus.ABORTED, aborts[0].reason or "aborted"
+        if abort := _abort_of(run):
+            status, reason = RunStatus.ABORTED, abort.reason or "aborted"
         elif run.stops:
             status, reason = status_for(run.stops[min(run.stops, key=admission.rank)])
-        elif status is RunStatus.COMPLETED and manual_commit:
+        elif manual_commit and status is RunStatus.COMPLETED:
             status = RunStatus.PENDING_COMMIT
         if reason == "cancelled" and run.attempt > 1:
             # Losing a connection must not lose an approved run. `_park` finds a real abort.
@@ -225,8 +224,15 @@ def end(run: LiveRun, status: RunStatus, reason: str | None, *, manual_commit: b
     if run.needs_closing and run.store is not None:
         run.save()
         run.store.later(lambda tx: _close_leftovers(tx, run))
-    if run.status is RunStatus.COMPLETED and run.kind is Kind.WORKFLOW:
+    if run.kind is Kind.WORKFLOW and run.status is RunStatus.COMPLETED:
         commit_automatically(run)
+
+
+def _abort_of(run: LiveRun) -> Signal | None:
+    for each in run.lineage:
+        if each.signal and each.signal.action == "abort":
+            return each.signal
+    return None
 
 
 def _park(run: LiveRun, store: Store) -> None:

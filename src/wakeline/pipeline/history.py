@@ -18,7 +18,7 @@ from wakeline._runtime.worker import Worker
 from wakeline.schema.errors import StoreError
 from wakeline.schema.levels import HIGH_RISK
 from wakeline.scoring import risk_findings
-from wakeline.scoring.baselines import Ending, PastRun, Precedent
+from wakeline.scoring.baselines import NO_PRECEDENT, Ending, PastRun
 from wakeline.scoring.risk import RiskMeter
 from wakeline.scoring.risk_findings import Assessment
 from wakeline.scoring.trust import Belief, believe
@@ -107,9 +107,11 @@ class History(ForkAware):
 
     def evict_expired(self) -> int:
         """With no store, the windows are all that is known, so they stay."""
+        if self._store() is None:
+            return 0
         evicted, oldest = 0, time.monotonic() - EXPIRES_AFTER
         with self._lock:
-            while self._windows and self._store():
+            while self._windows:
                 window = next(iter(self._windows.values()))
                 if window.is_awaited or window.asked_at > oldest:
                     break
@@ -158,8 +160,7 @@ class History(ForkAware):
             belongs[stored.of_agent_and_case(run.agent, run.case)] = tells
         with self._lock:
             for selection, inside in belongs.items():
-                window = self._windows.get(selection)
-                if window is None or (is_new and not inside):
+                if (is_new and not inside) or (window := self._windows.get(selection)) is None:
                     continue
                 if is_new:
                     window.append(run)
@@ -194,10 +195,10 @@ class History(ForkAware):
 class Scores:
     """One run's risk, the trust in its agent, and the earlier runs that they draw on."""
 
-    live_risk = risk_findings.score({})  # what gates read, even in calls that outlast the run
+    live_risk = risk_findings.UNREMARKABLE  # what gates read, even in calls that outlast the run
     final: Assessment | None = None  # once it has completed
     trust = confirmed = Belief()
-    precedent = Precedent()
+    precedent = NO_PRECEDENT
     has_outcome = False  # one was recorded while the run was still going
     was_high = False
     declared_error: str | None = None

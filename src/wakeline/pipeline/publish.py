@@ -17,7 +17,7 @@ from wakeline.pipeline import diagnostic_log, event_data, observers, subscribers
 from wakeline.pipeline.records import CallRecord, LiveRun
 from wakeline.schema import labels
 from wakeline.schema.attributes import EVENT_PREFIX
-from wakeline.schema.enums import ExecutionStatus, Kind, RunStatus
+from wakeline.schema.enums import HANDOFF, ExecutionStatus, Kind, RunStatus
 from wakeline.schema.events import ENGINE_KINDS, KINDS, TEXT_DELTA
 from wakeline.schema.frozen import frozen
 from wakeline.schema.rows import RunRow
@@ -30,7 +30,7 @@ _ENDINGS = {ExecutionStatus.COMPLETED: "completed", ExecutionStatus.FAILED: "fai
 
 
 def started(execution: CallRecord) -> None:
-    if execution.kind is not Kind.HANDOFF and not _attended(execution):
+    if execution.kind is not HANDOFF and not _attended(execution):
         return
     with contained("announcing a call"):
         if diagnostics.any_on:
@@ -39,7 +39,7 @@ def started(execution: CallRecord) -> None:
             _tell(execution, f"{step}.started", event_data.step_start, execution)
         if execution.kind is Kind.TOOL:
             _tell(execution, "tool.started", event_data.tool_start, execution)
-        elif execution.kind is Kind.HANDOFF:
+        elif execution.kind is HANDOFF:
             occurred(execution, "handoff.started", dict(event_data.handoff_start(execution)))
 
 
@@ -52,7 +52,7 @@ def finished(call: CallRecord) -> None:
     for observe in observers.executions if call.billable else ():
         with contained("recording a call's metrics"):
             observe(call)
-    if _attended(call) or call.kind is Kind.HANDOFF:
+    if _attended(call) or call.kind is HANDOFF:
         _tell_of_end(call)
     if call.alarm and call.run:
         escalation(call.run, "risk", call.alarm)
@@ -75,7 +75,7 @@ def run_status(run: LiveRun) -> None:
     """Tell subscribers of the run's status, if it is news to them."""
     with run.lock:
         status, before, run.announced = run.status, run.announced, run.status
-    if status is not before:
+    if status is not before and _attended(run.call):
         run_changed(run, "run.resumed" if status is RunStatus.RUNNING else f"run.{status}")
 
 
@@ -97,7 +97,7 @@ def _tell_of_end(execution: CallRecord) -> None:
             _tell(execution, f"model.{ending}", event_data.model, execution)
         elif execution.kind is Kind.TOOL:
             _tell(execution, f"tool.{ending}", event_data.tool, execution)
-        elif execution.kind is Kind.HANDOFF:
+        elif execution.kind is HANDOFF:
             occurred(execution, "handoff.completed", dict(event_data.handoff(execution)))
         if ENGINE.on and (step := diagnostic_log.STEPS.get(execution.kind)):
             _tell(execution, f"{step}.ended", event_data.step, execution)
@@ -152,10 +152,6 @@ def occurred(
         if on_bus and kind in KINDS and (ENGINE.on or kind not in ENGINE_KINDS):
             return _tell(execution, kind, dict, data)
     return 0
-
-
-def wants_text(execution: CallRecord) -> bool:
-    return subscribers.listens(execution, TEXT_DELTA)
 
 
 def text(execution: CallRecord, delta: str) -> None:

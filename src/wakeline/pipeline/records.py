@@ -5,7 +5,7 @@ import json
 import os
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from hashlib import blake2b
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from wakeline.pipeline.history import Scores
 from wakeline.pricing.totals import Gap, Totals, gap_of
 from wakeline.schema import labels as custom_labels
 from wakeline.schema.attributes import SCOPE, USAGE_UNKNOWN
-from wakeline.schema.enums import DONE, ChangeRisk, ExecutionStatus, Kind, RunStatus
+from wakeline.schema.enums import DONE, MODEL, TOOL, ChangeRisk, ExecutionStatus, Kind, RunStatus
 from wakeline.schema.errors import RunStopped
 from wakeline.schema.fleet_rules import SharedBudget
 from wakeline.schema.frozen import FrozenDict
@@ -156,7 +156,7 @@ class CallRecord:
     @property
     def digests(self) -> str | None:
         """What the store keeps of a tool's arguments and result. An unknown part is empty."""
-        if self.kind is not Kind.TOOL:
+        if self.kind is not TOOL:
             return None
         arguments, result, unknown = self.arguments_digest, self.result_digest, self.unknown_digest
         if unknown:
@@ -286,7 +286,7 @@ class LiveRun:
         # passing an approval gate or have passed one in an asyncio task, with that task.
         self.in_use: dict[CallRecord, str] = {}
         self.at_work: dict[CallRecord, object] = {}
-        self.children_by_name: Counter[str] = Counter()
+        self.children_by_name: dict[str, int] = defaultdict(int)
         self.blocked_on: set[str] = set()  # the ids of pending approvals
         # On a continued run: its unfinished descendants, by parent id, name and ordinal.
         self.unfinished: dict[tuple[str | None, str, int], tuple[RunRow, CheckpointRow | None]] = {}
@@ -308,9 +308,9 @@ class LiveRun:
         """Add a call to the counts here and above, or take it out again. Needs the lock."""
         call.counted = calls > 0
         for run in self.lineage:
-            if call.kind is Kind.MODEL:
+            if call.kind is MODEL:
                 run.totals.model_calls += calls
-            elif call.kind is Kind.TOOL:
+            elif call.kind is TOOL:
                 run.totals.tool_calls += calls
 
     def reserve(self, call: CallRecord, amount: tuple[float, int] | None) -> None:
@@ -430,7 +430,8 @@ class LiveRun:
         self.checkpoint = checkpoint
         if checkpoint:
             position = json.loads(checkpoint.position)
-            self.children_by_name.update(position["children"])
+            for name, count in position["children"].items():
+                self.children_by_name[name] += count
             for run in self.lineage:
                 run.passed.update(position["passed"])
 

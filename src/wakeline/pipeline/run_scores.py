@@ -2,19 +2,32 @@
 
 from array import array
 from contextlib import suppress
+from operator import attrgetter
 
 from wakeline.pipeline.history import history_of
 from wakeline.pipeline.records import CallRecord, LiveRun
-from wakeline.schema.enums import DONE, ExecutionStatus, Kind, RunStatus
+from wakeline.schema.enums import DONE, FAILED, MODEL, TOOL, ExecutionStatus, RunStatus
 from wakeline.schema.errors import StoreError
 from wakeline.schema.levels import HIGH_RISK
 from wakeline.scoring import final_risk
-from wakeline.scoring.baselines import ENOUGH_OWN, NOBODY, PEERS, Ending, PastRun, Peers, Precedent
+from wakeline.scoring.baselines import (
+    ENOUGH_OWN,
+    NO_PRECEDENT,
+    NOBODY,
+    PEERS,
+    Ending,
+    PastRun,
+    Peers,
+    Precedent,
+)
 from wakeline.scoring.risk_findings import Assessment
 from wakeline.scoring.trust import believe
 from wakeline.store import score_tables as stored
 
-_STEPS = (Kind.TOOL, Kind.MODEL)
+_STEPS = (TOOL, MODEL)
+_STOPPED = ExecutionStatus.STOPPED
+_PARKED = (RunStatus.BLOCKED, RunStatus.PAUSED)
+_IS_AWAITED, _RUNS = attrgetter("is_awaited"), attrgetter("runs")
 
 
 def start(run: LiveRun) -> None:
@@ -25,7 +38,7 @@ def start(run: LiveRun) -> None:
         if run.parent is None:
             selections.append(stored.of_case(run.case))
     scores.history = history
-    scores.windows = [history.window(selection) for selection in selections]
+    scores.windows = list(map(history.window, selections))
     history.evict_expired()
     with run.lock:
         if run.expect:
@@ -39,16 +52,16 @@ def take(run: LiveRun, call: CallRecord) -> str | None:
     scores, meter, kind = run.scores, run.scores.meter, call.kind
     if scores.settled:
         return None
-    if scores.is_recalling and not any(window.is_awaited for window in scores.windows):
+    if scores.is_recalling and not any(map(_IS_AWAITED, scores.windows)):
         _recall(run)
     if call.triggered:
         meter.guardrail(call.name)
-    elif kind in _STEPS and call.status is not ExecutionStatus.STOPPED:
-        failed = call.status is ExecutionStatus.FAILED
+    elif kind in _STEPS and call.status is not _STOPPED:
+        failed = call.status is FAILED
         meter.call(kind, call.name, failed=failed, declared=call.error_expected)
         if failed:
             scores.declared_error = call.error_type if call.error_expected else None
-        if kind is Kind.TOOL:
+        if kind is TOOL:
             meter.tool(call.name, call.arguments_digest, call.result_digest, call.risk)
             if run.case is not None:
                 meter.mark(call.name, call.arguments_digest, call.result_digest)
@@ -79,11 +92,11 @@ def finish(run: LiveRun) -> str | None:
         if is_done:
             live = Assessment(scores.live_risk, dict(meter.findings))
             scores.final = final_risk.weigh(final_risk.gather(meter, scores.precedent), live)
-        if run.status not in (RunStatus.BLOCKED, RunStatus.PAUSED):
+        if run.status not in _PARKED:
             is_new = run.attempt == 1 and not scores.has_outcome
             history_of(run.store).add(_past(run), is_new=is_new)
         scores.read_trust()
-        scores.precedent, scores.recalled, scores.is_recalling = Precedent(), None, False
+        scores.precedent, scores.recalled, scores.is_recalling = NO_PRECEDENT, None, False
     return _alarm(run)
 
 
@@ -105,21 +118,24 @@ def _revise(run: LiveRun, now_ns: int) -> None:
 def _recall(run: LiveRun) -> None:
     """Draw on the earlier runs that are at hand, and again if more are on their way."""
     scores = run.scores
-    scores.is_recalling = any(window.is_awaited for window in scores.windows)
-    at_hand = [window.runs for window in scores.windows]
+    scores.is_recalling = any(map(_IS_AWAITED, scores.windows))
+    at_hand = list(map(_RUNS, scores.windows))
     if at_hand == scores.recalled:
         return
     scores.recalled = at_hand
-    of_agent, *of_case = (
-        [each for each in runs[-PEERS:] if each.id != run.id] for runs in (at_hand[0], *at_hand[2:])
-    )
     case = NOBODY
-    if of_case:
-        own, everyones = of_case[0], of_case[-1]
+    if of_case := at_hand[2:]:
+        own, everyones = _others(run, of_case[0]), _others(run, of_case[-1])
         case = Peers(own if len(own) >= ENOUGH_OWN else everyones, "case")
-    scores.precedent = Precedent(case, Peers(of_agent, "agent"))
+    scores.precedent = Precedent(case, Peers(_others(run, at_hand[0]), "agent"))
     scores.meter.recall(scores.precedent)
     scores.read_trust()
+
+
+def _others(run: LiveRun, runs: list[PastRun]) -> list[PastRun]:
+    """The latest, without an earlier attempt at this run."""
+    own_id = run.id
+    return [each for each in runs[-PEERS:] if each.id != own_id]
 
 
 def _alarm(run: LiveRun) -> str | None:
@@ -133,17 +149,13 @@ def _alarm(run: LiveRun) -> str | None:
 
 def _past(run: LiveRun) -> PastRun:
     scores, meter = run.scores, run.scores.meter
-    earlier = scores.windows[0].runs if run.attempt > 1 or scores.has_outcome else ()
+    nested, ending, outcome = run.parent is not None, _ending(run), None
+    if run.attempt > 1 or scores.has_outcome:
+        outcome = next((each.outcome for each in scores.windows[0].runs if each.id == run.id), None)
+    tools, marks = tuple(sorted(meter.tools)), array("I", meter.all_marks)
     return PastRun(
-        *(run.id, run.call.ended_ns, run.agent, run.version, run.case),
-        nested=run.parent is not None,
-        ending=_ending(run),
-        outcome=next((each.outcome for each in earlier if each.id == run.id), None),
-        steps=meter.steps,
-        seconds=meter.seconds,
-        tokens=meter.tokens,
-        tools=tuple(sorted(meter.tools)),
-        marks=array("I", meter.all_marks),
+        *(run.id, run.call.ended_ns, run.agent, run.version, run.case, nested, ending, outcome),
+        *(meter.steps, meter.seconds, meter.tokens, tools, marks),
     )
 
 

@@ -19,11 +19,10 @@ class Pipeline:
     def __init__(self, prices: PriceBook | None = None, bills: Bills | None = None) -> None:
         self.prices = prices  # else those of `instrument()`
         self.bills = bills or Bills()
-        call_steps = (self.price, add_to_totals, score, publish.finished)
         self._steps: dict[Kind, tuple[Callable[[CallRecord], None], ...]] = {
-            **dict.fromkeys(Kind, call_steps),
+            **dict.fromkeys(Kind, (add_to_counts, score, publish.finished)),
             **dict.fromkeys(RUN_KINDS, (score_run, publish.run_finished)),
-            Kind.MODEL: (self.count_once, *call_steps),
+            Kind.MODEL: (self.count_once, self.price, add_to_totals, score, publish.finished),
         }
 
     def process(self, call: CallRecord, *, published: bool = False) -> None:
@@ -46,26 +45,36 @@ class Pipeline:
             )
 
 
+def add_to_counts(call: CallRecord) -> None:
+    """A call that passed its gates has been counted there."""
+    if (run := call.run) is None:
+        return
+    if not (call.billable or call.billed_outside):
+        run.withdraw(call)
+    elif not (call.counted or call.replayed):
+        with run.lock:
+            run.count(call)
+
+
 def add_to_totals(call: CallRecord) -> None:
+    """The same for a model call, with its usage."""
     if (run := call.run) is None:
         return
     if not (call.billable or call.billed_outside):
         run.withdraw(call)
         return
-    is_model = call.kind is Kind.MODEL
-    gap = call.gap if is_model else None
+    gap = call.gap
     assumed = assumed_usage.in_place_of(call, gap) if gap else None
     with run.lock:
-        if not call.counted and not call.replayed:
+        if not (call.counted or call.replayed):
             run.count(call)
-        if is_model:
-            if call.reserved:
-                run.reserve(call, None)
-            call.in_totals = True
-            assumed_usage.settle(run, call, assumed)
-            for each in run.lineage:
-                each.totals.ended_calls += 1
-                each.totals.add(call.tokens, call.cost, gap)
+        if call.reserved:
+            run.reserve(call, None)
+        call.in_totals = True
+        assumed_usage.settle(run, call, assumed)
+        for each in run.lineage:
+            each.totals.ended_calls += 1
+            each.totals.add(call.tokens, call.cost, gap)
 
 
 def score(call: CallRecord) -> None:

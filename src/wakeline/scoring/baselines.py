@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from enum import StrEnum
 from math import dist, expm1, fsum, log, log1p, sqrt
-from operator import attrgetter
+from operator import itemgetter
 from typing import NamedTuple
 
 from wakeline.scoring.risk_findings import Finding
 
 MEASURES = ("steps", "seconds", "tokens")
-_MEASURED = attrgetter(*MEASURES)
 PEERS = 20
 """How many earlier runs of the case, and of the agent, a run is held against."""
 ENOUGH_OWN = 3
@@ -27,7 +26,7 @@ class Ending(StrEnum):
     STOPPED = "stopped"  # by a person, which says nothing about the agent
 
 
-FAILURES = (Ending.DECLARED_FAILURE, Ending.FAILURE)
+FAILURES = frozenset({Ending.DECLARED_FAILURE, Ending.FAILURE})
 
 
 class PastRun(NamedTuple):
@@ -54,6 +53,9 @@ class PastRun(NamedTuple):
         return self.outcome
 
 
+_READERS = {measure: itemgetter(PastRun._fields.index(measure)) for measure in MEASURES}
+
+
 class Baseline(NamedTuple):
     """How much of a measure a run should take, and how firmly that is known."""
 
@@ -71,10 +73,13 @@ class Peers:
         self.passed: list[PastRun] = []
         self.sound: list[PastRun] = []  # not known to have failed
         for run in runs[-PEERS:]:
-            passed = run.passed if run.ending in FAILURES else run.outcome
-            (self.failed if passed is False else self.sound).append(run)
-            if passed:
+            if run.outcome is None and run.ending not in FAILURES:
+                self.sound.append(run)
+            elif run.outcome:
+                self.sound.append(run)
                 self.passed.append(run)
+            else:
+                self.failed.append(run)
         self.count = len(self.failed) + len(self.sound)
         self.usual = _usual(self.sound, source) if self.sound else {}
 
@@ -92,20 +97,17 @@ class Peers:
 NOBODY = Peers()
 
 
-class Precedent(NamedTuple):
-    case: Peers = NOBODY
-    agent: Peers = NOBODY
+class Precedent:
+    def __init__(self, case: Peers = NOBODY, agent: Peers = NOBODY) -> None:
+        self.case, self.agent = case, agent
+        self.usual = agent.usual | case.usual
+        # What is known before the run does anything: how often its case and its agent fail
+        self.record: Finding | None = None
+        if (odds := case.odds_of_failure * agent.odds_of_failure) != 1:
+            self.record = log(odds), len(case.failed), case.count, len(agent.failed), agent.count
 
-    @property
-    def usual(self) -> dict[str, Baseline]:
-        return self.agent.usual | self.case.usual
 
-    @property
-    def record(self) -> Finding:
-        """What is known before the run does anything: how often its case and its agent fail."""
-        case, agent = self
-        odds = case.odds_of_failure * agent.odds_of_failure
-        return log(odds), len(case.failed), case.count, len(agent.failed), agent.count
+NO_PRECEDENT = Precedent()
 
 
 def confidence(runs: int) -> float:
@@ -115,11 +117,12 @@ def confidence(runs: int) -> float:
 def _usual(runs: Sequence[PastRun], source: str) -> dict[str, Baseline]:
     """Each measure's geometric mean, with a limit one standard deviation above it."""
     usual = {}
-    for measure, values in zip(MEASURES, zip(*map(_MEASURED, runs), strict=True), strict=True):
-        if logs := list(map(log1p, filter(None, values))):
-            mean = fsum(logs) / len(logs)
-            spread = dist(logs, [mean] * len(logs)) / sqrt(len(logs))
+    for measure, read in _READERS.items():
+        if logs := list(map(log1p, filter(None, map(read, runs)))):
+            count = len(logs)
+            mean = fsum(logs) / count
+            spread = dist(logs, (mean,) * count) / sqrt(count)
             # Rounded, so that a run just like its peers is not a hair above or below them.
-            value, limit = round(expm1(mean), 6), round(expm1(mean + spread), 6)
-            usual[measure] = Baseline(value, limit, confidence(len(logs)), source)
+            value, limit = round(expm1(mean) * 1e6) / 1e6, round(expm1(mean + spread) * 1e6) / 1e6
+            usual[measure] = Baseline(value, limit, confidence(count), source)
     return usual

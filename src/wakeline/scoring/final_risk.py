@@ -22,18 +22,19 @@ WEIGHTS = {
 }
 """Log-odds for each unit of evidence, as `benchmarks/scores_accuracy.py` fits them."""
 
+_HIGH_LOG_ODDS = log(HIGH_RISK / (1 - HIGH_RISK))
 _CARRIED_OVER = ("failures", "repeats", "guardrails", "danger")
 
 
 def gather(meter: RiskMeter, precedent: Precedent) -> Findings:
     """The evidence on a run: findings that lead with an amount, which is yet to be weighed."""
-    (case, agent), live = precedent, meter.findings
-    evidence = {kind: live[kind] for kind in _CARRIED_OVER if kind in live}
-    if overrun := meter.overrun({m: usual for m, usual in meter.usual.items() if meter.is_own(m)}):
+    case, agent, live, own = precedent.case, precedent.agent, meter.findings, meter.own
+    evidence = {kind: live[kind] for kind in _CARRIED_OVER if kind in live} if live else {}
+    if own and (overrun := meter.overrun(own)):
         evidence["overrun"] = overrun
     if "streak" in live:  # that it ended on a failure tells more than how many came before
         evidence["streak"] = (min(live["streak"][0] / STREAK, 1.0), *live["streak"][1:])
-    if (record := precedent.record)[0]:
+    if record := precedent.record:
         evidence["record"] = record
     peers = case.sound or agent.sound
     if not meter.tools and (busy := sum(bool(run.tools) for run in peers)):
@@ -43,7 +44,7 @@ def gather(meter: RiskMeter, precedent: Precedent) -> Findings:
     # Where outcomes say which way is right, the usual way is no guide.
     if case.sound and not case.has_outcomes:
         evidence |= _novelty(meter, case.sound)
-    if not (meter.is_own("steps") or meter.is_own("tokens")):
+    if "steps" not in own and "tokens" not in own:
         evidence |= _length(meter, agent) | _shortfall(meter, case)
     return evidence
 
@@ -52,13 +53,14 @@ def weigh(
     evidence: Findings, live: Assessment, weights: Mapping[str, float] = WEIGHTS
 ) -> Assessment:
     """The final risk. Completing does not clear a run whose live risk was still high."""
-    # Evidence with no fitted weight goes the same share of the way to `high` as it did live.
-    unfitted = (log(HIGH_RISK / (1 - HIGH_RISK)) - weights["base"]) / ALARM
-    found: Findings = {
-        kind: (weights.get(kind, unfitted) * amount, *figures)
-        for kind, (amount, *figures) in evidence.items()
-    }
-    score = 1 / (1 + exp(-weights["base"] - fsum(finding[0] for finding in found.values())))
+    base, amounts = weights["base"], []
+    found: Findings = {}
+    for kind, finding in evidence.items():
+        # Evidence with no fitted weight goes the same share of the way to `high` as it did live.
+        weight = weights[kind] if kind in weights else (_HIGH_LOG_ODDS - base) / ALARM
+        amounts.append(amount := weight * finding[0])
+        found[kind] = (amount, *finding[1:])
+    score = 1 / (1 + exp(-base - fsum(amounts)))
     return live if live.score >= max(score, HIGH_RISK) else Assessment(score, found)
 
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 from zlib import crc32
 
 from wakeline.scoring.baselines import MEASURES, Baseline, Precedent
-from wakeline.scoring.risk_findings import Finding, Findings, score
+from wakeline.scoring.risk_findings import UNREMARKABLE, Finding, Findings, score
 
 # Weights, in log-odds.
 REPEAT = 0.75
@@ -32,6 +32,7 @@ EARLY = 0.1
 REMEMBERED = 64
 """The bound on the calls and tool names that a run keeps."""
 
+_OWN = ("expect", "pace")
 _DANGER = {"critical": 0.5, "irreversible": 1.0}
 
 
@@ -68,22 +69,20 @@ class RiskMeter:
     def recall(self, precedent: Precedent) -> None:
         """Take predictions from earlier runs, where the run has none of its own."""
         self.findings.pop("record", None)
-        log_odds, *figures = precedent.record
-        if log_odds:
-            self.findings["record"] = (min(RECORD * log_odds, RECORD_LIMIT), *figures)
-        for measure, usual in precedent.usual.items():
-            if not self.is_own(measure):
-                self.usual[measure] = usual
+        if record := precedent.record:
+            self.findings["record"] = (min(RECORD * record[0], RECORD_LIMIT), *record[1:])
+        self.usual |= precedent.usual | self.own
 
-    def is_own(self, measure: str) -> bool:
-        """Whether the run predicted this measure itself."""
-        return measure in self.usual and self.usual[measure].source in ("expect", "pace")
+    @property
+    def own(self) -> dict[str, Baseline]:
+        """The predictions that the run made itself."""
+        return {measure: usual for measure, usual in self.usual.items() if usual.source in _OWN}
 
     def progress(self, fraction: float) -> None:
         """Extrapolate from the share of the job that is done."""
         for measure in MEASURES:
             total = self.projected[measure] = getattr(self, measure) / max(fraction, EARLY)
-            if total and fraction >= EARLY and not self.is_own(measure):
+            if total and fraction >= EARLY and measure not in self.own:
                 self.usual[measure] = Baseline(total, total, 1.0, "pace")
 
     def call(self, kind: str, name: str, *, failed: bool = False, declared: bool = False) -> None:
@@ -163,13 +162,17 @@ class RiskMeter:
             self.findings["overrun"] = overrun
         elif "overrun" in self.findings:
             del self.findings["overrun"]
-        return score(self.findings)
+        return score(self.findings) if self.findings else UNREMARKABLE
 
     def overrun(self, predictions: Mapping[str, Baseline]) -> Finding | None:
         worst, overruns = 0.0, []
-        for measure, (usual, limit, confidence, source) in predictions.items():
-            spent = getattr(self, measure)
-            value = max(spent, self.projected.get(measure, 0)) if self.projected else spent
+        for measure, baseline in predictions.items():
+            value = spent = getattr(self, measure)
+            if self.projected:
+                value = max(spent, self.projected.get(measure, 0))
+            if value <= baseline.limit:
+                continue
+            usual, limit, confidence, source = baseline
             if measure == "seconds":
                 # Under a second is noise, and must not be extrapolated into more.
                 limit, value = limit + 1, value if spent >= 1 else spent

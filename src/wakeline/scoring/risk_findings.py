@@ -37,6 +37,9 @@ def score(findings: Mapping[str, Finding]) -> float:
     return 1 / (1 + exp(-BASE - raising - heeded * lowering))
 
 
+UNREMARKABLE = score({})
+
+
 def reasons(findings: Mapping[str, Finding]) -> tuple[str, ...]:
     """The findings that raise the risk as sentences, the weightiest first."""
     sentences = []

@@ -4,6 +4,7 @@ import json
 import time
 from array import array
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from wakeline.schema.rows import RunRow
@@ -34,10 +35,12 @@ class Selection(NamedTuple):
     confirmed: bool = False  # only those that failed or have an outcome
 
 
+@lru_cache(maxsize=256)
 def of_agent(agent: str) -> Selection:
     return Selection("agent = ?", (agent,), RUNS_OF_AGENT)
 
 
+@lru_cache(maxsize=256)
 def confirmed_of(agent: str, version: str | None) -> Selection:
     params = agent, version or ""
     return Selection("agent = ? AND version = ?", params, RUNS_OF_AGENT, confirmed=True)
