@@ -201,6 +201,22 @@ def test_a_known_client_is_known_at_a_gateway_and_raises_the_stop(traced):
     assert traced.spans[0].name == "image gpt-image-1" and len(server.requests) == 1
 
 
+def test_a_known_client_is_known_at_a_host_that_another_client_has_used(traced):
+    url = f"{GATEWAY}/v1/images/generations"
+    with spent():
+        post(Server(Reply("{}")), url)
+    with pytest.raises(wakeline.BudgetExceeded), spent():
+        post(Server(Reply("{}")), url, headers={"User-Agent": "OpenAI/Python 1.0"})
+
+
+@pytest.mark.parametrize("url", [CHAT, f"{GATEWAY}/orders"])
+def test_a_requests_own_options_reach_the_library(url, traced):
+    client = Server(chat_reply(), chat_reply()).http_client(httpx)
+    posted = client.post(url, json=ASK, auth=("a", "b"))
+    sent = client.send(client.build_request("POST", url, json=ASK), auth=("a", "b"))
+    assert [each.request.headers["authorization"] for each in (posted, sent)] == ["Basic YTpi"] * 2
+
+
 def test_an_unknown_clients_error_becomes_the_stop_at_the_runs_boundary(traced):
     server = Server(chat_reply())
     with pytest.raises(wakeline.BudgetExceeded), spent():

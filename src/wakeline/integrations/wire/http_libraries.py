@@ -17,6 +17,11 @@ from wakeline.schema.errors import RunStopped
 Read = Callable[[Any, Any, Any], Post | None]
 """Given the instance and the arguments of a sending method: its request, if that is a POST."""
 Follow = Callable[[Exchange, Any], object]
+_Header = tuple[bytes, bytes, bytes]  # in httpx: its name, that in lower case, and its value
+
+_MAX_HOSTS = 1024
+# Hosts that are no provider's, each with the User-Agent of a client that is none's either
+_other_services: dict[str, _Header | None] = {}
 
 
 def sender(read: Read, follow: Follow) -> Wrapper:
@@ -60,8 +65,18 @@ def patch_httpx(patches: Patches, httpx: ModuleType) -> None:
     )
 
     @wraps(plain)
-    def send(client: Any, request: Any, **kwargs: Any) -> Any:
-        if not (_matters(request) and patches.active):
+    def send(
+        client: Any, request: Any, *, auth: Any = ..., follow_redirects: Any = ..., **kwargs: Any
+    ) -> Any:
+        # `get`, `post` and their like give these two. By name they pass at half the cost.
+        matters = _matters(request) and patches.active
+        if not (matters or kwargs or auth is ... or follow_redirects is ...):
+            return plain(client, request, auth=auth, follow_redirects=follow_redirects)
+        if auth is not ...:
+            kwargs["auth"] = auth
+        if follow_redirects is not ...:
+            kwargs["follow_redirects"] = follow_redirects
+        if not matters:
             return plain(client, request, **kwargs)
         if attempt := _attempt_of(request):
             with attempt:
@@ -102,12 +117,20 @@ def _matters(request: Any) -> bool:
         path = url.path
         if path.rstrip("/").endswith(PATH_HINTS) or "%" in path:
             return True
-        for header in request.headers._list:
-            if header[1] == b"user-agent":
-                return names_a_provider(url.host, header[2])
-        return names_a_provider(url.host, b"")
+        host, headers = url.host, request.headers._list
+        return _other_services.get(host) not in headers and _is_for_a_provider(host, headers)
     except Exception:  # another release: `read_httpx` uses the public names
         return True
+
+
+def _is_for_a_provider(host: str, headers: list[_Header]) -> bool:
+    client = next((header for header in headers if header[1] == b"user-agent"), None)
+    if names_a_provider(host, client[2] if client else b""):
+        return True
+    if len(_other_services) >= _MAX_HOSTS:
+        _other_services.clear()
+    _other_services[host] = client
+    return False
 
 
 def _attempt_of(request: Any) -> Attempt | None:

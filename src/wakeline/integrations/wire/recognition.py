@@ -105,7 +105,6 @@ class Undecided(Exception):
     """The path is a model's, and the body that would tell cannot be read."""
 
 
-@lru_cache(maxsize=1024)
 def names_a_provider(host: str, client: bytes) -> bool:
     return client.startswith(_CLIENT_BYTES) or provider_at(host) is not None
 
