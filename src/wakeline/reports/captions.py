@@ -196,6 +196,11 @@ def content_of(span: SpanRecord) -> Iterator[tuple[str, str]]:
 
 def messages_of(span: SpanRecord) -> Iterator[tuple[str, str, list[str]]]:
     """Each message of a model call: the attribute that holds it, its role and its parts."""
+    return ((name, role, _texts(parts)) for name, role, parts in recorded_messages(span))
+
+
+def recorded_messages(span: SpanRecord) -> Iterator[tuple[str, str, Any]]:
+    """The same, with the parts as they were stored."""
     for name, role in _ROLES.items():
         if (recorded := span.attributes.get(name)) is None:
             continue
@@ -203,9 +208,9 @@ def messages_of(span: SpanRecord) -> Iterator[tuple[str, str, list[str]]]:
             recorded = json.loads(recorded)
         match recorded:
             case [{"role": _, "parts": list()}, *_]:
-                yield from ((name, str(m.get("role")), _texts(m.get("parts"))) for m in recorded)
+                yield from ((name, str(m.get("role")), m.get("parts")) for m in recorded)
             case _:
-                yield name, role, _texts(recorded)
+                yield name, role, recorded
 
 
 def holds_content(name: str) -> bool:

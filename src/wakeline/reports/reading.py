@@ -1,13 +1,16 @@
 """Read runs back from the store. None of this needs `instrument()`."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 
+from wakeline.reports.from_rows import run_record
 from wakeline.reports.trace import Trace, build_trace
 from wakeline.schema.enums import RUN_KINDS
 from wakeline.schema.errors import ConfigurationError, RunNotFound
 from wakeline.schema.rows import RunRow
-from wakeline.schema.runs import Inspection, RecordedOutcome
+from wakeline.schema.runs import Inspection, RecordedOutcome, RunRecord
 from wakeline.schema.times import Moment, nanoseconds
 from wakeline.store import (
     Tx,
@@ -42,6 +45,19 @@ def inspect_trace(run_id: str) -> tuple[Trace, Inspection | None]:
     with active.require().reading() as tx:
         trace = _trace(tx, run_id)
         return trace, _inspection(tx, trace) if trace.run else None
+
+
+def run_with_id(typed: str) -> RunRecord | None:
+    """By its whole id, or by the short form of a generated one."""
+    with active.require().reading() as tx:
+        row = run_table.get(tx, typed)
+        if not row and re.fullmatch("[0-9a-fA-F]{8,}", typed):
+            with suppress(RunNotFound):
+                row = run_table.resolve(tx, typed)
+        if not row:
+            return None
+        passed = score_tables.outcomes_of(tx, [row.id]).get(row.id)
+        return run_record(remote_runs.included(tx, [row])[0], passed)
 
 
 def list_traces_outside_runs(*, since: Moment | None = None, limit: int) -> list[Trace]:
@@ -89,20 +105,24 @@ def _trace_of_run(tx: Tx, row: RunRow) -> Trace:
     family = remote_runs.included(tx, [row, *run_table.descendants(tx, row.id)])
     own = spans.of_runs(tx, (member.id for member in family))
     outcomes = score_tables.outcomes_of(tx, [member.id for member in family])
-    return build_trace(row.id, family, [*own, *_served_elsewhere(tx, own)], outcomes)
+    outside = [
+        span
+        for trace_id in {span.trace_id for span in own}
+        for span in spans.where(tx, "trace_id = ? AND run_id IS NULL", [trace_id])
+    ]
+    return build_trace(row.id, family, [*own, *served_elsewhere(own, outside)], outcomes)
 
 
-def _served_elsewhere(tx: Tx, own: list[SpanRow]) -> Iterator[SpanRow]:
+def served_elsewhere(own: list[SpanRow], outside: list[SpanRow]) -> Iterator[SpanRow]:
     """What other processes that share the store, such as MCP servers, did under these spans."""
-    for trace_id in {span.trace_id for span in own}:
-        below = defaultdict(list)
-        for span in spans.where(tx, "trace_id = ? AND run_id IS NULL", [trace_id]):
-            below[span.parent_id].append(span)
-        reached = [span.span_id for span in own if span.trace_id == trace_id] if below else []
-        for span_id in reached:
-            for span in below.pop(span_id, ()):
-                reached.append(span.span_id)
-                yield span
+    below = defaultdict(list)
+    for span in outside:
+        below[span.trace_id, span.parent_id].append(span)
+    reached = list(own) if below else []
+    for parent in reached:
+        for span in below.pop((parent.trace_id, parent.span_id), ()):
+            reached.append(span)
+            yield span
 
 
 def _whole_trace(tx: Tx, trace_id: str) -> Trace:

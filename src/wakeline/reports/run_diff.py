@@ -1,13 +1,15 @@
 """Where two runs part: their steps side by side."""
 
 import json
+import string
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Literal, NamedTuple
 
 from wakeline.content.digests import QUICK_LENGTH
 from wakeline.reports.alignment import Item, align
+from wakeline.reports.captions import brief
 from wakeline.reports.numbering import steps_of
 from wakeline.reports.reading import get_trace
 from wakeline.reports.trace import Trace
@@ -20,6 +22,7 @@ from wakeline.store import active, spans
 
 MAX_LINES = 60
 CLIP = 160
+CONTEXT = 2
 
 Difference = Literal["removed", "added", "call", "model", "arguments", "result", "status"]
 
@@ -178,6 +181,35 @@ def _differ(digests: tuple[str, str], text: str | None, other: str | None) -> bo
     return True
 
 
+def folded(steps: list[StepPair], *, fold: bool = True) -> Iterator[list[StepPair]]:
+    """Each pair alone, but for the middle of a long stretch of equal ones."""
+    for differ, group in groupby(steps, lambda pair: bool(pair.differences)):
+        pairs = list(group)
+        if fold and not differ and len(pairs) > 3 * CONTEXT:
+            yield from ([pair] for pair in pairs[:CONTEXT])
+            yield pairs[CONTEXT:-CONTEXT]
+            pairs = pairs[-CONTEXT:]
+        yield from ([pair] for pair in pairs)
+
+
+def marked(text: str, other: str) -> tuple[str, str, str]:
+    """The text around the place where it differs: a little before it, that place, and after."""
+    start = _shared(text, other)
+    end = len(text) - _shared(text[start:][::-1], other[start:][::-1])
+    before, middle, after = text[:start], text[start:end], text[end:]
+    if len(middle) > 4 * CLIP:
+        middle, after = middle[: 4 * CLIP], "…"
+    return "…" * (len(before) > CLIP) + before[-CLIP:], middle, brief(after, CLIP)
+
+
+def _shared(text: str, other: str) -> int:
+    """How much of their start is alike, in whole words."""
+    alike = "".join(a for a, _ in takewhile(lambda p: p[0] == p[1], zip(text, other, strict=False)))
+    if text[len(alike) :][:1].isalnum() or other[len(alike) :][:1].isalnum():
+        return len(alike.rstrip(string.ascii_letters + string.digits))
+    return len(alike)
+
+
 def _lines(found: RunDiff, full: bool) -> Iterator[str]:
     for mark, side in ("-", found.run), ("+", found.other):
         cost, time = format_cost(side.cost, side.cost_is_partial), format_duration(side.seconds)
@@ -193,7 +225,7 @@ def _lines(found: RunDiff, full: bool) -> Iterator[str]:
         yield f"No difference in {plural(len(found.steps), 'step')}."
         yield "Prompts and replies are not compared: `wakeline show --conversation` prints them."
         return
-    yield f"First difference: {_verdict(first)}"
+    yield f"First difference: {verdict(first)}"
     yield from _details(first)
     yield ""
     rows = list(_rows(found.steps))
@@ -207,7 +239,7 @@ def _sign(change: float) -> str:
     return "-" if change < 0 else "+"
 
 
-def _verdict(pair: StepPair) -> str:
+def verdict(pair: StepPair) -> str:
     steps = (f"{step.kind} {step.name}" for step in (pair.step, pair.other) if step)
     what = " -> ".join(dict.fromkeys(steps))
     if pair.step and pair.other:
@@ -237,5 +269,5 @@ def _rows(steps: list[StepPair]) -> Iterator[str]:
         pairs = list(group)
         for pair in pairs if differ else pairs[:1]:
             one, other = (step.number if step else "" for step in (pair.step, pair.other))
-            said = _verdict(pair) if differ else f"{plural(len(pairs), 'step')} alike"
+            said = verdict(pair) if differ else f"{plural(len(pairs), 'step')} alike"
             yield f"{one:>6} {other:>6}  {said}"

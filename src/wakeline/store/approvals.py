@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from wakeline.schema import labels
 from wakeline.schema.enums import ApprovalStatus
 from wakeline.schema.errors import ApprovalNotFound
-from wakeline.store.engine import Tx, marks
+from wakeline.store.engine import Tx, in_parts, marks
 
 if TYPE_CHECKING:
     from wakeline.schema.oversight import ApprovalRequest
@@ -193,7 +193,10 @@ def of_run(tx: Tx, run_id: str) -> list[ApprovalRow]:
 
 
 def asked_by(tx: Tx, run_ids: Sequence[str]) -> list[ApprovalRow]:
-    return [row for run_id in run_ids for row in _where(tx, "a.caller_id = ?", run_id)]
+    parts = in_parts(run_ids)
+    return [
+        row for some in parts for row in _where(tx, f"a.caller_id IN ({marks(len(some))})", *some)
+    ]
 
 
 def pending(tx: Tx) -> list[ApprovalRow]:

@@ -71,6 +71,9 @@ _SEARCH = [
     "CREATE INDEX spans_of_models ON spans (started_ns, seq) WHERE kind = 'model'",
     "CREATE INDEX spans_by_name ON spans (name) WHERE kind IN ('model', 'tool')",
     "CREATE INDEX runs_by_cost ON runs (COALESCE(cost, -1))",
+    # So that a long run is paged without reading its spans.
+    "DROP INDEX spans_by_run",
+    "CREATE INDEX spans_by_run ON spans (run_id, started_ns, seq) WHERE run_id IS NOT NULL",
 ]
 
 _FLEET = [

@@ -2,10 +2,13 @@
 
 from starlette.routing import BaseRoute
 
+from wakeline.web import run_list, run_pages
 from wakeline.web.rendering import render
 from wakeline.web.routing import page, static_file
 
 ROUTES: list[BaseRoute] = [
     page("/static/{name}", static_file),
     page("/pending", lambda request: render(request, "pending.html")),
+    *run_list.ROUTES,
+    *run_pages.ROUTES,  # last, since a run's id may hold a slash
 ]

@@ -32,7 +32,7 @@ def page(path: str, show: Callable[[Request], Response]) -> Route:
     """Answers GET. Like an action, it runs in a thread, so it may wait for the store."""
 
     async def endpoint(request: Request) -> Response:
-        return await _answer(show, request)
+        return await run_in_threadpool(_answer, show, request)
 
     return Route(path, endpoint)
 
@@ -41,17 +41,20 @@ def action(path: str, act: Callable[[Request, Form], Response]) -> Route:
     """Answers POST, usually with `redirect`."""
 
     async def endpoint(request: Request) -> Response:
-        return await _answer(act, request, await form_of(request))
+        return await run_in_threadpool(_answer, act, request, await form_of(request))
 
     return Route(path, endpoint, methods=["POST"])
 
 
-async def _answer(function: Callable[..., Response], *arguments: object) -> Response:
+def _answer(function: Callable[..., Response], request: Request, *form: Form) -> Response:
+    # Answered here, or the handlers of an app that this one is mounted in would do so.
     try:
-        return await run_in_threadpool(function, *arguments)
+        return function(request, *form)
+    except HTTPException as error:
+        return refusal(request, error)
     except errors.WakelineError as error:
         status = next((_STATUSES[kind] for kind in _STATUSES if isinstance(error, kind)), 400)
-        raise HTTPException(status, str(error)) from error
+        return refusal(request, HTTPException(status, str(error)))
 
 
 def refusal(request: Request, error: HTTPException) -> Response:

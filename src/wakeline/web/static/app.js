@@ -60,30 +60,25 @@ function morph(old, fresh) {
   }
 }
 
-function report(problem) {
-  const away = document.getElementById("away");
-  away.hidden = !problem;
-  away.textContent = problem ? `${problem} What you see may be out of date.` : "";
-}
-
 const PROBLEMS = {
   401: "You are signed out. Reload the page to sign in.",
   404: "This is no longer in the store.",
   503: "The store cannot be reached.",
 };
 
+// Gives a `page` or a `problem`.
 async function load(address) {
   try {
-    const options = { headers: { "x-refresh": "1" }, signal: AbortSignal.timeout(30000) };
+    const options = { headers: { "x-refresh": "1" }, signal: AbortSignal.timeout(60000) };
     const response = await fetch(address, options);
     if (!response.ok) {
-      return report(PROBLEMS[response.status] ?? `The server answered ${response.status}.`);
+      return { problem: PROBLEMS[response.status] ?? `The server answered ${response.status}.` };
     }
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     localise(page);
-    return page;
+    return { page };
   } catch {
-    report("The server is not answering.");
+    return { problem: "The server is not answering." };
   }
 }
 
@@ -100,34 +95,37 @@ function update(regions, page) {
 // An element with an id and `data-live="SECONDS"` follows the same element of this page on the
 // server, or of the page at `data-from`.
 const source = (region) => region.dataset.from ?? location.href;
-const lastAsked = new Map();
-const opened = Date.now();
+const answers = new Map();
+const opened = { at: Date.now(), took: 0 };
 
 async function refresh() {
-  const sources = Map.groupBy(document.hidden ? [] : all("[data-live]"), source);
-  let answered = 0;
-  for (const [address, regions] of sources) {
+  const sources = Map.groupBy(all("[data-live]"), source);
+  for (const [address, regions] of document.hidden ? [] : sources) {
     const seconds = Math.min(...regions.map((region) => Number(region.dataset.live) || 2));
-    if (Date.now() - (lastAsked.get(address) ?? opened) < seconds * 1000) continue;
-    const page = await load(address);
-    lastAsked.set(address, Date.now());
-    if (!page) break;
-    if (address === source(regions[0])) update(regions, page);
-    // The page's own regions decide, since the inbox's count may answer while they do not.
-    if (address === location.href || sources.size === 1) answered += 1;
+    const { at, took } = answers.get(address) ?? opened;
+    const began = Date.now();
+    // A slow search is repeated less often.
+    if (began - at < Math.max(seconds * 1000, 4 * took)) continue;
+    const { page, problem } = await load(address);
+    answers.set(address, { at: Date.now(), took: page ? Date.now() - began : 0, problem });
+    if (page && address === source(regions[0])) update(regions, page);
   }
-  if (answered) report(null);
+  const problem = [...sources.keys()].map((address) => answers.get(address)?.problem).find(Boolean);
+  const away = document.getElementById("away");
+  const text = problem ? `${problem} What you see may be out of date.` : "";
+  if (away.textContent !== text) Object.assign(away, { textContent: text, hidden: !text });
   setTimeout(refresh, 250);
 }
 
 // A link with `data-swap="ID"` changes the address and that element, and leaves the rest in place.
 async function swap(link) {
-  const address = link.href;
+  const [address, region] = [link.href, document.getElementById(link.dataset.swap)];
   history.replaceState(null, "", address);
-  const page = await load(address);
-  if (!page || location.href !== address) return;
-  update([document.getElementById(link.dataset.swap)], page);
-  document.getElementById(link.hash.slice(1))?.scrollIntoView({ block: "nearest" });
+  delete region.dataset.from;
+  const { page } = await load(address);
+  if (location.href !== address) return;
+  if (page) update([region], page);
+  else location.reload();
 }
 
 // Clicks, forms and keys
@@ -153,12 +151,14 @@ document.addEventListener("formdata", ({ target, formData }) => {
   for (const [name, value] of filled) formData.append(name, value);
 }, true);
 
-// `/` goes to the search field. `j` and `k` move through the links that have `data-item`.
+// `/` goes to the search field, `j` and `k` through the links with `data-item`, and Escape follows
+// the link with `data-close`.
 document.addEventListener("keydown", (event) => {
   const { key, target } = event;
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   if (target.matches("input:not([type=checkbox]), textarea, select")) return;
-  const items = all("[data-item]");
+  if (key === "Escape" && !document.querySelector(":popover-open")) all("[data-close]")[0]?.click();
+  const items = all("[data-item]").filter((item) => !item.closest("details:not([open]) > :not(summary)"));
   const step = { j: 1, k: -1, ...(items.includes(target) && { ArrowDown: 1, ArrowUp: -1 }) }[key];
   const from = items.includes(target) ? target : document.querySelector("[data-item][aria-current]");
   const next = key === "/" ? document.querySelector("[type=search]") : items[items.indexOf(from) + step];
@@ -168,6 +168,8 @@ document.addEventListener("keydown", (event) => {
   if (next.dataset.swap && next.matches("[data-item]")) swap(next);
 });
 
+// So that a date that someone types means their own day.
+document.cookie = `wakeline-zone=${FORMS.full.resolvedOptions().timeZone}; path=/; samesite=lax`;
 localise(document);
 setInterval(() => localise(document), 15000);
 refresh();
