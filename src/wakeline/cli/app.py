@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
@@ -12,10 +13,8 @@ import typer
 from wakeline.cli import (
     compare_command,
     demo,
-    diff_command,
     doctor_command,
     fleet_commands,
-    forget_command,
     ledger_commands,
     maintenance_commands,
     outcome_commands,
@@ -24,7 +23,6 @@ from wakeline.cli import (
     score_commands,
     search_commands,
     serve_command,
-    tail_command,
     trace_commands,
 )
 from wakeline.cli.output import BAD_USAGE, NEGATIVE_ANSWER, fail, say
@@ -34,8 +32,17 @@ from wakeline.schema.version import __version__
 
 _STORE = inspect.Parameter("store", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Store)
 
+_CONVENTIONS = """An id may be cut short, and 'last' is the newest outermost run.
+
+A WHEN is a local date (2026-12-01 14:00, yesterday) or a time ago (90s, 1h30m, 7d).
+
+Exit codes: 1 for a negative answer, 2 for bad usage or an unusable store.
+
+To start, try `wakeline demo`. `wakeline COMMAND --help` has each command's options and examples."""
+
 app = typer.Typer(
     name="wakeline",
+    epilog=_CONVENTIONS,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -72,6 +79,8 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
     parameters = [*signature.parameters.values(), _STORE]
     command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    # The terminal wraps the paragraphs. An indented line, as an example is, keeps its own.
+    command.__doc__ = re.sub(r"(?<=.)\n(?=\S)", " ", inspect.getdoc(function) or "")
     return command
 
 
@@ -101,8 +110,8 @@ def _root(
 
 # The commands, in the order of the help
 add("Trace", run_command.run, context_settings={"allow_interspersed_args": False})
-add("Trace", search_commands.runs, trace_commands.show, tail_command.tail, demo.demo)
-add("Trace", search_commands.costs, search_commands.failures, diff_command.diff)
+add("Trace", search_commands.runs, trace_commands.show, trace_commands.tail, demo.demo)
+add("Trace", search_commands.costs, search_commands.failures, trace_commands.diff)
 add("Trace", serve_command.serve)
 add("Oversee", oversight_commands.approvals, oversight_commands.approve, oversight_commands.deny)
 add(
@@ -128,7 +137,7 @@ _policy.command()(as_command(fleet_commands.check))
 app.add_typer(_policy, name="policy", rich_help_panel="Fleet")
 add("Undo", ledger_commands.changes, ledger_commands.rollback, ledger_commands.verify)
 add("Maintain", doctor_command.doctor, maintenance_commands.cleanup, maintenance_commands.export)
-add("Maintain", forget_command.forget)
+add("Maintain", maintenance_commands.forget)
 
 
 def main() -> None:

@@ -58,7 +58,14 @@ def compare(
 ) -> None:
     """Compare two versions, case by case. Exits 1 if the candidate is worse.
 
-    Example: wakeline compare solver main my-branch --margin cost=20% --require-all
+    Runs get their version and case from wakeline.context(). Success decides, and so does each
+    figure that you give a margin: cost, tokens, calls, seconds or a score's name. A margin is a
+    share of the baseline; for success and scores it is a plain difference. Exits 2 if the versions
+    cannot be compared.
+
+    Examples:
+      wakeline compare solver main my-branch
+      wakeline compare solver main my-branch --margin cost=20% --require-all
     """
     if markdown and as_json:
         fail("choose one of --markdown and --json", BAD_USAGE)

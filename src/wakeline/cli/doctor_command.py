@@ -40,7 +40,13 @@ def doctor(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Check the integrations, the store and the endpoint. Exits 1 if any is broken."""
+    """Check the integrations, the store and the endpoint. Exits 1 if any is broken.
+
+    It says what instrument() would do in this folder, with this Python and these variables. It also
+    lists the spans that wait for a collector, and what has been dropped.
+
+    Example: wakeline doctor --import --endpoint http://localhost:4318
+    """
     from wakeline.setup.health import check_health
 
     with redirect_stdout(sys.stderr):  # some libraries print when they are imported

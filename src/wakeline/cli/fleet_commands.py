@@ -2,14 +2,14 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import wakeline
 from wakeline.api.fleet_verbs import limits_with
 from wakeline.cli.output import NEGATIVE_ANSWER, Column, note, print_json, print_table, say
-from wakeline.cli.shared_options import Json
+from wakeline.cli.shared_options import By, Json, option, pairs
 from wakeline.gates import policy_replay
 from wakeline.schema import policy_file
 from wakeline.schema.errors import ConfigurationError
@@ -18,22 +18,19 @@ from wakeline.schema.fleet_rules import QUANTITIES, said
 from wakeline.schema.formats import format_cost, format_time, plural, short_id
 from wakeline.schema.times import parse_moment
 
-
-def _text(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help)
-
-
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The limit's name.")]
-Where = Annotated[list[str] | None, _text("KEY=VALUE", "Only for this agent, user_id or label.")]
-AgentName = Annotated[str | None, _text("NAME", "An agent or a workflow.")]
-ToolName = Annotated[str | None, _text("NAME", "A tool.")]
-ModelName = Annotated[str | None, _text("NAME", "A model.")]
-By = Annotated[str | None, _text("NAME", "Who decides. Default: your login.")]
+Where = Annotated[
+    list[str] | None,
+    option("NAME=VALUE", "Only for this agent, user_id or label. May be repeated."),
+]
+AgentName = Annotated[str | None, option("NAME", "An agent or a workflow.")]
+ToolName = Annotated[str | None, option("NAME", "A tool.")]
+ModelName = Annotated[str | None, option("NAME", "A model.")]
 
 
 def limits(
     policy: Annotated[
-        str | None, _text("FILE", "Show its limits too. Default: WAKELINE_POLICY.")
+        str | None, option("FILE", "Show a policy file's limits too. Default: WAKELINE_POLICY.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -53,20 +50,30 @@ def limits(
 
 def set_limit(
     name: Name,
-    per: Annotated[str, _text("WINDOW", "hour, day or month.")],
-    cost: Annotated[float | None, _text("DOLLARS", "The most that model calls may cost.")] = None,
-    tokens: Annotated[int | None, _text("N", "The most tokens, in and out.")] = None,
-    model_calls: Annotated[int | None, _text("N", "The most model calls.")] = None,
-    tool_calls: Annotated[int | None, _text("N", "The most tool calls.")] = None,
-    each: Annotated[str | None, _text("KEY", "For each agent, user_id or label's value.")] = None,
+    per: Annotated[str, option("WINDOW", "hour, day or month.")],
+    cost: Annotated[float | None, option("DOLLARS", "The most that model calls may cost.")] = None,
+    tokens: Annotated[int | None, option("N", "The most tokens, in and out.")] = None,
+    model_calls: Annotated[int | None, option("N", "The most model calls.")] = None,
+    tool_calls: Annotated[int | None, option("N", "The most tool calls.")] = None,
+    each: Annotated[
+        str | None,
+        option("KEY", "agent, user_id or a label: each of its values has its own allowance."),
+    ] = None,
     where: Where = None,
-    timezone: Annotated[str, _text("ZONE", "Whose calendar, such as Europe/Berlin.")] = "UTC",
-    on_outage: Annotated[str, _text("WHAT", "refuse or allow calls then.")] = "refuse",
+    timezone: Annotated[str, option("ZONE", "Where days begin, such as Europe/Berlin.")] = "UTC",
+    on_outage: Annotated[
+        str, option("refuse|allow", "What happens to calls while the store is down.")
+    ] = "refuse",
     as_json: Json = False,
 ) -> None:
     """Set a limit for all processes, or replace the one of this name.
 
-    Example: wakeline set-limit daily --per day --cost 50 --each tenant
+    Give at least one of --cost, --tokens, --model-calls and --tool-calls. Past the limit, calls
+    raise BudgetExceeded until the next hour, day or month.
+
+    Examples:
+      wakeline set-limit daily --per day --cost 50 --each tenant
+      wakeline set-limit free --per hour --model-calls 100 --where plan=free
     """
     wakeline.set_limit(
         name,
@@ -76,7 +83,7 @@ def set_limit(
         model_calls=model_calls,
         tool_calls=tool_calls,
         each=each,
-        where=_pairs(where),
+        where=_scope(where),
         timezone=timezone,
         on_outage=on_outage,
     )
@@ -101,15 +108,18 @@ def disable(
     tool: ToolName = None,
     model: ModelName = None,
     where: Where = None,
-    reason: Annotated[str | None, _text("TEXT", "Kept on record, and put in the error.")] = None,
+    reason: Annotated[str | None, option("TEXT", "Kept on record, and put in the error.")] = None,
     by: By = None,
     as_json: Json = False,
 ) -> None:
     """Switch off an agent, a tool or a model in all processes.
 
+    Name one of the three. Calls of a disabled tool are denied, and runs that reach a disabled agent
+    or model are paused.
+
     Example: wakeline disable --tool refund --where tenant=acme --reason "pays twice"
     """
-    scope = _pairs(where)
+    scope = _scope(where)
     switch = wakeline.disable(
         agent=agent, tool=tool, model=model, where=scope, reason=reason, by=by
     )
@@ -126,9 +136,11 @@ def enable(
 ) -> None:
     """Lift a switch that `disable` made.
 
+    Give the same name and --where as for that switch. `wakeline disabled` lists them.
+
     Example: wakeline enable --tool refund --where tenant=acme
     """
-    switch = wakeline.enable(agent=agent, tool=tool, model=model, where=_pairs(where), by=by)
+    switch = wakeline.enable(agent=agent, tool=tool, model=model, where=_scope(where), by=by)
     _report(switch, "enabled", as_json)
 
 
@@ -155,7 +167,9 @@ def disabled(
 
 def check(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A policy, in TOML.")],
-    since: Annotated[str | None, _text("WHEN", "Try it on the runs since then, as 7d.")] = None,
+    since: Annotated[
+        str | None, option("WHEN", "Also show what it would have done to the runs since then.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Name each mistake in a policy file, and exit 1 if it has any.
@@ -188,14 +202,11 @@ def check(
         raise typer.Exit(NEGATIVE_ANSWER)
 
 
-def _pairs(typed: list[str] | None) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for each in typed or ():
-        key, _, value = map(str.strip, each.partition("="))
-        if not value or key in pairs:
-            raise ConfigurationError(f"--where takes KEY=VALUE, once for each key, not {each!r}")
-        pairs[key] = value
-    return pairs
+def _scope(where: list[str] | None) -> dict[str, str] | None:
+    found = pairs(where, "--where")
+    if empty := [key for key, value in (found or {}).items() if not value]:
+        raise ConfigurationError(f"--where takes NAME=VALUE: give {empty[0]} a value")
+    return found
 
 
 def _print_limits(found: list[Limit]) -> None:

@@ -10,6 +10,7 @@ import typer
 from wakeline.cli.output import (
     BAD_USAGE,
     NEGATIVE_ANSWER,
+    confirm,
     console,
     fail,
     note,
@@ -18,7 +19,7 @@ from wakeline.cli.output import (
     styled,
     styled_lines,
 )
-from wakeline.cli.shared_options import Json, RunId
+from wakeline.cli.shared_options import Json, RunId, Yes
 from wakeline.schema.formats import plural
 
 if TYPE_CHECKING:
@@ -31,10 +32,15 @@ def changes(
     run: RunId = "last",
     full: Annotated[bool, typer.Option("--full", help="Print every field of each entry.")] = False,
     diff: Annotated[bool, typer.Option("--diff", help="Print what changed, line by line.")] = False,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print the run's summary.")] = False,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print a summary in Markdown.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """List what a run and its children changed."""
+    """List what a run and its children changed.
+
+    Example: wakeline changes last --diff
+    """
     from wakeline.ledger import change_text, diffs, rollbacks
     from wakeline.ledger.journal import Journal
     from wakeline.ledger.run_changes import read_history
@@ -59,14 +65,22 @@ def changes(
 
 def rollback(
     run: RunId,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    yes: Yes = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the plan.")] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Also restore files that have changed since.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Undo a run's changes to watched files. Exits 1 if a conflict is left."""
+    """Undo a run's changes to watched files. Exits 1 if a conflict is left.
+
+    It shows its plan and asks first. A file that has changed since is a conflict. The rollback is a
+    run too, so it can be rolled back in turn.
+
+    Examples:
+      wakeline rollback last --dry-run
+      wakeline rollback 592f3856 --yes
+    """
     from wakeline.api.fleet_verbs import login
     from wakeline.api.ledger_verbs import apply_rollback
     from wakeline.ledger import rollbacks
@@ -108,7 +122,12 @@ def verify(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Check that no ledger entry was altered or removed. Exits 1 if one was."""
+    """Check that no ledger entry was altered or removed. Exits 1 if one was.
+
+    With --head, it also checks the ledger against a value that was exported with a run.
+
+    Example: wakeline verify
+    """
     from wakeline.ledger import hash_chain
     from wakeline.store import active
 
@@ -165,11 +184,3 @@ def _print_outcome(result: "Rollback", shown: "Rollback", force: bool) -> None:
     if result.conflicts:
         hint = "" if force else " --force overwrites a changed file, after backing it up."
         say(f"{plural(len(result.conflicts), 'conflict')} left alone.{hint}")
-
-
-def confirm(question: str) -> bool:
-    try:
-        return typer.confirm(question, err=True)
-    except typer.Abort:  # no input to read, or Ctrl-C
-        say(stderr=True)
-        return False

@@ -1,4 +1,4 @@
-"""`wakeline cleanup` and `wakeline export`."""
+"""`cleanup`, `export` and `forget`."""
 
 import logging
 from collections.abc import Iterator
@@ -12,13 +12,16 @@ from wakeline._runtime.faults import logger
 from wakeline.cli.output import (
     NEGATIVE_ANSWER,
     Column,
+    confirm,
     console,
+    fail,
     note,
     print_fields,
     print_json,
     print_table,
+    say,
 )
-from wakeline.cli.shared_options import Json
+from wakeline.cli.shared_options import Json, Labels, Yes, pairs
 from wakeline.otlp import exporter
 from wakeline.otlp.endpoint import resolve
 from wakeline.schema.errors import ConfigurationError
@@ -26,7 +29,7 @@ from wakeline.schema.times import parse_duration
 from wakeline.store import active, outbox
 
 if TYPE_CHECKING:
-    from wakeline.schema.maintenance import Cleanup
+    from wakeline.schema.maintenance import Cleanup, Forgotten
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only count. Change nothing.")]
 
@@ -38,13 +41,20 @@ def cleanup(
     ] = None,
     content_retention: Annotated[
         str | None,
-        typer.Option(metavar="AGE", help="Strip older prompts and results. The figures stay."),
+        typer.Option(
+            metavar="AGE", help="Strip prompts and results older than this. The figures stay."
+        ),
     ] = None,
     evict_cache: Annotated[bool, typer.Option(help="Drop expired cache entries.")] = True,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
-    """Free space in the store. Nothing is pruned unless you give a retention."""
+    """Free space in the store. Nothing is pruned unless you give a retention.
+
+    Trust, the ledger's chain and the spans that wait for a collector are always kept.
+
+    Example: wakeline cleanup --run-retention 90d --content-retention 7d --dry-run
+    """
     from wakeline.setup.cleanup import parse_retention
 
     runs = parse_retention(run_retention, "--run-retention")
@@ -94,12 +104,20 @@ def export(
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
-    """Send the spans that no collector has taken yet. Exits 1 if any could not be sent."""
+    """Send the spans that no collector has taken yet. Exits 1 if any could not be sent.
+
+    Examples:
+      wakeline export --dry-run
+      wakeline export --endpoint http://localhost:4318
+    """
     if not (patience := parse_duration(timeout, "--timeout").total_seconds()):
-        raise ConfigurationError("--timeout must be above 0")
+        raise ConfigurationError("--timeout must be above 0, such as 30s")
     configured = found.traces if (found := resolve(endpoint)) else None
     if endpoint is not None and not (endpoint.strip() and configured):
-        raise ConfigurationError("--endpoint is empty, or OTEL_TRACES_EXPORTER switches export off")
+        raise ConfigurationError(
+            "--endpoint is empty, or OTEL_TRACES_EXPORTER switches export off: "
+            "give a URL, and unset that variable"
+        )
     store = active.require()
     with store.reading() as tx:
         queues = outbox.waiting(tx)
@@ -150,3 +168,52 @@ def _without_warnings() -> Iterator[None]:
         yield
     finally:
         logger.setLevel(level)
+
+
+def forget(
+    user_id: Annotated[
+        str | None, typer.Option("--user-id", "--user", metavar="ID", help="Only this user.")
+    ] = None,
+    label: Labels = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Remove what is stored about a user or tenant. Exits 1 if it skipped unfinished runs.
+
+    Give --user, --label or both: all must match. It asks first, and cannot be undone.
+
+    Examples:
+      wakeline forget --user 1042 --dry-run
+      wakeline forget --label tenant=acme --yes
+    """
+    labels = pairs(label, "--label")
+    if not (yes or dry_run):
+        plan = wakeline.forget(user_id=user_id, labels=labels, dry_run=True)
+        if not confirm(f"Forget {plan.runs:,} runs and {plan.spans:,} spans for good?"):
+            fail("nothing was changed; pass --yes to forget without being asked")
+    done = wakeline.forget(user_id=user_id, labels=labels, dry_run=dry_run)
+    if as_json:
+        print_json(done)
+    else:
+        _print_forgotten(done)
+    if done.skipped:
+        raise typer.Exit(NEGATIVE_ANSWER)
+
+
+def _print_forgotten(done: "Forgotten") -> None:
+    counts = {
+        "Runs": done.runs,
+        "Spans": done.spans,
+        "Approvals": done.approvals,
+        "Ledger entries": done.changes,
+        "Spans in the outbox": done.outbox_spans,
+    } | ({} if done.dry_run else {"Backups": done.backups})
+    say("Would be forgotten:" if done.dry_run else "Forgotten:")
+    print_fields([(name, f"{count:,}") for name, count in counts.items()])
+    for run_id in done.skipped:
+        say(f"Skipped run {run_id}: let it finish or abort it, then forget again.")
+    for what in done.not_reached:
+        say(f"Not reached: {what}.")
+    if done.dry_run:
+        note("A dry run: nothing was changed.")

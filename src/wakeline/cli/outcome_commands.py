@@ -14,7 +14,7 @@ import typer
 from wakeline.cli import result_files
 from wakeline.cli.output import BAD_USAGE, fail, note, print_json, say, say_lines, styled
 from wakeline.cli.result_files import OUTCOMES, Result
-from wakeline.cli.shared_options import Json, RunId, Since
+from wakeline.cli.shared_options import Json, RunId, option
 from wakeline.gates.outcomes import Evaluation, evaluation
 from wakeline.schema.errors import ConfigurationError, RunNotFound
 from wakeline.schema.formats import plural, short_id
@@ -26,7 +26,9 @@ from wakeline.store import active, run_search
 MAX_FILE_BYTES = 64 << 20
 MAX_PROBLEMS = 20
 
-Note = Annotated[str | None, typer.Option("--note", metavar="TEXT", help="Why.")]
+Note = Annotated[
+    str | None, typer.Option("--note", metavar="TEXT", help="A reason, to keep on record.")
+]
 
 
 def outcome(
@@ -39,13 +41,14 @@ def outcome(
     why: Note = None,
     source: Annotated[
         Path | None,
-        typer.Option(
-            "--from", metavar="FILE", help="Import outcomes and scores: CSV or JSON Lines, or -."
-        ),
+        typer.Option("--from", metavar="FILE", help="Import CSV or JSON Lines. - is stdin."),
     ] = None,
-    since: Since = None,
+    since: Annotated[
+        str | None, option("WHEN", "With --from: match only the runs since then.")
+    ] = None,
     lower_is_better: Annotated[
-        list[str] | None, typer.Option(metavar="SCORE", help="With --from. May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="SCORE", help="With --from: a low value is good. May be repeated."),
     ] = None,
     ignore: Annotated[
         list[str] | None,
@@ -55,7 +58,13 @@ def outcome(
 ) -> None:
     """Record whether a run really succeeded. The last outcome stands.
 
-    Examples: wakeline outcome last fail --note "wrong order"; wakeline outcome --from graded.csv
+    A file for --from names each run by a column run_id, or by agent, version and case. Its column
+    outcome holds pass or fail, note holds a reason, and any other column of numbers is a score. If
+    a row is bad, nothing is imported.
+
+    Examples:
+      wakeline outcome last fail --note "wrong order"
+      wakeline outcome --from graded.csv --lower-is-better toxicity
     """
     if source is not None and not (run or why):
         _import(source, nanoseconds(since, "--since"), lower_is_better or [], ignore or [], as_json)
@@ -79,7 +88,7 @@ def score(
     value: Annotated[float, typer.Argument(help="Any number. Put -- before a negative one.")],
     why: Note = None,
     lower_is_better: Annotated[
-        bool, typer.Option("--lower-is-better", help="As for toxicity.")
+        bool, typer.Option("--lower-is-better", help="A low value is good, as for toxicity.")
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -117,7 +126,8 @@ def _import(
     rows = [row for row in found.rows if row.passed is not None or row.scores]
     names = sorted({name for row in rows for name in row.scores})
     if unknown := [name for name in lower if folded(name) not in names and not found.problems]:
-        fail(f"{source} has no score {unknown[0]!r}", BAD_USAGE)
+        hint = f"name one of {', '.join(names)}" if names else "leave out --lower-is-better"
+        fail(f"{source} has no score {unknown[0]!r}: {hint}", BAD_USAGE)
     if not (rows or found.problems):
         fail(f"{source} has no outcome and no score: name a column outcome", BAD_USAGE)
     with _recording() as results:
@@ -125,7 +135,8 @@ def _import(
         if problems:
             problems.sort(key=lambda problem: int(problem.split()[1].rstrip(":")))
             say_lines("\n".join(problems[:MAX_PROBLEMS]), stderr=True)
-            fail(f"{plural(len(problems), 'bad row')} in {source}. Nothing was imported", BAD_USAGE)
+            bad = f"{plural(len(problems), 'bad row')} in {source}"
+            fail(f"{bad}. Nothing was imported: correct the file, and run this again", BAD_USAGE)
     outcomes, scores = sum(row.passed is not None for row in rows), sum(len(r.scores) for r in rows)
     blank = len(found.rows) - len(rows)
     if as_json:
@@ -150,7 +161,9 @@ def _text_of(source: Path) -> str:
             fail(f"{source} is over {MAX_FILE_BYTES >> 20} MiB: import it in parts", BAD_USAGE)
         return data.decode("utf-8-sig")
     except OSError as error:
-        fail(f"cannot read {source}: {error.strerror}", BAD_USAGE)
+        fail(
+            f"cannot read {source}: {error.strerror}. Give --from a file, or - for stdin", BAD_USAGE
+        )
     except UnicodeDecodeError:
         fail(f"{source} is not UTF-8 text: save it as CSV UTF-8", BAD_USAGE)
 
@@ -176,7 +189,9 @@ def _store(
                 if value is not None:
                     earlier, line = said.setdefault((run.id, name), (value, row.line))
                     if earlier != value:
-                        raise ConfigurationError(f"line {line} gives this run another {name}")
+                        raise ConfigurationError(
+                            f"line {line} gives this run another {name}: keep one"
+                        )
             if row.passed is not None:
                 results.outcome(run, row.passed, row.note)
             for name, value in row.scores.items():
@@ -198,4 +213,5 @@ def _only(row: Result, by_case: dict[tuple[str | None, ...], list[RunRow]]) -> R
     if len(runs) == 1:
         return runs[0]
     which = f"{agent!r} has {len(runs) or 'no'} runs of version {version!r} in case {case!r}"
-    raise RunNotFound(which + (": give a run_id, or narrow them with --since" if runs else ""))
+    hint = "give a run_id, or narrow them with --since" if runs else "check those three cells"
+    raise RunNotFound(f"{which}: {hint}")

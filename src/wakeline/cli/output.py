@@ -94,6 +94,15 @@ def fail(message: object, code: int = NEGATIVE_ANSWER) -> NoReturn:
     raise typer.Exit(code)
 
 
+def confirm(question: str) -> bool:
+    """Ask on stderr. With no answer, it is no."""
+    try:
+        return typer.confirm(question, err=True)
+    except typer.Abort:  # no input to read, or Ctrl-C
+        say(stderr=True)
+        return False
+
+
 def print_json(data: object) -> None:
     """Records, lists and dicts of them, dates and enumerations. The output is ASCII."""
     sys.stdout.write(_json(data) + "\n")

@@ -1,6 +1,5 @@
 """The commands with which a person decides on approvals, and steers runs."""
 
-import getpass
 import json
 import sys
 import threading
@@ -10,8 +9,9 @@ from typing import Annotated, Any
 import typer
 
 import wakeline
+from wakeline.api.fleet_verbs import login
 from wakeline.cli.output import Column, note, print_fields, print_json, print_table, say, status
-from wakeline.cli.shared_options import Agent, Json, RunId
+from wakeline.cli.shared_options import Agent, By, Json, Labels, RunId, pairs
 from wakeline.cli.trace_commands import how_to_continue
 from wakeline.gates.correction_fields import typed_value
 from wakeline.schema.enums import RunStatus
@@ -26,7 +26,6 @@ from wakeline.store import run_table as stored_runs
 ApprovalId = Annotated[
     str, typer.Argument(metavar="APPROVAL", help="A request's id, or its start.")
 ]
-By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides. Default: your login.")]
 Note = Annotated[str | None, typer.Option("--note", metavar="TEXT", help="Kept with the decision.")]
 
 _one_question_at_a_time = threading.Lock()
@@ -45,24 +44,25 @@ def approvals(
         ),
     ] = None,
     agent: Agent = None,
-    label: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only with this label.")
-    ] = None,
+    label: Labels = None,
     limit: Annotated[
-        int | None, typer.Option("--limit", "-n", metavar="N", min=1, help="At most this many.")
+        int | None,
+        typer.Option("--limit", "-n", metavar="N", min=1, help="At most this many. Default: all."),
     ] = None,
     as_json: Json = False,
 ) -> None:
     """List the requests that wait for a decision, oldest first.
 
-    Example: wakeline approvals --agent support --label tenant=acme
+    Examples:
+      wakeline approvals --agent support --label tenant=acme
+      wakeline approvals --status denied -n 20
     """
     which = "pending" if wanted is None else wanted.strip().lower()
     if run is None:
         requests = wakeline.list_approvals(
             status=None if which == "all" else which,
             agent=agent,
-            labels={name: value.strip() for name, value in _pairs("--label", label).items()},
+            labels=pairs(label, "--label"),
             limit=limit,
         )
     elif wanted or agent or label or limit:
@@ -107,36 +107,56 @@ def approve(
     remark: Note = None,
     changes: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="Correct an argument: text or JSON."),
+        typer.Option(
+            "--set",
+            metavar="NAME=VALUE",
+            help="Correct an argument: text or JSON. May be repeated.",
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
     """Let a call go ahead, once.
 
-    Example: wakeline approve 3f2a --set amount=100 --note "half of it"
+    The first decision stands. A run that has stopped to wait must then be continued, as with
+    `wakeline run --continue`.
+
+    Examples:
+      wakeline approve 3f2a
+      wakeline approve 3f2a --set amount=100 --note "half of it"
     """
     arguments = None
-    if typed := _pairs("--set", changes):
+    if typed := pairs(changes, "--set", strip=False):
         with active.require().reading() as tx:
             request = stored_approvals.resolve(tx, approval).record()
         arguments = {name: typed_value(text, name, request) for name, text in typed.items()}
-    _report(
-        wakeline.approve(approval, by=by or _login(), note=remark, arguments=arguments), as_json
-    )
+    _report(wakeline.approve(approval, by=by or login(), note=remark, arguments=arguments), as_json)
 
 
 def deny(approval: ApprovalId, by: By = None, remark: Note = None, as_json: Json = False) -> None:
-    """Refuse a call. The agent may try another way."""
-    _report(wakeline.deny(approval, by=by or _login(), note=remark), as_json)
+    """Refuse a call. The agent may try another way.
+
+    Example: wakeline deny 3f2a --note "already refunded"
+    """
+    _report(wakeline.deny(approval, by=by or login(), note=remark), as_json)
 
 
 def pause(run: RunId, as_json: Json = False) -> None:
-    """Stop a run at its next call, ready to be continued."""
+    """Stop a run at its next call, ready to be continued.
+
+    A call in progress is not interrupted. `wakeline resume` lifts the pause.
+
+    Example: wakeline pause 592f3856
+    """
     _steer(run, wakeline.pause, as_json, while_at_work="will pause at its next call")
 
 
 def resume(run: RunId, as_json: Json = False) -> None:
-    """Lift a pause, so that the run can go on."""
+    """Lift a pause, so that the run can go on.
+
+    A run that has already stopped must then be continued, as with `wakeline run --continue`.
+
+    Example: wakeline resume 592f3856
+    """
     run_id = _steer(run, wakeline.resume, as_json, while_at_work="goes on", idle="is resumed")
     _say_how_to_continue(run_id)
 
@@ -146,7 +166,12 @@ def abort(
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Kept with the run.")] = None,
     as_json: Json = False,
 ) -> None:
-    """End a run and its descendants for good."""
+    """End a run and its descendants for good.
+
+    It stops at its next call, and its pending approvals are cancelled.
+
+    Example: wakeline abort 592f3856 --reason "wrong customer"
+    """
     _steer(
         run,
         lambda run_id: wakeline.abort(run_id, reason=reason),
@@ -160,7 +185,12 @@ def commit(
     summary: Annotated[str, typer.Argument(metavar="SUMMARY", help="What was done.")],
     as_json: Json = False,
 ) -> None:
-    """Complete a workflow that waits for its commit."""
+    """Complete a workflow that waits for its commit.
+
+    That is one declared with commit="manual". `wakeline runs --status pending_commit` lists them.
+
+    Example: wakeline commit last "Reviewed and published"
+    """
     done = wakeline.commit(run, summary)
     if as_json:
         print_json(done)
@@ -180,7 +210,7 @@ def _ask(request: ApprovalRequest) -> Decision:
         say(f"It asks because {request.reason}.", stderr=True)
         sys.stderr.write("Approve? [y/N] ")
         sys.stderr.flush()
-        return Decision(sys.stdin.readline().strip().lower() in ("y", "yes"), by=_login())
+        return Decision(sys.stdin.readline().strip().lower() in ("y", "yes"), by=login())
 
 
 def _call(request: ApprovalRequest) -> str:
@@ -191,22 +221,6 @@ def _call(request: ApprovalRequest) -> str:
 def _listed(arguments: dict[str, Any]) -> str:
     pairs = arguments.items()
     return ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in pairs)
-
-
-def _pairs(option: str, given: list[str] | None) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for each in given or ():
-        name, equals, value = each.partition("=")
-        if not equals or pairs.setdefault(name.strip(), value) != value:
-            raise ConfigurationError(f"{option} takes NAME=VALUE, once for a name, not {each!r}")
-    return pairs
-
-
-def _login() -> str | None:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return None
 
 
 def _report(request: ApprovalRequest, as_json: bool) -> None:

@@ -45,11 +45,18 @@ def run(
     ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Log only warnings.")] = False,
 ) -> None:
-    """Run a Python script, unchanged, and trace it. Options go before SCRIPT."""
+    """Run a Python script, unchanged, and trace it. Options go before SCRIPT.
+
+    Its arguments, output and exit code are its own. On a terminal, approvals are asked for there.
+
+    Examples:
+      wakeline run --trace agent.py "Where is my order?"
+      wakeline run --continue last agent.py
+    """
     try:
         source = Path(script).read_bytes()
     except OSError as error:
-        fail(f"cannot open {script}: {error.strerror}", BAD_USAGE)
+        fail(f"cannot open {script}: {error.strerror}. Give the path of a Python file", BAD_USAGE)
     run_id = None if continued is None else wakeline.inspect(continued).run.id
     log_setup.set_default("dev", console_is_taken=events_jsonl or quiet)
     if events_jsonl:

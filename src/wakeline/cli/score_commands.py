@@ -36,7 +36,13 @@ def top(
     limit: Limit = 10,
     as_json: Json = False,
 ) -> None:
-    """Rank the agents."""
+    """Rank the agents.
+
+    A success rate ranks by the low end of its interval, so one lucky run does not outrank 99 of
+    100.
+
+    Example: wakeline top --by success_rate -n 5
+    """
     agents = top_agents(by, limit)
     if as_json:
         print_json(agents)
@@ -69,7 +75,12 @@ def top(
 def stats(
     name: Annotated[str, typer.Argument(help="An agent or a workflow.")], as_json: Json = False
 ) -> None:
-    """Show the success, cost, time and trust of an agent or a workflow."""
+    """Show the success, cost, time and trust of an agent or a workflow.
+
+    A run passed or failed by its recorded outcome, else by its status.
+
+    Example: wakeline stats support
+    """
     with snapshot() as tx:
         read = workflow_stats if is_workflow(tx, name) else agent_stats
     found = read(name)
@@ -146,11 +157,19 @@ def report(
         Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")
     ] = Path("wakeline-report.html"),
     limit: Annotated[
-        int, typer.Option("--limit", "-n", min=1, max=500, help="How many risky runs to list.")
+        int,
+        typer.Option(
+            "--limit", "-n", metavar="N", min=1, max=500, help="How many risky runs to list."
+        ),
     ] = 20,
     as_json: Json = False,
 ) -> None:
-    """Write an HTML report that works offline."""
+    """Write an HTML report that works offline.
+
+    It is one file with the agents' statistics and the riskiest runs, and holds no captured content.
+
+    Example: wakeline report --output report.html --limit 50
+    """
     from wakeline.reports.html_report import render_report
 
     page = render_report(limit)
@@ -159,7 +178,7 @@ def report(
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(page, encoding="utf-8")
     except OSError as error:
-        fail(f"cannot write {output}: {error.strerror}", BAD_USAGE)
+        fail(f"cannot write {output}: {error.strerror}. Give --output another path", BAD_USAGE)
     if as_json:
         print_json({"path": str(output.resolve())})
     else:

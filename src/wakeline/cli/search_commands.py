@@ -10,7 +10,7 @@ import typer
 
 from wakeline.cli import output
 from wakeline.cli.output import BAD_USAGE, Column, fail, note, print_json, print_table, say
-from wakeline.cli.shared_options import Agent, Json, Labels, Limit, Since, pairs
+from wakeline.cli.shared_options import Agent, Json, Labels, Limit, Since, option, pairs
 from wakeline.reports import costs as cost_tables
 from wakeline.reports import failures as failure_groups
 from wakeline.reports.captions import brief
@@ -37,43 +37,45 @@ _TOTALS = (
 )
 
 
-def _text(flags: str, metavar: str, meaning: str) -> Any:
-    return typer.Option(*flags.split(), metavar=metavar, help=meaning)
-
-
-Until = Annotated[str | None, _text("--until", "WHEN", "Only before then.")]
-User = Annotated[str | None, _text("--user --user-id", "ID", "Only this user.")]
+Until = Annotated[str | None, option("WHEN", "Only before then.")]
+User = Annotated[str | None, option("ID", "Only this user.", "--user", "--user-id")]
 Conversation = Annotated[
-    str | None, _text("--conversation --conversation-id", "ID", "Only this conversation.")
+    str | None, option("ID", "Only this conversation.", "--conversation", "--conversation-id")
 ]
-Case = Annotated[str | None, _text("--case", "NAME", "Only this case.")]
-Version = Annotated[str | None, _text("--version", "NAME", "Only this version.")]
-Model = Annotated[str | None, _text("--model", "NAME", "Only with calls to this model.")]
+Case = Annotated[str | None, option("NAME", "Only this case.")]
+Version = Annotated[str | None, option("NAME", "Only this version.")]
+Model = Annotated[str | None, option("NAME", "Only with calls to this model.")]
 
 
 def runs(
     agent: Agent = None,
-    status: Annotated[str | None, _text("--status", "STATUS", f"{', '.join(RunStatus)}.")] = None,
+    status: Annotated[
+        str | None, option("STATUS", f"One of {', '.join(RunStatus)}.", "--status")
+    ] = None,
     since: Since = None,
     until: Until = None,
     ended_since: Annotated[
-        str | None, _text("--ended-since", "WHEN", "Only those whose end was stored since then.")
+        str | None, option("WHEN", "Only those whose end was stored since then.")
     ] = None,
     user_id: User = None,
     conversation_id: Conversation = None,
     case: Case = None,
     version: Version = None,
     label: Labels = None,
-    outcome: Annotated[str | None, _text("--outcome", "pass|fail|none", "By outcome.")] = None,
-    tool: Annotated[str | None, _text("--tool", "NAME", "Only with calls to this tool.")] = None,
-    model: Model = None,
-    min_cost: Annotated[float | None, _text("--min-cost", "DOLLARS", "At least this.")] = None,
-    text: Annotated[
-        str | None, _text("--text", "TEXT", "Search names, errors and captured content.")
+    outcome: Annotated[
+        str | None, option("pass|fail|none", "Only with this recorded outcome.")
     ] = None,
-    order: Annotated[str, _text("--order", "KEY", "newest, cost, duration or risk.")] = "newest",
+    tool: Annotated[str | None, option("NAME", "Only with calls to this tool.")] = None,
+    model: Model = None,
+    min_cost: Annotated[
+        float | None, option("DOLLARS", "Only those that cost at least this.")
+    ] = None,
+    text: Annotated[
+        str | None, option("TEXT", "Search names, errors and captured content.", "--text")
+    ] = None,
+    order: Annotated[str, option("KEY", "Sort by newest, cost, duration or risk.")] = "newest",
     limit: Limit = 20,
-    everything: Annotated[bool, typer.Option("--all", help="With no limit.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="List all, with no limit.")] = False,
     children: Annotated[
         bool, typer.Option("--children", help="Nested runs too, as with --agent or --status.")
     ] = False,
@@ -84,7 +86,12 @@ def runs(
 ) -> None:
     """List runs, newest first.
 
-    Example: wakeline runs --label tenant=acme --outcome fail --since 7d
+    Without filters, it lists the outermost runs, and then the calls made outside any run.
+
+    Examples:
+      wakeline runs --label tenant=acme --outcome fail --since 7d
+      wakeline runs --order cost --since today -n 5
+      wakeline runs --all --json
     """
     filters: dict[str, Any] = {
         "agent": agent,
@@ -104,7 +111,7 @@ def runs(
     }
     filtered = order != "newest" or any(value is not None for value in filters.values())
     if outside and filtered:
-        fail("calls outside any run have no agent or status, and take only --since", BAD_USAGE)
+        fail("calls outside any run have no agent or status: use only --since", BAD_USAGE)
     most = sys.maxsize - 1 if everything else limit
     found: Iterable[RunRecord] = ()
     if not outside:
@@ -177,8 +184,7 @@ def _calls(trace: Trace) -> str:
 def costs(
     by: Annotated[
         list[str] | None,
-        _text(
-            "--by",
+        option(
             "KEY",
             "model (the default), provider, agent, user_id, conversation_id, version, day, month"
             " or a label. May be repeated.",
@@ -186,20 +192,24 @@ def costs(
     ] = None,
     since: Since = None,
     until: Until = None,
-    timezone: Annotated[str, _text("--timezone", "ZONE", "For days, months and dates.")] = "UTC",
+    timezone: Annotated[str, option("ZONE", "For days, months and dates.")] = "UTC",
     agent: Agent = None,
     user_id: User = None,
     conversation_id: Conversation = None,
     version: Version = None,
     model: Model = None,
-    provider: Annotated[str | None, _text("--provider", "NAME", "Only this provider.")] = None,
+    provider: Annotated[str | None, option("NAME", "Only this provider.")] = None,
     label: Labels = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: Json = False,
 ) -> None:
     """Show what model calls cost, by any keys.
 
-    Example: wakeline costs --by month,tenant --since 2026-11-01 --timezone Europe/Berlin --csv
+    Each call is in one row. A total that ends in + leaves out a call of unknown cost.
+
+    Examples:
+      wakeline costs --by agent --since 7d
+      wakeline costs --by month,tenant --timezone Europe/Berlin --csv
     """
     if as_csv and as_json:
         fail("choose one of --csv and --json", BAD_USAGE)

@@ -1,10 +1,16 @@
 """Arguments and options that several commands share."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from wakeline.schema.errors import ConfigurationError
+
+
+def option(metavar: str, meaning: str, *flags: str) -> Any:
+    """An option that takes a value. Without `flags`, it is named after its parameter."""
+    return typer.Option(*flags, metavar=metavar, help=meaning)
+
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, its start, or 'last'.")]
@@ -17,6 +23,8 @@ Labels = Annotated[
     list[str] | None,
     typer.Option("--label", metavar="NAME=VALUE", help="Only with this label. May be repeated."),
 ]
+By = Annotated[str | None, option("NAME", "Who decides. Default: your login.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 Store = Annotated[
     str | None,
     typer.Option(
@@ -27,10 +35,12 @@ Store = Annotated[
 ]
 
 
-def pairs(typed: list[str] | None, flag: str) -> dict[str, str] | None:
+def pairs(typed: list[str] | None, flag: str, *, strip: bool = True) -> dict[str, str] | None:
+    """What a repeated `flag` says. Without `strip`, a value keeps the spaces around it."""
     found: dict[str, str] = {}
     for each in typed or ():
-        name, equals, value = (part.strip() for part in each.partition("="))
+        name, equals, value = each.partition("=")
+        name, value = name.strip(), value.strip() if strip else value
         if not (name and equals) or found.setdefault(name, value) != value:
             raise ConfigurationError(f"{flag} takes NAME=VALUE, once for each name, not {each!r}")
     return found or None

@@ -1,8 +1,11 @@
-"""`wakeline show`."""
+"""`show`, `diff` and `tail`."""
 
 import re
 import shlex
+import sys
+import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import groupby
 from typing import Annotated
 
@@ -10,9 +13,12 @@ import typer
 from rich.text import Text
 
 from wakeline.cli import output
-from wakeline.cli.output import BAD_USAGE, fail, note, print_json, say, styled
-from wakeline.cli.shared_options import Json, RunId
-from wakeline.reports import dialogue, numbering
+from wakeline.cli.output import BAD_USAGE, fail, note, print_json, say, say_lines, styled
+from wakeline.cli.shared_options import Agent, Json, RunId
+from wakeline.events import event_log
+from wakeline.events.event import Event, json_line
+from wakeline.events.follow import Follower
+from wakeline.reports import dialogue, numbering, run_diff
 from wakeline.reports.captions import Segment, as_text, budget_figure, content_of
 from wakeline.reports.reading import get_trace, inspect_trace
 from wakeline.reports.trace import Trace
@@ -25,10 +31,13 @@ from wakeline.schema.formats import (
     short_id,
 )
 from wakeline.schema.runs import Inspection, RunRecord
+from wakeline.setup.logs.console import line as log_line
+from wakeline.store import active
 
 _STYLES = {"faint": "dim", "strong": "bold", "good": "green", "warning": "yellow", "bad": "red"}
 _ASCII_BRANCHES = str.maketrans("│├└─⋮→", "||`-:>") | {ord("…"): "..."}
 _STEPS = re.compile(r"\s*(\d{1,9})\s*(?:(?:[-:\u2013]|\.\.)\s*(\d{1,9})\s*)?")
+POLL_SECONDS = 0.2
 _MOST_FIELDS = 8  # of one kind, such as approvals
 _NO_CONTENT = "No content was captured. instrument(capture_content=True) switches it on."
 
@@ -56,7 +65,11 @@ def show(
 ) -> None:
     """Print the trace of a run, finished or not, and what it waits for.
 
-    Example: wakeline show last --step 31
+    Each call is a numbered step. A long run is folded. RUN may also be a trace's id.
+
+    Examples:
+      wakeline show last --content
+      wakeline show 592f3856 --step 31
     """
     if (step is not None) + (steps is not None) + conversation > 1:
         fail("choose one of --step, --steps and --conversation", BAD_USAGE)
@@ -237,3 +250,56 @@ def how_to_continue(run_id: str) -> str:
 
 def _quoted(full_id: str) -> str:
     return shlex.quote(short_id(full_id))
+
+
+def diff(
+    run: RunId,
+    other: Annotated[str, typer.Argument(metavar="OTHER", help="The run to hold it against.")],
+    full: Annotated[bool, typer.Option("--full", help="List every difference.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Line two runs up step by step, and show where they first differ.
+
+    Example: wakeline diff 592f3856 last
+    """
+    found = run_diff.diff(run, other)
+    if as_json:
+        print_json(found)
+    else:
+        say_lines(found.pretty(full=full))
+
+
+def tail(
+    run: Annotated[
+        str | None,
+        typer.Argument(metavar="[RUN]", help="Only this run, from its start until it stops."),
+    ] = None,
+    agent: Agent = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON event a line.")] = False,
+) -> None:
+    """Follow runs live, in whichever process they are.
+
+    Example: wakeline tail --agent support
+    """
+    store = active.require()
+    follower = Follower(store, run)
+    if run is None:
+        note(f"Following the runs in {store.location}. Ctrl-C stops.")
+    with suppress(KeyboardInterrupt):
+        while True:
+            for event in follower.poll():
+                if agent in (None, event.agent):
+                    _print_event(event, as_json)
+            if follower.finished:
+                return
+            time.sleep(POLL_SECONDS)
+
+
+def _print_event(event: Event, as_json: bool) -> None:
+    if as_json:
+        sys.stdout.write(json_line(event))
+        sys.stdout.flush()
+    else:
+        level = event_log.level_name(event.kind)
+        text = log_line(event.timestamp, level, event.agent, event.run_id, event.kind, event.data)
+        output.console().print(text, soft_wrap=True)

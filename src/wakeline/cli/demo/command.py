@@ -27,7 +27,10 @@ def demo(
     ] = None,
     model: Annotated[str, typer.Option(metavar="NAME", help="The model to ask.")] = "gpt-4o-mini",
 ) -> None:
-    """Run a shop's agents: print two traces, and store a week of runs to look through."""
+    """Run a shop's agents: print two traces, and store a week of runs to look through.
+
+    Example: wakeline demo
+    """
     if find_spec("openai") is None:
         fail("the demo uses the openai client: pip install openai", BAD_USAGE)
     import openai
