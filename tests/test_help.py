@@ -26,7 +26,7 @@ def test_a_command_s_help_explains_each_option_and_has_examples_that_parse(name)
     command = COMMANDS[name]
     assert [each.name for each in command.params if not each.help] == []
     printed = cli(*name.split(), "--help", COLUMNS="100", NO_COLOR="1").stdout
-    examples = re.findall(rf"^ (?:Example:| ) wakeline {name}\b(.*)", printed, re.MULTILINE)
+    examples = re.findall(rf"^ +(?:Example: )?wakeline {name}\b(.*)", printed, re.MULTILINE)
     assert examples
     for example in examples:
         command.make_context(name, shlex.split(example))
