@@ -57,7 +57,10 @@ def url(request: Request, /, *segments: object, **query: object) -> str:
 def here(request: Request, /, **changes: object) -> str:
     """This page's address, with some of its query changed, or dropped with None."""
     given = {name: request.query_params.getlist(name) for name in request.query_params}
-    return url(request, *own_path(request).split("/")[1:]) + _query(given | changes)
+    path = quote(own_path(request)[1:])
+    for value in map(str, request.path_params.values()):  # a slash in an id is part of it
+        path = path.replace(quote(value), quote(value, safe=""), 1)
+    return url(request) + path + _query(given | changes)
 
 
 def _query(query: dict[str, Any]) -> str:
