@@ -7,7 +7,10 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 
 import wakeline
 from tests.support import internals
@@ -180,3 +183,55 @@ def test_a_name_that_is_not_valid_text_spoils_no_export(receiver):
     assert wakeline.flush()
     assert receiver.exports[0].ByteSize() < 5000
     assert [tokens for _, tokens in receiver.input_tokens()] == [7]
+
+
+@pytest.mark.parametrize("exemplars", ["trace_based", "always_on", "always_off"])
+@pytest.mark.parametrize("temporality", ["cumulative", "delta"])
+def test_histograms_are_those_that_the_sdk_would_send(
+    receiver, monkeypatch, temporality, exemplars
+):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", temporality)
+    monkeypatch.setenv("OTEL_METRICS_EXEMPLAR_FILTER", exemplars)
+
+    def sent(flush):
+        receiver.exports.clear()
+        for batch in ((0, 4, 5, 15, 16, 10**9), (3,), (17, 2)):
+            for tokens in batch:
+                ask(tokens, model=f"acme-{len(batch) % 2}")
+            assert flush()
+        return [sorted(comparable(export), key=str) for export in receiver.exports]
+
+    start()
+    ours = sent(wakeline.flush)
+    wakeline.shutdown()
+    host = MeterProvider([PeriodicExportingMetricReader(OTLPMetricExporter())])
+    wakeline.instrument("shop", store=False, integrations=[], meter_provider=host)
+    try:
+        assert ours == sent(host.force_flush) and len(ours) == 3 and all(ours)
+    finally:
+        host.shutdown()
+
+
+def comparable(export):
+    """The histograms' points, without what depends on the clock or on ids."""
+    for metric in export.scope_metrics[0].metrics:
+        about = metric.name, metric.unit, metric.histogram.aggregation_temporality
+        for point in metric.histogram.data_points:
+            assert 0 < point.start_time_unix_nano <= point.time_unix_nano
+            shape = about, sorted(labels(point).items()), list(point.explicit_bounds), point.count
+            if metric.unit == "s":
+                yield *shape, {len(each.trace_id) for each in point.exemplars}
+            else:
+                exemplars = [(each.as_int, each.trace_id) for each in point.exemplars]
+                yield *shape, list(point.bucket_counts), point.sum, point.min, point.max, exemplars
+
+
+def test_exponential_buckets_are_honoured(receiver, monkeypatch):
+    name = "OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION"
+    monkeypatch.setenv(name, "base2_exponential_bucket_histogram")
+    start()
+    ask(7)
+    assert wakeline.flush()
+    metrics = {each.name: each for each in receiver.exports[0].scope_metrics[0].metrics}
+    points = metrics["gen_ai.client.token.usage"].exponential_histogram.data_points
+    assert sorted(point.sum for point in points) == [0, 7]

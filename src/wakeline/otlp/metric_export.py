@@ -8,6 +8,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
@@ -24,12 +25,9 @@ from opentelemetry.sdk.metrics.export import (
     AggregationTemporality,
     InMemoryMetricReader,
     MetricExporter,
+    MetricsData,
 )
-from opentelemetry.sdk.metrics.view import (
-    Aggregation,
-    ExplicitBucketHistogramAggregation,
-    ExponentialBucketHistogramAggregation,
-)
+from opentelemetry.sdk.metrics.view import ExponentialBucketHistogramAggregation
 from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
 
 from wakeline._runtime import forks
@@ -37,6 +35,7 @@ from wakeline._runtime.faults import contained, count_drop, warn_once
 from wakeline._runtime.worker import Worker
 from wakeline.otlp import otel_variables
 from wakeline.otlp.endpoint import Destination
+from wakeline.otlp.histograms import Histograms
 from wakeline.otlp.transport import OptionalSignal
 from wakeline.schema.attributes import SCOPE
 from wakeline.schema.version import __version__
@@ -59,25 +58,26 @@ def _temporality() -> dict[type, AggregationTemporality]:
     }
 
 
-def _aggregation() -> dict[type, Aggregation]:
+def _wants_exponential_buckets() -> bool:
     name = f"{otel_variables.OTLP}_METRICS_DEFAULT_HISTOGRAM_AGGREGATION"
     exponential = "base2_exponential_bucket_histogram"
-    if otel_variables.choice([name], ("explicit_bucket_histogram", exponential)) == exponential:
-        return {Histogram: ExponentialBucketHistogramAggregation()}
-    return {Histogram: ExplicitBucketHistogramAggregation()}
+    return otel_variables.choice([name], ("explicit_bucket_histogram", exponential)) == exponential
 
 
 class MetricExport(forks.ForkAware):
-    """Hands `attach` a meter, and a new one in each forked child. Sends nothing until `wake`."""
+    """Hands `attach` what to record on, and again in each forked child. Silent until `wake`."""
 
     def __init__(
-        self, destination: Destination, resource: Resource, attach: Callable[[Meter], None]
+        self,
+        destination: Destination,
+        resource: Resource,
+        attach: Callable[[Meter, Histograms | None], None],
     ) -> None:
         self._destination, self._resource, self._attach = destination, resource, attach
         interval = otel_variables.positive(["OTEL_METRIC_EXPORT_INTERVAL"], "milliseconds")
         self._interval = (interval or 60_000) / 1000
         exemplars = otel_variables.choice(["OTEL_METRICS_EXEMPLAR_FILTER"], _EXEMPLAR_FILTERS)
-        self._exemplars = _EXEMPLAR_FILTERS[exemplars or "trace_based"]
+        self._exemplars = exemplars or "trace_based"
         # Now rather than at the first export, which for a short script is in its last second.
         package = f"opentelemetry.exporter.otlp.proto.{destination.protocol}"
         exporter = import_module(f"{package}.metric_exporter").OTLPMetricExporter
@@ -92,15 +92,20 @@ class MetricExport(forks.ForkAware):
     def start_afresh(self) -> None:
         temporality = _temporality()
         self._cumulative = temporality[Histogram] is AggregationTemporality.CUMULATIVE
-        self._reader = InMemoryMetricReader(temporality, _aggregation())
+        self._reader = InMemoryMetricReader(
+            temporality, {Histogram: ExponentialBucketHistogramAggregation()}
+        )
+        self._histograms = None  # exponential ones are left to the SDK
+        if not _wants_exponential_buckets():
+            self._histograms = Histograms(temporality[Histogram], self._exemplars)
         resource = self._resource.merge(Resource({SERVICE_INSTANCE_ID: self._instance_id()}))
         self._provider = MeterProvider(
-            [self._reader], resource, self._exemplars, shutdown_on_exit=False
+            [self._reader], resource, _EXEMPLAR_FILTERS[self._exemplars], shutdown_on_exit=False
         )
         self._exporter: MetricExporter | None = None
         self._awake = self._changed = self._delivered = False
         self._due = 0.0
-        self._attach(self._provider.get_meter(SCOPE, __version__))
+        self._attach(self._provider.get_meter(SCOPE, __version__), self._histograms)
 
     def _instance_id(self) -> str:
         """Processes that shared an id would overwrite each other's totals."""
@@ -152,7 +157,7 @@ class MetricExport(forks.ForkAware):
         self._changed = self._delivered = False
         exporter = self._exporter = self._exporter or self._connect()
         with forks.postponed():
-            data = self._reader.get_metrics_data()
+            data = self._collect()
         refusal = None if data is None else self._signal.export(exporter, data)
         self._delivered = refusal is None
         if refusal:
@@ -161,3 +166,18 @@ class MetricExport(forks.ForkAware):
                 warn_once(cause, "wakeline's metrics %s", cause)
             else:
                 count_drop("metrics", f"they {cause}")
+
+    def _collect(self) -> MetricsData | None:
+        """The SDK has no data only if it is switched off, as a counter goes with each histogram."""
+        data = self._reader.get_metrics_data()
+        if data is None or self._histograms is None:
+            return data
+        [origin] = data.resource_metrics
+        histograms = list(self._histograms.collect())
+        scopes = [
+            replace(each, metrics=[*each.metrics, *histograms])
+            if each.scope.name == SCOPE
+            else each
+            for each in origin.scope_metrics
+        ]
+        return MetricsData([replace(origin, scope_metrics=scopes)])

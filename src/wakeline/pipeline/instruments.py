@@ -1,19 +1,25 @@
 """The metric table as OpenTelemetry instruments that cost their caller next to nothing.
 
 One measurement in the SDK takes tens of microseconds, under locks that a finaliser could not take
-twice. So counters and gauges are plain dictionaries, which the SDK reads when it collects, and a
-background thread hands it the histograms' values.
+twice. So counters and gauges are plain dictionaries, which the SDK reads when it collects. For
+wakeline's own export the histograms are its own too. Else a thread hands the SDK their values.
 """
 
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Histogram, Meter, Observation
-from opentelemetry.trace import INVALID_SPAN, NonRecordingSpan, SpanContext, set_span_in_context
+from opentelemetry.trace import (
+    INVALID_SPAN,
+    INVALID_SPAN_CONTEXT,
+    NonRecordingSpan,
+    SpanContext,
+    set_span_in_context,
+)
 
 from wakeline._runtime import forks, otel_internals, randomness
 from wakeline._runtime.faults import contained, warn_once
@@ -22,6 +28,9 @@ from wakeline._runtime.worker import Worker
 from wakeline.schema import metrics
 from wakeline.schema.attributes import LABEL_PREFIX
 from wakeline.schema.metrics import METRICS, Metric
+
+if TYPE_CHECKING:
+    from wakeline.otlp.histograms import Histograms, Series
 
 # One for each of a metric's labels, in order. A label that is None is left out. After them
 # come the user's own labels, as a name, its value, the next name and so on.
@@ -37,6 +46,7 @@ class Instruments(forks.ForkAware):
     def __init__(self, refresh: Callable[["Instruments"], None]) -> None:
         self._refresh = refresh
         self._histograms: dict[str, Histogram] = {}
+        self._own: Histograms | None = None
         self.worker = Worker("histograms", self._hand_over, delay=1.0)
         super().__init__()
 
@@ -48,9 +58,11 @@ class Instruments(forks.ForkAware):
         self._amounts: dict[str, defaultdict[Values, float]] = {
             metric.name: defaultdict(int) for metric in METRICS
         }
-        self._waiting: deque[tuple[Metric, float, Values, SpanContext | None]] = deque()
+        self._waiting: deque[tuple[Metric, float, Values, SpanContext]] = deque()
+        self._own_series: dict[tuple[str, Values], Series] = {}
 
-    def attach(self, meter: Meter) -> None:
+    def attach(self, meter: Meter, own: "Histograms | None" = None) -> None:
+        self._own = own
         randomness.divert(otel_internals.exemplar_module())
         observed = [metric for metric in METRICS if metric.kind != "histogram"]
         for metric in observed:
@@ -65,7 +77,7 @@ class Instruments(forks.ForkAware):
                 explicit_bucket_boundaries_advisory=metric.buckets,
             )
             for metric in METRICS
-            if metric.kind == "histogram"
+            if metric.kind == "histogram" and own is None
         }
 
     def labelled(self, labels: Mapping[str, str]) -> "Instruments | _Labelled":
@@ -91,12 +103,29 @@ class Instruments(forks.ForkAware):
             current.update({self._admit(gauge, values): n for values, n in amounts.items()})
 
     def record(
-        self, histogram: Metric, values: Values, amount: float, exemplar: SpanContext | None = None
+        self,
+        histogram: Metric,
+        values: Values,
+        amount: float,
+        span: SpanContext = INVALID_SPAN_CONTEXT,
     ) -> None:
-        self._waiting.append((histogram, amount, values, exemplar))
+        if amount < 0:
+            amount = 0
+        if own := self._own:
+            known = self._own_series.get((histogram.name, values))
+            (known or self._series_in(own, histogram, values)).add(amount, span)
+            return
+        self._waiting.append((histogram, amount, values, span))
         self.worker.nudge()
         if len(self._waiting) > MAX_WAITING:  # the thread is behind, so the caller does its share
             self._hand_over_one()
+
+    def _series_in(self, own: "Histograms", histogram: Metric, values: Values) -> "Series":
+        with self._lock:
+            values = self._admit(histogram, values)
+            series = own.series(histogram, self._series[histogram.name][values])
+            self._own_series[histogram.name, values] = series
+        return series
 
     def _hand_over(self) -> None:
         with forks.postponed():
@@ -108,14 +137,13 @@ class Instruments(forks.ForkAware):
         with self._handing_over:
             if not self._waiting:
                 return
-            metric, amount, values, exemplar = self._waiting.popleft()
+            metric, amount, values, span = self._waiting.popleft()
             with self._lock:
                 labels = self._series[metric.name][self._admit(metric, values)]
-            context = (
-                set_span_in_context(NonRecordingSpan(exemplar), _NO_SPAN) if exemplar else None
-            )
-            record = self._histograms[metric.name].record
-            randomness.privately(record, max(amount, 0), labels, context or _NO_SPAN)
+            context = _NO_SPAN
+            if span is not INVALID_SPAN_CONTEXT:
+                context = set_span_in_context(NonRecordingSpan(span), _NO_SPAN)
+            randomness.privately(self._histograms[metric.name].record, amount, labels, context)
 
     def _observe(self, metric: Metric, first: bool, _: CallbackOptions) -> list[Observation]:
         if first:
@@ -167,9 +195,13 @@ class _Labelled(NamedTuple):
         self.to.add(counter, values + self.extra, amount)
 
     def record(
-        self, histogram: Metric, values: Values, amount: float, exemplar: SpanContext | None = None
+        self,
+        histogram: Metric,
+        values: Values,
+        amount: float,
+        span: SpanContext = INVALID_SPAN_CONTEXT,
     ) -> None:
-        self.to.record(histogram, values + self.extra, amount, exemplar)
+        self.to.record(histogram, values + self.extra, amount, span)
 
 
 def _warn_of_limit(what: str, limit: int) -> None:
