@@ -13,7 +13,9 @@ from urllib.parse import quote
 
 import typer
 
+from wakeline._runtime.settings import settings
 from wakeline.cli.output import BAD_USAGE, fail, note, say
+from wakeline.schema import policy_file
 from wakeline.setup.configuration import prices_from_environment
 from wakeline.store import active
 
@@ -27,6 +29,10 @@ def serve(
     allow_host: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Also answer to this host name, as behind a proxy."),
+    ] = None,
+    policy: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", envvar="WAKELINE_POLICY", help="Show its limits too."),
     ] = None,
 ) -> None:
     """See, search and approve in a browser, and take spans from any language.
@@ -45,6 +51,8 @@ def serve(
     if token == ingest_token:
         problem = "must differ, or an agent could approve its own calls"
         fail(f"WAKELINE_TOKEN and WAKELINE_INGEST_TOKEN {problem}", BAD_USAGE)
+    if policy and policy.strip():
+        settings.policy = policy_file.load(policy.strip())
     location = active.require().location
     try:
         family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
