@@ -102,6 +102,13 @@ def known_names(of: Literal["labels", "agents", "calls"]) -> list[str]:
         return run_search.names(tx, of)
 
 
+def is_unheard_of(name: str, among: Literal["agents", "calls"]) -> bool:
+    """Whether no stored name holds this one, as a model's holds its family's."""
+    known = known_names(among)
+    is_all = len(known) < run_search.MAX_NAMES
+    return is_all and not any(name.casefold() in each.casefold() for each in known)
+
+
 def checked_filter(
     *,
     status: RunStatus | str | None = None,

@@ -3,9 +3,7 @@
 import csv
 import io
 import re
-from contextlib import suppress
 from functools import partial
-from urllib.parse import unquote
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -13,14 +11,13 @@ from starlette.responses import Response
 from wakeline.api import fleet_verbs
 from wakeline.gates import limit_gauges
 from wakeline.reports.costs import as_cells
-from wakeline.reports.search import known_names
+from wakeline.reports.search import is_unheard_of, known_names
 from wakeline.reports.spend_over_time import MAX_SERIES, Period, Spend, spend_over_time
 from wakeline.schema.errors import ConfigurationError, InvalidTransition
 from wakeline.schema.fleet import Switch
 from wakeline.schema.fleet_rules import said
 from wakeline.schema.labels import RESERVED
-from wakeline.schema.times import time_zone
-from wakeline.web.queries import labels_in, number_in, pairs
+from wakeline.web.queries import labels_in, number_in, pairs, zone_of
 from wakeline.web.rendering import redirect, render, url
 from wakeline.web.routing import Form, action, page
 
@@ -60,16 +57,10 @@ def _spend(request: Request) -> Spend:
         days=number_in(request, "days", 30, 3660),
         since=given.get("since"),
         until=given.get("until"),
-        timezone=given.get("timezone") or _readers_zone(request),
+        timezone=given.get("timezone") or str(zone_of(request)),
         labels=labels_in(request),
         **{key: request.query_params.get(key) or None for key in KEYS},
     )
-
-
-def _readers_zone(request: Request) -> str:
-    with suppress(ConfigurationError):
-        return str(time_zone(unquote(request.cookies.get("wakeline-zone", "UTC"))))
-    return "UTC"
 
 
 def _runs(request: Request, spend: Spend, period: Period | None, *key: str | None) -> str | None:
@@ -131,6 +122,10 @@ def disable(request: Request, form: Form) -> Response:
         )
     except ConfigurationError as error:
         return _switches(request, form, f"Nothing was switched off: {error}")
+    kind, name = _target(switch)
+    if is_unheard_of(name, "agents" if kind == "agent" else "calls"):
+        doubt = " No stored run has used that name, so check its spelling."
+        return _switched(request, switch, "off", doubt)
     return _switched(request, switch, "off")
 
 
@@ -148,9 +143,11 @@ def _target(switch: Switch) -> tuple[str, str]:
     return next((kind, name) for kind in _KINDS if (name := getattr(switch, kind)))
 
 
-def _switched(request: Request, switch: Switch, state: str) -> Response:
+def _switched(request: Request, switch: Switch, state: str, doubt: str = "") -> Response:
     notice = f"The {' '.join(_target(switch))} is {state} for {said(switch.where) or 'everyone'}."
-    return redirect(request, url(request, "costs", "switches"), notice)
+    return redirect(
+        request, url(request, "costs", "switches"), notice + doubt, "warn" if doubt else "good"
+    )
 
 
 ROUTES = [
