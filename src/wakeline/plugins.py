@@ -36,7 +36,8 @@ _Read = Callable[[Any], object]
 def cover(patches: Patches, word: str) -> None:
     """Keep another instrumentor of the framework from reporting the same calls again.
 
-    Spans whose instrumentation scope has `word` in its name stay plain spans.
+    Spans whose instrumentation scope has `word` in its name stay plain spans, until the
+    `patches` are undone.
     """
     framework_calls.cover(patches, word)
 
@@ -212,7 +213,7 @@ class Request(_Step):
 
 
 class Retrieval(_Step):
-    """One search for documents in the data source `name`."""
+    """One search for documents that match `query`, in the data source `name`."""
 
     def __init__(self, name: str, *, query: object = None) -> None:
         self._call = retrievals.retrieval_call(name, query)
@@ -232,9 +233,13 @@ class Retrieval(_Step):
 class Tool(_Step):
     """One call of a tool. If it is denied, it raises `ApprovalDenied` as the tool's own error.
 
-    `function` is the user's: an approval is tied to it, and it gives the arguments' defaults.
-    `aliases` are the tool's other names. An approved call's result is kept, to be given again
-    when its run is continued: `returns` is its type, if not the one that `function` declares.
+    Args:
+        arguments: What the model gave it, by name.
+        function: The user's. An approval is tied to it, and it gives the arguments' defaults.
+        aliases: The tool's other names.
+        returns: The result's type, if not the one that `function` declares. An approved call's
+            result is kept, to be given again when its run is continued.
+        call_id: The model's id for this call.
     """
 
     _call: ToolCall

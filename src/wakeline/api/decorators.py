@@ -129,7 +129,16 @@ def agent(
     expect: Expect | None = None,
     watch: Any = None,
 ) -> Any:
-    """Make each call a run. Inside another run it is a child, and counts in its parent too."""
+    """Make each call of a function a run, or a block: `with wakeline.agent("name") as run`.
+
+    Inside another run it is a child, and counts in its parent too.
+
+    Args:
+        name: By default, the function's.
+        budget: Limits on the run and its children.
+        expect: What a normal run takes, for its risk.
+        watch: A folder, a list of them or a `Watch`. `rollback` can undo the run's changes there.
+    """
     return _run_scope(Kind.AGENT, name, budget, expect, watch, "auto")
 
 
@@ -152,7 +161,13 @@ def workflow(
     watch: Any = None,
     commit: str = "auto",
 ) -> Any:
-    """A run made of phases. With `commit="manual"` it ends in `pending_commit`."""
+    """A run made of phases, as a decorator or a block.
+
+    Args:
+        name: By default, the function's.
+        budget: As for `agent`. So are `expect` and `watch`.
+        commit: With `"manual"` it ends in `pending_commit`, until someone calls `commit`.
+    """
     return _run_scope(Kind.WORKFLOW, name, budget, expect, watch, commit)
 
 
@@ -161,7 +176,7 @@ def phase(name: F, /) -> F: ...
 @overload
 def phase(name: str | None = None) -> Scope[None]: ...
 def phase(name: Any = None) -> Any:
-    """A named stretch of a run."""
+    """A named stretch of a run, as a decorator or a block. `workflow_stats` has its times."""
     return _scope("phase", name, _named(partial(Call, Kind.PHASE)), _nothing)
 
 
@@ -179,7 +194,7 @@ def handoff(to: F, /) -> F: ...
 @overload
 def handoff(to: str | None = None, *, reason: str | None = None) -> Scope[None]: ...
 def handoff(to: Any = None, *, reason: str | None = None) -> Any:
-    """Record that the work inside was passed to another agent."""
+    """Record that the work inside was passed to the agent `to`, and for which `reason`."""
     return _scope("handoff", to, _named(handoff_call, reason=reason), _nothing)
 
 
@@ -188,7 +203,11 @@ def model(name: F, /) -> F: ...
 @overload
 def model(name: str | None = None, *, provider: str | None = None) -> Scope[Model]: ...
 def model(name: Any = None, *, provider: str | None = None) -> Any:
-    """A model call through a client that wakeline does not patch. Report tokens with `.usage()`."""
+    """A model call through a client that wakeline does not patch.
+
+    Write `with wakeline.model(name) as call`, and report its tokens with `call.usage()`. The
+    model's `name` and its `provider`, such as `"openai"`, find its price.
+    """
     return _scope("model", name, _named(ModelCall, provider=provider), Model)
 
 
@@ -284,10 +303,15 @@ def tool(
     watch: Any = None,
     expected_errors: ExpectedErrors = (),
 ) -> Any:
-    """Trace a tool, and put its gates before it.
+    """Trace a tool, and put its gates before it. It is a decorator or a block.
 
-    `approval` makes it ask first. `risk`, `action` and `watch` put its changes in the ledger.
-    `expected_errors` are part of its job, and cost its agent little trust.
+    Args:
+        name: By default, the function's.
+        approval: True makes every call ask a person first. An `Approval` says when and how.
+        risk: How much harm it can do: trivial, reversible, critical or irreversible.
+        action: Put each call in the ledger as a write, edit, delete, exec, config or api.
+        watch: A folder, a list of them or a `Watch`. `rollback` can undo its changes there.
+        expected_errors: Exceptions that are part of its job, and cost its agent little trust.
     """
     policy = policies.declare(approval, risk, action, watch, expected_errors)
     if name is None or isinstance(name, str):

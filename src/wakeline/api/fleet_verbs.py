@@ -45,7 +45,7 @@ def set_limit(
 
     Args:
         per: `"hour"`, `"day"` or `"month"`, by the calendar of `timezone`.
-        cost: US dollars.
+        cost: US dollars. Give it, `tokens`, `model_calls` or `tool_calls`, or several.
         each: `"agent"`, `"user_id"` or a label's name. Each of its values has its own allowance.
         where: Cover only the calls that have all these values, as in `{"plan": "free"}`.
         on_outage: Whether to `"refuse"` or `"allow"` calls while the store cannot be reached.
@@ -148,9 +148,10 @@ def enable(
     where: Mapping[str, object] | None = None,
     by: str | None = None,
 ) -> Switch:
-    """Lift the switch that `disable` made with these arguments, or raise `InvalidTransition`.
+    """Lift the switch that `disable` made for this agent, tool or model, with this `where`.
 
-    The runs that it paused can go on, unless a person or another switch has paused them too.
+    It raises `InvalidTransition` if there is none. The runs that it paused can go on, unless a
+    person or another switch has paused them too. `by` says who decides.
     """
     wanted, store = _switch(agent, tool, model, where, None, by), active.require()
     with store.transaction(create=False) as tx:

@@ -113,10 +113,15 @@ def context(
 ) -> Context:
     """Label what runs inside. Each value is turned into text; one left out is inherited.
 
-    `run_id` names the next outermost run, and continues it if it is blocked, paused or failed.
-    `parent_run_id` ties outermost runs to a run in another service.
-    `labels` are your own, such as a tenant, and add to the enclosing ones.
-    With `detached`, what runs inside belongs to no enclosing run, and inherits no labels.
+    Args:
+        conversation_id: Groups the runs of one dialogue.
+        user_id: Whom the work is for. Limits, costs and `forget` can go by it.
+        case: The task that a run tries, such as a test's id. `compare` pairs runs by it.
+        version: Of the agent, such as a commit's id. `compare` sets two against each other.
+        run_id: Names the next outermost run, and continues it if it is blocked, paused or failed.
+        parent_run_id: Ties outermost runs to a run in another service.
+        labels: Your own, such as `{"tenant": "acme"}`. They add to the enclosing ones.
+        detached: What runs inside belongs to no enclosing run, and inherits no labels.
     """
     values = {
         "conversation_id": conversation_id,

@@ -35,8 +35,20 @@ def record_change(
 ) -> "Change":
     """Put a change in the ledger. It is on disk when this returns, or `StoreError` is raised.
 
-    `rollback` tells a person how to undo it, and is never executed. `status` and `cost` are for API
-    calls. Outside any run, the change gets a run of its own.
+    Outside any run, the change gets a run of its own.
+
+    Args:
+        action: write, edit, delete, exec, config or api.
+        target: What changed: a path, a URL or a name.
+        before: Its state until now, as JSON data. Secrets are masked.
+        after: Its new state.
+        reversible: yes, partial or no.
+        rollback: Tells a person how to undo it, and is never executed.
+        risk: trivial, reversible, critical or irreversible.
+        notified: Whether someone has been told of it.
+        description: What was done, in words.
+        status: Of an API call, such as 201.
+        cost: Of an API call, in US dollars. It is not added to the run's.
     """
     from wakeline.ledger import recording, reported_changes
 
@@ -66,8 +78,13 @@ def record_change(
 def rollback(run_id: str, *, dry_run: bool = False, force: bool = False) -> "Rollback":
     """Undo what a run and its children did to watched files.
 
-    A file that has changed since is a conflict, and is left alone without `force`. Whatever was not
-    watched is listed under `manual`. The rollback is a run too, so it can be rolled back in turn.
+    Whatever was not watched is listed under `manual`. The rollback is a run too, so it can be
+    rolled back in turn.
+
+    Args:
+        run_id: An id, the start of one, or `"last"`.
+        dry_run: Only say what would be done.
+        force: Also restore a file that has changed since. Otherwise it is left, as a conflict.
     """
     from wakeline.ledger import rollbacks
     from wakeline.ledger.run_changes import read_history

@@ -32,6 +32,7 @@ class Run:
 
     @property
     def id(self) -> str:
+        """What `inspect`, `record_outcome` and the commands take."""
         return self._run.id
 
     @property
@@ -66,7 +67,7 @@ class Run:
 
 
 def current_run() -> Run | None:
-    """The innermost run that encloses the caller."""
+    """The innermost run that encloses the caller, or None outside any."""
     execution = scope.current()
     return Run(execution.run) if execution and execution.run else None
 
@@ -88,7 +89,10 @@ class Model:
         cache_write: int | None = None,
         reasoning: int | None = None,
     ) -> None:
-        """Report tokens. `input` includes both cache counts, and `output` includes `reasoning`."""
+        """Report the call's tokens.
+
+        `input` includes `cache_read` and `cache_write`, and `output` includes `reasoning`.
+        """
         given = Tokens(input, output, cache_read, cache_write, reasoning)
         tokens = Tokens._make(
             None if count is None else int(amount(f"usage({name}=)", count, whole=True))

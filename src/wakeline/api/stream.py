@@ -81,10 +81,14 @@ class Stream(Generic[T]):
         return self._listener.run_id
 
     def done(self) -> bool:
+        """Whether the call has returned or raised."""
         return self._outcome.done()
 
     def result(self, timeout: float | None = None) -> T:
-        """Wait, then return or raise what a direct call would. `TimeoutError` stops nothing."""
+        """Return or raise what a direct call would. In async code, `await` the stream instead.
+
+        After `timeout` seconds it raises `TimeoutError`, and the call goes on.
+        """
         if not self.done():
             finished = threading.Event()
             self._outcome.add_done_callback(lambda _: finished.set())

@@ -132,8 +132,9 @@ def configure_tool(
 ) -> None:
     """Give `tool`'s options to every tool of this name, such as a framework's or an MCP server's.
 
-    It replaces what an earlier call gave that name, and adds to what a decorator declares. The
-    name may be the tool's own, or the one with the prefix or namespace that a framework adds.
+    It replaces what an earlier call gave that name, and adds to what a decorator declares. The name
+    may be the tool's own, or the one with the prefix or namespace that a framework adds.
+    `approval`, `risk`, `action`, `watch` and `expected_errors` are as for `tool`.
     """
     if not isinstance(name, str) or not name:
         raise ConfigurationError(f"configure_tool() takes the tool's name, not {name!r}")

@@ -70,9 +70,10 @@ def on(kind: kinds.StepKind, fn: Subscriber[kinds.StepData]) -> Unsubscribe: ...
 @overload
 def on(kind: str, fn: Callable[[Event], object]) -> Unsubscribe: ...
 def on(kind: str, fn: Callable[[Any], object]) -> Unsubscribe:
-    """Call `fn` with each event of this kind, in the thread where it happens.
+    """Call `fn` with each event of this `kind`, in the thread where it happens.
 
-    Returns a function that unsubscribes.
+    `wakeline.schema.events` has the kinds, such as `"tool.failed"`. Returns a function that
+    unsubscribes.
     """
     topic = kind.strip().lower() if isinstance(kind, str) else None
     if topic not in kinds.KINDS:

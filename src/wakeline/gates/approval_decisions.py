@@ -28,9 +28,13 @@ def list_approvals(
     labels: Mapping[str, object] | None = None,
     limit: int | None = 100,
 ) -> "list[ApprovalRequest]":
-    """Pending requests, oldest first. Those of another `status`, or of any with None, newest first.
+    """The requests that wait for a decision, oldest first.
 
-    `agent` is the one that asked, or that of the outermost run. All `labels` must match.
+    Args:
+        status: Another `ApprovalStatus`, or None for any. Those come newest first.
+        agent: The one that asked, or that of the outermost run.
+        labels: Only the requests that have all of these.
+        limit: The most to return. None gives all.
     """
     try:
         wanted = None if status is None else ApprovalStatus(status)
@@ -59,14 +63,23 @@ def approve(
 ) -> "ApprovalRequest":
     """Let the call go ahead, once. The first decision on a request stands.
 
-    `arguments` has new values for some of the request's `correctable` arguments. One that the
-    tool's types do not allow raises `ConfigurationError`, and the request stays pending.
+    A run that has stopped to wait must then be continued, with `context(run_id=)`.
+
+    Args:
+        approval_id: A request's id, or its start.
+        by: Who decides.
+        note: Kept with the decision.
+        arguments: New values for some of the request's `correctable` arguments. One that the tool's
+            types do not allow raises `ConfigurationError`, and the request stays pending.
     """
     return _decide(approval_id, True, by, note, arguments)
 
 
 def deny(approval_id: str, *, by: str | None = None, note: str | None = None) -> "ApprovalRequest":
-    """Make the call raise `ApprovalDenied`. The first decision on a request stands."""
+    """Make the call raise `ApprovalDenied`. The first decision on a request stands.
+
+    `by` says who decides, and `note` why.
+    """
     return _decide(approval_id, False, by, note)
 
 

@@ -21,7 +21,10 @@ _saving: dict[LiveRun, Future[None]] = {}
 
 
 def checkpoint(state: Any, *, name: str | None = None) -> None:
-    """Save the current run's state, JSON or a pydantic model, before this call returns."""
+    """Save the current run's `state`, JSON or a pydantic model, before this call returns.
+
+    A continued run finds it in `current_run().latest_checkpoint`, with its `name`.
+    """
     run = enclosing_run("checkpoint()")
     _save(run, _row(run, state, name))
 

@@ -272,7 +272,7 @@ def _close_leftovers(tx: Tx, run: LiveRun) -> None:
 
 
 def commit(run_id: str, summary: str) -> "Commit":
-    """Complete a workflow that waits in `pending_commit`."""
+    """Complete a workflow that waits in `pending_commit`. `summary` says what was done."""
     if not isinstance(summary, str) or not 0 < len(summary.strip()) <= MAX_SUMMARY_LENGTH:
         raise ConfigurationError(f"a commit's summary is 1 to {MAX_SUMMARY_LENGTH:,} characters")
     with active.require().transaction(create=False) as tx:
@@ -293,7 +293,7 @@ def commit(run_id: str, summary: str) -> "Commit":
 
 
 def list_commits(*, agent: str | None = None) -> "list[Commit]":
-    """Commits, newest first."""
+    """The commits of all workflows, or of the one that `agent` names, newest first."""
     with active.require().reading() as tx:
         return stored.commits(tx, agent=agent)
 

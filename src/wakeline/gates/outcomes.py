@@ -24,7 +24,10 @@ MAX_SCORE = 1e100  # so that sums and squares of scores stay finite
 
 
 def record_outcome(run_id: str, passed: bool, *, note: str | None = None) -> None:
-    """Say whether a run really did its job. It outranks the status, and the last one stands."""
+    """Say whether a run really did its job. It outranks the status, and the last one stands.
+
+    `passed` counts in trust, statistics and `compare`. `note` says why.
+    """
     if passed not in (True, False):  # so 1.0 and numpy's booleans do, and "false" does not
         raise ConfigurationError(f"passed must be True or False, not {passed!r}")
     with evaluation() as results:
@@ -39,9 +42,9 @@ def score(
     note: str | None = None,
     higher_is_better: bool | None = None,
 ) -> None:
-    """Give a run a number from a judge, a test or a user. The last one of each name stands.
+    """Give a run a number from a judge, a test or a user. The last `value` of each name stands.
 
-    It shows in `inspect(run_id).scores`, in statistics and in `compare`. Without
+    It shows in `inspect(run_id).scores`, in statistics and in `compare`. `note` says why. Without
     `higher_is_better` a name keeps its direction, and for a new name higher is better.
     """
     if higher_is_better not in (True, False, None):

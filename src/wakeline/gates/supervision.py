@@ -33,7 +33,10 @@ def resume(run_id: str) -> None:
 
 
 def abort(run_id: str, *, reason: str | None = None) -> None:
-    """End the run and all its descendants for good, and cancel their pending approvals."""
+    """End the run and all its descendants for good, and cancel their pending approvals.
+
+    A run at work raises `RunAborted` at its next call. `reason` is kept with the run.
+    """
     _send(run_id, Signal("abort", reason and str(reason)), _abort)
 
 
@@ -123,7 +126,7 @@ def _restate_idle(tx: Tx, rows: list[RunRow], status: RunStatus, reason: str) ->
 
 
 def escalate(reason: str) -> None:
-    """Flag the current run for a person's attention. The run goes on.
+    """Flag the current run for a person's attention, for this `reason`. The run goes on.
 
     On an event loop it is queued for the store. Elsewhere it is stored before this returns.
     """

@@ -58,7 +58,12 @@ class _Function(_Copyable, wrapt.FunctionWrapper):  # type: ignore[type-arg]
 
 
 class Patches:
-    """All that one integration has changed. Its `patch(patches)` function is given one."""
+    """All that one integration has changed. Its `patch(patches)` function is given one.
+
+    A `wrapper` is called as wrapt does: `wrapper(wrapped, instance, args, kwargs)`. Pass
+    `gate=True` if a tool's gates stand in it: then a missing function is reported as a gap in the
+    gates.
+    """
 
     def __init__(self, integration: str, ungated: Callable[[str], object] = lambda _: None) -> None:
         self.integration = integration
@@ -73,6 +78,7 @@ class Patches:
 
     @property
     def active(self) -> bool:
+        """False once the patches are undone."""
         return bool(self._live)
 
     def wrap(self, target: object, name: str, wrapper: Wrapper, *, gate: bool = False) -> None:
@@ -159,9 +165,11 @@ class Patches:
         wrapt.register_post_import_hook(hook, module)
 
     def on_undo(self, action: Callable[[], object]) -> None:
+        """Call `action` when the patches are undone."""
         self._undo.append(action)
 
     def undo(self) -> None:
+        """Take all the patches back. `shutdown()` calls this."""
         self._live.clear()
         while self._undo:
             with contained(f"removing the {self.integration} integration"):

@@ -35,9 +35,10 @@ class Rehearsal:
 
 
 def preflight(target: str | os.PathLike[str], *, risk: ChangeRisk | str | None = None) -> Checklist:
-    """Check that a file or folder could be got back, without changing it.
+    """Check that a file or folder, the `target`, could be got back, without changing it.
 
-    `risk` defaults to that of the tool that is running, else to that of the target's last entry.
+    The result is true if all its checks pass. `risk` defaults to that of the tool that is running,
+    else to that of the target's last entry.
     """
     if not isinstance(target, str | os.PathLike) or not (name := os.fspath(target)):
         raise ConfigurationError(f"preflight() takes a path, a URL or a name, not {target!r}")

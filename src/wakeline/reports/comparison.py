@@ -65,8 +65,15 @@ def compare(
 ) -> Comparison:
     """Compare two versions case by case, and list the cases that changed or are missing.
 
+    Runs get their version and case from `context`. Success always decides the verdict.
+
     Args:
-        margins: Decide on these figures and scores too: `{"cost": 0.2}` lets cost rise 20%.
+        agent: The name of an agent or a workflow.
+        baseline: The version to measure against.
+        candidate: The new version.
+        margins: Decide on these figures and scores too: `{"cost": 0.2}` lets cost rise 20%. The
+            figures are success, cost, tokens, calls and seconds. For success and scores, a margin
+            is a plain difference.
         since: Use only the runs that started since this date, or this long ago.
         min_success: The candidate is worse if its success rate is lower, such as 0.9.
         require_all: The candidate is worse if one of the baseline's cases is missing.

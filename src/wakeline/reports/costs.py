@@ -51,10 +51,13 @@ def costs(
     """What model calls cost, inside and outside runs. Periods come in order, then the dearest.
 
     Args:
-        by: One or several of `model`, `provider`, `agent`, `user_id`, `conversation_id`,
-            `version`, `day`, `month` and the names of your labels.
+        by: One or several of `model`, `provider`, `agent`, `user_id`, `conversation_id`, `version`,
+            `day`, `month` and the names of your labels.
+        since: Only the calls that began then or later: a date, or a time ago such as `"7d"`.
+        until: Only those that began before then.
         timezone: Such as `Europe/Berlin`: for days, months, and dates that name no zone.
         agent: Only the calls that this agent made itself. The other filters are alike.
+        labels: Only the calls that have all these labels, as in `{"tenant": "acme"}`.
     """
     keys, zone = _checked_keys(by), time_zone(timezone)
     own = {

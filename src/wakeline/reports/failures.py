@@ -28,9 +28,11 @@ def failures(
     version: object = None,
     labels: Mapping[str, object] | None = None,
 ) -> list[Failure]:
-    """Why runs failed, the commonest cause first. The filters are those of `list_runs`.
+    """Why runs failed, the commonest cause first.
 
-    A run that took its parent down with it counts once, as the parent, unless `agent` names it.
+    A cause is an exception with the call that raised it, a spent budget or limit, a crash or a
+    failed outcome. A run that took its parent down with it counts once, as the parent, unless
+    `agent` names it. `since`, `until`, `labels` and the other filters are those of `list_runs`.
     """
     wanted = checked_filter(**locals())
     found: dict[str, dict[str, Any]] = {}

@@ -34,7 +34,10 @@ def get_trace(run_id: str) -> Trace:
 
 
 def inspect(run_id: str) -> Inspection:
-    """A run with its executions, and everything that governs it, at one moment."""
+    """A run with its calls, approvals, scores, changes and checkpoint, at one moment.
+
+    It takes an id, the start of one, or `"last"`.
+    """
     caches.evict_expired()
     with active.require().reading() as tx:
         return _inspection(tx, _trace_of_run(tx, _resolve(tx, run_id)))

@@ -28,7 +28,10 @@ Difference = Literal["removed", "added", "call", "model", "arguments", "result",
 
 
 class Step(Record):
-    """`number` is what `wakeline show --step` takes. Content is there only if it was captured."""
+    """One step of a run. Content is there only if it was captured.
+
+    `number` is what `wakeline show --step` takes.
+    """
 
     number: int
     kind: Kind
@@ -52,6 +55,8 @@ class StepPair(Record):
 
 
 class Side(Record):
+    """One of the two runs of a `diff`."""
+
     id: str
     agent: str | None
     status: RunStatus
@@ -61,7 +66,10 @@ class Side(Record):
 
 
 class RunDiff(Record):
-    """The changes are the other run's figure less the first's, or None if a cost is not known."""
+    """The result of `diff`: the two runs' `steps` in pairs, and their `first_difference`.
+
+    The changes are the other run's figure less the first's, or None if a cost is not known.
+    """
 
     run: Side
     other: Side

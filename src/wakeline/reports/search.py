@@ -53,12 +53,18 @@ def list_runs(
     """The runs that meet every filter. A date may be a duration before now, such as `"7d"`.
 
     Args:
+        status: A `RunStatus`, or its name.
         since: Started then or later.
+        limit: The most runs to return. None gives all.
+        children: With False, only outermost runs.
         until: Started before then.
         ended_since: Its end was stored then or later. A run that is continued comes again.
-        children: With False, only outermost runs.
+        labels: It has all of these, as in `{"tenant": "acme"}`.
+        outcome: What `record_outcome` said: `"pass"`, `"fail"` or `"none"`.
         tool: It, or a run inside it, called this tool. `model` is alike.
+        min_cost: It cost at least this many US dollars.
         text: Plain text, in any letter case, in names, errors and captured content.
+        order: `"newest"` first, or the highest `"cost"`, `"duration"` or `"risk"`.
         after: A run's id. The list goes on from there, for the next page.
     """
     given = dict(locals())

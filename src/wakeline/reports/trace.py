@@ -33,6 +33,7 @@ class Trace(TraceRecord):
         return as_plain(draw(self, content=content, width=width))
 
     def to_json(self, *, indent: int | None = 2) -> str:
+        """All of its fields, as JSON text. With `indent=None`, that is one line."""
         return json.dumps(self.model_dump(mode="json"), indent=indent)
 
     def __str__(self) -> str:

@@ -8,7 +8,10 @@ from wakeline.schema.runs import Usage
 
 
 class CostRow(Record):
-    """`key` has a value for each name that the table is by, or None where a call has none."""
+    """What the model calls with one key cost, in US dollars.
+
+    `key` has a value for each name that the table is by, or None where a call has none.
+    """
 
     key: dict[str, str | None]
     cost: float | None
@@ -28,7 +31,7 @@ class CostTable(list[CostRow], Drawn):
 
 
 class Failure(Record):
-    """`run_ids` are the newest 1,000 of the `count` runs, newest first."""
+    """The runs that failed for one cause. `run_ids` are the newest 1,000, newest first."""
 
     cause: str
     count: int

@@ -40,7 +40,8 @@ class Change(Record):
     """
 
     id: str
-    number: int | None = None  # None until the store has taken the entry in
+    number: int | None = None
+    """None until the store has taken the entry in."""
     timestamp: datetime
     run_id: str
     execution_id: str | None = None
@@ -52,15 +53,20 @@ class Change(Record):
     reversible: Reversible = Reversible.NO
     rollback: Name | None = None
     risk: ChangeRisk | None = None
-    notified: bool = False  # the caller said so, or a subscriber or an approver had word of it
+    notified: bool = False
+    """The caller said so, or a subscriber or an approver had word of it."""
     description: Name | None = None
-    # An API call's status. With `is_call`: started, then completed, failed or interrupted.
     status: int | Name | None = None
-    cost: float | None = None  # of an API call; it is not added to the run's
+    """An API call's. With `is_call`: started, then completed, failed or interrupted."""
+    cost: float | None = None
+    """Of an API call; it is not added to the run's."""
     folder: Name | None = None
-    is_call: bool = False  # a call of a tool that declares an `action`; the target is its name
-    concurrent: bool = False  # another watched call was running, and may have made it
-    recovered: bool = False  # found after the process had died
+    is_call: bool = False
+    """A call of a tool that declares an `action`; the target is its name."""
+    concurrent: bool = False
+    """Another watched call was running, and may have made it."""
+    recovered: bool = False
+    """Found after the process had died."""
 
 
 class RollbackItem(Record):
@@ -74,13 +80,16 @@ class RollbackItem(Record):
 class Rollback(Record):
     """What a rollback did or, in a dry run, would do. Each list is newest first."""
 
-    run_id: str | None  # the rollback's own run; None if it had nothing to write
+    run_id: str | None
+    """The rollback's own run; None if it had nothing to write."""
     restored: tuple[RollbackItem, ...] = ()
     conflicts: tuple[RollbackItem, ...] = ()
     manual: tuple[RollbackItem, ...] = ()
 
 
 class Check(Record):
+    """One of the four answers of `preflight`. `detail` says what was found."""
+
     name: Literal["backup", "ledger", "rehearsal", "notified"]
     passed: bool
     detail: Name
@@ -97,10 +106,12 @@ class Checklist(Record):
 
     @property
     def checks(self) -> tuple[Check, ...]:
+        """All four, in the order in which they are printed."""
         return self.backup, self.ledger, self.rehearsal, self.notified
 
     @property
     def passed(self) -> bool:
+        """Whether every check passed."""
         return all(check.passed for check in self.checks)
 
     def __bool__(self) -> bool:
@@ -120,9 +131,13 @@ Folder = str | os.PathLike[str]
 class Watch:
     """Folders to watch, for when a plain path in `watch=` is not enough.
 
-    `ignore` holds gitignore patterns. They follow the default ones, so `"!node_modules/"`
-    brings that folder back. A folder past `max_files` or `max_bytes` is refused, and a file
-    past `max_file_bytes` gets no backup.
+    Args:
+        folders: A path, or several.
+        ignore: gitignore patterns. They follow the default ones, which leave out `.git`, virtual
+            environments and caches, so `"!node_modules/"` brings that folder back. What is left out
+            is not restored.
+        max_files: A folder with more is refused. So is one past `max_bytes`.
+        max_file_bytes: A larger file gets no backup.
     """
 
     folders: Folder | Sequence[Folder]

@@ -17,6 +17,12 @@ class Word(StrEnum):
 
 
 class RunStatus(Word):
+    """Where a run stands.
+
+    A `blocked` run waits for an approval or a framework's interrupt, and a `pending_commit` one for
+    `commit`. A blocked, paused or failed run can be continued. `completed` and `aborted` are final.
+    """
+
     RUNNING = "running"
     COMPLETED = "completed"
     FAILED = "failed"
@@ -50,6 +56,8 @@ MODEL, TOOL, HANDOFF = Kind.MODEL, Kind.TOOL, Kind.HANDOFF
 
 
 class ExecutionStatus(Word):
+    """How a call, or another step of a run, stands or ended."""
+
     RUNNING = "running"
     COMPLETED = "completed"
     FAILED = "failed"
@@ -61,6 +69,8 @@ COMPLETED, FAILED = ExecutionStatus.COMPLETED, ExecutionStatus.FAILED
 
 
 class ApprovalStatus(Word):
+    """Where a request stands. It is `waived` if the agent had earned enough trust not to ask."""
+
     PENDING = "pending"
     APPROVED = "approved"
     DENIED = "denied"
@@ -70,6 +80,8 @@ class ApprovalStatus(Word):
 
 
 class Action(Word):
+    """The kind of a change in the ledger."""
+
     WRITE = "write"
     EDIT = "edit"
     DELETE = "delete"
@@ -79,12 +91,16 @@ class Action(Word):
 
 
 class Reversible(Word):
+    """Whether a change can be undone."""
+
     YES = "yes"
     PARTIAL = "partial"
     NO = "no"
 
 
 class ChangeRisk(Word):
+    """How much harm a change can do. A critical or irreversible tool sends `change.imminent`."""
+
     TRIVIAL = "trivial"
     REVERSIBLE = "reversible"
     CRITICAL = "critical"

@@ -6,7 +6,7 @@ from typing import Any
 
 
 class WakelineError(Exception):
-    """The base of every exception below."""
+    """The base of every exception that wakeline raises on purpose."""
 
 
 class ConfigurationError(WakelineError, ValueError):
@@ -42,11 +42,15 @@ class _RunError(WakelineError):
 
 
 class RunStopped(_RunError):
-    """A gate stopped the run. Sticky: the run's next model or tool call raises it again."""
+    """A gate stopped the run `run_id`. Its next model or tool call raises this again."""
 
 
 class BudgetExceeded(RunStopped):
-    """`limit` names the field that ran out. `name` and `resets_at` are None for a `Budget`."""
+    """A `Budget`, or a limit of `set_limit`, has no room for the call.
+
+    `limit` is the field that ran out, such as `"cost"`. `name` and `resets_at` are the limit's, and
+    None for a `Budget`.
+    """
 
     def __init__(
         self,
@@ -64,7 +68,10 @@ class BudgetExceeded(RunStopped):
 
 
 class ApprovalRequired(RunStopped):
-    """Nobody has decided yet. Continue with `context(run_id=...)` once someone has."""
+    """Nobody has decided on the request `approval_id` yet.
+
+    Once someone has, call the agent again inside `context(run_id=error.run_id)`.
+    """
 
     def __init__(self, message: str, *, run_id: str, approval_id: str) -> None:
         super().__init__(message, run_id=run_id)

@@ -50,10 +50,19 @@ def _to_seconds(record: object, field: str) -> None:
 
 @dataclass(frozen=True)
 class Budget:
-    """Limits on a run and all its children. `cost` is in US dollars.
+    """Limits on a run and all its children. A call past one raises `BudgetExceeded`.
 
-    With `strict`, a call whose cost or tokens cannot be known is refused, not estimated.
-    With `shared`, children in other processes draw on its cost, tokens and calls too.
+    A call's cost and tokens are known only when it ends, so the last one can overshoot.
+
+    Args:
+        cost: US dollars.
+        tokens: Input and output together.
+        seconds: Time at work, without waits for a person: a number, a `timedelta` or `"5m"`.
+        model_calls: A request with its client's retries is one call.
+        tool_calls: Calls of all tools together.
+        risk: Stop when the run's live risk, from 0 to 1, reaches this.
+        strict: Refuse a call whose cost or tokens cannot be known, rather than estimate them.
+        shared: Children in other processes draw on its cost, tokens and calls too.
     """
 
     cost: float | None = None
@@ -74,7 +83,10 @@ class Budget:
 
 @dataclass(frozen=True)
 class Expect:
-    """What a normal run takes. Risk rises as a run strays from it."""
+    """What a normal run takes, in `steps`, `seconds` and `tokens`. Risk rises past them.
+
+    It stops nothing. A `Budget` does.
+    """
 
     steps: int | None = None
     seconds: Duration | None = None
@@ -87,10 +99,15 @@ class Expect:
 
 @dataclass(frozen=True)
 class Approval:
-    """When a tool must ask first.
+    """When a tool must ask first. A duration is seconds, a `timedelta` or text such as `"15m"`.
 
-    `when` gets the call's arguments by name. `wait` is how long the call waits for a decision
-    before it raises `ApprovalRequired`, and `expires` how long the request stays open.
+    Args:
+        when: Gets the call's arguments by name, and returns whether to ask. If it raises, the call
+            asks. By default, every call does.
+        wait: How long the call waits for a decision before it raises `ApprovalRequired`.
+        expires: How long the request stays open. After that, the call is denied.
+        until_trust: Stop asking while this version's confirmed trust, from 0 to 1, is this high and
+            the run's risk is not high.
     """
 
     when: Callable[[Mapping[str, Any]], object] | None = None

@@ -26,11 +26,15 @@ def _choice(what: str, value: object, valid: tuple[str, ...], also: str = "") ->
 
 @dataclass(frozen=True)
 class Log:
-    """How wakeline logs.
+    """How wakeline logs, for `instrument(log=)`.
 
-    `quiet` gives warnings only, to the host's own logging. `dev` is for people, on the console.
-    `prod` is JSON, by default to a file a day. A function as `drain` gets each entry as a `dict`.
-    `path` is where the `file` or `sqlite` drain writes.
+    Args:
+        mode: `"quiet"` gives warnings only, to the host's own logging. `"dev"` is for people, on
+            the console. `"prod"` is JSON, by default to a file a day.
+        level: The lowest level to log, such as `"debug"` or `"warning"`.
+        drain: Where `"prod"` writes: `"console"`, `"file"`, `"sqlite"`, `"otlp"`, or a function
+            that gets each entry as a `dict`.
+        path: Where the `"file"` or `"sqlite"` drain writes.
     """
 
     mode: str = "prod"

@@ -9,10 +9,12 @@ class Cleanup(Record):
     dry_run: bool
     runs: int = 0
     spans: int = 0
-    stripped_spans: int = 0  # they lost their content, and kept their figures
+    stripped_spans: int = 0
+    """They lost their content, and kept their figures."""
     backups: int = 0
     cache_entries: int = 0
-    freed_bytes: int = 0  # a dry run counts the backups alone
+    freed_bytes: int = 0
+    """A dry run counts the backups alone."""
 
 
 class Forgotten(Record):
@@ -22,8 +24,12 @@ class Forgotten(Record):
     runs: int = 0
     spans: int = 0
     approvals: int = 0
-    changes: int = 0  # entries of the ledger
+    changes: int = 0
+    """Entries of the ledger."""
     outbox_spans: int = 0
-    backups: int = 0  # a dry run does not count them
-    skipped: tuple[str, ...] = ()  # the ids of unfinished runs
-    not_reached: tuple[str, ...] = ()  # where their data may still be
+    backups: int = 0
+    """A dry run does not count them."""
+    skipped: tuple[str, ...] = ()
+    """The ids of unfinished runs."""
+    not_reached: tuple[str, ...] = ()
+    """Where their data may still be."""

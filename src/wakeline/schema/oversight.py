@@ -10,7 +10,10 @@ from wakeline.schema.record import Record
 
 
 class Decision(Record):
-    """`arguments` has the values that the person corrected, if any."""
+    """A person's answer to an `ApprovalRequest`. An approver may return one.
+
+    `by` says who decided and `note` why. `arguments` has the values that they corrected, if any.
+    """
 
     approved: bool
     by: str | None = None
@@ -48,6 +51,8 @@ class ApprovalRequest(Record):
 
 
 class Checkpoint(Record):
+    """The `state` that a run last gave to `checkpoint()`, as JSON data."""
+
     run_id: str
     name: str | None
     state: Any
@@ -55,7 +60,10 @@ class Checkpoint(Record):
 
 
 class Escalation(Record):
-    """`source` is `agent`, `budget`, `approval`, `continuation`, `gate` or `risk`."""
+    """A run was flagged for a person's attention.
+
+    `source` is `agent`, `budget`, `approval`, `continuation`, `gate` or `risk`.
+    """
 
     run_id: str
     agent: str
@@ -65,6 +73,8 @@ class Escalation(Record):
 
 
 class Commit(Record):
+    """The completion of a workflow. It is `automatic` unless someone called `commit`."""
+
     run_id: str
     agent: str
     summary: str

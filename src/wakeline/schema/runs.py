@@ -27,13 +27,17 @@ class Usage(Record):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def total(self) -> int | None:
+        """Input and output together. `None` if neither is known."""
         if self.input is None and self.output is None:
             return None
         return (self.input or 0) + (self.output or 0)
 
 
 class RunRecord(Record):
-    """Its totals cover all its attempts, and include those of its children."""
+    """One run of an agent or a workflow. Its totals cover all its attempts and its children.
+
+    `cost` is in US dollars, and `None` if unknown. With `cost_is_partial`, it leaves out a call.
+    """
 
     id: str
     parent_id: str | None
@@ -149,4 +153,5 @@ class Inspection(Record):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def pending_approvals(self) -> list[ApprovalRequest]:
+        """The requests that still wait for a decision."""
         return [asked for asked in self.approvals if asked.status is ApprovalStatus.PENDING]

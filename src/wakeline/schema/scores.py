@@ -15,6 +15,7 @@ class Risk(Record):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def level(self) -> RiskLevel:
+        """`low`, `medium` from a score of 0.5, or `high` from 0.8."""
         return RiskLevel.of(self.score)
 
 

@@ -10,12 +10,16 @@ from wakeline.schema.scores import Trust
 
 
 class Ranking(Word):
+    """What `top_agents` ranks by."""
+
     COMPLETED_RUNS = "completed_runs"
     SUCCESS_RATE = "success_rate"
     TRUST_SCORE = "trust_score"
 
 
 class Verdict(Word):
+    """What `compare` found of the candidate. `inconclusive` does not show that it is equal."""
+
     BETTER = "better"
     WORSE = "worse"
     INCONCLUSIVE = "inconclusive"
@@ -53,6 +57,12 @@ class TrustPoint(Record):
 
 
 class RunStats(Record, Drawn):
+    """What the statistics of agents and of workflows share. Costs are in US dollars.
+
+    A run passed or failed by its recorded outcome, else by its status. `success_interval` is
+    Wilson's, at 95%. A cost is `None` if unknown; with `cost_is_partial`, it leaves out a call.
+    """
+
     runs: int = 0
     completed_runs: int = 0
     passed_runs: int = 0
@@ -72,6 +82,8 @@ class RunStats(Record, Drawn):
 
 
 class AgentStats(RunStats):
+    """How an agent has done, over its stored runs. `RunStats` describes the shared fields."""
+
     agent: str
     failures_by_tool: dict[str, int] = Field(default_factory=dict)
     trust: Trust = Trust()
@@ -81,6 +93,8 @@ class AgentStats(RunStats):
 
 
 class PhaseStats(Record):
+    """How one phase of a workflow has done. `durations` are in seconds."""
+
     runs: int = 0
     """How many times the phase ran."""
     failures: int = 0
@@ -88,6 +102,8 @@ class PhaseStats(Record):
 
 
 class WorkflowStats(RunStats):
+    """How a workflow and its `phases` have done. `RunStats` describes the shared fields."""
+
     workflow: str
     phases: dict[str, PhaseStats] = Field(default_factory=dict)
 
@@ -127,6 +143,12 @@ class CaseChange(Record):
 
 
 class Comparison(Record, Drawn):
+    """The result of `compare`: a `verdict` on the candidate, and the `reasons` for it.
+
+    `figures` and `scores` have both versions' means. `regressions` and `improvements` are the cases
+    in which a deciding figure moved past its margin.
+    """
+
     agent: str
     baseline: str
     candidate: str

@@ -26,7 +26,8 @@ def forget(
 ) -> Forgotten:
     """Remove what is stored about one user or tenant. Totals and the ledger's chain stay valid.
 
-    Give `user_id`, `labels` or both: all must match. Unfinished runs are skipped and listed.
+    Give `user_id`, `labels` or both: all must match. Unfinished runs are skipped and listed. With
+    `dry_run`, it only counts.
     """
     keys = dict(custom_labels.checked({} if labels is None else labels))
     if labels and len(keys) < len(labels):  # the filter would be wider than was meant

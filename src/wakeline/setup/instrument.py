@@ -100,7 +100,7 @@ def _replace(old: Session | None, chosen: configuration.Options, given: dict[str
 
 
 def flush(timeout: Duration = FLUSH_SECONDS) -> bool:
-    """Store and send all that has finished. Returns whether that was done within `timeout`."""
+    """Store and send all that has finished. Returns whether that took at most `timeout` seconds."""
     limit = seconds("timeout", timeout)
     with contained("flushing"):
         deadline = time.monotonic() + limit

@@ -37,6 +37,7 @@ class Capture:
 
     @property
     def kinds(self) -> list[str]:
+        """The kind of each event, in order."""
         return [event.kind for event in self.events]
 
     def instrument(self, service_name: str | None = None, **options: Any) -> None:
