@@ -100,6 +100,7 @@ WHOLE = {
     "a region of Vertex": (lambda: claude(client="AnthropicVertex"), 4500 * 1.1),
     "an older model there": (lambda: claude("claude-opus-4-1", "AnthropicVertex"), 22_500),
     "OpenAI in Europe": (lambda: chat("gpt-5.4", "https://eu.api.openai.com/v1"), 4000 * 1.1),
+    "OpenAI in Japan": (lambda: chat("gpt-5.4", "https://jp.api.openai.com/v1"), 4000 * 1.1),
     "a stated cost": (lambda: chat("new/model", OPENROUTER, cost=0.02), 20_000),
     "a free model": (lambda: chat("openai/gpt-4o", OPENROUTER, cost=0), 0),
     "a gateway's zero": (lambda: chat(cost=0), 3500),

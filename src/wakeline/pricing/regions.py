@@ -9,7 +9,7 @@ DEARER_REGIONS = ("us",)
 # The regional hosts, and there each family's first version with a surcharge. Bedrock's regional
 # models have list prices of their own.
 _FIRST_VERSIONS = {
-    r"https://(us|eu)\.api\.openai\.com": {"gpt": (5, 4)},
+    r"https://[a-z]{2}\.api\.openai\.com": {"gpt": (5, 4)},
     r"https://((?!global-)[\w-]+-aiplatform|aiplatform\.\w+\.rep)\.googleapis\.com": {
         "claude": (4, 5),
         "gemini": (3, 5),
