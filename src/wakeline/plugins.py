@@ -8,6 +8,7 @@ import inspect
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, aclosing, closing, contextmanager
 from copy import copy
+from functools import partial
 from typing import Any
 
 from wakeline._runtime.faults import contained
@@ -20,14 +21,24 @@ from wakeline.calls.run_call import INTERRUPTED, RunCall
 from wakeline.calls.signatures import Signature
 from wakeline.calls.tool_call import ToolCall
 from wakeline.gates import admission, corrections
-from wakeline.integrations import framework_calls
+from wakeline.integrations import framework_calls, stops, timeouts
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import conventions, scope
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import Kind, RunStatus
-from wakeline.schema.errors import RunStopped
+from wakeline.schema.errors import ApprovalDenied, RunStopped
 
-__all__ = ["Patches", "Request", "Retrieval", "Run", "Tool", "cover"]
+__all__ = [
+    "Patches",
+    "Phase",
+    "Request",
+    "Retrieval",
+    "Run",
+    "Tool",
+    "cover",
+    "hold_timeouts",
+    "is_refusal",
+]
 
 _Function = Callable[..., Any]
 _Read = Callable[[Any], object]
@@ -40,6 +51,19 @@ def cover(patches: Patches, word: str) -> None:
     `patches` are undone.
     """
     framework_calls.cover(patches, word)
+
+
+def hold_timeouts(patches: Patches, module: str) -> None:
+    """Make the timeouts that `module` sets stand still while a person is asked inside them.
+
+    That covers `asyncio.timeout`, `asyncio.wait_for`, and `result` on its thread pools' futures.
+    """
+    patches.when_imported(module, partial(timeouts.hold_in, patches))
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether it is a person's no, or is or wraps a stop. Neither must be tried again."""
+    return stops.is_final(error)
 
 
 class _Attempt(Resumption):
@@ -143,6 +167,11 @@ class Run(_Step):
         """Whether one of its steps has met a stop."""
         return self._attempt.stop is not None
 
+    @property
+    def seconds_waited(self) -> float:
+        """How long its calls have waited for a person so far."""
+        return self._call.seconds_waited
+
     def output(self, value: object) -> None:
         """Record the answer, if content is on."""
         self._call.capture(attr.RUN_OUTPUT, value)
@@ -186,6 +215,24 @@ class Run(_Step):
         except RunStopped as stop:
             self._attempt.stop = stop
             raise stop from None
+
+
+class Phase(_Step):
+    """A step of a workflow, which runs the user's own code.
+
+    `on_denial` is given an `ApprovalDenied` that leaves it, which must not be tried again.
+    """
+
+    def __init__(self, name: str, *, on_denial: _Read = lambda _: None) -> None:
+        self._call, self._on_denial = Call(Kind.PHASE, name), on_denial
+
+    @contextmanager
+    def _inside(self) -> Iterator[None]:
+        try:
+            yield
+        except ApprovalDenied as denial:
+            self._on_denial(copy(denial))
+            raise
 
 
 class Request(_Step):

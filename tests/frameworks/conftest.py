@@ -18,6 +18,7 @@ FOR_EVERY_FRAMEWORK = (
     "test_declared_gates",
     "test_examples",
     "test_gates",
+    "test_stops",
 )
 collect_ignore = [
     path.name

@@ -116,3 +116,39 @@ def test_its_own_confirmation_blocks_the_run_and_continues_it(how):
     )
     assert (asyncio.run(done) if how.startswith("a") else done).content == ANSWER
     assert (outermost().status, outermost().attempts, refunds) == ("completed", 2, [900])
+
+
+def paying(log, how):
+    pay = wakeline.tool("pay", approval=True)(lambda: "paid")
+
+    def charge(_):
+        log.append("charge")
+        return pay()
+
+    async def charge_later(given):
+        return charge(given)
+
+    first = Step(
+        "charge", executor=charge_later if how.startswith("a") else charge, skip_on_failure=True
+    )
+    return Workflow(name="desk", steps=[first, Step("ship", executor=lambda _: log.append("ship"))])
+
+
+@EVERY_WAY
+def test_a_stopped_function_is_neither_retried_nor_skipped(how):
+    wakeline.instrument()
+    with pytest.raises(wakeline.ApprovalRequired) as stop:
+        finish(paying(log := [], how), how)
+    assert log == ["charge"]
+    wakeline.approve(stop.value.approval_id)
+    with wakeline.context(run_id=stop.value.run_id):
+        finish(paying(log, how), how)
+    assert (log, outermost().status) == (["charge", "charge", "ship"], "completed")
+
+
+@pytest.mark.parametrize("how", ["run", "astream"])
+def test_a_denied_function_does_not_ask_again(how):
+    asked = []
+    wakeline.instrument(approver=lambda request: bool(asked.append(request)))
+    finish(paying(log := [], how), how)
+    assert (len(asked), log) == (1, ["charge", "ship"])

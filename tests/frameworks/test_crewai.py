@@ -4,10 +4,12 @@ import asyncio
 
 import crewai
 import pytest
+from crewai.flow import Flow, HumanFeedbackPending, human_feedback, listen, start
 
 import wakeline
 from tests.frameworks.drivers import crewai as driver
 from tests.frameworks.scenario import ANSWER, COST_OF_A_TURN, PRICES, REFUND, Model, outermost, tree
+from tests.frameworks.strict_model import StrictModel
 from tests.support.providers import GPT
 
 
@@ -41,7 +43,7 @@ def kick_off(crew, how):
 def test_a_crew_is_blocked_with_no_retry_and_continued(how):
     wakeline.instrument(prices=PRICES)
     wakeline.configure_tool("refund", approval=True)
-    refunds, model = [], Model(REFUND, ANSWER)
+    refunds, model = [], StrictModel(REFUND, ANSWER)
     agent = driver.agent("support", "Help.", [refund_tool(refunds)], model)
     crew = crew_of(agent, in_background=how == "background", stream=how == "stream", cache=True)
 
@@ -56,6 +58,68 @@ def test_a_crew_is_blocked_with_no_retry_and_continued(how):
     assert (run.agent, run.status, refunds) == ("desk", "completed", [900])
     assert run.cost == pytest.approx(3 * COST_OF_A_TURN)
     assert "desk > support > tool refund: completed" in tree(run.id)
+    assert [kind for kind, _ in model.seen] == ["system", "user", "call", "result"]
+
+
+def test_an_async_tasks_time_limit_does_not_count_the_wait():
+    waits = [2.2, 0]
+    wakeline.instrument(approver=lambda _: asyncio.sleep(waits.pop(), True))
+    wakeline.configure_tool("refund", approval=True)
+    for seconds in 600, 2:  # the first pays for the imports
+        agent = driver.agent("support", "Help.", [refund_tool([])], Model(REFUND, ANSWER))
+        agent.max_execution_time = seconds
+        assert kick_off(crew_of(agent), "akickoff") == ANSWER
+
+
+def returns(refunds, **options):
+    def support():
+        return driver.agent("support", "Help.", [refund_tool(refunds)], Model(REFUND, ANSWER))
+
+    class Returns(Flow):
+        @start()
+        def first(self):
+            return crew_of(support()).kickoff().raw
+
+        @listen(first)
+        async def second(self):
+            return (await support().kickoff_async("Once more.")).raw
+
+    return Returns(**options)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_flow_is_one_run_and_a_budget_spans_it(stream):
+    def finish():
+        output = returns(refunds, stream=stream).kickoff()
+        return list(output) and output.result if stream else output
+
+    wakeline.instrument(prices=PRICES)
+    refunds = []
+    assert finish() == ANSWER
+    run = outermost()
+    assert (run.agent, run.kind, run.model_calls, run.tool_calls) == ("Returns", "workflow", 4, 2)
+    budget = wakeline.Budget(tool_calls=1)
+    with pytest.raises(wakeline.BudgetExceeded), wakeline.workflow("Returns", budget=budget):
+        finish()
+    assert refunds == [900] * 3
+
+
+def test_a_flow_that_waits_for_feedback_is_blocked_and_continued():
+    class Later:
+        def request_feedback(self, context, flow):
+            raise HumanFeedbackPending(context)
+
+    class Review(Flow):
+        @start()
+        @human_feedback("Good?", provider=Later())
+        def draft(self):
+            return "draft"
+
+    wakeline.instrument()
+    pending = Review().kickoff()
+    assert (outermost().status, outermost().reason) == ("blocked", "interrupted")
+    Review.from_pending(pending.context.flow_id).resume("Yes")
+    assert (outermost().status, outermost().attempts) == ("completed", 2)
 
 
 @pytest.mark.parametrize("name", ["Refund Order", "refund_order"])

@@ -136,6 +136,27 @@ async def test_an_approval_is_not_for_other_bound_arguments(driver):
     assert ran == ["test"]
 
 
+@pytest.mark.parametrize("way", WAYS)
+async def test_an_approval_is_not_for_another_tool_from_the_same_factory(driver, way):
+    wakeline.instrument()
+    ran = []
+
+    def made_for(account):
+        def refund(order: str, amount: int) -> str:
+            """Pay an order back."""
+            ran.append(account)
+            return "refunded"
+
+        return declared(driver, refund, way)
+
+    (request,) = await attempt(driver, made_for("test"))
+    assert request.captured["account"] == "test"
+    wakeline.approve(request.id)
+    assert (len(await attempt(driver, made_for("live"))), ran) == (1, [])
+    await attempt(driver, made_for("test"))
+    assert ran == ["test"]
+
+
 async def test_an_approval_is_not_for_other_values(driver):
     wakeline.instrument()
     ran = []

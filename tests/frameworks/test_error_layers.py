@@ -6,15 +6,18 @@ import agents
 import litellm
 import pydantic_ai
 import pytest
+from langchain.agents import create_agent, middleware
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
+from langgraph.types import RetryPolicy
 
 import wakeline
-from tests.frameworks.drivers import google_adk, openai_agents
+from tests.frameworks.drivers import google_adk, langchain, openai_agents
 from tests.frameworks.drivers import pydantic_ai as pydantic
 from tests.frameworks.scenario import ANSWER, REFUND, Model, outermost
 from tests.support.providers import HELLO, Server, chat_reply
+from wakeline import Approval
 
 TIMEOUT = 1
 
@@ -54,6 +57,70 @@ async def test_a_stop_takes_no_fallback_and_a_failure_still_does():
     with pytest.raises(wakeline.ApprovalRequired):
         await RunnableLambda(charge).with_fallbacks(spare).ainvoke({})
     assert RunnableLambda(lambda _: 1 / 0).with_fallbacks(spare).invoke({}) == "spare"
+
+
+@pytest.mark.parametrize("how", ["batch", "abatch"])
+async def test_in_a_batch_a_stop_takes_no_fallback_and_a_failure_still_does(how):
+    async def batch(*inputs, **options):
+        done = getattr(chain, how)(list(inputs), **options)
+        return await done if how == "abatch" else done
+
+    wakeline.instrument()
+    pay = wakeline.tool("pay", approval=Approval(when=lambda given: given["n"]))(lambda n: 1 / n)
+    chain = RunnableLambda(pay).with_fallbacks([RunnableLambda(lambda _: "spare")])
+    failed, stopped = await batch(0, 1, return_exceptions=True)
+    assert (failed, type(stopped)) == ("spare", wakeline.ApprovalRequired)
+    with pytest.raises(wakeline.ApprovalRequired):
+        await batch(0, 1)
+
+
+@pytest.mark.parametrize("approver", [None, lambda _: False])
+async def test_a_nodes_retry_policy_repeats_neither_a_stop_nor_a_no(approver):
+    async def counted(state):
+        tries.append(1)
+        return await charge(state)
+
+    wakeline.instrument(approver=approver)
+    tries, policy = [], RetryPolicy(initial_interval=0, jitter=False, retry_on=Exception)
+    graph = StateGraph(dict).add_node(counted, retry_policy=policy).add_edge(START, "counted")
+    with pytest.raises(wakeline.ApprovalDenied if approver else wakeline.ApprovalRequired):
+        await graph.compile().ainvoke({})
+    assert tries == [1]
+
+
+class Counting(middleware.AgentMiddleware):
+    tries = 0
+
+    async def awrap_tool_call(self, request, handler):
+        self.tries += 1
+        return await handler(request)
+
+    awrap_model_call = awrap_tool_call
+
+
+LAYERS = {
+    "tool retry": lambda: middleware.ToolRetryMiddleware(initial_delay=0),
+    "tool error": lambda: middleware.ToolErrorMiddleware(lambda *_: "It failed."),
+    "model retry": lambda: middleware.ModelRetryMiddleware(initial_delay=0),
+    "model fallback": lambda: middleware.ModelFallbackMiddleware(
+        langchain.chat_model(Model(ANSWER))
+    ),
+}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+async def test_langchains_middleware_lets_a_stop_through(layer):
+    wakeline.instrument()
+    inner, model = Counting(), langchain.chat_model(Model(REFUND, ANSWER))
+    agent = create_agent(model, [refund], middleware=[LAYERS[layer](), inner])
+    is_tool = layer.startswith("tool")
+    budget = wakeline.Budget(model_calls=1)
+    with pytest.raises(wakeline.RunStopped), wakeline.agent("desk", budget=budget):
+        if not is_tool:
+            await model.ainvoke("Hello")
+        async for update in agent.astream(langchain.asking("Go")):
+            assert is_tool and "tools" not in update
+    assert inner.tries == 1 + is_tool
 
 
 async def test_a_retry_does_not_ask_a_person_again():

@@ -6,6 +6,10 @@ import pytest
 from llama_index.core.agent.workflow import AgentWorkflow
 from llama_index.core.memory import Memory
 from llama_index.core.workflow import Context
+from workflows import Workflow, catch_error, step
+from workflows.errors import WorkflowTimeoutError
+from workflows.events import StartEvent, StepFailedEvent, StopEvent
+from workflows.retry_policy import retry_policy, stop_after_attempt, wait_fixed
 
 import wakeline
 from tests.frameworks.drivers import llama_index as driver
@@ -78,3 +82,45 @@ async def test_the_events_of_a_run_that_may_not_start_come_to_an_end(refunds):
             wakeline.pause(run.id)
             await asyncio.wait_for(driver.stream(support(model, refunds), QUESTION), 30)
     assert model.requests == []
+
+
+class Checkout(Workflow):
+    def __init__(self, work, **options):
+        super().__init__(**options)
+        self.work, self.log = work, []
+
+    @step(retry_policy=retry_policy(wait=wait_fixed(0), stop=stop_after_attempt(3)))
+    async def charge(self, _: StartEvent) -> StopEvent:
+        self.log.append("charge")
+        return StopEvent(await self.work())
+
+    @catch_error
+    async def give_up(self, _: StepFailedEvent) -> StopEvent:
+        self.log.append("give up")
+        return StopEvent("cancelled")
+
+
+@wakeline.tool(approval=True)
+async def pay(seconds=0):
+    await asyncio.sleep(seconds)
+
+
+async def test_a_stopped_step_is_neither_retried_nor_given_to_an_error_handler():
+    wakeline.instrument()
+    checkout = Checkout(pay)
+    with pytest.raises(wakeline.ApprovalRequired):
+        await checkout.run()
+    assert checkout.log == ["charge"]
+
+
+async def test_a_denied_step_is_not_retried_and_a_failed_one_still_is():
+    wakeline.instrument(approver=lambda _: False)
+    denied, failed = Checkout(pay), Checkout(lambda: 1 / 0)
+    assert [await denied.run(), await failed.run()] == ["cancelled"] * 2
+    assert (denied.log, failed.log) == (["charge", "give up"], [*["charge"] * 3, "give up"])
+
+
+async def test_a_workflow_that_has_waited_for_a_person_can_still_time_out():
+    wakeline.instrument(approver=lambda _: asyncio.sleep(0.2, True))
+    with pytest.raises(WorkflowTimeoutError):
+        await Checkout(lambda: pay(3600), timeout=0.5).run()

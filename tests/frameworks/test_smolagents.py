@@ -1,5 +1,8 @@
 """smolagents' code agents, memory and retries."""
 
+import time
+from contextlib import nullcontext
+
 import pytest
 import smolagents
 
@@ -95,3 +98,14 @@ def test_a_stop_is_not_taken_for_a_rate_limit(refunds):
     with pytest.raises(wakeline.RunPaused):
         model.retryer(refused)
     assert tries == [1]
+
+
+@pytest.mark.parametrize("hangs", [False, True])
+def test_the_time_limit_of_code_counts_its_work_and_not_the_wait(hangs):
+    wakeline.instrument(approver=lambda _: time.sleep(1.2 * (not hangs)) or True)
+    refund = wakeline.tool("refund", approval=True)(lambda: time.sleep(1.2 * hangs) or "refunded")
+    executor = smolagents.LocalPythonExecutor([], timeout_seconds=1)
+    executor.send_tools({"refund": refund})
+    expected = pytest.raises(Exception, match="maximum execution time") if hangs else nullcontext()
+    with wakeline.agent("support"), expected:
+        assert executor("refund()").output == "refunded"

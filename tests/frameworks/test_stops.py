@@ -1,24 +1,29 @@
 """After a stop, each framework's conversation goes on as if there had been no break.
 
 A driver whose framework keeps a conversation outside the agent has `remembering(agent)`, which
-returns `async say(prompt)`.
+returns `async say(prompt)`. One whose framework has a timeout around a tool has
+`hurried(function, model, seconds)`, which returns an awaitable run under that timeout.
 """
 
+import asyncio
 from functools import partial
+from pathlib import Path
 
 import pytest
 
 import wakeline
-from tests.frameworks.scenario import ANSWER, LOOK, QUESTION, REFUND, outermost
+from tests.frameworks.conftest import DRIVERS
+from tests.frameworks.scenario import ANSWER, LOOK, QUESTION, REFUND, Model, outermost
 from tests.frameworks.strict_model import StrictModel, is_malformed
 
 
 class Talk:
-    def __init__(self, driver, remembering=None):
-        self.ran, self.during_lookup = [], lambda: None
+    def __init__(self, driver, remembering=None, turns=(LOOK[:1], REFUND)):
+        self.ran, self.looked, self.during_lookup = [], [], lambda: None
 
         def lookup(order: str) -> str:
             """Find an order."""
+            self.looked.append(order)
             self.during_lookup()
             return "shipped"
 
@@ -27,7 +32,7 @@ class Talk:
             self.ran.append(amount)
             return "refunded"
 
-        self.model = StrictModel(LOOK[:1], REFUND, ANSWER)
+        self.model = StrictModel(*turns, ANSWER)
         tools = [driver.tool(lookup), driver.tool(refund)]
         agent = driver.agent("support", "Be kind.", tools, self.model)
         remembering = remembering or getattr(driver, "remembering", None)
@@ -62,6 +67,8 @@ class Talk:
 
 
 WAYS = ["approval", "pause", "model_calls", "tool_calls"]
+AT_ONCE = ([LOOK[0], *REFUND],)
+TIMEOUT = 2
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -76,6 +83,42 @@ async def test_another_prompt_finds_a_valid_conversation(driver):
     await talk.stop("tool_calls")
     assert await talk.say("Anything new?") == ANSWER
     assert talk.model.refused == 0
+
+
+async def test_a_turn_of_which_one_call_is_stopped_goes_on_unbroken(driver):
+    talk = Talk(driver, turns=AT_ONCE)
+    await talk.stop("approval")
+    talk.model.turns = (LOOK[:1], REFUND, ANSWER)  # it asks only for the results that it lacks
+    await talk.goes_on_unbroken()
+
+
+async def test_a_persons_no_is_not_asked_again(driver):
+    talk, asked = Talk(driver), []
+    wakeline.instrument(approver=lambda request: bool(asked.append(request)))
+    wakeline.configure_tool("refund", approval=True)
+    assert await talk.attempt() == ANSWER
+    assert (len(asked), talk.ran, talk.model.refused) == (1, [], 0)
+
+
+def has_timeouts(name):
+    return "def hurried" in Path(__file__).with_name("drivers").joinpath(f"{name}.py").read_text()
+
+
+@pytest.mark.parametrize("driver", list(filter(has_timeouts, DRIVERS)), indirect=True)
+async def test_waiting_for_a_person_uses_up_no_timeout(driver):
+    waits, ran = [TIMEOUT * 1.1, 0], []
+
+    @wakeline.tool(approval=True)
+    def refund(order: str, amount: int) -> str:
+        """Pay an order back."""
+        ran.append(amount)
+        return "refunded"
+
+    wakeline.instrument(approver=lambda _: asyncio.sleep(waits.pop(), True))
+    for seconds in 600, TIMEOUT:  # the first pays for the imports
+        model = Model(REFUND, ANSWER)
+        assert await driver.hurried(refund, model, seconds) == ANSWER
+    assert (ran, "refunded" in str(model.bodies[-1])) == ([900] * 2, True)
 
 
 def test_the_model_refuses_a_call_without_its_result_and_a_result_without_its_call():

@@ -1,8 +1,10 @@
 import pytest
 import strands
+from strands import Agent
 from strands.hooks import AfterToolCallEvent, BeforeModelCallEvent
 from strands.models import Model as BaseModel
 from strands.multiagent import GraphBuilder, Swarm
+from strands.session import FileSessionManager
 from strands.tools.executors import _executor
 
 import wakeline
@@ -19,6 +21,7 @@ from tests.frameworks.scenario import (
     stored_bytes,
     tree,
 )
+from tests.frameworks.test_stops import AT_ONCE, Talk
 from tests.support.providers import GPT, converse_events, failure
 
 
@@ -204,3 +207,22 @@ async def test_a_stream_that_is_left_early_ends_its_run():
     await events.aclose()
     assert wakeline.current_run() is None
     assert outermost().status == "completed"
+
+
+@pytest.mark.parametrize("goes_on", [True, False])
+async def test_a_finished_call_of_a_stopped_turn_keeps_its_result(goes_on, tmp_path):
+    def restored_each_time(first):
+        def say(prompt):
+            session = FileSessionManager("visit", storage_dir=str(tmp_path / "sessions"))
+            tools = list(first.tool_registry.registry.values())
+            agents.append(Agent(first.model, name="support", tools=tools, session_manager=session))
+            return driver.run(agents[-1], prompt)
+
+        return say
+
+    agents = []
+    talk = Talk(driver, restored_each_time, AT_ONCE)
+    await talk.stop("approval")
+    await (talk.goes_on_unbroken() if goes_on else talk.say("Anything new?"))
+    assert (len(talk.looked), str(talk.model.bodies[-1]).count("shipped")) == (1, 1)
+    assert (talk.model.refused, agents[-1].state.get()) == (0, {})

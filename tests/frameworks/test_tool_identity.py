@@ -1,12 +1,14 @@
 """Each framework's own ways to register, prefix and group its tools."""
 
 import contextlib
+import copy
+import pickle
 
 import agents
 import pytest
 from google.adk.tools import FunctionTool
 from google.adk.tools.base_toolset import BaseToolset
-from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.tools import BaseTool, StructuredTool, Tool
 from mcp import Client
 from mcp.server.mcpserver import MCPServer
 from pydantic_ai import CombinedToolset, FunctionToolset
@@ -156,6 +158,33 @@ async def test_a_langchain_tool_that_is_a_class_asks_once_and_can_be_copied(inte
     assert await tool.model_copy(update={"shop": "live"}).ainvoke(ARGUMENTS) == "live"
     assert Refund().invoke(ARGUMENTS) == "staging"
     assert [request.arguments for request in asked] == [ARGUMENTS] * 2
+
+
+class Lookup(BaseTool):
+    name: str = "lookup"
+    description: str = "Find an order."
+    shop: str = "staging"
+
+    def _run(self, order: str) -> str:
+        return f"{order} at {self.shop}"
+
+    async def _arun(self, order: str) -> str:
+        return self._run(order)
+
+
+def find(order: str) -> str:
+    """Find an order."""
+    return f"{order} at live"
+
+
+@pytest.mark.parametrize("make", [lambda: Lookup(shop="live"), lambda: Tool("lookup", find, "")])
+@pytest.mark.parametrize("clone", [lambda tool: pickle.loads(pickle.dumps(tool)), copy.deepcopy])
+async def test_a_decorated_langchain_tool_is_pickled_with_its_gate(make, clone):
+    asked = []
+    wakeline.instrument(approver=lambda r: asked.append(r) or True, integrations=[])
+    tool = clone(clone(wakeline.tool(approval=True)(make())))
+    assert [tool.invoke("7"), await tool.ainvoke("7")] == ["7 at live"] * 2
+    assert [request.arguments for request in asked] == [{"order": "7"}] * 2
 
 
 def test_a_tool_that_calls_itself_or_its_sibling_asks_each_time():

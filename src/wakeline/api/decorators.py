@@ -37,7 +37,7 @@ def _nothing(_: object) -> None:
     return None
 
 
-# What makes each call is a partial of one of the next five, so that it can be pickled.
+# What makes each call is a partial of a function of this module, so that it can be pickled.
 
 
 def _plain_call(build: Callable[[], Call], args: Any, kwargs: Any) -> Call:
@@ -68,6 +68,16 @@ def _guard_call(
     if takes_json:
         call.arguments = as_written([*args, *kwargs.values()][-1])
     return call
+
+
+def _guarded(
+    name: str, policy: ToolPolicy, takes_json: bool, function: Callable[..., Any]
+) -> Callable[..., Any]:
+    make = partial(_guard_call, name, policy, Signature(function), takes_json)
+    guard = wrappers.wrap(function, make)
+    earlier = getattr(function, tool_objects.DECLARED, ())
+    setattr(guard, tool_objects.DECLARED, (policy, *earlier))
+    return guard
 
 
 def _retrieval_call(
@@ -248,17 +258,9 @@ class ToolScope(Scope[None]):
     def _guard(self, tool: object, name: str) -> None:
         """A framework's tool object stays what it is, and its functions get the gates."""
         policy = replace(self._policy)  # its own, since one decorator may serve several tools
-
-        def guarded(takes_json: bool, function: Callable[..., Any]) -> Callable[..., Any]:
-            make = partial(_guard_call, name, policy, Signature(function), takes_json)
-            guard = wrappers.wrap(function, make)
-            earlier = getattr(function, tool_objects.DECLARED, ())
-            setattr(guard, tool_objects.DECLARED, (policy, *earlier))
-            return guard
-
         slots = tool_objects.slots_of(tool)
         for slot in slots:
-            slot.wrap(partial(guarded, slot.takes_json))
+            slot.wrap(partial(_guarded, name, policy, slot.takes_json))
         if not slots:
             policies.attach(name, policy)
         if policy.approval:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from wakeline import content
 from wakeline._runtime.faults import warn_once
@@ -29,6 +30,10 @@ class Resumption:
         self.bookmark, self.resuming = bookmark, resuming
         self.tools_at_work: set[CallRecord] = set()
         self.stopped_calls: set[str] = set()  # the ids of tool calls that a stop has left open
+        # By id, for when their turn is stopped: each result, and whether its call was approved
+        self.finished_calls: dict[str, tuple[Any, bool]] = {}
+        # What the ungated ones gave, while the framework takes that turn again
+        self.kept_results: dict[str, Any] = {}
         self._found: Bookmark | None = None
         self._continues: str | None = None  # the id of the outermost run to continue
         self._held = False  # someone paused or aborted the run that was found

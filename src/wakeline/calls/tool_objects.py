@@ -3,7 +3,7 @@
 import gc
 import sys
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partialmethod
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
@@ -39,8 +39,24 @@ class Slot(NamedTuple):
             kind: Any = type(holder)
             own = type(kind)(kind.__name__, (kind,), {"__module__": kind.__module__})
             own.__qualname__ = kind.__qualname__
+            type.__setattr__(own, "__reduce_ex__", partialmethod(_reduce, kind, name, decorate))
             type.__setattr__(own, name, decorate(getattr(kind, name)))
             object.__setattr__(holder, "__class__", own)
+
+
+def _reduce(tool: Any, kind: Any, name: str, decorate: Any, _: int) -> Any:
+    """`pickle` cannot find a tool's own class by name, so it is made again."""
+    reduced = kind.__reduce_ex__(tool, 4)
+    if isinstance(reduced, str):
+        return reduced
+    build, arguments, *rest = reduced
+    parts = [kind if part is type(tool) else part for part in (build, *arguments)]
+    return _rebuild, (name, decorate, *parts), *rest
+
+
+def _rebuild(name: str, decorate: Any, build: Function, *arguments: Any) -> Any:
+    Slot(tool := build(*arguments), name).wrap(decorate)
+    return tool
 
 
 def name_of(tool: object) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import wrapt
 
-from wakeline.plugins import Patches, Request, Run, Tool, cover
+from wakeline.plugins import Patches, Phase, Request, Run, Tool, cover
 
 _LOOPS = ("_run", "_arun", "_continue_run", "_acontinue_run")
 _WORKFLOW_LOOPS = ("_execute", "_aexecute", "_continue_execute", "_acontinue_execute")
@@ -26,6 +26,8 @@ def patch(patches: Patches) -> None:
         for loop in _WORKFLOW_LOOPS:
             name = f"Workflow.{loop}{form}"
             patches.wrap_later("agno.workflow.workflow", name, partial(_run, "workflow"))
+    for method in "_call_custom_function", "_acall_custom_function":
+        patches.wrap_later("agno.workflow.step", f"Step.{method}", _take_step)
     for method in "execute", "aexecute":
         patches.wrap_later("agno.tools.function", f"FunctionCall.{method}", _use_tool, gate=True)
     patches.when_imported("agno.models.base", patch_models)
@@ -66,6 +68,18 @@ def _run(kind: str, wrapped: Any, workflow: Any, args: Any, kwargs: Any) -> Any:
             run.output(getattr(outcome or value, "content", None))
 
     return run.wrap(wrapped, read)(*args, **kwargs)
+
+
+def _take_step(wrapped: Any, step: Any, args: Any, kwargs: Any) -> Any:
+    """A step's function is tried again after any error, and would ask a person who has said no."""
+    function, given, *rest = args
+    denials = vars(given).setdefault("_wakeline_denials", {})
+    if id(step) in denials:
+        raise denials[id(step)]
+    if not (inspect.isroutine(function) or isinstance(function, partial)):
+        function = function.__call__
+    phase = Phase(step.name or "step", on_denial=partial(denials.__setitem__, id(step)))
+    return wrapped(phase.wrap(function), given, *rest, **kwargs)
 
 
 def _use_tool(wrapped: Any, call: Any, args: Any, kwargs: Any) -> Any:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import crewai
+from crewai.flow import HumanFeedbackPending, runtime
 from crewai.tools import BaseTool
 from crewai.tools.structured_tool import CrewStructuredTool
 from crewai.tools.tool_failure import ToolFailure
@@ -15,7 +16,7 @@ from crewai.types.usage_metrics import UsageMetrics
 from crewai.utilities.agent_utils import is_inside_event_loop
 from crewai.utilities.string_utils import sanitize_tool_name
 
-from wakeline.plugins import Patches, Request, Run, Tool, cover
+from wakeline.plugins import Patches, Request, Run, Tool, cover, hold_timeouts
 from wakeline.schema.errors import ApprovalDenied
 
 # A model adds each reply's usage to a total that all of its requests share.
@@ -30,6 +31,9 @@ def patch(patches: Patches) -> None:
     cover(patches, "crewai")
     for method in "kickoff", "akickoff":
         patches.wrap(crewai.Crew, method, _run_crew)
+    for method in "kickoff_async", "resume_async":  # the blocking forms call these
+        patches.wrap(runtime.Flow, method, _run_flow)
+    hold_timeouts(patches, "crewai.agent.core")
     for method in "execute_task", "aexecute_task", "kickoff", "kickoff_async":
         patches.wrap(crewai.Agent, method, _run_agent)
     for method in "run", "arun":
@@ -52,6 +56,27 @@ def _run_crew(wrapped: Any, crew: Any, args: Any, kwargs: Any) -> Any:
         return wrapped(*args, **kwargs)
     given = args[0] if args else kwargs.get("inputs")
     return _as_run(crew.name or "crew", wrapped, given, workflow=True)(*args, **kwargs)
+
+
+def _run_flow(wrapped: Any, flow: Any, args: Any, kwargs: Any) -> Any:
+    is_resuming = wrapped.__name__ == "resume_async"
+    # Agents and memories are flows inside. One that streams calls itself again when it is read.
+    if flow.is_crewai_internal or (flow.stream and not is_resuming):
+        return wrapped(*args, **kwargs)
+    run = Run(
+        flow.name or type(flow).__name__,
+        input=args[0] if args else kwargs.get("inputs"),
+        workflow=True,
+        resumes=flow.flow_id if is_resuming else None,
+    )
+
+    def read(result: Any) -> None:
+        if isinstance(result, HumanFeedbackPending):
+            run.pause(result.context.flow_id)
+        else:
+            run.output(getattr(result, "raw", result))
+
+    return run.wrap(wrapped, read)(*args, **kwargs)
 
 
 def _run_agent(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:

@@ -13,9 +13,12 @@ from wakeline._runtime.settings import settings
 from wakeline.calls import adoption, foreign, policies, tool_objects, wrappers
 from wakeline.calls.call import Call, Outcome
 from wakeline.calls.model_call import ModelCall
+from wakeline.calls.run_call import resumable_around
 from wakeline.calls.tool_call import ToolCall
 from wakeline.integrations import barriers
 from wakeline.integrations.patching import Patches, Wrapper
+from wakeline.pipeline import scope
+from wakeline.schema.enums import ExecutionStatus
 from wakeline.schema.errors import ApprovalRequired
 
 Events = AsyncGenerator[Any, None]
@@ -111,6 +114,19 @@ def tool_call(
     call.dispatched, call.declared, call.own_names = True, declared, own_names
     call.function, call.namespace, call.address = function, namespace, address
     return call
+
+
+def keep_result(call: ToolCall, result: object) -> None:
+    """Another call may yet stop their turn, and this one must not be made again with it."""
+    has_ended = call.status in (ExecutionStatus.COMPLETED, ExecutionStatus.FAILED)
+    if has_ended and call.call_id and call.resumption:
+        call.resumption.finished_calls[call.call_id] = result, bool(call.approval_id)
+
+
+def kept_result(call_id: str | None) -> Any:
+    """What this call gave before its turn was stopped, or None if it has to be made."""
+    owner = resumable_around(scope.current())
+    return owner and owner.resumption and owner.resumption.kept_results.pop(call_id or "", None)
 
 
 def address_of(server: Any) -> object:

@@ -1,14 +1,20 @@
 """LlamaIndex. Its dispatcher swallows what a handler raises, so no handler can be a gate."""
 
 import dataclasses
+import sys
 from contextvars import ContextVar
+from copy import copy
 from functools import partial
 from types import ModuleType
 from typing import Any
 
-from wakeline.plugins import Patches, Request, Retrieval, Run, Tool, cover
+from wakeline.plugins import Patches, Request, Retrieval, Run, Tool, cover, is_refusal
+from wakeline.schema.errors import ApprovalDenied
 
 _AGENTS = "llama_index.core.agent.workflow"
+_LOOP = "workflows.runtime.control_loop"
+_LEAST_EXTENSION = 0.05  # seconds
+_current: ContextVar[Run | None] = ContextVar("wakeline.llama_index_run", default=None)
 # The memory that an agent is about to put its question in
 _starting: ContextVar[Any] = ContextVar("wakeline.llama_index_memory", default=None)
 
@@ -38,6 +44,36 @@ def patch(patches: Patches) -> None:
     patches.when_imported("llama_index.core.base.base_retriever", patch_retrievers)
     patches.when_imported(_AGENTS, patch_agents)
     patches.wrap("workflows.plugins.basic", "BasicRuntime.get_or_register", _register)
+    patches.wrap(f"{_LOOP}.runner", "_ControlLoopRunner.pop_due_ticks", _extend_timeout)
+    patches.wrap(f"{_LOOP}.runner", "_decide_retry_delay", _unless_refused)
+    patches.wrap(f"{_LOOP}.reduce", "_schedule_retry_or_route_failure", _past_error_handlers)
+
+
+def _extend_timeout(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
+    """A workflow's timeout comes later by the time that it has waited for a person."""
+    due, run = wrapped(*args, **kwargs), _current.get()
+    for tick in [each for each in due if type(each).__name__ == "TickTimeout"]:
+        extended = vars(loop).get("_wakeline_extended", 0)
+        if run and run.seconds_waited > extended:
+            more = max(run.seconds_waited - extended, _LEAST_EXTENSION)
+            loop._wakeline_extended = extended + more
+            loop.schedule_tick(tick, at_time=args[0] + more)
+            due.remove(tick)
+    return due
+
+
+def _unless_refused(wrapped: Any, _: object, args: Any, kwargs: Any) -> Any:
+    return None if is_refusal(kwargs["exception"]) else wrapped(*args, **kwargs)
+
+
+def _past_error_handlers(wrapped: Any, _: object, args: Any, kwargs: Any) -> Any:
+    """For a stop, each `@catch_error` step has used up its recoveries."""
+    error = args[0].exception
+    if is_refusal(error) and not isinstance(error, ApprovalDenied):
+        handlers = kwargs["state"].config.catch_error_handlers
+        kwargs["this_execution"] = execution = copy(kwargs["this_execution"])
+        execution.recovery_counts = dict.fromkeys(handlers, sys.maxsize)
+    return wrapped(*args, **kwargs)
 
 
 def _register(wrapped: Any, runtime: Any, args: Any, kwargs: Any) -> Any:
@@ -60,6 +96,7 @@ async def _run(runtime: Any, found: Any, state: Any, start: Any = None, tags: An
     async def work() -> Any:
         nonlocal begun
         begun = True
+        _current.set(run)
         return await found.workflow_run_fn(state, start, tags)
 
     def read(stop: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import smolagents
 
-from wakeline.plugins import Patches, Request, Run, Tool, cover
+from wakeline.plugins import Patches, Request, Run, Tool, cover, hold_timeouts
 from wakeline.schema.errors import ApprovalDenied, RunStopped
 
 
@@ -24,6 +24,7 @@ def patch(patches: Patches) -> None:
     for method in "generate", "generate_stream":
         patches.wrap_overrides(smolagents.Model, method, _ask_model)
     patches.wrap("smolagents.utils", "Retrying.__call__", _not_retrying_stops)
+    hold_timeouts(patches, "smolagents.local_python_executor")
 
 
 def _run(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Iterator[Any]:

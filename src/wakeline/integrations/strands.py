@@ -5,13 +5,14 @@ that run inside those spans are wrapped instead: a team's loop, an agent's, a mo
 """
 
 import uuid
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from copy import copy
 from functools import partial
 from typing import Any
 
 from strands.types._events import EventLoopStopEvent, ToolInterruptEvent
 from strands.types.events import ModelStopReason, ToolResultEvent
+from strands.types.session import decode_bytes_values, encode_bytes_values
 
 from wakeline._runtime.faults import contained
 from wakeline.calls import exceptions, wrappers
@@ -31,6 +32,7 @@ from wakeline.schema.errors import ApprovalDenied, RunStopped, StoreError
 from wakeline.schema.rows import Tokens
 
 SCOPE = "strands"
+_FINISHED = "wakeline_finished_calls"
 # By an agent's stop reason, or a team's status
 _ENDINGS = {
     "interrupt": INTERRUPTED,
@@ -65,6 +67,13 @@ async def _take_prompt(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:
         asked = [m for m in agent.messages if m["role"] == "user" and not _parts(m, "toolResult")]
         if asked and asked[-1]["content"] in (prompt, [{"text": prompt}]):
             return await wrapped(None)
+    if last and prompt and (finished := _finished(agent)) and (uses := _parts(last, "toolUse")):
+        # Strands would tell the model that each call of the stopped turn was interrupted.
+        not_run = {"status": "error", "content": [{"text": stops.NOT_RUN}]}
+        ids = [use["toolUseId"] for use in uses]
+        results = [finished[i][0] if i in finished else {"toolUseId": i, **not_run} for i in ids]
+        told = {"role": "user", "content": [{"toolResult": result} for result in results]}
+        await agent._append_messages(told)
     return await wrapped(*args, **kwargs)
 
 
@@ -72,19 +81,27 @@ def _parts(message: Any, kind: str) -> list[Any]:
     return [block[kind] for block in message["content"] if kind in block]
 
 
-async def _append_unless_stopped(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    """A stop is no tool's result. The calls stay open, and Strands makes them when it goes on."""
-    call = scope.current()
-    if call and call.run and call.run.stops:
-        results = [result for message in args for result in _parts(message, "toolResult")]
-        agent = resumable_around(call)
-        if (
-            agent
-            and agent.resumption
-            and agent.resumption.stopped_calls & {result["toolUseId"] for result in results}
-        ):
-            admission.admit(agent, count=False)
+async def _append_unless_stopped(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:
+    """A stop is no tool's result. The calls stay open, and Strands makes them when it goes on.
+
+    The results of those that had finished wait in the agent's state, which its session keeps.
+    """
+    ids = {result["toolUseId"] for message in args for result in _parts(message, "toolResult")}
+    finished = _finished(agent)
+    if (call := resumable_around(scope.current())) and (turn := call.resumption):
+        finished |= {id_: turn.finished_calls.pop(id_) for id_ in ids & turn.finished_calls.keys()}
+        if call.run.stops and turn.stopped_calls & ids:
+            with suppress(ValueError):  # a result is not JSON
+                kept = {id_: list(pair) for id_, pair in finished.items()}
+                agent.state.set(_FINISHED, encode_bytes_values(kept))
+            admission.admit(call, count=False)
+    if agent.state.get(_FINISHED) is not None:
+        agent.state.delete(_FINISHED)
     return await wrapped(*args, **kwargs)
+
+
+def _finished(agent: Any) -> dict[str, Any]:
+    return decode_bytes_values(agent.state.get(_FINISHED) or {})  # type: ignore[no-any-return]
 
 
 def _bookmark(owner: Any, session_id: str) -> object:
@@ -189,6 +206,9 @@ def _server_of(tool: Any) -> tuple[str, ...]:
 
 def _run_tool(step: Step, _: object, args: Any, kwargs: Any) -> Step:
     use, tool = args[0].tool_use, args[0].tool
+    kept, was_approved = _finished(args[0].agent).get(use["toolUseId"], (None, False))
+    if kept and not was_approved:  # or its gate gives it again
+        return partial(_only, ToolResultEvent(kept))
     given = use.get("input")
     call = framework_calls.tool_call(
         use["name"],
@@ -221,6 +241,8 @@ def _run_tool(step: Step, _: object, args: Any, kwargs: Any) -> Step:
         async with aclosing(step()) as events:
             async for event in events:
                 await _finish_at(event, call, tool)
+                if isinstance(event, ToolResultEvent):
+                    framework_calls.keep_result(call, copy(event.tool_result))
                 yield noted(event)
 
     def note_stop(error: BaseException | None, _: Any) -> None:
@@ -229,6 +251,10 @@ def _run_tool(step: Step, _: object, args: Any, kwargs: Any) -> Step:
 
     call.at_end(note_stop)
     return partial(_telling_refusals, wrappers.iterated_as(call, body), use["toolUseId"])
+
+
+async def _only(event: Any) -> Events:
+    yield event
 
 
 def _leave_open(where: Any, use_id: str) -> None:

@@ -2,12 +2,16 @@
 
 import asyncio
 import math
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent import futures
 from contextlib import asynccontextmanager, contextmanager
+from types import ModuleType
 from typing import Any
 
 import wrapt
 
+from wakeline.integrations.patching import Patches
 from wakeline.pipeline import scope
 
 POLL_SECONDS = 0.05
@@ -52,6 +56,39 @@ class Asyncio(wrapt.ObjectProxy):  # type: ignore[type-arg]
     async def wait_for(self, work: Awaitable[Any], timeout: float | None) -> Any:
         async with self.timeout(timeout):
             return await work
+
+
+class _Pool(futures.ThreadPoolExecutor):
+    def submit(self, *args: Any, **kwargs: Any) -> Any:
+        return _Future(super().submit(*args, **kwargs))
+
+
+class _Future(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    def result(self, timeout: float | None = None) -> Any:
+        future, call = self.__wrapped__, scope.current()
+        if timeout is None or call is None:
+            return future.result(timeout)
+        deadline = time.monotonic() - call.seconds_waited + timeout
+        while not future.done() and (left := deadline + call.seconds_waited - time.monotonic()) > 0:
+            futures.wait([future], max(left, POLL_SECONDS if call.waiting else 0))
+        return future.result(0)
+
+
+class _Threads(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    """The same for `ThreadPoolExecutor`, or for the packages above it."""
+
+    def __getattr__(self, name: str) -> Any:
+        found = super().__getattr__(name)
+        return _Threads(found) if name in ("futures", "ThreadPoolExecutor") else found
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return _Pool(*args, **kwargs)
+
+
+def hold_in(patches: Patches, module: ModuleType) -> None:
+    stand_ins = {"asyncio": Asyncio, "concurrent": _Threads, "ThreadPoolExecutor": _Threads}
+    for name in stand_ins.keys() & vars(module):
+        patches.replace(module, name, stand_ins[name])
 
 
 class Anyio(wrapt.ObjectProxy):  # type: ignore[type-arg]

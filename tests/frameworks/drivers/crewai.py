@@ -33,3 +33,10 @@ async def stream(agent, prompt):
 
 def run_sync(agent, prompt):
     return agent.kickoff(prompt).raw
+
+
+async def hurried(function, model, seconds):
+    support = agent("support", "Help.", [tool(function)], model)
+    support.max_execution_time = seconds
+    task = crewai.Task(description="Go", expected_output="Text", agent=support)
+    return (await crewai.Crew(agents=[support], tasks=[task]).kickoff_async()).raw

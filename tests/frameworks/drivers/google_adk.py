@@ -6,6 +6,7 @@ from google.adk.models import Gemini
 from google.adk.runners import Runner
 from google.adk.sessions import InMemorySessionService
 from google.adk.tools import FunctionTool
+from google.adk.workflow import Workflow
 from google.genai import types
 
 from tests.frameworks.scenario import OutOfStock
@@ -59,3 +60,8 @@ def remembering(agent):
         return [event async for event in kept.run_async(**turn(prompt))][-1].content.parts[0].text
 
     return say
+
+
+async def hurried(function, model, seconds):
+    support = agent("support", "", [tool(function)], model, timeout=seconds)
+    return await run(Workflow(name="desk", edges=[("START", support)]), "Go")

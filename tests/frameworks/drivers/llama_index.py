@@ -55,3 +55,8 @@ def remembering(agent):
         return str(await agent.run(prompt, **kept))
 
     return say
+
+
+async def hurried(function, model, seconds):
+    support = FunctionAgent(tools=[tool(function)], llm=chat_model(model), timeout=seconds)
+    return await run(support, "Go")

@@ -44,3 +44,10 @@ def run_sync(agent, prompt, **options):
 def remembering(agent):
     session = agents.SQLiteSession("visit")
     return lambda prompt: run(agent, prompt, session=session)
+
+
+async def hurried(function, model, seconds):
+    async def refund(order: str, amount: int) -> str:  # only an async tool can have a timeout
+        return await asyncio.to_thread(function, order, amount)
+
+    return await run(agent("support", "", [tool(refund, timeout=seconds)], model), "Go")

@@ -39,3 +39,7 @@ async def stream(agent, prompt):
 
 def run_sync(agent, prompt):
     return agent.run_sync(prompt).output
+
+
+async def hurried(function, model, seconds):
+    return await run(agent("support", "", [tool(function, timeout=seconds)], model), "Go")

@@ -2,6 +2,7 @@
 
 import strands
 from strands.models.openai import OpenAIModel
+from strands.multiagent import GraphBuilder
 
 from tests.support.providers import GPT
 
@@ -28,3 +29,9 @@ async def stream(agent, prompt):
 
 def run_sync(agent, prompt):
     return str(agent(prompt)).strip()
+
+
+async def hurried(function, model, seconds):
+    graph = GraphBuilder().set_node_timeout(seconds).set_execution_timeout(seconds)
+    graph.add_node(agent("support", "", [tool(function)], model), "support")
+    return str((await graph.build().invoke_async("Go")).results["support"].result).strip()

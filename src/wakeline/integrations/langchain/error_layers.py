@@ -21,6 +21,8 @@ def patch(patches: Patches) -> None:
     def patch_fallbacks(module: ModuleType) -> None:
         setattr(module.RunnableWithFallbacks, _HANDLED, _AllButStops())
         patches.on_undo(partial(delattr, module.RunnableWithFallbacks, _HANDLED))
+        for name in ("batch", "abatch"):
+            patches.wrap(module, f"RunnableWithFallbacks.{name}", _batch)
 
     def patch_tool_errors(module: ModuleType) -> None:
         for name in ("wrap_tool_call", "awrap_tool_call"):
@@ -61,11 +63,27 @@ class _AllButStops:
     def __get__(self, runnable: Any, _: type | None = None) -> Any:
         if runnable is None:
             raise AttributeError(_HANDLED)  # as for any field of a pydantic model
-        error = sys.exception()
-        return () if error and exceptions.stop_behind(error) else vars(runnable)[_HANDLED]
+        error, handled = sys.exception(), vars(runnable)[_HANDLED]
+        is_stop = error and exceptions.stop_behind(error) and type(handled) is not _Failures
+        return () if is_stop else handled
 
     def __set__(self, runnable: Any, value: Any) -> None:
         vars(runnable)[_HANDLED] = value
+
+
+class _Failures:
+    """In a batch the errors come back as values, and are tested with `isinstance`."""
+
+    def __init__(self, kinds: Any) -> None:
+        self._kinds = kinds
+
+    def __instancecheck__(self, output: Any) -> bool:
+        return isinstance(output, self._kinds) and exceptions.stop_behind(output) is None
+
+
+def _batch(wrapped: Any, runnable: Any, args: Any, kwargs: Any) -> Any:
+    careful = runnable.model_copy(update={_HANDLED: _Failures(vars(runnable)[_HANDLED])})
+    return wrapped.__func__(careful, *args, **kwargs)
 
 
 def _past_on_error(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:

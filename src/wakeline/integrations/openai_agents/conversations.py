@@ -13,6 +13,7 @@ from typing import Any
 
 from wakeline import content
 from wakeline._runtime.faults import warn_once
+from wakeline.calls.resumption import Resumption
 from wakeline.calls.run_call import RunCall
 from wakeline.events import loops
 from wakeline.integrations import stops
@@ -47,8 +48,8 @@ async def without_repeat(given: Any, session: Any) -> Any:
 class ServerConversation:
     """Follows what the server has yet to be told: `_unsent` items, or outputs for `_reply`."""
 
-    def __init__(self, conversation_id: str, call: RunCall) -> None:
-        self._id, self._call = conversation_id, call
+    def __init__(self, conversation_id: str, call: RunCall, turn: Resumption) -> None:
+        self._id, self._call, self._turn = conversation_id, call, turn
         self._prompt: Items = []
         self._unsent: Items = []
         self._reply: Any = None
@@ -65,13 +66,22 @@ class ServerConversation:
         if not (store and left):
             return
         self._is_stored = True
+        finished = left["finished"]
         is_repeat = left["prompt"] == self._digest(store, self._prompt)
         goes_on = is_repeat and left["run_id"] == self._call.run.root.id
         if goes_on and left["reply"] and left["agent"] == self._call.name:
             self.replay = left["reply"]
+            self._turn.finished_calls.update(finished)
+            # An approved call's result is given again by its gate.
+            self._turn.kept_results = {
+                id_: result for id_, (result, was_approved) in finished.items() if not was_approved
+            }
             return
         owed = [item for item in left["unsent"] if item.get("type", "").endswith("_output")]
-        owed += filter(None, map(_not_run, left["reply"]["output"] if left["reply"] else ()))
+        owed += filter(
+            None,
+            map(partial(_output_for, finished), left["reply"]["output"] if left["reply"] else ()),
+        )
         # A turn that was stopped before its first request owes nothing, and has yet to be asked.
         has_prompt = owed and not any(item.get("role") == "user" for item in left["unsent"])
         answered = {item.get("call_id") for item in self._prompt}
@@ -83,6 +93,8 @@ class ServerConversation:
 
     def received(self, reply: Any, agent: str) -> None:
         self._unsent, self._reply, self._agent = [], reply, agent
+        if self.replay is None:
+            self._turn.finished_calls.clear()
         if self.replay is None and self._is_stored:
             self._is_stored = False
             self._store(None)
@@ -109,9 +121,14 @@ class ServerConversation:
             warn_once("open conversation", message)
             return
         saved = reply and {"id": reply.response_id, "output": reply.to_input_items()}
-        self._store(
-            {"run_id": run.root.id, "agent": self._agent, "unsent": self._unsent, "reply": saved}
-        )
+        kinds = {item.get("call_id"): item.get("type") for item in saved["output"]} if saved else {}
+        finished = {
+            id_: (_as_json(result) if kinds[id_] == "function_call" else result, was_approved)
+            for id_, (result, was_approved) in self._turn.finished_calls.items()
+            if id_ in kinds
+        }
+        left = {"unsent": self._unsent, "reply": saved, "finished": finished}
+        self._store({"run_id": run.root.id, "agent": self._agent, **left})
 
     def _store(self, left: dict[str, Any] | None) -> None:
         run = self._call.run.root
@@ -137,8 +154,21 @@ class ServerConversation:
         return content.digest(["server conversation", value], store.lasting_key())
 
 
-def _not_run(item: Any) -> dict[str, Any] | None:
+def _as_json(result: Any) -> Any:
+    """What the model reads of a function's result, in a form that the SDK takes as one."""
+    from pydantic_core import to_jsonable_python
+
+    told = sys.modules["agents"].ItemHelpers._convert_tool_output(result)
+    return told if isinstance(told, str) else to_jsonable_python(result, exclude_none=True)
+
+
+def _output_for(finished: dict[str, Any], item: Any) -> dict[str, Any] | None:
     kind = fields(item).get("type")
+    if kept := finished.get(fields(item).get("call_id") or ""):
+        if kind != "function_call":
+            return {**kept[0], "call_id": item["call_id"]}
+        output = sys.modules["agents"].ItemHelpers._convert_tool_output(kept[0])
+        return {"type": "function_call_output", "call_id": item["call_id"], "output": output}
     if kind not in _LOCAL_CALLS or not (reply := refusal(kind, stops.NOT_RUN)):
         return None
     return {**reply, "call_id": item["call_id"]}

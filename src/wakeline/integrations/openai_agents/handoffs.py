@@ -37,7 +37,9 @@ class AgentChain:
         )
         self.call.at_end(self._end_all)
         kept_as = None if state else word(options.get("conversation_id"))
-        self.on_server = ServerConversation(kept_as, self.call) if kept_as else None
+        self.on_server = (
+            ServerConversation(kept_as, self.call, self._resumption) if kept_as else None
+        )
         self._handed_on: list[Call] = []
         self._has_had_a_turn = False
         conversation = (
@@ -80,6 +82,7 @@ class AgentChain:
                 scope.swap(before)
 
     def _open_agent(self, name: str, resumption: Resumption) -> None:
+        resumption.finished_calls = self._resumption.finished_calls
         # Without `framework`, so that it joins no run of its name.
         self._open_next(RunCall(Kind.AGENT, name, resumption=resumption, parent=self._latest))
 

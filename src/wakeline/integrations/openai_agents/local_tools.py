@@ -71,6 +71,8 @@ def _function_call(step: Step, _: Any, args: Any, kwargs: Any) -> Step:
 
 async def _invoke(call: ToolCall, step: Step, tool: Any, context: Any) -> Any:
     sdk, invoked = sys.modules["agents.tool"], None
+    if (kept := framework_calls.kept_result(call.call_id)) is not None:
+        return sdk._FunctionToolInvocationResult(kept)
 
     async def invoke() -> Any:
         nonlocal invoked
@@ -92,6 +94,7 @@ async def _invoke(call: ToolCall, step: Step, tool: Any, context: Any) -> Any:
         if told is None:
             raise
         return sdk._FunctionToolInvocationResult(told, is_sdk_generated_error=True)
+    framework_calls.keep_result(call, output)
     invoked = invoked or sdk._FunctionToolInvocationResult(output)
     if call.changes and output is not NO_RESULT:
         return replace(invoked, output=_with_note(sdk, output, call.changes))
@@ -175,7 +178,9 @@ async def _act(call: ToolCall, step: Step, kind: str, agent: Any) -> Any:
         return reply
 
     try:
-        reply = await framework_calls.traced_tool(call, act)
+        kept = framework_calls.kept_result(call.call_id)
+        reply = kept or await framework_calls.traced_tool(call, act)
+        framework_calls.keep_result(call, reply)
     except ApprovalDenied as denial:
         if (reply := refusal(kind, str(denial))) is None:
             raise
