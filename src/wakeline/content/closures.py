@@ -58,7 +58,8 @@ class Captured:
 
     def _settings(self, value: Any, depth: int) -> object:
         """A copy of the data in `value`, with a name in place of all else."""
-        kind, self._left = type(value), self._left - 1
+        kind: Any = type(value)
+        self._left -= 1
         if self._left < 0 or depth < 0:
             raise _TooLarge
         if value is None or issubclass(kind, str | bytes | int | float | Enum | type | re.Pattern):
