@@ -82,7 +82,7 @@ def test_of_people_who_decide_at_once_the_later_ones_learn_who_was_first():
         errors = [each for each in pool.map(decide, range(4)) if each]
     [request] = wakeline.list_approvals(status=None)
     expected = f"approval {approval_id} is already {request.status} by {request.decision.by}"
-    assert errors == [expected] * 3
+    assert [error.partition(". ")[0] for error in errors] == [expected] * 3
 
 
 def test_an_expiry_is_announced_once_when_it_happens():

@@ -93,7 +93,9 @@ class Stream(Generic[T]):
             finished = threading.Event()
             self._outcome.add_done_callback(lambda _: finished.set())
             if not self._wait(finished, timeout):
-                raise TimeoutError(f"the call is still running after {timeout} seconds")
+                raise TimeoutError(
+                    f"the call is still running after {timeout} seconds: wait again, or cancel() it"
+                )
         return self._outcome.result()()
 
     def __await__(self) -> Generator[Any, None, T]:

@@ -80,7 +80,9 @@ def _json_rows(text: str) -> Iterator[Row]:
         try:
             data = json.loads(line) if line.strip() else {}
         except (ValueError, RecursionError) as error:
-            raise ConfigurationError(f"line {number} is not JSON: {error}") from None
+            raise ConfigurationError(
+                f"line {number} is not JSON: {error}. Write one object on each line"
+            ) from None
         if not isinstance(data, dict):
             raise ConfigurationError(f"line {number} is not an object: write one on each line")
         nested = [data.pop(key) for key in list(data) if folded(key) == "scores"]
@@ -113,7 +115,7 @@ def _csv_rows(text: str) -> tuple[str, list[Row]]:
                     rows.append(_row(reader.line_num, list(zip(header, cells, strict=False))))
                 return delimiter, rows
     raise ConfigurationError(
-        "no header has a column run_id, or the columns agent, version and case"
+        "no header has a column run_id, or the columns agent, version and case: add one"
     )
 
 
@@ -123,7 +125,9 @@ def _row(line: int, cells: Collection[tuple[str, Any]]) -> Row:
         name, value = folded(header), cell.strip() if isinstance(cell, str) else cell
         name = _COLUMNS.get(name) or re.sub(r"^scores?[.:]_?", "", name)
         if value is not None and value != "" and row.cells.setdefault(name, value) != value:
-            raise ConfigurationError(f"line {line} has two columns for {name or 'no header'}")
+            raise ConfigurationError(
+                f"line {line} has two columns for {name or 'no header'}: rename one"
+            )
     return row
 
 
@@ -168,13 +172,16 @@ def _number(name: str, cell: Any, mark: str | None) -> float:
     digits, scale = text.removesuffix("%"), 100 if text.endswith("%") else 1
     if unsure := _MAYBE_GROUPED.fullmatch(text):
         if unsure[1] != mark:
-            raise ConfigurationError(f"{name} is {cell!r}, which may be a fraction or thousands")
+            raise ConfigurationError(
+                f"{name} is {cell!r}, which may be a fraction or thousands: "
+                "for thousands drop the separator, and for a fraction add a 0"
+            )
     elif (grouped := _GROUPED.fullmatch(digits)) and not re.match(r"[-+]?0", digits):
         digits = digits.replace(grouped[1], "")
     try:
         return float(digits.replace(",", ".")) / scale
     except ValueError:
-        raise ConfigurationError(f"{name} is {cell!r}, which is no number") from None
+        raise ConfigurationError(f"{name} is {cell!r}, which is no number. Correct it") from None
 
 
 def _result(row: Row, scores: Collection[str], mark: str | None) -> Result:

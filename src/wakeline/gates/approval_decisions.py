@@ -111,7 +111,10 @@ def record(
     row = approvals.resolve(tx, approval_id)  # again, now that nobody else can change it
     if row.status is not ApprovalStatus.PENDING:
         who = f" by {row.decided_by}" if row.decided_by else ""
-        raise InvalidTransition(f"approval {row.id} is already {row.status}{who}")
+        raise InvalidTransition(
+            f"approval {row.id} is already {row.status}{who}. "
+            "The first decision stands; `wakeline approvals` lists those that wait"
+        )
     row = decided(row, approved, by, note, arguments)._replace(counted=int(counted))
     approvals.add_decision(tx, row)
     deliveries.decided(tx, row.run_id, row.id)

@@ -26,7 +26,7 @@ def overrun(call: CallRecord, guessed: Guess | None, replaying: bool) -> Overrun
             show = "${:.6g}".format if limit == "cost" else "{:.6g}".format
             message = (
                 f"{run.agent} ran out of its {limit} budget: "
-                f"{show(used)} used of {show(allowed)}{detail}"
+                f"{show(used)} used of {show(allowed)}{detail}. To allow more, change its Budget"
             )
             error = BudgetExceeded(message, run_id=run.id, limit=limit)
             return Overrun(run, error, {"limit": limit, "allowed": allowed, "used": used})

@@ -68,10 +68,13 @@ def _as_json(state: Any) -> str:
     try:
         text = json.dumps(state, allow_nan=False, default=_model_as_data, separators=(",", ":"))
     except (TypeError, ValueError, RecursionError) as error:
-        raise ConfigurationError(f"checkpoint state is not JSON: {error}") from None
+        raise ConfigurationError(
+            f"checkpoint state is not JSON: {error}. Give plain data or a pydantic model"
+        ) from None
     if len(text) > MAX_STATE_BYTES:
         raise ConfigurationError(
-            f"checkpoint state is {len(text):,} bytes of JSON; the limit is {MAX_STATE_BYTES:,}"
+            f"checkpoint state is {len(text):,} bytes of JSON; the limit is {MAX_STATE_BYTES:,}. "
+            "Keep large data in a file, and save its path"
         )
     return text
 

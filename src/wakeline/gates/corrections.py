@@ -95,7 +95,9 @@ def _validate(changes: dict[str, Any], schema: Schema) -> None:
     try:
         error = best_match(validator.iter_errors(changes))
     except (Unresolvable, RecursionError) as problem:
-        raise ConfigurationError(f"the correction cannot be checked: {problem}") from None
+        raise ConfigurationError(
+            f"the correction cannot be checked: {problem}. Approve the call as it is, or deny it"
+        ) from None
     if error:
         place = ".".join(map(str, error.absolute_path))
         raise ConfigurationError(f"{place} cannot have that value: {error.message[:500]}")

@@ -108,7 +108,9 @@ def skip_to_unfinished(parent: LiveRun, agent: str) -> None:
 
 def _name(run: LiveRun, run_id: str) -> None:
     if run_id in live:
-        raise InvalidTransition(f"run {run_id} is still going in this process")
+        raise InvalidTransition(
+            f"run {run_id} is still going in this process: wait for it, or use another run_id"
+        )
     run.id = run_id
     if (store := run.store) is not None:
         with store.transaction() as tx:
@@ -130,13 +132,13 @@ def _continue(run: LiveRun, tx: Tx) -> None:
     if row.root_id != row.id:
         refusal = f"it is a child run; continue the outermost one, {row.root_id}"
     elif row.agent != run.agent:
-        refusal = f"it belongs to {row.agent!r}, not to {run.agent!r}"
+        refusal = f"it belongs to {row.agent!r}, not to {run.agent!r}; call that one"
     elif stored_runs.is_alive(tx, row.id):
-        refusal = "another process is working on it"
+        refusal = "another process is working on it; wait until that stops"
     elif row.status not in CONTINUABLE:
-        refusal = f"it is {row.status}"
+        refusal = f"it is {row.status}; start a new run with another run_id"
     elif signals.get(row.id, ("",))[0] == "abort":
-        refusal = "it was aborted"
+        refusal = "it was aborted; start a new run with another run_id"
     elif any(action == "pause" for action, _ in signals.values()):
         refusal = "it is paused; resume it first"
     if refusal:
@@ -278,7 +280,10 @@ def commit(run_id: str, summary: str) -> "Commit":
     with active.require().transaction(create=False) as tx:
         row = stored_runs.claim(tx, run_id)
         if row.status != RunStatus.PENDING_COMMIT:
-            raise InvalidTransition(f"run {row.id} is {row.status}, not waiting for a commit")
+            raise InvalidTransition(
+                f"run {row.id} is {row.status}, not waiting for a commit. "
+                "`wakeline runs --status pending_commit` lists those that are"
+            )
         row = row._replace(
             status=RunStatus.COMPLETED.value,
             ended_ns=row.ended_ns or time.time_ns(),

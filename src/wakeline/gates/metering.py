@@ -273,7 +273,8 @@ def _overrun(
     show = "${:.6g}".format if quantity == "cost" else "{:,}".format
     message = (
         f"{budget.agent} ran out of its {quantity} budget:"
-        f" {show(data['used'])} used of {show(data['allowed'])}{detail}"
+        f" {show(data['used'])} used of {show(data['allowed'])}{detail}."
+        " To allow more, change its Budget"
     )
     error = BudgetExceeded(message, run_id=budget.run_id, limit=quantity)
     return Refusal(allowance, error, data, is_first=True)

@@ -43,7 +43,7 @@ def abort(run_id: str, *, reason: str | None = None) -> None:
 def _send(run_id: str, wanted: Signal | None, request: Request) -> None:
     here = live.get(run_id)
     if here and wanted is None and here.store is None and here.signal != Signal("pause"):
-        raise InvalidTransition(f"run {run_id} is not paused")
+        raise InvalidTransition(f"run {run_id} is not paused, so there is no need to resume it")
     if here and here.store is None:
         watcher.signal(here, wanted)
         return
@@ -73,7 +73,10 @@ def _send(run_id: str, wanted: Signal | None, request: Request) -> None:
 
 def _pause(tx: Tx, row: RunRow, _: Signal | None) -> tuple[list[RunRow], list[RunRow]]:
     if row.status not in (RunStatus.RUNNING, RunStatus.BLOCKED, RunStatus.PAUSED):
-        raise InvalidTransition(f"run {row.id} is {row.status}, so it cannot be paused")
+        raise InvalidTransition(
+            f"run {row.id} is {row.status}, so it cannot be paused. "
+            "`wakeline runs --status running` lists those at work"
+        )
     if stored.signals(tx, [row.id]).get(row.id, ("",))[0] == "abort":
         raise InvalidTransition(f"run {row.id} is being aborted, so it cannot be paused")
     stored.put_signal(tx, row.id, "pause", None)
@@ -89,13 +92,19 @@ def _resume(tx: Tx, row: RunRow, _: Signal | None) -> tuple[list[RunRow], list[R
         )
     if row.status in FINISHED - {RunStatus.FAILED} or not lifted:
         state = "has been resumed already" if row.status == RunStatus.PAUSED else f"is {row.status}"
-        raise InvalidTransition(f"run {row.id} {state}: there is no pause to lift")
+        raise InvalidTransition(
+            f"run {row.id} {state}: there is no pause to lift. "
+            "`wakeline show` says what it waits for"
+        )
     return lifted, []
 
 
 def _abort(tx: Tx, row: RunRow, wanted: Signal | None) -> tuple[list[RunRow], list[RunRow]]:
     if row.status in (RunStatus.COMPLETED, RunStatus.ABORTED):
-        raise InvalidTransition(f"run {row.id} is {row.status}, so it cannot be aborted")
+        raise InvalidTransition(
+            f"run {row.id} is {row.status}, so it cannot be aborted. "
+            "`wakeline rollback` undoes its changes to files"
+        )
     reason = wanted.reason if wanted else None
     descendants = stored_runs.descendants(tx, row.id)
     family = [row, *(each for each in descendants if each.status not in FINISHED)]

@@ -81,7 +81,10 @@ def settle_run(journal: Journal, family: Sequence[str]) -> None:
             settle(journal, [area for call in calls for area in call.areas])
     except OSError as error:
         pass_on()
-        raise StoreError(f"an unfinished call's folder cannot be scanned: {error}") from error
+        raise StoreError(
+            f"an unfinished call's folder cannot be scanned: {error}. "
+            "Make it readable, then try again"
+        ) from error
 
 
 def _refuse_a_second_rollback(journal: Journal, starting: Call) -> None:

@@ -84,7 +84,10 @@ class Database:
             with _lock:
                 yield
         except sqlite3.Error as error:
-            raise StoreError(f"the journal at {self.path} cannot be used: {error}") from error
+            raise StoreError(
+                f"the journal at {self.path} cannot be used: {error}. "
+                "Check its disk and its permissions, or set WAKELINE_DATA_DIR"
+            ) from error
 
     def _connection(self) -> sqlite3.Connection:
         if self.path not in _connections:

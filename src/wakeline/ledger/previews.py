@@ -57,5 +57,8 @@ def plan_as_previewed(history: History, fingerprint: str, *, force: bool) -> Rol
     """Raises `InvalidTransition` if the plan is no longer the one that the person saw."""
     plan = plan_rollback(history, force=force)
     if plan.fingerprint() != fingerprint:
-        raise InvalidTransition("the files have changed since the preview, so nothing was restored")
+        raise InvalidTransition(
+            "the files have changed since the preview, so nothing was restored. "
+            "Look at the new plan"
+        )
     return plan

@@ -90,7 +90,10 @@ def _last_but_rollbacks(tx: Tx) -> RunRow:
     condition = f"agent <> ? AND {is_root} ORDER BY started_ns DESC, id DESC LIMIT 1"
     for row in run_table.where(tx, condition, [ROLLBACK_AGENT]):
         return row
-    raise RunNotFound(f"there is no run to roll back in the store at {tx.engine.location}")
+    raise RunNotFound(
+        f"there is no run to roll back in the store at {tx.engine.location}. "
+        "If it is in another, give --store or WAKELINE_STORE"
+    )
 
 
 def _from_journal(
@@ -108,7 +111,7 @@ def _from_journal(
     if ref in matches:
         return ref
     if len(matches) > 1:
-        raise RunNotFound(f"more than one run starts with {ref!r}")
+        raise RunNotFound(f"more than one run starts with {ref!r}: give more of its id")
     if not matches or (isinstance(error, RunNotFound) and _store_has_any(ref.strip().lower())):
         raise error
     return matches[0]

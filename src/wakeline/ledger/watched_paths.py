@@ -102,7 +102,9 @@ def _root(folder: object) -> str:
     try:
         path = Path(name).expanduser().resolve(strict=True)
     except (FileNotFoundError, NotADirectoryError):
-        raise ConfigurationError(f"The watched folder {name!r} does not exist") from None
+        raise ConfigurationError(
+            f"The watched folder {name!r} does not exist: create it, or correct watch="
+        ) from None
     except (OSError, RuntimeError, ValueError) as error:
         pass_on()
         raise ConfigurationError(f"The folder {name!r} cannot be watched: {error}") from None

@@ -97,7 +97,10 @@ class Watching:
                 raise
         except OSError as error:
             pass_on()
-            raise StoreError(f"watching needs the folder {journal.folder}: {error}") from error
+            raise StoreError(
+                f"watching needs the folder {journal.folder}: {error}. "
+                "Set WAKELINE_DATA_DIR to one that can be written"
+            ) from error
         _calls[execution] = self._call.id
         _open[self._call.id] = self
         try:

@@ -42,6 +42,7 @@ def pair(runs: Runs, agent: str, baseline: str, candidate: str, when: str) -> Pa
         raise ConfigurationError(
             f"versions {baseline!r} and {candidate!r} share no case that can be compared{when}: "
             + causes(found.missing)
+            + ". Run both on the same cases, in context(case=..., version=...)"
         )
     return found
 

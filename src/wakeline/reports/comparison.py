@@ -79,7 +79,9 @@ def compare(
         require_all: The candidate is worse if one of the baseline's cases is missing.
     """
     if checked_name("baseline", baseline) == checked_name("candidate", candidate):
-        raise ConfigurationError(f"the baseline and the candidate are both {baseline!r}")
+        raise ConfigurationError(
+            f"the baseline and the candidate are both {baseline!r}: name two versions"
+        )
     least = 0 if min_success is None else amount("min_success", min_success, most=1)
     with snapshot() as tx:
         since_ns = nanoseconds(since, "since") or 0
@@ -96,7 +98,9 @@ def compare(
         if each := _difference(measure, pairing, error_rate, deciding.get(measure.name)):
             found[measure.name] = each
         elif measure.name in deciding:
-            problem = "has a margin, but no case has it for both versions"
+            problem = (
+                "has a margin, but no case has it for both versions: record it, or drop the margin"
+            )
             raise ConfigurationError(f"{measure.name} {problem}")
     verdict, grounds = _decide([found[name] for name in deciding])
     unmet = _unmet(pairing, least, require_all)

@@ -92,7 +92,9 @@ def _trace(tx: Tx, ref: str) -> Trace:
         if not found:
             raise
         if len(found) > 1:
-            raise RunNotFound(f"more than one trace starts with {typed!r}") from error
+            raise RunNotFound(
+                f"more than one trace starts with {typed!r}: give more of its id"
+            ) from error
     trace = _whole_trace(tx, found[0])
     top = [span for span in trace.spans if not span.depth]
     if (

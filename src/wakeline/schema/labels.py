@@ -38,7 +38,7 @@ def checked(given: object, reserved: frozenset[str] = RESERVED) -> FrozenDict:
             if len(text := str(value)) > MAX_VALUE_LENGTH:
                 raise ConfigurationError(
                     f"the label {name!r} has {len(text):,} characters; the limit is"
-                    f" {MAX_VALUE_LENGTH}"
+                    f" {MAX_VALUE_LENGTH}. Use an id in its place"
                 )
             labels[name] = shortened(text)
     return within_limit(labels)
@@ -46,7 +46,9 @@ def checked(given: object, reserved: frozenset[str] = RESERVED) -> FrozenDict:
 
 def within_limit(labels: Mapping[str, str]) -> FrozenDict:
     if len(labels) > MAX_LABELS:
-        raise ConfigurationError(f"there are {len(labels)} labels here; the limit is {MAX_LABELS}")
+        raise ConfigurationError(
+            f"there are {len(labels)} labels here; the limit is {MAX_LABELS}. Leave some out"
+        )
     return FrozenDict(labels)
 
 

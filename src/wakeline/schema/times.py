@@ -21,7 +21,9 @@ def parse_duration(value: str | float | timedelta, name: str = "the duration") -
     try:
         return timedelta(seconds=seconds(name, value))
     except OverflowError:
-        raise ConfigurationError(f"{name} is too long: {value!r}") from None
+        raise ConfigurationError(
+            f"{name} is too long: {value!r}. Give a shorter one, such as 365d"
+        ) from None
 
 
 def parse_moment(value: Moment, name: str = "the date", zone: tzinfo | None = None) -> datetime:
@@ -40,7 +42,9 @@ def parse_moment(value: Moment, name: str = "the date", zone: tzinfo | None = No
     except ConfigurationError:
         raise
     except (OverflowError, ValueError):
-        raise ConfigurationError(f"{name} is out of range: {value}") from None
+        raise ConfigurationError(
+            f"{name} is out of range: {value}. Give a date such as 2026-12-01"
+        ) from None
 
 
 def nanoseconds(value: Moment | None, name: str, zone: tzinfo | None = None) -> int | None:

@@ -120,7 +120,9 @@ def _webhooks(given: Mapping[str, Any]) -> tuple[Any, ...]:
     from wakeline.gates import webhooks
 
     if active.is_off(given.get("store")):
-        raise ConfigurationError("webhooks need a store, where they wait until they are sent")
+        raise ConfigurationError(
+            "webhooks need a store, where they wait until they are sent: do not switch it off"
+        )
     return webhooks.checked(given["webhooks"])
 
 

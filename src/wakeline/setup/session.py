@@ -41,7 +41,10 @@ class Session(Part):
         self.resource = tracer_provider.resource_for(options.service_name, _program_name())
         policy = options.policy or settings.policy
         if policy and policy.limits and active.is_off(options.store):
-            raise ConfigurationError("the policy's limits need a store, and it is switched off")
+            raise ConfigurationError(
+                "the policy's limits need a store, and it is switched off: "
+                "switch it on, or remove them"
+            )
         self._prices = PriceBook(options.prices, processors_books)
         self._metrics = Metrics(options, self.resource)
         log_setup.configure(options.log, options.diagnostics, options.endpoint, self.resource)

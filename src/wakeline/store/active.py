@@ -145,7 +145,9 @@ def require() -> Store:
     except ConfigurationError as error:
         raise StoreError(str(error)) from None
     if store is None:
-        raise StoreError("this needs a store, and store=False or WAKELINE_STORE switched it off")
+        raise StoreError(
+            "this needs a store, and store=False or WAKELINE_STORE switched it off: give it a path"
+        )
     return store
 
 

@@ -19,6 +19,7 @@ Id = TypeVar("Id")
 
 MAX_ROWS_PER_INSERT = 1024
 IDS_PER_QUERY = 500  # leaves room for a statement's other parameters
+CHECK_IT = "`wakeline doctor` checks the store"
 
 
 class Unavailable(StoreError):

@@ -20,7 +20,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from wakeline._runtime.forks import ForkAware
 from wakeline.schema.errors import ConfigurationError, StoreError
-from wakeline.store.engine import Busy, Misconfigured, Row, Unavailable
+from wakeline.store.engine import CHECK_IT, Busy, Misconfigured, Row, Unavailable
 
 MAX_CONNECTIONS = 8
 MAX_IDLE = 2
@@ -95,7 +95,9 @@ class Pool(ForkAware):
     def connection(self, wait: float, begin: Callable[[Connection], None]) -> Iterator[Connection]:
         slots = self._slots
         if not slots.acquire(timeout=wait):
-            raise Busy(f"all {MAX_CONNECTIONS} connections to {self.location} are in use")
+            raise Busy(
+                f"all {MAX_CONNECTIONS} connections to {self.location} are in use: try again"
+            )
         try:
             connection = self._begun(begin)
             try:
@@ -116,18 +118,18 @@ class Pool(ForkAware):
         if password := self._options.get("password"):
             said = re.sub(rf"(?<![\w\"]){re.escape(unquote(password))}(?![\w\"])", "***", said)
         kind: type[StoreError] = StoreError
-        cause = "refused a statement"
+        cause, advice = "refused a statement", CHECK_IT
         if state in ("55P03", "40001", "40P01"):
-            kind, cause = Busy, "is locked by another connection"
+            kind, cause, advice = Busy, "is locked by another connection", "Let that one finish"
         elif not state and _BAD_PARAMETER.search(said):
-            kind, cause = Misconfigured, "has a wrong parameter in its URL"
+            kind, cause, advice = Misconfigured, "has a wrong parameter in its URL", "Correct it"
         elif state == "42501" or (not state and _SET_UP_FAULTS.search(said)):
-            kind, cause = Misconfigured, "refused access"
+            kind, cause, advice = Misconfigured, "refused access", "Check the URL and the grants"
         elif state[:2] in ("08", "25", "53", "57", "58", "XX") or (
             not state and isinstance(error, psycopg.OperationalError)
         ):
-            kind, cause = Unavailable, "is unavailable"
-        message = f"the store at {self.location} {cause} ({said})"
+            kind, cause, advice = Unavailable, "is unavailable", "Check the server and the URL"
+        message = f"the store at {self.location} {cause} ({said}). {advice}"
         if isinstance(error, psycopg.errors.ConnectionTimeout):
             self._resting = time.monotonic() + REST_AFTER_TIMEOUT, message
         return kind(message)

@@ -76,15 +76,23 @@ def resolve(tx: Tx, ref: str) -> RunRow:
     if typed.lower() == "last":
         if rows := where(tx, f"{IS_ROOT} ORDER BY started_ns DESC, id DESC LIMIT 1"):
             return rows[0]
-        raise RunNotFound(f"there are no runs yet in the store at {tx.engine.location}")
+        raise RunNotFound(
+            f"there are no runs yet in the store at {tx.engine.location}. "
+            "Run an agent, or name another store"
+        )
     for start in dict.fromkeys([typed, typed.lower()] if typed else []):
         rows = where(tx, "id >= ? AND id < ? ORDER BY id LIMIT 4", [start, start + "\U0010ffff"])
         if len(rows) == 1 or (rows and rows[0].id == start):
             return rows[0]
         if rows:
             examples = ", ".join(repr(row.id) for row in rows[:3])
-            raise RunNotFound(f"more than one run starts with {typed!r}, such as {examples}")
-    raise RunNotFound(f"there is no run {ref!r} in the store at {tx.engine.location}")
+            raise RunNotFound(
+                f"more than one run starts with {typed!r}, such as {examples}: give more of its id"
+            )
+    raise RunNotFound(
+        f"there is no run {ref!r} in the store at {tx.engine.location}. "
+        "`wakeline runs` lists its runs"
+    )
 
 
 def lock(tx: Tx, run_id: str) -> None:

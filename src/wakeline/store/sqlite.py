@@ -15,6 +15,7 @@ from wakeline._runtime.interrupts import pass_on
 from wakeline.schema.errors import StoreError
 from wakeline.store import migrations
 from wakeline.store.engine import (
+    CHECK_IT,
     Busy,
     Engine,
     Misconfigured,
@@ -32,17 +33,20 @@ SIDE_FILES = ("-wal", "-shm", "-journal", "-processes")  # what follows the stor
 MAX_IDLE = 4
 _SPIN = 0.02  # how long SQLite waits for a lock before we look at our deadline and at forks
 
-_CAUSES: dict[int, tuple[type[StoreError], str]] = {
-    sqlite3.SQLITE_BUSY: (Busy, "is locked by another connection"),
-    sqlite3.SQLITE_PROTOCOL: (Busy, "is locked by another connection"),
-    sqlite3.SQLITE_FULL: (Unavailable, "cannot grow, as its disk is full"),
-    sqlite3.SQLITE_IOERR: (Unavailable, "cannot be read or written; its disk may be full"),
-    sqlite3.SQLITE_NOMEM: (Unavailable, "ran out of memory"),
-    sqlite3.SQLITE_CORRUPT: (Unavailable, "is corrupt; move it away to start a new one"),
-    sqlite3.SQLITE_NOTADB: (Unavailable, "is corrupt; move it away to start a new one"),
-    sqlite3.SQLITE_READONLY: (Misconfigured, "is read-only"),
-    sqlite3.SQLITE_PERM: (Misconfigured, "is read-only"),
-    sqlite3.SQLITE_CANTOPEN: (Misconfigured, "cannot be opened"),
+_LOCKED = Busy, "is locked by another connection", "Let that one finish"
+_CORRUPT = Unavailable, "is corrupt", "Move it away to start a new one"
+_ALLOW_WRITING = "Allow writing to it and its folder, or name another store"
+_CAUSES: dict[int, tuple[type[StoreError], str, str]] = {
+    sqlite3.SQLITE_BUSY: _LOCKED,
+    sqlite3.SQLITE_PROTOCOL: _LOCKED,
+    sqlite3.SQLITE_FULL: (Unavailable, "cannot grow, as its disk is full", "Free some space"),
+    sqlite3.SQLITE_IOERR: (Unavailable, "cannot be read or written", "See if its disk is full"),
+    sqlite3.SQLITE_NOMEM: (Unavailable, "ran out of memory", "Free some"),
+    sqlite3.SQLITE_CORRUPT: _CORRUPT,
+    sqlite3.SQLITE_NOTADB: _CORRUPT,
+    sqlite3.SQLITE_READONLY: (Misconfigured, "is read-only", _ALLOW_WRITING),
+    sqlite3.SQLITE_PERM: (Misconfigured, "is read-only", _ALLOW_WRITING),
+    sqlite3.SQLITE_CANTOPEN: (Misconfigured, "cannot be opened", "Check its path and permissions"),
 }
 
 FileId = tuple[int, int] | None
@@ -109,7 +113,10 @@ class SQLite(Engine):
     @contextmanager
     def begin(self, mode: Mode, wait: float) -> Iterator[Tx]:
         if self._forked_mid_transaction:
-            raise Unavailable(f"this process was forked during a transaction on {self.location}")
+            raise Unavailable(
+                f"this process was forked during a transaction on {self.location}: "
+                "start it with the spawn method"
+            )
         deadline = time.monotonic() + wait
         while True:
             with forks.postponed():
@@ -191,10 +198,11 @@ class SQLite(Engine):
         if isinstance(error, OSError):
             passing = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE)
             kind: type[StoreError] = Unavailable if passing else Misconfigured
-            return kind(f"the store at {self.location} cannot be written: {error.strerror}")
+            problem = f"the store at {self.location} cannot be written: {error.strerror}"
+            return kind(f"{problem}. {CHECK_IT if passing else _ALLOW_WRITING}")
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        kind, cause = _CAUSES.get(code, (StoreError, "refused a statement"))
-        return kind(f"the store at {self.location} {cause} ({error})")
+        kind, cause, advice = _CAUSES.get(code, (StoreError, "refused a statement", CHECK_IT))
+        return kind(f"the store at {self.location} {cause} ({error}). {advice}")
 
     def _begin(self, mode: Mode) -> _Tx:
         try:
@@ -250,7 +258,7 @@ class SQLite(Engine):
         writable = os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
         if frozen := not writable and not Path(f"{self.path}-wal").exists():
             if mode is not Mode.READ:
-                raise Misconfigured(f"the store at {self.location} is read-only")
+                raise Misconfigured(f"the store at {self.location} is read-only. {_ALLOW_WRITING}")
             address = f"{self.path.as_uri()}?immutable=1"
         connection = _Connection(
             address, timeout=_SPIN, isolation_level=None, check_same_thread=False, uri=True
@@ -268,7 +276,9 @@ class SQLite(Engine):
     def _prepare(self, tx: _Tx) -> None:
         tables = {name for (name,) in tx.query("SELECT name FROM sqlite_master")}
         if tables and not {"meta", "outbox"} <= tables:
-            raise Misconfigured(f"{self.location} is a database, but not a wakeline store")
+            raise Misconfigured(
+                f"{self.location} is a database, but not a wakeline store: name another file"
+            )
         if not migrations.is_current(tx, exists=bool(tables)):
             tx.execute("PRAGMA auto_vacuum = INCREMENTAL")
             tx.execute("PRAGMA journal_mode = WAL")

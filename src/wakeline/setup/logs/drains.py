@@ -40,7 +40,9 @@ class DailyFile:
         try:
             self._append(datetime.now(UTC).date().isoformat(), "")
         except OSError as error:
-            raise ConfigurationError(f"the log cannot be written to {path}: {error}") from error
+            raise ConfigurationError(
+                f"the log cannot be written to {path}: {error}. Give it another path"
+            ) from error
 
     def __call__(self, entries: list[Entry]) -> None:
         for day, of_day in groupby(entries, lambda entry: entry["time"][:10]):
@@ -75,7 +77,9 @@ class SqliteTable:
         try:
             self([])
         except (OSError, Undelivered) as error:
-            raise ConfigurationError(f"the log cannot be written to {path}: {error}") from error
+            raise ConfigurationError(
+                f"the log cannot be written to {path}: {error}. Give it another path"
+            ) from error
 
     def __call__(self, entries: list[Entry]) -> None:
         rows = [

@@ -134,5 +134,7 @@ def _own_folder() -> Path:
             make_private_folder(folder)
     except OSError as error:
         pass_on()
-        raise ConfigurationError(f"the log cannot be written to {folder}: {error}") from error
+        raise ConfigurationError(
+            f"the log cannot be written to {folder}: {error}. Give it another path"
+        ) from error
     return folder
