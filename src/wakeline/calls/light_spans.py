@@ -5,7 +5,7 @@ wasted while the provider is wakeline's, with the SDK's defaults and no other pr
 holds both kinds of span to the same result.
 """
 
-import threading
+from _thread import RLock
 from collections.abc import Callable
 from typing import Any
 
@@ -63,7 +63,7 @@ class LightSpan(trace.Span):
         self.tracer, self._plain = tracer, plain
         self._wakeline_execution: CallRecord | None = call  # `scope.SPAN_TAG`
         self._full: sdk.Span | None = None
-        self._changing = threading.RLock()
+        self._changing = RLock()
 
     def get_span_context(self) -> SpanContext:
         return self._plain.context

@@ -23,6 +23,7 @@ from wakeline.store.outbox import Batch
 from wakeline.store.writer import Job
 
 DELAY = 0.25  # less than the writer's, so that spans and their runs share one commit
+DELAY_WITHOUT_A_STORE = 1.5  # they are then sent at once, so that a batch wakes each thread once
 SPANS_PER_STEP = 1024
 # Past this, each caller encodes a few spans too, so that none can outrun the encoder.
 ENCODE_INLINE_AT = 4096
@@ -42,7 +43,7 @@ class SpanQueue(ForkAware):
     def __init__(self, store: Store | None, endpoint: Endpoint | None) -> None:
         self._store, self.stores, self.endpoint = store, store is not None, endpoint
         self._exporter = Exporter(endpoint.traces, store) if endpoint and endpoint.traces else None
-        self._worker = Worker("spans", self._step, DELAY if store else 2 * DELAY)
+        self._worker = Worker("spans", self._step, DELAY if store else DELAY_WITHOUT_A_STORE)
         self._scopes: dict[tuple[int, int], ResourceScope] = {}
         self._closed = False
         super().__init__()
@@ -72,13 +73,14 @@ class SpanQueue(ForkAware):
         queue = self._queue
         if self._closed:
             self._count_loss(1, "they ended after wakeline was shut down")
-        elif len(queue) < ENCODE_INLINE_AT:
+        elif len(queue) < SPANS_PER_STEP:
             queue.append((span, keep, export, digests))
             self._worker.nudge()
         elif len(queue) < MAX_QUEUED:
             queue.append((span, keep, export, digests))
             self._worker.hurry()
-            self.hand_over(0, most=SPANS_PER_STEP // 4)
+            if len(queue) > ENCODE_INLINE_AT:
+                self.hand_over(0, most=SPANS_PER_STEP // 4)
         else:
             self._count_loss(1, "they end faster than they can be encoded")
 
@@ -129,6 +131,8 @@ class SpanQueue(ForkAware):
         self.hand_over(math.inf)
         if self._store:
             self._store.writer.worker.hurry()
+        elif self._exporter:
+            self._exporter.worker.hurry()
 
     def _encode(self, queued: list[_Queued]) -> None:
         store, exporter = self._store, self._exporter

@@ -6,7 +6,9 @@ have the same response id, or else stand in the same run and trace.
 """
 
 from collections import deque
-from typing import NamedTuple
+from dataclasses import dataclass
+
+from opentelemetry.trace import SpanContext
 
 from wakeline.pipeline.records import CallRecord
 from wakeline.schema import attributes as attr
@@ -15,8 +17,10 @@ from wakeline.schema.rows import Tokens
 KEPT = 1024
 
 
-class Bill(NamedTuple):
-    trace_id: int
+@dataclass(slots=True, eq=False)
+class Bill:
+    source: str
+    span: SpanContext
     run_id: str | None
     root_id: str | None
     started_ns: int
@@ -24,7 +28,7 @@ class Bill(NamedTuple):
     tokens: Tokens | None
     model: str
     response_id: str | None
-    reports: dict[str, int]  # the span of each source that has reported it, the billed one first
+    repeats: dict[str, int] | None = None  # the span of each other source that has reported it
 
 
 class Bills:
@@ -38,7 +42,8 @@ class Bills:
         """Note a model call, or return the bill that another source already has for it."""
         run, response_id = call.run, call.attributes.get(attr.RESPONSE_ID)
         new = Bill(
-            call.context.trace_id,
+            call.source,
+            call.context,
             run.id if run else None,
             run.root.id if run else None,
             call.started_ns,
@@ -46,11 +51,10 @@ class Bills:
             call.tokens,
             call.name,
             response_id,
-            {call.source: call.context.span_id},
         )
         # wakeline's own calls saw the request go out.
         if call.source != attr.SCOPE and (first := self._first_report(new, call)):
-            first.reports.update(new.reports)
+            first.repeats = {**(first.repeats or {}), call.source: call.context.span_id}
             return first
         self._latest.append(new)
         self._sources.add(call.source)
@@ -74,7 +78,7 @@ class Bills:
         beside = [
             bill.tokens.total
             for bill in self._latest.copy()
-            if bill.tokens and bill.trace_id == trace_id and bill.run_id in around
+            if bill.tokens and bill.span.trace_id == trace_id and bill.run_id in around
             if summary.started_ns <= bill.started_ns and bill.ended_ns <= ended_ns
         ]
         return bool(beside) and sum(beside) == summary.tokens.total
@@ -85,8 +89,8 @@ class Bills:
         others = self._latest.copy() if self._sources - {source} else ()
         for bill in (*([named] if named else ()), *reversed(others)):
             # A source reports each request once, so its second span is another request.
-            is_free = bill.reports.get(source, span_id) == span_id
-            if is_free and next(iter(bill.reports)) != source and _are_one(bill, new):
+            is_free = (bill.repeats or {}).get(source, span_id) == span_id
+            if is_free and bill.source != source and _are_one(bill, new):
                 return bill
         return None
 
@@ -98,7 +102,7 @@ def _are_one(first: Bill, second: Bill) -> bool:
         # Some servers give the same id again.
         unrelated = first.root_id and second.root_id and first.root_id != second.root_id
         return first.response_id == second.response_id and not unrelated
-    if (first.trace_id, first.run_id) != (second.trace_id, second.run_id):
+    if (first.span.trace_id, first.run_id) != (second.span.trace_id, second.run_id):
         return False
     if first.tokens and second.tokens:
         return first.tokens[:2] == second.tokens[:2]

@@ -17,7 +17,7 @@ from wakeline.pipeline import diagnostic_log, event_data, observers, subscribers
 from wakeline.pipeline.records import CallRecord, LiveRun
 from wakeline.schema import labels
 from wakeline.schema.attributes import EVENT_PREFIX
-from wakeline.schema.enums import HANDOFF, ExecutionStatus, Kind, RunStatus
+from wakeline.schema.enums import HANDOFF, TOOL, ExecutionStatus, Kind, RunStatus
 from wakeline.schema.events import ENGINE_KINDS, KINDS, TEXT_DELTA
 from wakeline.schema.frozen import frozen
 from wakeline.schema.rows import RunRow
@@ -30,16 +30,17 @@ _ENDINGS = {ExecutionStatus.COMPLETED: "completed", ExecutionStatus.FAILED: "fai
 
 
 def started(execution: CallRecord) -> None:
-    if execution.kind is not HANDOFF and not _attended(execution):
+    kind = execution.kind
+    if not (diagnostics.any_on or kind is HANDOFF or (kind is TOOL and _attended(execution))):
         return
     with contained("announcing a call"):
         if diagnostics.any_on:
             diagnostic_log.started(execution)
-        if ENGINE.on and (step := diagnostic_log.STEPS.get(execution.kind)):
+        if ENGINE.on and (step := diagnostic_log.STEPS.get(kind)):
             _tell(execution, f"{step}.started", event_data.step_start, execution)
-        if execution.kind is Kind.TOOL:
+        if kind is TOOL:
             _tell(execution, "tool.started", event_data.tool_start, execution)
-        elif execution.kind is HANDOFF:
+        elif kind is HANDOFF:
             occurred(execution, "handoff.started", dict(event_data.handoff_start(execution)))
 
 
@@ -95,7 +96,7 @@ def _tell_of_end(execution: CallRecord) -> None:
         ending = _ENDINGS.get(execution.status, "stopped")
         if execution.kind is Kind.MODEL and execution.billable:
             _tell(execution, f"model.{ending}", event_data.model, execution)
-        elif execution.kind is Kind.TOOL:
+        elif execution.kind is TOOL:
             _tell(execution, f"tool.{ending}", event_data.tool, execution)
         elif execution.kind is HANDOFF:
             occurred(execution, "handoff.completed", dict(event_data.handoff(execution)))

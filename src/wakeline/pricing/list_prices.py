@@ -31,6 +31,7 @@ _PROVIDER_IDS = {
 _CLOSED_MAKERS = ("openai", "anthropic", "google", "x-ai")
 _UNITS_OF_TOKENS = (*BASE_UNITS, "output_reasoning_tokens")
 _MAX_TARIFFS = 64
+_NUMBERS = (int, float)
 # Without a rate of their own these would pass for text, which is cheaper.
 _DEARER_UNITS = frozenset(
     {"input_audio_tokens", "output_audio_tokens", "output_image_tokens", "cache_write_1h_tokens"}
@@ -203,7 +204,7 @@ class ListedModel:
                     value = getattr(value, step, None)
                 if value is None:
                     break
-            if isinstance(value, int | float):
+            if isinstance(value, _NUMBERS):
                 if value:
                     units[unit] = units.get(unit, 0) + value
             elif required:
@@ -219,6 +220,8 @@ class ListedModel:
 
     def _tariff(self, context: Mapping[str, str] | None) -> Tariff:
         key: tuple[object, ...] = tuple(context.items()) if context else ()
+        if tariff := self._tariffs.get(key):  # it holds at all times
+            return tariff
         now = None
         if constraints := self._constraints_in(key):
             now = datetime.now(UTC)

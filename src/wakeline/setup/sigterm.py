@@ -71,8 +71,10 @@ class Watchdog:
             time.sleep(POLL_SECONDS)
             if self._thread is not threading.current_thread():
                 return
-            ours, action = self._in_charge(), _in_force()
-            if ours and action.handler and not action.flags & _SA_RESETHAND:
+            action = _in_force()
+            is_armed = action.handler and action.flags & _SA_RESETHAND
+            ours = not is_armed and self._in_charge()  # which is most of what a look costs
+            if ours and action.handler:
                 # The program had a handler of its own for a while, and has put ours back.
                 _sigaction(signal.SIGTERM, ctypes.byref(self._once), None)
             # Seen twice, so that the main thread has had its turn.

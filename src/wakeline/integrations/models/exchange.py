@@ -66,7 +66,7 @@ class Exchange:
     served_by_inner: bool | None = None
     failure: str | None = None  # why the latest attempt failed
     detailed = False  # somebody wants the reply's text
-    skimming = False  # plain chunks need no reading
+    skimming = False  # plain chunks need no full reading
     _started = 0.0
     _drafts: dict[int, Draft] | None = None
     _returned = _finished = _notes_calls = False
@@ -89,15 +89,15 @@ class Exchange:
             report("reading a request's settings", error)
         if streamed:
             described[attributes.STREAM] = True
-        self.call = ModelCall(
+        self.call = call = ModelCall(
             word(model or request.get("model")) or "unknown",
             provider=service.provider,
             operation=self.operation,
             attributes=described,
         )
-        self.call.by_hand = False
-        self.call.estimate = partial(estimates.tokens, request, described)
-        self.call.price_extra = PriceExtra(service.url)
+        call.by_hand = False
+        call.estimate = partial(estimates.tokens, request, described)
+        call.price_extra = PriceExtra(service.url)
 
     def options(self, request: Fields) -> Fields:
         """The part of the request that holds its settings."""
@@ -203,11 +203,23 @@ class Exchange:
         self.failure = None
 
     def take_reply(self, reply: object) -> None:
-        with contained("reading a reply"):
+        try:
             self.read(fields(reply))
             if self.answers and self.call.wants_text:
                 parts = self.answers.get(0, ())
                 self.say("".join(part["content"] for part in parts if part["type"] == "text"))
+        except Exception as error:
+            report("reading a reply", error)
+
+    def skimmer(self) -> Callable[[Any], bool]:
+        """What takes in a plain chunk, and says whether it has. Any other goes to `take`."""
+        if self.detailed:
+            return self.skim_text
+        return self.skim if self.call.is_reserved else self.is_plain
+
+    def skim_text(self, chunk: Any) -> bool:
+        """`is_plain`, for a stream whose text is wanted. Without it each chunk is read in full."""
+        return False
 
     def skim(self, chunk: object) -> bool:
         """`is_plain`, for a stream whose text a budget may have to count."""
@@ -224,15 +236,16 @@ class Exchange:
     def take(self, chunk: object) -> bool:
         if self.call.is_reserved:
             self._measure(chunk)
-        if not self.skimming:
+        if self.call.first_chunk_seconds is None:
             self.note_first_chunk()
-            # The first chunks name the model, and are read in full.
-            self.skimming = not self.detailed and self.response_model is not None
         try:
-            return self.add(fields(chunk))
+            passes = self.add(fields(chunk))
         except Exception as error:
             report("reading a stream", error)
             return True
+        # Chunks are read in full until one has named the model.
+        self.skimming = self.response_model is not None
+        return passes
 
     def note_first_chunk(self) -> None:
         if self.call.first_chunk_seconds is None:
@@ -286,16 +299,16 @@ class Exchange:
         call.response_model = word(self.response_model)
         if response_id := word(self.response_id):
             call.attributes[attributes.RESPONSE_ID] = response_id
-        if self.reasons:
-            reasons = tuple(map(self.reasons.__getitem__, sorted(self.reasons)))
-            call.attributes[attributes.FINISH_REASONS] = reasons
+        if reasons := self.reasons:
+            in_order = reasons if len(reasons) == 1 else dict(sorted(reasons.items()))
+            call.attributes[attributes.FINISH_REASONS] = tuple(in_order.values())
         if stream_end and self.streamed:
             call.attributes[attributes.STREAM_END] = stream_end
 
     def _record_usage(self, error: BaseException | None, stream_end: str | None) -> None:
         call, usage = self.call, self.usage
         tokens = self.tokens(usage)
-        if (tokens.input is not None or tokens.output is not None) and self._is_real(tokens):
+        if tokens.input or tokens.output or (0 in tokens[:2] and self._believes_zero()):
             charges = self.charges(usage)
             more = charges and charges.iterations
             call.tokens = combined(tokens, more) if more else tokens
@@ -311,12 +324,12 @@ class Exchange:
             return
         call.attributes[attributes.USAGE_UNKNOWN] = why
 
-    def _is_real(self, tokens: Tokens) -> bool:
+    def _believes_zero(self) -> bool:
         """A request that a model reads has tokens, so zeros are a server's way to say nothing.
 
         They are believed beside a stated price, as a gateway's cache gives, and from a filter.
         """
-        if tokens.total or self.reports_zero or "content_filter" in self.reasons.values():
+        if self.reports_zero or "content_filter" in self.reasons.values():
             return True
         charges = self.charges(self.usage)
         return bool(charges and (charges.stated is not None or charges.units or charges.iterations))

@@ -6,6 +6,7 @@ from typing import Any
 
 Fields = Mapping[str, Any]
 NOTHING: Fields = MappingProxyType({})
+_LISTS, _NUMBERS = (list, tuple), (int, float)  # `list | tuple` would be built on each use
 
 
 def fields(value: Any) -> Fields:
@@ -23,7 +24,7 @@ def fields(value: Any) -> Fields:
 
 def items(value: object) -> Sequence[Any]:
     """A list's items. An iterator has none: reading it would take them from the request."""
-    return value if isinstance(value, list | tuple) else ()
+    return value if isinstance(value, _LISTS) else ()
 
 
 def each(value: object) -> list[Fields]:
@@ -43,7 +44,7 @@ def count(value: object) -> int | None:
 
 
 def number(value: object) -> float | None:
-    return float(value) if isinstance(value, int | float) else None
+    return float(value) if isinstance(value, _NUMBERS) else None
 
 
 def integer(value: object) -> int | None:

@@ -30,7 +30,7 @@ _CLOUDS = {
     "Vertex": "gcp.vertex_ai",
 }
 # Spelling a URL object out is slow, and so is hashing it. Most programs have one.
-_latest: tuple[object, str, Service] | None = None
+_latest: tuple[object, type, Service] | None = None
 
 
 def patch_client(patches: Patches, package: str, opener: Opener) -> None:
@@ -94,10 +94,9 @@ def _holding_a_copy(base: Any) -> Iterator[type]:
 
 def service_of(client: Any, maker: str) -> Service:
     global _latest
-    url, provider = client.base_url, _cloud_of(client.__class__) or maker
-    latest = _latest
-    if latest is None or latest[0] is not url or latest[1] != provider:
-        latest = _latest = url, provider, service_at(str(url), provider)
+    url, kind, latest = client.base_url, client.__class__, _latest
+    if latest is None or latest[0] is not url or latest[1] is not kind:
+        latest = _latest = url, kind, service_at(str(url), _cloud_of(kind) or maker)
     return latest[2]
 
 
@@ -135,7 +134,7 @@ def _changes(exchange: Exchange, options: Any) -> dict[str, Any]:
 
 
 def _settle(exchange: Exchange, result: Any) -> None:
-    with contained("reading a reply"):
+    try:
         held = getattr(result, "__dict__", NOTHING)
         if (response := held.get("http_response")) is not None:
             if exchange.streamed or not hasattr(response, "_content"):
@@ -146,6 +145,8 @@ def _settle(exchange: Exchange, result: Any) -> None:
             ResponseTap(exchange, result.response).follow_events(result)
             return
         exchange.take_reply(result)
+    except Exception as error:
+        report("reading a reply", error)
     exchange.finish()
 
 

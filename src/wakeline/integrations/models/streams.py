@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from wakeline._runtime import forks
-from wakeline._runtime.faults import contained
+from wakeline._runtime.faults import report
 from wakeline.calls import finalisers
 from wakeline.integrations.models.exchange import Exchange, sending
 
@@ -34,12 +34,12 @@ class Tap:
     def follow(self, chunks: Iterable[Any], dropped: str = "abandoned") -> Iterator[Any]:
         """`dropped` is what it means when this generator is closed."""
         exchange, take = self.exchange, self.take
-        is_plain = exchange.skim if exchange.call.is_reserved else exchange.is_plain
+        skim = exchange.skimmer()
         iterator = iter(chunks)
         try:
             self._reading = True
             for chunk in iterator:
-                if (exchange.skimming and is_plain(chunk)) or take(chunk):
+                if (exchange.skimming and skim(chunk)) or take(chunk):
                     self._reading = False
                     yield chunk
                     self._reading = True
@@ -55,11 +55,11 @@ class Tap:
 
     async def follow_async(self, chunks: Any, dropped: str = "abandoned") -> AsyncIterator[Any]:
         exchange, take = self.exchange, self.take
-        is_plain = exchange.skim if exchange.call.is_reserved else exchange.is_plain
+        skim = exchange.skimmer()
         try:
             self._reading = True
             async for chunk in chunks:
-                if (exchange.skimming and is_plain(chunk)) or take(chunk):
+                if (exchange.skimming and skim(chunk)) or take(chunk):
                     self._reading = False
                     yield chunk
                     self._reading = True
@@ -137,9 +137,11 @@ class Tap:
     def end(self, how: str, error: BaseException | None = None) -> None:
         self._handled_before = None
         _open.pop(id(self), None)
-        with contained("ending a stream"):
+        try:
             while self.on_end:
                 self.on_end.pop()()
+        except Exception as fault:
+            report("ending a stream", fault)
         self.exchange.finish(error, stream_end=how)
 
     # Bound here, since the module's names may be gone by the time this runs at exit.

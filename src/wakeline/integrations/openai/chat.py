@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from wakeline._runtime.faults import report
 from wakeline.integrations.models import estimates, messages
 from wakeline.integrations.models.exchange import Exchange, Setting
 from wakeline.integrations.models.fields import (
@@ -80,7 +81,7 @@ class Chat(Exchange):
 
     def read(self, reply: Fields) -> None:
         self._read_header(reply)
-        for index, choice in enumerate(each(reply.get("choices"))):
+        for index, choice in enumerate(map(fields, items(reply.get("choices")))):
             if reason := word(choice.get("finish_reason")):
                 self.reasons[index] = reason
             if self.detailed:
@@ -105,6 +106,18 @@ class Chat(Exchange):
             self.call.delivered += estimates.written(text)
             return True
         return super().skim(chunk)
+
+    def skim_text(self, chunk: Any) -> bool:
+        if self.call.is_reserved or not self.is_plain(chunk):
+            return False
+        (choice,) = chunk.choices
+        if not (delta := fields(getattr(choice, "delta", None))):
+            return False
+        try:
+            self._add_delta(count(getattr(choice, "index", 0)) or 0, delta)
+        except Exception as error:
+            report("reading a stream", error)
+        return True
 
     def add(self, chunk: Fields) -> bool:
         self._read_header(chunk)
@@ -162,9 +175,8 @@ class Chat(Exchange):
         if (choice := self._choices.get(index)) is None:
             choice = self._choices[index] = _StreamedChoice(self.draft(index))
         draft = choice.draft
-        draft.write(
-            "thought", delta.get("reasoning_content") or delta.get("reasoning"), "reasoning"
-        )
+        if thought := delta.get("reasoning_content") or delta.get("reasoning"):
+            draft.write("thought", thought, "reasoning")
         if written := text_of(delta.get("content") or delta.get("refusal")):
             draft.write("text", written)
             if index == 0:
