@@ -74,6 +74,20 @@ async def test_in_a_batch_a_stop_takes_no_fallback_and_a_failure_still_does(how)
         await batch(0, 1)
 
 
+@pytest.mark.parametrize("how", ["batch", "abatch"])
+async def test_a_batch_retries_its_failures_and_does_not_ask_a_person_again(how):
+    @wakeline.tool(approval=Approval(when=lambda given: given["order"] == "large"))
+    def pay(order):
+        return 1 / divisors.pop()
+
+    asked, divisors = [], [1, 0]
+    wakeline.instrument(approver=lambda request: bool(asked.append(request)))
+    chain = RunnableLambda(pay).with_retry(wait_exponential_jitter=False)
+    done = getattr(chain, how)(["small", "large"], return_exceptions=True)
+    paid, denied = await done if how == "abatch" else done
+    assert (paid, type(denied), len(asked)) == (1, wakeline.ApprovalDenied, 1)
+
+
 @pytest.mark.parametrize("approver", [None, lambda _: False])
 async def test_a_nodes_retry_policy_repeats_neither_a_stop_nor_a_no(approver):
     async def counted(state):

@@ -3,7 +3,9 @@
 import sys
 from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
+
+import wrapt
 
 from wakeline.calls import exceptions
 from wakeline.integrations import stops
@@ -17,6 +19,8 @@ def patch(patches: Patches) -> None:
     def patch_retry(module: ModuleType) -> None:
         for name in ("_sync_retrying", "_async_retrying"):
             patches.wrap(module, f"RunnableRetry.{name}", _retrying)
+        patches.wrap(module, "RunnableRetry._batch", _retry_batch)
+        patches.wrap(module, "RunnableRetry._abatch", _retry_batch_async)
 
     def patch_fallbacks(module: ModuleType) -> None:
         setattr(module.RunnableWithFallbacks, _HANDLED, _AllButStops())
@@ -55,6 +59,40 @@ def _retrying(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     usual = retrying.retry
     retrying.retry = lambda state: not stops.is_final(state.outcome.exception()) and usual(state)
     return retrying
+
+
+class _Refusal(NamedTuple):
+    """Passes for a result, since one failure has every input without a result tried again."""
+
+    error: BaseException
+
+
+class _HidingRefusals(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    def batch(self, *args: Any, **kwargs: Any) -> list[Any]:
+        return _hidden(self.__wrapped__.batch(*args, **kwargs))
+
+    async def abatch(self, *args: Any, **kwargs: Any) -> list[Any]:
+        return _hidden(await self.__wrapped__.abatch(*args, **kwargs))
+
+
+def _hidden(outputs: list[Any]) -> list[Any]:
+    return [_Refusal(each) if stops.is_final(each) else each for each in outputs]
+
+
+def _revealed(outputs: list[Any]) -> list[Any]:
+    return [each.error if type(each) is _Refusal else each for each in outputs]
+
+
+def _hiding_refusals(retry: Any) -> Any:
+    return retry.model_copy(update={"bound": _HidingRefusals(retry.bound)})
+
+
+def _retry_batch(wrapped: Any, retry: Any, args: Any, kwargs: Any) -> list[Any]:
+    return _revealed(wrapped.__func__(_hiding_refusals(retry), *args, **kwargs))
+
+
+async def _retry_batch_async(wrapped: Any, retry: Any, args: Any, kwargs: Any) -> list[Any]:
+    return _revealed(await wrapped.__func__(_hiding_refusals(retry), *args, **kwargs))
 
 
 class _AllButStops:
