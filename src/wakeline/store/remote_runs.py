@@ -57,7 +57,8 @@ def with_whole_costs(tx: Tx, columns: str) -> str:
 def included(tx: Tx, rows: Sequence[RunRow]) -> list[RunRow]:
     """The rows with their whole totals. These are for reading, never for storing."""
     pairs = []
-    for some in in_parts([row.id for row in rows]):
+    # Most stores have no such child, and a large family takes time to walk.
+    for some in in_parts([row.id for row in rows] if exist(tx) else []):
         sql = f"""WITH RECURSIVE family (top, member) AS (
             SELECT parent_id, id FROM runs WHERE parent_id IN ({marks(len(some))})
             UNION SELECT top, id FROM runs JOIN family ON parent_id = member

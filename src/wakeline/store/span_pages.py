@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from wakeline.store import spans
-from wakeline.store.engine import Tx, in_parts, marks
+from wakeline.store.engine import IDS_PER_QUERY, Tx, marks
 from wakeline.store.spans import SpanRow
 
 FILTERS = {
@@ -35,8 +35,8 @@ class Selection(NamedTuple):
 
     @classmethod
     def of_family(cls, run_id: str, members: Collection[str]) -> "Selection":
-        if len(parts := list(in_parts(list(members)))) == 1:
-            return cls(f"run_id IN ({marks(len(members))})", tuple(parts[0]))
+        if len(members) <= IDS_PER_QUERY:
+            return cls(f"run_id IN ({marks(len(members))})", tuple(members))
         return cls(f"run_id IN ({_FAMILY} SELECT id FROM family)", (run_id,))
 
     @classmethod
