@@ -17,7 +17,15 @@ from tests.web.server import TOKEN, serving
 from wakeline.web.rendering import STATIC
 
 MOST_FOR_A_RUN, MOST_FOR_THE_LIST, MOST_BYTES = 3, 2, 300_000
-SEARCHES = ["", "?status=failed", "?agent=agent+1", "?label=tenant%3D2", "?order=cost"]
+SEARCHES = [
+    "",
+    "?status=failed",
+    "?agent=agent+1",
+    "?label=tenant%3D2",
+    "?order=cost",
+    "?order=risk",
+    "?order=duration",
+]
 
 
 def record_runs(path):

@@ -217,3 +217,28 @@ def test_a_store_that_cannot_be_read_gives_a_page_that_says_so(client):
     assert page.status_code == 503
     assert "The store cannot be reached" in page.text
     assert client.get("/").status_code == 200
+
+
+def test_a_pause_of_a_nested_run_is_lifted_from_the_outer_one(client):
+    with (
+        suppress(wakeline.RunPaused),
+        wakeline.agent("outer") as outer,
+        wakeline.agent("in") as inner,
+    ):
+        client.post(f"/runs/{inner.id}/pause")
+        step("never")
+    page = words(client.get(f"/runs/{outer.id}").text)
+    assert "Resume" in page and "Nothing holds it" not in page
+    assert "Nothing holds it" in client.post(f"/runs/{outer.id}/resume").text
+
+
+def test_a_long_conversation_and_long_arguments_are_laid_out(client):
+    history = [{"role": ("user", "assistant")[n % 2], "content": f"turn {n}"} for n in range(9)]
+    with wakeline.agent("writer") as run:
+        with wakeline.model("m") as call:
+            call.messages(input=history, output="the end")
+        wakeline.tool("save")(lambda text, copies: None)("Dear Ann,\n" + "thanks. " * 9, 2)
+    talk, save = (client.get(f"/runs/{run.id}?number={n}").text for n in (1, 2))
+    assert "6 earlier messages user turn 0" in words(talk)
+    assert "user turn 8 assistant · reply the end" in words(talk)
+    assert "Dear Ann,\nthanks." in save

@@ -8,7 +8,7 @@ from wakeline.reports import captions
 from wakeline.reports.from_rows import run_record
 from wakeline.reports.trace_pages import LAST, Wanted, read_page
 from wakeline.reports.waterfall import Waterfall
-from wakeline.schema.enums import RunStatus
+from wakeline.schema.enums import FINISHED, RunStatus
 from wakeline.schema.oversight import ApprovalRequest, Escalation
 from wakeline.schema.rows import RunRow
 from wakeline.schema.runs import RunRecord
@@ -40,6 +40,8 @@ class RunOverview(NamedTuple):
     """Whether the page is to be the last, however many more come."""
     signal: str | None
     """`pause` or `abort`, if someone has asked for that."""
+    is_paused: bool
+    """Whether a pause holds it, or a run inside it."""
     pending: list[ApprovalRequest]
     escalations: list[Escalation]
     budget: list[BudgetUse]
@@ -51,11 +53,11 @@ class RunOverview(NamedTuple):
 
     @property
     def can_pause(self) -> bool:
-        return not self.signal and self.run.status in (RunStatus.RUNNING, RunStatus.BLOCKED)
+        return not self.signal and self.run.status not in (*FINISHED, RunStatus.PENDING_COMMIT)
 
     @property
     def can_resume(self) -> bool:
-        return self.signal == "pause" and self.run.status not in _OVER
+        return self.is_paused and self.run.status not in _OVER
 
     @property
     def can_abort(self) -> bool:
@@ -75,13 +77,15 @@ def read_run(ref: str, wanted: Wanted) -> RunOverview:
             wanted = wanted._replace(page=LAST)
         page = read_page(tx, Selection.of_family(own.id, family), wanted, family)
         asked = approvals.asked_by(tx, list(family))
+        signals = oversight_tables.signals(tx, family)
         passed, note = score_tables.outcome_of(tx, own.id) or (None, None)
         run = run_record(whole, passed)
         return RunOverview(
             run=run,
             waterfall=Waterfall(page, asked, spans_only=bool(wanted.only)),
             is_followed=wanted.page == LAST,
-            signal=oversight_tables.signals(tx, [own.id]).get(own.id, (None,))[0],
+            signal=signals.get(own.id, (None,))[0],
+            is_paused=any(action == "pause" for action, _ in signals.values()),
             pending=[row.record() for row in asked if row.is_pending],
             escalations=oversight_tables.escalations(tx, list(family)),
             budget=list(_budget_use(run, whole if run.budget and run.budget.shared else own)),

@@ -16,6 +16,8 @@ class Piece(NamedTuple):
     label: str
     text: str
     is_code: bool
+    fields: "tuple[Piece, ...]" = ()
+    """Of an object that holds only plain values, so that its texts read without escapes."""
 
 
 class Turn(NamedTuple):
@@ -78,4 +80,7 @@ def _piece(label: str, value: Any) -> Piece:
         return Piece(label, value, False)
     if len(line := captions.as_text(value)) <= ONE_LINE:
         return Piece(label, line, True)
+    if isinstance(value, dict) and not any(isinstance(v, dict | list) for v in value.values()):
+        fields = (Piece(n, captions.as_text(v), not isinstance(v, str)) for n, v in value.items())
+        return Piece(label, line, True, tuple(fields))
     return Piece(label, json.dumps(value, indent=2, ensure_ascii=False), True)

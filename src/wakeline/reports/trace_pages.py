@@ -66,7 +66,7 @@ def _with_ancestors(run_ids: set[str], family: Mapping[str, Member]) -> list[str
     found = list(run_ids)
     for run_id in found:
         parent = family[run_id].parent_id if run_id in family else None
-        if parent in family and parent not in run_ids:
+        if parent and parent in family and parent not in run_ids:
             run_ids.add(parent)
             found.append(parent)
     return found

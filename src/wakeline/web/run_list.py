@@ -38,10 +38,11 @@ def runs(request: Request) -> Response:
     query = request.query_params
     typed = {name: value for name in FILTERS if (value := query.get(name, "").strip())}
     labels = [each for each in query.getlist("label") if each.strip()]
-    found, problem = [], None
+    found, parsed, problem = [], {}, None
     try:
+        parsed = _parsed(typed, zone_of(request))
         found = list_runs(
-            **_parsed(typed, zone_of(request)),
+            **parsed,
             labels=labels_in(request),
             order=query.get("order") or "newest",  # type: ignore[arg-type]
             children=bool(query.get("children")),
@@ -58,6 +59,7 @@ def runs(request: Request) -> Response:
         has_more=len(found) > PAGE_SIZE,
         problem=problem,
         typed=typed,
+        parsed=parsed,
         labels=labels,
         names=FILTERS,
         statuses=[(each, each.replace("_", " ")) for each in RunStatus],

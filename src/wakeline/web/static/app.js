@@ -139,8 +139,14 @@ document.addEventListener("click", (event) => {
   }
 });
 
+// An arrow key changes a list at each press, so the form waits until someone has arrived.
+let usesKeys, submission;
+document.addEventListener("pointerdown", () => (usesKeys = false));
+document.addEventListener("keydown", () => (usesKeys = true));
 document.addEventListener("change", ({ target }) => {
-  if (target.matches("form[data-auto] :is(select, [type=checkbox])")) target.form.requestSubmit();
+  if (!target.matches("form[data-auto] :is(select, [type=checkbox])")) return;
+  clearTimeout(submission);
+  submission = setTimeout(() => target.form.requestSubmit(), usesKeys ? 700 : 0);
 });
 
 // Empty fields stay out of the address.
