@@ -20,9 +20,8 @@ from wakeline.calls.policies import configure_tool
 from wakeline.events.subscribe import on, on_any
 from wakeline.gates.approval_decisions import approve, deny, list_approvals
 from wakeline.gates.checkpoints import checkpoint
-from wakeline.gates.lifecycle import commit, list_commits
 from wakeline.gates.outcomes import record_outcome, score
-from wakeline.gates.supervision import abort, escalate, pause, resume
+from wakeline.gates.supervision import abort, commit, escalate, list_commits, pause, resume
 from wakeline.integrations import known_libraries as _known_libraries  # noqa: F401 - adds traits
 from wakeline.pipeline.kept_traces import on_finish
 from wakeline.schema.enums import Action, ApprovalStatus, ChangeRisk, Reversible, RunStatus

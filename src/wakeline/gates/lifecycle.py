@@ -1,11 +1,9 @@
-"""How a run starts, is continued, ends and is committed."""
+"""How a run starts, is continued and ends."""
 
 import os
 import re
-import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from wakeline._runtime import hard_exit
 from wakeline._runtime.faults import report
@@ -15,7 +13,7 @@ from wakeline.gates import admission, remote_parents, watcher
 from wakeline.pipeline import observers, publish, run_scores
 from wakeline.pipeline.records import CallRecord, LiveRun, Signal, live
 from wakeline.schema import labels
-from wakeline.schema.enums import CONTINUABLE, Kind, RunStatus
+from wakeline.schema.enums import CONTINUABLE, PARKED, Kind, RunStatus
 from wakeline.schema.errors import (
     ApprovalRequired,
     BudgetExceeded,
@@ -32,16 +30,11 @@ from wakeline.store import Store, Tx, active, approvals, deliveries
 from wakeline.store import oversight_tables as stored
 from wakeline.store import run_table as stored_runs
 
-if TYPE_CHECKING:
-    from wakeline.schema.oversight import Commit
-
 # A person will act on these from another process, so they are on disk before the call returns.
-_PARKED = (RunStatus.BLOCKED, RunStatus.PAUSED)
-_AWAITING_A_PERSON = (*_PARKED, RunStatus.PENDING_COMMIT)
+_AWAITING_A_PERSON = (*PARKED, RunStatus.PENDING_COMMIT)
 
 # Before `on_decided` hears again of a run whose continuation was cancelled
 RETRY_CANCELLED_AFTER = 1.0
-MAX_SUMMARY_LENGTH = 100_000
 
 
 def create(call: CallRecord, budget: Budget | None, expect: Expect | None) -> LiveRun:
@@ -217,7 +210,7 @@ def end(run: LiveRun, status: RunStatus, reason: str | None, *, manual_commit: b
             status = RunStatus.BLOCKED
         run.status, run.reason = status, reason
         run.totals.is_final = True
-        run.root.needs_closing |= status in _PARKED
+        run.root.needs_closing |= status in PARKED
     if status in _AWAITING_A_PERSON and (store := run.store or active.current()):
         with suppress(StoreError):  # the row is queued below in any case
             _park(run, store)
@@ -227,7 +220,7 @@ def end(run: LiveRun, status: RunStatus, reason: str | None, *, manual_commit: b
         run.save()
         run.store.later(lambda tx: _close_leftovers(tx, run))
     if run.kind is Kind.WORKFLOW and run.status is RunStatus.COMPLETED:
-        commit_automatically(run)
+        _commit_automatically(run)
 
 
 def _abort_of(run: LiveRun) -> Signal | None:
@@ -268,42 +261,12 @@ def _close_leftovers(tx: Tx, run: LiveRun) -> None:
             approvals.cancel(tx, request.id)
         approvals.drop_results(tx, run.id)
         for child in stored_runs.descendants(tx, run.id):
-            if child.root_id == run.id and child.status in _PARKED and child.id not in live:
+            if child.root_id == run.id and child.status in PARKED and child.id not in live:
                 left = child._replace(status="aborted", reason="not_continued")
                 stored_runs.overrule(tx, left)
 
 
-def commit(run_id: str, summary: str) -> "Commit":
-    """Complete a workflow that waits in `pending_commit`. `summary` says what was done."""
-    if not isinstance(summary, str) or not 0 < len(summary.strip()) <= MAX_SUMMARY_LENGTH:
-        raise ConfigurationError(f"a commit's summary is 1 to {MAX_SUMMARY_LENGTH:,} characters")
-    with active.require().transaction(create=False) as tx:
-        row = stored_runs.claim(tx, run_id)
-        if row.status != RunStatus.PENDING_COMMIT:
-            raise InvalidTransition(
-                f"run {row.id} is {row.status}, not waiting for a commit. "
-                "`wakeline runs --status pending_commit` lists those that are"
-            )
-        row = row._replace(
-            status=RunStatus.COMPLETED.value,
-            ended_ns=row.ended_ns or time.time_ns(),
-        )
-        stored_runs.overrule(tx, row)
-        stored.add_commit(tx, row.id, row.agent, summary, automatic=False)
-        (done,) = stored.commits(tx, [row.id])
-    for kind in ("commit.attempted", "commit.done"):
-        publish.occurred(None, kind, publish.origin(row.id, row.agent, row.labels))
-    publish.stored_run_changed(row)
-    return done
-
-
-def list_commits(*, agent: str | None = None) -> "list[Commit]":
-    """The commits of all workflows, or of the one that `agent` names, newest first."""
-    with active.require().reading() as tx:
-        return stored.commits(tx, agent=agent)
-
-
-def commit_automatically(run: LiveRun) -> None:
+def _commit_automatically(run: LiveRun) -> None:
     publish.occurred(run.call, "commit.attempted", {})
     if run.store is not None:
         totals = run.totals

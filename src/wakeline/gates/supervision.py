@@ -1,8 +1,9 @@
-"""Pause, resume and abort a run from any process, and let a run escalate to a person."""
+"""Pause, resume, abort and commit a run from any process, and let a run escalate to a person."""
 
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from wakeline.events import loops
 from wakeline.gates import watcher
@@ -10,16 +11,20 @@ from wakeline.pipeline import publish
 from wakeline.pipeline.records import Signal, live
 from wakeline.pipeline.scope import enclosing_run
 from wakeline.schema.enums import FINISHED, RunStatus
-from wakeline.schema.errors import InvalidTransition, StoreError
+from wakeline.schema.errors import ConfigurationError, InvalidTransition, StoreError
 from wakeline.schema.rows import RunRow
 from wakeline.store import Tx, active, approvals
 from wakeline.store import oversight_tables as stored
 from wakeline.store import run_table as stored_runs
 
+if TYPE_CHECKING:
+    from wakeline.schema.oversight import Commit
+
 # Writes the request, and returns the runs that it touched and those whose status it changed.
 Request = Callable[[Tx, RunRow, Signal | None], tuple[list[RunRow], list[RunRow]]]
 
 MAX_REASON_LENGTH = 2000
+MAX_SUMMARY_LENGTH = 100_000
 
 
 def pause(run_id: str) -> None:
@@ -38,6 +43,36 @@ def abort(run_id: str, *, reason: str | None = None) -> None:
     A run at work raises `RunAborted` at its next call. `reason` is kept with the run.
     """
     _send(run_id, Signal("abort", reason and str(reason)), _abort)
+
+
+def commit(run_id: str, summary: str) -> "Commit":
+    """Complete a workflow that waits in `pending_commit`. `summary` says what was done."""
+    if not isinstance(summary, str) or not 0 < len(summary.strip()) <= MAX_SUMMARY_LENGTH:
+        raise ConfigurationError(f"a commit's summary is 1 to {MAX_SUMMARY_LENGTH:,} characters")
+    with active.require().transaction(create=False) as tx:
+        row = stored_runs.claim(tx, run_id)
+        if row.status != RunStatus.PENDING_COMMIT:
+            raise InvalidTransition(
+                f"run {row.id} is {row.status}, not waiting for a commit. "
+                "`wakeline runs --status pending_commit` lists those that are"
+            )
+        row = row._replace(
+            status=RunStatus.COMPLETED.value,
+            ended_ns=row.ended_ns or time.time_ns(),
+        )
+        stored_runs.overrule(tx, row)
+        stored.add_commit(tx, row.id, row.agent, summary, automatic=False)
+        (done,) = stored.commits(tx, [row.id])
+    for kind in ("commit.attempted", "commit.done"):
+        publish.occurred(None, kind, publish.origin(row.id, row.agent, row.labels))
+    publish.stored_run_changed(row)
+    return done
+
+
+def list_commits(*, agent: str | None = None) -> "list[Commit]":
+    """The commits of all workflows, or of the one that `agent` names, newest first."""
+    with active.require().reading() as tx:
+        return stored.commits(tx, agent=agent)
 
 
 def _send(run_id: str, wanted: Signal | None, request: Request) -> None:

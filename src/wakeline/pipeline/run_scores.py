@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from wakeline.pipeline.history import history_of
 from wakeline.pipeline.records import CallRecord, LiveRun
-from wakeline.schema.enums import DONE, FAILED, MODEL, TOOL, ExecutionStatus, RunStatus
+from wakeline.schema.enums import DONE, FAILED, MODEL, PARKED, TOOL, ExecutionStatus, RunStatus
 from wakeline.schema.errors import StoreError
 from wakeline.schema.levels import HIGH_RISK
 from wakeline.scoring import final_risk
@@ -26,7 +26,6 @@ from wakeline.store import score_tables as stored
 
 _STEPS = (TOOL, MODEL)
 _STOPPED = ExecutionStatus.STOPPED
-_PARKED = (RunStatus.BLOCKED, RunStatus.PAUSED)
 _IS_AWAITED, _RUNS = attrgetter("is_awaited"), attrgetter("runs")
 
 
@@ -92,7 +91,7 @@ def finish(run: LiveRun) -> str | None:
         if is_done:
             live = Assessment(scores.live_risk, dict(meter.findings))
             scores.final = final_risk.weigh(final_risk.gather(meter, scores.precedent), live)
-        if run.status not in _PARKED:
+        if run.status not in PARKED:
             is_new = run.attempt == 1 and not scores.has_outcome
             history_of(run.store).add(_past(run), is_new=is_new)
         scores.read_trust()

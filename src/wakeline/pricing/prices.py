@@ -3,13 +3,14 @@
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
+from ipaddress import ip_address
 from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import urlsplit
 
 from wakeline._runtime import forks
 from wakeline._runtime.faults import contained
 from wakeline.pricing.charges import Bill, Charges, PriceExtra, combined, is_fee
-from wakeline.pricing.local_models import runs_locally
 from wakeline.pricing.model_names import is_release_of
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.limits import amount
@@ -17,6 +18,8 @@ from wakeline.schema.rows import Tokens
 
 if TYPE_CHECKING:
     from wakeline.pricing.list_prices import ListPrices
+
+_PRIVATE_DOMAINS = (".localhost", ".local", ".internal", ".lan", ".svc", ".home.arpa")
 
 
 class _Rates(NamedTuple):
@@ -94,7 +97,11 @@ class PriceBook:
         rates = self._users_rates(model, requested) if self._own or self._others else None
         if rates and not (charges and charges.units):
             return rates.cost(tokens), None
-        if provider == "ollama" and not rates and runs_locally(requested or model or "", extra.url):
+        if (
+            provider == "ollama"
+            and not rates
+            and _runs_locally(requested or model or "", extra.url)
+        ):
             return 0.0, None
         prices = _list_prices()
         listed = prices.find(provider, model, extra.url) or prices.find(
@@ -205,3 +212,18 @@ def _finish_loading() -> None:
 
 
 forks.register(before=_finish_loading)
+
+
+@lru_cache(maxsize=256)
+def _runs_locally(model: str, url: str | None) -> bool:
+    """Whether an Ollama model runs on the user's own machines, where nobody bills it.
+
+    With no URL, the server is Ollama's default one. That passes cloud models on.
+    """
+    if model.lower().endswith(("-cloud", ":cloud")):
+        return False
+    host = urlsplit(url or "").hostname or "localhost"
+    try:
+        return not ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith(_PRIVATE_DOMAINS)

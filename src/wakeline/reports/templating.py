@@ -1,15 +1,17 @@
-"""The templates, style and filters that the report and the web app share."""
+"""The templates, style, filters and chart geometry that the report and the web app share."""
 
 import json
+from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
+from math import ceil, floor, log10
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from wakeline.reports import charts, stats_text
+from wakeline.reports import stats_text
 from wakeline.schema import formats
 
 STYLE_SHEETS = [Path(__file__).with_name("templates") / name for name in ("app.css", "charts.css")]
@@ -26,9 +28,7 @@ def environment(*packages: str) -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.globals.update(
-        Axis=charts.Axis, line=charts.line, wording=stats_text, formats=formats
-    )
+    templates.globals.update(Axis=Axis, line=line, wording=stats_text, formats=formats)
     templates.filters.update(
         money=partial(_figure, formats.format_cost, "a call of unknown cost"),
         tokens=partial(_figure, formats.format_tokens, "a call of unknown usage"),
@@ -66,3 +66,30 @@ def _time(moment: datetime, form: str = "full") -> Markup:
     marked = Markup('<time datetime="{}" data-form="{}">{}</time>')
     text = f"{moment:%Y-%m-%d}" if form == "date" else f"{moment:%Y-%m-%d %H:%M:%S %Z}"
     return marked.format(moment.isoformat(), form, text)
+
+
+class Axis(NamedTuple):
+    """A scale from zero to a round number."""
+
+    ticks: tuple[float, ...]
+
+    @classmethod
+    def up_to(cls, largest: float) -> "Axis":
+        if largest <= 0:
+            return cls((0.0, 1.0))
+        power = 10.0 ** floor(log10(largest / 4))
+        step = next(each * power for each in (1, 2, 5, 10) if each * power * 4 >= largest)
+        return cls(tuple(step * index for index in range(ceil(largest / step) + 1)))
+
+    def at(self, value: float) -> str:
+        return f"{100 * value / self.ticks[-1]:.2f}%"
+
+
+def line(shares: Sequence[float]) -> str:
+    """The points of an SVG polyline through evenly spaced values from 0 to 1."""
+    if len(shares) == 1:
+        shares = [shares[0]] * 2
+    return " ".join(
+        f"{100 * index / (len(shares) - 1):.2f},{100 * (1 - share):.1f}"
+        for index, share in enumerate(shares)
+    )

@@ -33,6 +33,7 @@ class RunStatus(Word):
 
 
 CONTINUABLE = frozenset({RunStatus.BLOCKED, RunStatus.PAUSED, RunStatus.FAILED})
+PARKED = frozenset({RunStatus.BLOCKED, RunStatus.PAUSED})
 DONE = frozenset({RunStatus.COMPLETED, RunStatus.PENDING_COMMIT})
 FINISHED = frozenset({RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.ABORTED})
 

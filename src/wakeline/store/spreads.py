@@ -61,7 +61,7 @@ def _by_rank(
             SELECT ROW_NUMBER() OVER (ORDER BY {keys}, {column}) AS place, {column} AS value
             FROM source WHERE {column} IS NOT NULL
         ) WHERE place IN ({wanted})"""
-        values = dict(tx.query(sql, params)) if any(sizes) else {}
+        values: dict[int, float] = dict(tx.query(sql, params)) if any(sizes) else {}
         for group, size, some in zip(groups, sizes, places, strict=True):
             if size:
                 percentiles = [_between(values, *each) for each in some]

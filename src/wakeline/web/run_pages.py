@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from wakeline.gates import lifecycle, outcomes, supervision
+from wakeline.gates import outcomes, supervision
 from wakeline.reports import captions, numbering, run_diff, step_content
 from wakeline.reports.reading import get_trace, run_with_id
 from wakeline.reports.run_overview import read_run, read_trace
@@ -131,7 +131,7 @@ def _abort(run_id: str, form: Form, person: str) -> str:
 
 
 def _commit(run_id: str, form: Form, _: str) -> str:
-    lifecycle.commit(run_id, form.get("summary", ""))
+    supervision.commit(run_id, form.get("summary", ""))
     return "Committed."
 
 
