@@ -88,8 +88,9 @@ class Instruments(forks.ForkAware):
         return _Labelled(self, tuple(t for n in listed for t in (LABEL_PREFIX + n, labels[n])))
 
     def add(self, counter: Metric, values: Values, amount: float = 1) -> None:
+        amounts = self._amounts[counter.name]
         with self._lock:
-            self._amounts[counter.name][self._admit(counter, values)] += amount
+            amounts[values if values in amounts else self._admit(counter, values)] += amount
 
     def set(self, gauge: Metric, values: Values, amount: float) -> None:
         with self._lock:

@@ -10,7 +10,7 @@ from wakeline.pipeline import observers
 from wakeline.pipeline.instruments import Instruments, Values
 from wakeline.pipeline.records import CallRecord, LiveRun
 from wakeline.schema import metrics as m
-from wakeline.schema.enums import ExecutionStatus, Kind, RunStatus
+from wakeline.schema.enums import FAILED, HANDOFF, MODEL, TOOL, ExecutionStatus, Kind, RunStatus
 from wakeline.schema.errors import StoreError
 from wakeline.schema.levels import RiskLevel
 from wakeline.store import active, approvals
@@ -18,6 +18,7 @@ from wakeline.store.engine import Mode
 
 # A store that is down must not hold back the other metrics.
 STORE_WAIT = 0.25
+_STOPPED = ExecutionStatus.STOPPED
 
 
 class Recorder:
@@ -41,13 +42,13 @@ class Recorder:
     def _execution(self, call: CallRecord) -> None:
         to, agent, kind = self.instruments.labelled(call.labels.custom), call.agent, call.kind
         to.add(m.EXECUTIONS, (agent, kind, call.status))
-        if kind is Kind.MODEL:
+        if kind is MODEL:
             self._model(call)
-        elif kind is Kind.HANDOFF:
+        elif kind is HANDOFF:
             to.add(m.HANDOFFS, (agent, call.name))
-        elif call.status is ExecutionStatus.STOPPED or call.replayed:
+        elif call.status is _STOPPED or call.replayed:
             pass  # it did not run
-        elif kind is Kind.TOOL:
+        elif kind is TOOL:
             labels = (agent, call.name, _error(call))
             to.record(m.TOOL_DURATION, labels, call.seconds, call.context)
         elif kind is Kind.GUARDRAIL:
@@ -59,7 +60,7 @@ class Recorder:
     def _model(self, call: CallRecord) -> None:
         to, tokens, span = self.instruments.labelled(call.labels.custom), call.tokens, call.context
         labels = (call.agent, call.operation, call.provider, call.name)
-        if call.status is not ExecutionStatus.STOPPED:
+        if call.status is not _STOPPED:
             to.record(m.MODEL_DURATION, (*labels, _error(call)), call.seconds, span)
         if call.first_chunk_seconds is not None:
             to.record(m.FIRST_CHUNK, labels, call.first_chunk_seconds, span)
@@ -123,7 +124,7 @@ class Recorder:
 
 
 def _error(call: CallRecord) -> str | None:
-    failed = call.status is ExecutionStatus.FAILED and not call.error_expected
+    failed = call.status is FAILED and not call.error_expected
     return (call.error_type or m.OTHER) if failed else None
 
 

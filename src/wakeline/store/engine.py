@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from enum import Enum, auto
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -44,6 +45,7 @@ class Tx(ABC):
     """One transaction. Its SQL has `?` placeholders, and runs on both engines."""
 
     max_params = 999  # in one statement. SQLite before 3.32 takes no more
+    null: object = None  # the parameter that is quickest to bind as NULL
     has_percentiles = False  # whether the SQL has `percentile_cont`
     # Before a column, keeps SQLite from its index, which reads the table again for each value.
     unindexed = "+"
@@ -79,13 +81,14 @@ class Tx(ABC):
 
         Each statement gives up the GIL, and a busy host takes 5 ms to hand it back.
         """
-        changed = start = 0
+        changed, start, null = 0, 0, self.null
         while start < len(rows):
             width = len(rows[start])
             most = min(len(rows) - start, MAX_ROWS_PER_INSERT, self.max_params // width)
             count = 1 << most.bit_length() - 1  # few shapes, so that they stay prepared
             values = ",".join([f"({marks(width)})"] * count)
-            params = [value for row in rows[start : start + count] for value in row]
+            given = chain.from_iterable(rows[start : start + count])
+            params = [null if value is None else value for value in given]
             changed += self.execute(f"INSERT INTO {into} VALUES {values} {then}", params)
             start += count
         return changed

@@ -1,6 +1,7 @@
 """The store as one SQLite file in WAL mode."""
 
 import errno
+import math
 import os
 import sqlite3
 import threading
@@ -60,6 +61,7 @@ class _Connection(sqlite3.Connection):
 
 class _Tx(Tx):
     engine: "SQLite"
+    null = math.nan  # SQLite has no NaN. For each None, `sqlite3` first looks for an adapter
 
     def __init__(self, engine: "SQLite", connection: _Connection) -> None:
         super().__init__(engine)
@@ -89,7 +91,7 @@ class _Tx(Tx):
 
 class SQLite(Engine):
     commits_in_order = True
-    now_ns = "now_ns()"
+    now_ns = "(SELECT now_ns())"  # once, and not for each row: every call waits for the GIL
 
     def __init__(self, path: Path) -> None:
         self.path = path
