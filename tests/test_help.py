@@ -49,8 +49,11 @@ PUBLIC = {
     if callable(getattr(module, name))
 }
 # Their names say it all.
-PLAIN = {"run_id", "other_run_id", "approval_id", "name", "agent", "workflow", "tool", "model"}
-PLAIN |= {"provider", "user_id", "conversation_id", "case", "version", "input", "args", "kwargs"}
+PLAIN = {
+    *("run_id", "other_run_id", "approval_id", "user_id", "conversation_id", "case", "version"),
+    *("name", "agent", "workflow", "tool", "model", "provider", "patches"),
+    *("input", "error", "args", "kwargs"),
+}
 MADE_BY_US = tuple(
     PUBLIC[f"wakeline.{name}"] for name in ("Run", "Stream", "testing.Capture", "plugins.Patches")
 )
