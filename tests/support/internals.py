@@ -43,6 +43,7 @@ LIMITS = {
 
 # Where a test injects a fault, or counts work that has no result to look at.
 PARTS = {
+    "settings": "wakeline._runtime.settings.settings",
     "send an event": "wakeline.pipeline.subscribers.send",
     "write a diagnostic": "wakeline._runtime.diagnostics.Module.write",
     "read a reply": "wakeline.integrations.models.exchange.fields",

@@ -60,7 +60,8 @@ class RollbackPlan:
     def fingerprint(self) -> str:
         """Alike for two plans only if they would overwrite and write the very same."""
         steps = [
-            (path, *(state and state.to_json() for state in (step.current, step.wanted)))
+            [path, step.forced, step.mode_only, step.despite_holders]
+            + [state and state.to_json() for state in (step.current, step.wanted)]
             for path, step in sorted(self.steps.items())
         ]
         return hashlib.sha256(json.dumps(steps).encode()).hexdigest()

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from wakeline.reports import captions
 from wakeline.reports.from_rows import run_record, span_record
-from wakeline.schema.attributes import TOOL_RISK
 from wakeline.schema.enums import Kind
 from wakeline.schema.oversight import ApprovalRequest
 from wakeline.schema.runs import RunRecord, SpanRecord
@@ -31,7 +30,6 @@ class Context(NamedTuple):
     is_cut: bool
     messages: list[tuple[str, str]]  # how the last model call's conversation ended: role and text
     others: list[ApprovalRequest]  # of the same run
-    tool_risk: str | None  # known once a call of this tool has ended in that run, or was stopped
 
 
 def request_of(approval_id: str) -> ApprovalRequest:
@@ -45,14 +43,12 @@ def context_of(approval_id: str) -> Context:
         rows = (run_table.get(tx, run_id) for run_id in (asked.run_id, asked.caller_id))
         run, asker = (run_record(row) if row else None for row in rows)
         before = _before(tx, asked)
-        call = spans.latest_tool_call(tx, asked.caller_id, asked.tool)
         others = [row.record() for row in approvals.of_run(tx, asked.run_id) if row.id != asked.id]
     steps = [_step(span) for span in reversed(before[:MAX_STEPS])]
     last_call = next((span for span in before if span.kind is Kind.MODEL), None)
     said = [(role, text) for role, text in _content(last_call) if role != "system"]
     is_cut = len(before) > MAX_STEPS
-    risk = call.attributes.get(TOOL_RISK) if call else None
-    return Context(asked.record(), run, asker, steps, is_cut, said[-MAX_MESSAGES:], others, risk)
+    return Context(asked.record(), run, asker, steps, is_cut, said[-MAX_MESSAGES:], others)
 
 
 def _before(tx: Tx, asked: ApprovalRow) -> list[SpanRecord]:

@@ -121,11 +121,6 @@ def last_calls(tx: Tx, run_ids: Sequence[str], until_ns: int, limit: int) -> lis
     return where(tx, condition, [*run_ids, until_ns, limit])
 
 
-def latest_tool_call(tx: Tx, run_id: str, tool: str) -> SpanRow | None:
-    condition = "run_id = ? AND kind || '' = 'tool' AND name || '' = ?"  # by the run's index
-    return next(iter(where(tx, f"{condition} ORDER BY seq DESC LIMIT 1", [run_id, tool])), None)
-
-
 def of_trace(tx: Tx, trace_id: str) -> list[SpanRow]:
     return where(tx, "trace_id = ? ORDER BY started_ns, seq", [trace_id])
 
