@@ -82,7 +82,7 @@ def serve(
     config = uvicorn.Config(
         application, log_level="warning", access_log=False, timeout_graceful_shutdown=2
     )
-    # uvicorn raises the signal again once it has stopped. Held spans are stored at a normal exit.
+    # uvicorn raises the signal again once it has stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])

@@ -14,6 +14,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
 _IDS = ("traceId", "spanId", "parentSpanId")
+_TEXTS = ("stringValue", "name", "message")
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 _PARENT_IS_REMOTE = 0x200
 _KINDS = dict(enumerate(SpanKind, 1))
@@ -26,31 +27,49 @@ def parse(body: bytes, *, is_json: bool) -> ExportTraceServiceRequest:
     try:
         if not is_json:
             request.ParseFromString(body)
-        elif isinstance(data := json.loads(body, object_hook=_with_base64_ids), dict):
+        elif isinstance(data := json.loads(body or b"{}", object_hook=_for_protobuf), dict):
             json_format.ParseDict(data, request, ignore_unknown_fields=True)
         else:
             raise ValueError("it is no JSON object")
-    except (DecodeError, json_format.ParseError, RecursionError, TypeError) as error:
+    except (
+        DecodeError,
+        json_format.ParseError,
+        ArithmeticError,
+        RecursionError,
+        TypeError,
+    ) as error:
         raise ValueError(str(error)) from None
     return request
 
 
-def _with_base64_ids(data: dict[str, Any]) -> dict[str, Any]:
+def _for_protobuf(data: dict[str, Any]) -> dict[str, Any]:
     """OTLP writes ids in hex, where protobuf's own JSON has base64."""
+    # JavaScript can cut a text inside a character, which must not cost a whole batch.
+    for name in _TEXTS:
+        if isinstance(text := data.get(name), str) and not text.isascii():
+            data[name] = text.encode(errors="replace").decode()
     for name in _IDS:
         if isinstance(data.get(name), str):
-            data[name] = base64.b64encode(bytes.fromhex(data[name])).decode()
+            try:
+                data[name] = base64.b64encode(bytes.fromhex(data[name])).decode()
+            except ValueError:
+                raise ValueError(f"{name} must be in hex, not {data[name][:40]!r}") from None
     return data
 
 
-def spans_of(request: ExportTraceServiceRequest) -> Iterator[ReadableSpan | None]:
-    """None stands for a span whose ids or times are not valid."""
+def count(request: ExportTraceServiceRequest) -> int:
+    return sum(
+        len(of_scope.spans) for each in request.resource_spans for of_scope in each.scope_spans
+    )
+
+
+def spans_of(request: ExportTraceServiceRequest) -> Iterator[ReadableSpan]:
+    """Without those whose ids or times are not valid."""
     for of_resource in request.resource_spans:
         resource = Resource(_attributes(of_resource.resource.attributes))
         for of_scope in of_resource.scope_spans:
             scope = InstrumentationScope(of_scope.scope.name, of_scope.scope.version or None)
-            for span in of_scope.spans:
-                yield _span(span, resource, scope)
+            yield from filter(None, (_span(span, resource, scope) for span in of_scope.spans))
 
 
 def _span(span: Any, resource: Resource, scope: InstrumentationScope) -> ReadableSpan | None:
@@ -65,7 +84,7 @@ def _span(span: Any, resource: Resource, scope: InstrumentationScope) -> Readabl
         _context(span.trace_id, span.parent_span_id, bool(span.flags & _PARENT_IS_REMOTE)),
         resource,
         _attributes(span.attributes),
-        [Event(e.name, _attributes(e.attributes), e.time_unix_nano or ended) for e in span.events],
+        [Event(e.name, _attributes(e.attributes), _time(e) or ended) for e in span.events],
         [Link(other, _attributes(each.attributes)) for other, each in linked if other],
         _KINDS.get(span.kind, SpanKind.INTERNAL),
         status=Status(_STATUSES.get(span.status.code, StatusCode.UNSET)),
@@ -73,6 +92,10 @@ def _span(span: Any, resource: Resource, scope: InstrumentationScope) -> Readabl
         end_time=ended,
         instrumentation_scope=scope,
     )
+
+
+def _time(event: Any) -> int | None:
+    return event.time_unix_nano if event.time_unix_nano < 2**63 else None
 
 
 def _context(trace_id: bytes, span_id: bytes, is_remote: bool = False) -> SpanContext | None:

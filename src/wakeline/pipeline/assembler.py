@@ -14,24 +14,19 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.trace import SpanContext, Status, StatusCode
 
 from wakeline._runtime.faults import contained, count_drop
 from wakeline._runtime.forks import ForkAware
 from wakeline._runtime.worker import Worker
 from wakeline.otlp.span_queue import SpanQueue
-from wakeline.otlp.span_rows import as_dict, span_row
-from wakeline.pipeline import screening, span_attributes, span_reader, span_tree
-from wakeline.pipeline.conventions import USAGE_PREFIXES
+from wakeline.otlp.span_rows import as_dict
+from wakeline.pipeline import span_reader, span_tree, stored_spans
 from wakeline.pipeline.duplicates import Bill, Bills
 from wakeline.pipeline.records import CallRecord, Labels, digest_key
-from wakeline.pipeline.span_tree import Node, Placed, SpanTree
+from wakeline.pipeline.span_tree import Node, SpanTree
 from wakeline.pipeline.steps import Pipeline
 from wakeline.pricing.prices import PriceBook
-from wakeline.schema import attributes as attr
-from wakeline.schema.enums import Kind
 from wakeline.schema.errors import StoreError
 from wakeline.schema.rows import RunRow
 from wakeline.store import Store, Tx, run_table, spans
@@ -45,12 +40,6 @@ MAX_REMEMBERED = 8_192  # spans that have settled
 HELP_AT = 2_048  # past this many unread spans the caller helps, so that none can outrun the thread
 TRACES_AT_ONCE = 256
 STORE_WAIT = 0.5
-
-# A stored span is written again if one of these has changed.
-_PLACEMENT = (
-    *(attr.KIND, attr.RUN_ID, attr.RUN_PARENT_ID),
-    *(attr.RUN_COST, attr.RUN_MODEL_CALLS, attr.RUN_TOOL_CALLS),
-)
 
 
 @dataclass(slots=True)
@@ -223,25 +212,16 @@ class Assembler(ForkAware):
         for each in placed:
             node = each.node
             if node.is_new and node.span:
-                copy = self._copy(node.span, each)
+                copy = stored_spans.copy_of(node.span, each, self._keeps_content)
                 self._pass_on(copy)
                 if each.call or each.run or node.span_id in links:
                     self._queue.add(copy, digests=each.call.digests if each.call else None)
                     added += 1
             elif (row := trace.rows.get(node.span_id)) and row.run_id not in tree.owned:
-                changed += _restated(row, each)
+                changed += stored_spans.restated(row, each)
         if changed and self._store:
             self._store.later(partial(spans.restate, rows=changed))
         return added
-
-    def _copy(self, span: ReadableSpan, placed: Placed) -> ReadableSpan:
-        _, call, run = placed
-        if call is None:
-            return screening.plain_copy(span, span.parent, run, self._keeps_content)
-        if call.kind is Kind.TOOL and self._keeps_content:
-            call.attributes |= span_reader.tool_content(span.attributes or {})
-        span_attributes.closing(call)
-        return screening.call_copy(span, span.parent, call, (), self._keeps_content)
 
     def _remember(self, trace_id: int, nodes: dict[int, Node]) -> None:
         """The store lacks most plain spans, and may be off or behind."""
@@ -281,7 +261,7 @@ class Assembler(ForkAware):
             near = {*nodes, *(node.parent_id for node in nodes.values() if node.parent_id)}
             rows = spans.with_ids(tx, trace_id, [f"{span_id:016x}" for span_id in near])
         for row in rows:
-            [stored, *_] = span_tree.nodes_of(_span_of(row), key)
+            stored = stored_spans.node_of(row, key)
             node = nodes.setdefault(stored.span_id, stored)
             if node.is_new:  # it has come twice, and what was made of it then stands
                 node = nodes[stored.span_id] = stored
@@ -312,30 +292,3 @@ def _characters(holder: Any) -> int:
 
 def _end_of(trace: _Trace) -> int:
     return max((node.ended_ns for node in trace.nodes.values()), default=0)
-
-
-def _span_of(row: SpanRow, attributes: dict[str, Any] | None = None) -> ReadableSpan:
-    trace_id = int(row.trace_id, 16)
-    return ReadableSpan(
-        row.span_name,
-        SpanContext(trace_id, int(row.span_id, 16), is_remote=False),
-        SpanContext(trace_id, int(row.parent_id, 16), is_remote=False) if row.parent_id else None,
-        Resource.get_empty(),
-        attributes or row.attributes,
-        status=Status(StatusCode.ERROR if row.status == "failed" else StatusCode.UNSET),
-        start_time=row.started_ns,
-        end_time=row.ended_ns,
-    )
-
-
-def _restated(row: SpanRow, placed: Placed) -> list[tuple[Any, ...]]:
-    """The stored span's new row, if later spans have changed its run or taken its bill."""
-    _, call, run = placed
-    kept = {k: v for k, v in row.attributes.items() if not k.startswith(USAGE_PREFIXES)}
-    if call:
-        kept |= span_attributes.opening(call)[1] | span_attributes.closing(call)
-    else:
-        kept = screening.as_no_call(kept) | ({attr.RUN_ID: run.id} if run else {})
-    if all(kept.get(name) == row.attributes.get(name) for name in _PLACEMENT):
-        return []
-    return [span_row(_span_of(row, kept), kept, row.service)]

@@ -1,4 +1,7 @@
-"""Read other people's spans: the GenAI conventions, in any edition, and OpenInference."""
+"""Read other people's spans: the GenAI conventions, in any edition, and OpenInference.
+
+The names that start with `ai.` are those of the Vercel AI SDK before its version 7.
+"""
 
 import json
 from collections.abc import Mapping
@@ -20,6 +23,9 @@ _OPERATIONS = {
     "embeddings": "embeddings",
     "embedding": "embeddings",
     "llm": "chat",
+    "dogenerate": "chat",
+    "dostream": "chat",
+    "doembed": "embeddings",
 }
 _KINDS = {
     **dict.fromkeys(_OPERATIONS, Kind.MODEL),
@@ -29,16 +35,18 @@ _KINDS = {
     "agent": Kind.AGENT,
     "invoke_workflow": Kind.WORKFLOW,
     "guardrail": Kind.GUARDRAIL,
+    "toolcall": Kind.TOOL,
+    **dict.fromkeys(("generatetext", "streamtext", "generateobject", "streamobject"), Kind.AGENT),
 }
 _NAMES = {
-    Kind.TOOL: (attr.TOOL_NAME, "tool.name"),
-    Kind.AGENT: (attr.AGENT_NAME, "agent.name"),
+    Kind.TOOL: (attr.TOOL_NAME, "tool.name", "ai.toolCall.name"),
+    Kind.AGENT: (attr.AGENT_NAME, "agent.name", "ai.telemetry.functionId"),
     Kind.WORKFLOW: (attr.WORKFLOW_NAME, attr.AGENT_NAME),
     Kind.GUARDRAIL: (),
 }
 # What earlier editions, OpenInference and several libraries alike call a provider
 _ALIASES = {
-    "aws.bedrock": ("aws", "bedrock"),
+    "aws.bedrock": ("aws", "bedrock", "amazon-bedrock"),
     "azure.ai.inference": ("az.ai.inference",),
     "azure.ai.openai": ("az.ai.openai", "azure"),
     "gcp.gemini": ("gemini",),
@@ -50,12 +58,13 @@ _ALIASES = {
 _PROVIDERS = {alias: name for name, aliases in _ALIASES.items() for alias in aliases}
 # For each field of `Tokens`: today's name, then its aliases. They are never added together.
 _COUNTS = (
-    (attr.INPUT_TOKENS, "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
+    (attr.INPUT_TOKENS, "gen_ai.usage.prompt_tokens", "llm.token_count.prompt", "ai.usage.tokens"),
     (attr.OUTPUT_TOKENS, "gen_ai.usage.completion_tokens", "llm.token_count.completion"),
     (
         attr.CACHE_READ_TOKENS,
         "gen_ai.usage.cache_read_input_tokens",
         "llm.token_count.prompt_details.cache_read",
+        "ai.usage.cachedInputTokens",
     ),
     (
         attr.CACHE_WRITE_TOKENS,
@@ -63,11 +72,13 @@ _COUNTS = (
         "gen_ai.usage.cache_creation_input_tokens",
         "gen_ai.usage.cache_write_input_tokens",
         "llm.token_count.prompt_details.cache_write",
+        "ai.usage.inputTokenDetails.cacheWriteTokens",
     ),
     (
         attr.REASONING_TOKENS,
         "gen_ai.usage.reasoning_tokens",
         "llm.token_count.completion_details.reasoning",
+        "ai.usage.reasoningTokens",
     ),
 )
 # Whatever a backend might add up, in anybody's spelling.
@@ -76,6 +87,7 @@ USAGE_PREFIXES = (
     "gen_ai.aggregated_usage.",
     "llm.token_count.",
     "llm.usage.",
+    "ai.usage.",
     "llm.cost.",
     "operation.cost",
     attr.COST,
@@ -92,7 +104,8 @@ def text(attributes: Attributes, *names: str) -> str | None:
 
 def _role(attributes: Attributes) -> str:
     names = (attr.OPERATION, attr.OPENINFERENCE_KIND, "llm.request.type")
-    return (text(attributes, *names) or "").lower()
+    operation = text(attributes, "ai.operationId") or ""  # as in ai.streamText.doStream
+    return (text(attributes, *names) or operation.rpartition(".")[2]).lower()
 
 
 def kind_of(attributes: Attributes) -> Kind | None:
@@ -114,7 +127,7 @@ def name_of(kind: Kind, attributes: Attributes, span_name: str) -> str:
 
 
 def _request_model(attributes: Attributes) -> str | None:
-    if model := text(attributes, attr.REQUEST_MODEL):
+    if model := text(attributes, attr.REQUEST_MODEL, "ai.model.id"):
         return model
     with suppress(ValueError, AttributeError, RecursionError):
         names = ("llm.invocation_parameters", "embedding.invocation_parameters")
@@ -127,6 +140,8 @@ def response_model_of(attributes: Attributes) -> str | None:
 
 
 def provider_of(attributes: Attributes) -> str | None:
+    if with_api := text(attributes, "ai.model.provider"):  # as in openai.chat
+        return provider_named(with_api.partition(".")[0])
     names = (attr.PROVIDER, "gen_ai.system", "llm.provider", "llm.system")
     return provider_named(text(attributes, *names))
 

@@ -237,7 +237,6 @@ class LiveRun:
     # In a forked child: the store that its parent was watching, until the child watches it too.
     unwatched_store: Store | None = None
     asks_parent = False  # in a forked child: a gate has to look for signals first
-    from_spans = False  # made from ended spans, so no process owns it
     needs_closing = False  # on an outermost run: it may leave approvals or stopped children behind
     waiting = 0  # calls that wait for a person
     waiting_since_ns = 0
@@ -370,8 +369,6 @@ class LiveRun:
             }
             if self.attempt > 1:  # a span is stored only at its end, which a crash prevents
                 state["continued_ns"] = self.call.started_ns
-            if self.from_spans:
-                state["from_spans"] = True
             return RunRow(
                 id=self.id,
                 parent_id=self.parent_id,

@@ -17,7 +17,10 @@ from wakeline.schema.enums import RUN_KINDS, ChangeRisk, ExecutionStatus, Kind, 
 
 W = TypeVar("W", bound=Word)
 
-_TOOL_TEXTS = {attr.TOOL_ARGUMENTS: "input.value", attr.TOOL_RESULT: "output.value"}
+_TOOL_TEXTS = (
+    (attr.TOOL_ARGUMENTS, "input.value", "ai.toolCall.args"),
+    (attr.TOOL_RESULT, "output.value", "ai.toolCall.result"),
+)
 
 
 def record_of(span: ReadableSpan, key: bytes) -> CallRecord | None:
@@ -124,20 +127,20 @@ def read_model(call: CallRecord, attributes: Attributes) -> None:
 
 
 def read_tool(call: CallRecord, attributes: Attributes, key: bytes) -> None:
-    call.call_id = text(attributes, attr.TOOL_CALL_ID, "tool.id")
+    call.call_id = text(attributes, attr.TOOL_CALL_ID, "tool.id", "ai.toolCall.id")
     call.risk = word_of(ChangeRisk, attributes, attr.TOOL_RISK) or call.risk
     call.replayed |= attributes.get(attr.TOOL_REPLAYED) is True
     # Calls whose arguments are not known must not look like one call, repeated.
     unknown = f"{call.context.span_id:016x}"
     call.unknown_digest = content.digest(unknown, key)
     call.arguments_digest, call.result_digest = (
-        content.digest(text(attributes, *names) or unknown, key) for names in _TOOL_TEXTS.items()
+        content.digest(text(attributes, *names) or unknown, key) for names in _TOOL_TEXTS
     )
 
 
 def tool_content(attributes: Attributes) -> dict[str, str]:
     """A tool's arguments and result, masked, under the conventions' names."""
-    found = {names[0]: text(attributes, *names) for names in _TOOL_TEXTS.items()}
+    found = {names[0]: text(attributes, *names) for names in _TOOL_TEXTS}
     return {name: screening.masked(value) for name, value in found.items() if value is not None}
 
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanContext, SpanKind
 
-from wakeline.pipeline import conventions, run_scores, span_reader
+from wakeline.pipeline import conventions, publish, run_scores, span_reader
 from wakeline.pipeline.records import CallRecord, LiveRun
 from wakeline.pipeline.steps import Pipeline
 from wakeline.pipeline.traits import Meaning
@@ -121,11 +121,21 @@ def _summary_span(span: ReadableSpan) -> ReadableSpan:
 
 
 class SpanTree:
-    """`stored` has the rows of the runs that settled earlier, whose scores stay as they are."""
+    """`stored` has the rows of the runs that settled earlier, whose scores stay as they are.
+
+    A span whose parent has not come is placed by its times. While the trace `is_open`, so that
+    any run may be missing still, it joins only a run that is the whole trace.
+    """
 
     def __init__(
-        self, nodes: Mapping[int, Node], stored: Mapping[str, RunRow], store: Store | None
+        self,
+        nodes: Mapping[int, Node],
+        stored: Mapping[str, RunRow],
+        store: Store | None,
+        *,
+        is_open: bool = False,
     ) -> None:
+        self._is_open = is_open
         self._nodes, self._stored, self._store = nodes, stored, store
         self._placed: list[Placed] = []  # parents first
         self._inner: defaultdict[CallRecord, list[CallRecord]] = defaultdict(list)
@@ -148,6 +158,8 @@ class SpanTree:
                 call.billable = False
             if call and call.billable:
                 pipeline.process(call, published=node.published or not node.is_new)
+                if call.alarm and run and not node.is_new:  # it was stored before its run was
+                    publish.escalation(run, "risk", call.alarm)
             settled.append(Placed(node, call if call and call.billable else None, run))
         for _, call, run in settled:
             if run and run.call is call and run.id not in self.owned:
@@ -190,7 +202,11 @@ class SpanTree:
         for node in tops:
             if node.is_root:
                 descend(node, None)
-        runs = [run for _, call, run in self._placed if run and run.call is call]
+        runs = [
+            run
+            for node, call, run in self._placed
+            if run and run.call is call and not (self._is_open and node.parent_id)
+        ]
         # The rest have lost their parents, or have ids that form a cycle.
         for node in (*tops, *nodes):
             if node.span_id in left:
@@ -227,20 +243,19 @@ class SpanTree:
         taken = self._stored.get(node.run_id)
         if taken and node.is_new and not node.owned and taken.span_id != f"{node.span_id:016x}":
             node.run_id = derived_run_id(call.context)  # the id that it states is another run's
-        run.id, run.from_spans = node.run_id, True
+        run.id = node.run_id
         run.status, run.reason = node.ending
         if parent:
             run.ordinal = parent.children_by_name[run.agent]
             parent.children_by_name[run.agent] += 1
-        run.revision = time.time_ns() // 1000  # so that the latest settling wins
+        run.revision = time.time_ns() // 1000 - 2**62  # the latest settling wins, and any process
         row = self._stored.get(run.id)
-        state = json.loads(row.state) if row else {}
-        if node.owned or (row and not state.get("from_spans")):
+        if node.owned or (row and row.revision >= 0):
             self.owned.add(run.id)
         if row:
             run.status, run.reason = RunStatus(row.status), row.reason
             run.attempt, run.revision = row.attempt, max(run.revision, row.revision)
-            run.scores.settle(state["scores"], row.risk)
+            run.scores.settle(json.loads(row.state)["scores"], row.risk)
         elif not node.owned:
             run.store = self._store
         return run

@@ -96,7 +96,7 @@ ERROR_EXPECTED = "wakeline.error.expected"
 # Executions
 COST = "wakeline.cost"
 COST_LEAVES_OUT = "wakeline.cost_leaves_out"  # what has no rate, where the cost is partial
-REPORTED_BY = "wakeline.reported_by"  # the instrumentor, of a model call that we did not see
+REPORTED_BY = "wakeline.reported_by"  # the instrumentor, of a call that we did not see
 RETRIES = "wakeline.retries"
 STREAM_END = "wakeline.stream.end"
 USAGE_UNKNOWN = "wakeline.usage.unknown"  # why, and what would make it known

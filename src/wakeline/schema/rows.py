@@ -49,7 +49,8 @@ class RunRow(NamedTuple):
     tool_calls: int
     risk: float | None
     state: str  # JSON: `budget` (its fields), `assumed` ([cost, tokens]), `scores`, `continued_ns`
-    # A write replaces the stored row only if its (attempt, revision) is greater.
+    # A write replaces the stored row only if its (attempt, revision) is greater. A run that was
+    # made from ended spans has a negative revision: no process owns it.
     attempt: int
     revision: int
     labels: str | None = None  # JSON

@@ -24,6 +24,12 @@ class SpanLink(NamedTuple):
     attributes: dict[str, Any]
 
 
+class Place(NamedTuple):
+    parent_id: str | None
+    run_id: str | None
+    is_owned: bool  # a process writes its run
+
+
 class SpanRow(NamedTuple):
     seq: int  # rises in the order of storing
     trace_id: str  # ids are in hex
@@ -153,6 +159,20 @@ def sizes_of_traces(tx: Tx, trace_ids: Sequence[str]) -> dict[str, tuple[int, bo
         for some in in_parts(trace_ids)
         for trace_id, count, has_runs in tx.query(sql.format(marks(len(some))), some)
     }
+
+
+def outlines(tx: Tx, trace_ids: Sequence[str]) -> dict[str, dict[str, Place]]:
+    """Where each stored span of these traces stands, by trace and span."""
+    found: dict[str, dict[str, Place]] = {trace_id: {} for trace_id in trace_ids}
+    sql = """SELECT spans.trace_id, spans.span_id, spans.parent_id, run_id, revision
+        FROM spans LEFT JOIN runs ON runs.id = run_id WHERE spans.trace_id IN ({})"""
+    for some in in_parts(trace_ids):
+        for trace_id, span_id, parent_id, run_id, revision in tx.query(
+            sql.format(marks(len(some))), some
+        ):
+            is_owned = run_id is not None and (revision is None or revision >= 0)
+            found[trace_id][span_id] = Place(parent_id, run_id, is_owned)
+    return found
 
 
 def traces_starting_with(tx: Tx, start: str, limit: int = 2) -> list[str]:

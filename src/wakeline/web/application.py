@@ -3,12 +3,12 @@
 import os
 from collections.abc import Collection, Mapping
 
-from starlette.routing import Route, Router
+from starlette.routing import Router
 from starlette.types import ASGIApp
 
 from wakeline.schema.errors import ConfigurationError
 from wakeline.store import active
-from wakeline.web.guard import INGEST_PATH, Authorize, Guard
+from wakeline.web.guard import Authorize, Guard
 from wakeline.web.ingest import Receiver
 from wakeline.web.routes import ROUTES
 from wakeline.web.routing import not_found, refusal
@@ -42,7 +42,13 @@ def app(
     if store is not None and own is None:
         raise ConfigurationError("the web app needs a store: give a path or a postgresql:// URL")
     token = ingest_token or os.environ.get("WAKELINE_INGEST_TOKEN", "").strip() or None
-    receiver = Receiver(store, capture_content, prices)
-    routes = [Route(INGEST_PATH, receiver.receive, methods=["POST"]), *ROUTES]
-    router = Router(routes, default=not_found)
-    return Guard(router, own, authorize, token, hosts, refusal, read_only=read_only)
+    return Guard(
+        Router(ROUTES, default=not_found),
+        refusal,
+        Receiver(capture_content, prices),
+        store=own,
+        authorize=authorize,
+        ingest_token=token,
+        hosts=hosts,
+        read_only=read_only,
+    )

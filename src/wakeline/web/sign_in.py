@@ -28,7 +28,7 @@ _POLICY = (
 _PAGE = Markup("""<!doctype html><html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">
 <title>Sign in to wakeline</title><style>{style}</style>
-<form method="post"><h1>wakeline</h1>
+<form method="post"{action}><h1>wakeline</h1>
 <p>Enter the token that <code>wakeline serve</code> printed when it started.</p>
 <p role="alert">{problem}</p>
 <label for="token">Token</label>
@@ -57,7 +57,12 @@ class TokenSignIn:
         if matches(form.get("token", "").strip(), self._token):
             return self._welcome(request, form.get("name", "").strip() or self._owner)
         is_wrong = "token" in form or "token" in request.query_params
-        page = _PAGE.format(style=Markup(_STYLE), problem="That token is wrong." * is_wrong)
+        # Signing in leads back to this address, which a form's action cannot be opened at.
+        is_page = request.method == "GET" or "token" in form
+        start = quote(request.scope.get("root_path", "").rstrip("/"))
+        action = "" if is_page else Markup(' action="{}/"').format(start)
+        problem = "That token is wrong." * is_wrong
+        page = _PAGE.format(style=Markup(_STYLE), action=action, problem=problem)
         headers = {"content-security-policy": _POLICY, "www-authenticate": "Bearer"}
         return HTMLResponse(page, 401, headers)
 

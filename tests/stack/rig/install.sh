@@ -46,6 +46,9 @@ install_model() {
 }
 
 install_node() {
+    rm -rf "$CACHE/nodejs"
+    micromamba create -qy -p "$CACHE/nodejs" -c conda-forge nodejs=24.16.0 # the AI SDK needs 22
+    ln -sf "$CACHE/nodejs/bin/node" "$CACHE/bin/"
     mkdir -p "$CACHE/node"
     cp "$HERE/package.json" "$CACHE/node/"
     npm install --prefix "$CACHE/node" --ignore-scripts --no-audit --no-fund

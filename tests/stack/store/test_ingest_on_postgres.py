@@ -1,0 +1,11 @@
+import pytest
+
+from tests.web import test_ingest as shared
+
+pytestmark = pytest.mark.usefixtures("target")
+
+test_batches = shared.test_a_trace_may_come_in_any_batches_in_any_order_and_twice
+test_workers = shared.test_workers_of_one_server_may_each_take_a_part_of_a_trace_at_once
+test_scores = shared.test_a_run_is_scored_on_calls_that_came_before_it_with_content_off
+test_types = shared.test_attributes_of_any_type_are_stored_and_can_be_read
+test_owners = shared.test_spans_change_no_approval_no_limit_and_no_run_that_a_process_owns
