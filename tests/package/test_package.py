@@ -1,14 +1,20 @@
 """Install wakeline as a user would, and use it outside the checkout. It needs a package index."""
 
+import html
 import json
+import re
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
+import httpx2
 import pytest
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
+from tests.pipeline.spans import agent, span
 from tests.support.commands import scripted_model
+from tests.web.server import INGEST_TOKEN, TOKEN, serving
 
 ROOT = Path(__file__).parents[2]
 UV = ROOT / ".venvs" / "uv" / "bin" / "uv"
@@ -39,6 +45,36 @@ def test_an_install_runs_the_demo_and_the_commands(wheel, source):
     assert len(json.loads(run(wakeline, "runs", "--json"))) > 2
     run(wakeline, "report")
     assert "router" in next(Path().glob("*.html")).read_text()
+
+
+def test_the_web_app_needs_its_extra_and_comes_whole(wheel):
+    programs = install(f"wakeline @ {wheel.as_uri()}")
+    for command in ["wakeline", "serve", "--port", "0"], ["python", "-c", "import wakeline.web"]:
+        done = subprocess.run([programs / command[0], *command[1:]], capture_output=True, text=True)
+        assert done.returncode
+        assert 'pip install "wakeline[web]"' in done.stderr.splitlines()[-1]
+
+    run(UV, "pip", "install", "--python", "venv", f"wakeline[web] @ {wheel.as_uri()}")
+    source = ROOT / "src"
+    files = [*source.glob("wakeline/*/templates/*"), *source.glob("wakeline/*/static/*")]
+    assert {str(file.relative_to(source)) for file in files} < set(
+        zipfile.ZipFile(wheel).namelist()
+    )
+    with (
+        serving(python=programs / "python") as url,
+        httpx2.Client(base_url=url, trust_env=False, follow_redirects=True) as browser,
+    ):
+        spans = encode_spans([span(agent("from-afar"))]).SerializeToString()
+        headers = {
+            "authorization": f"Bearer {INGEST_TOKEN}",
+            "content-type": "application/x-protobuf",
+        }
+        browser.post("/v1/traces", content=spans, headers=headers).raise_for_status()
+        first = browser.get("/", params={"token": TOKEN}).text
+        assert "from-afar" in first
+        links = set(re.findall(r' (?:href|src)="(/[^"]*)"', first))
+        assert any(".css" in link for link in links)
+        assert {browser.get(html.unescape(link)).status_code for link in links} == {200}
 
 
 @pytest.mark.parametrize("runner", ["opentelemetry-instrumentation", "opentelemetry-distro"])

@@ -12,7 +12,7 @@ TOKEN, INGEST_TOKEN = "token-for-people", "token-for-spans"
 
 
 @contextmanager
-def serving(*flags, kill=False, **variables):
+def serving(*flags, kill=False, python=sys.executable, **variables):
     """Gives its address. With `kill`, it ends as in a crash."""
     env = {
         **os.environ,
@@ -20,7 +20,7 @@ def serving(*flags, kill=False, **variables):
         "WAKELINE_INGEST_TOKEN": INGEST_TOKEN,
         **variables,
     }
-    command = [sys.executable, "-m", "wakeline", "serve", "--port", "0", *flags]
+    command = [python, "-m", "wakeline", "serve", "--port", "0", *flags]
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as server:
         try:
             yield re.fullmatch(rf"Open (\S+)/\?token={TOKEN}\n", server.stdout.readline())[1]

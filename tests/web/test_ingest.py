@@ -65,6 +65,30 @@ def test_what_was_acknowledged_outlives_a_killed_server_and_counts_once():
     assert "SELECT" in wakeline.get_trace(run.id).to_json()
 
 
+def test_a_run_of_a_wakeline_with_another_store_arrives_as_it_was(monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", f"authorization=Bearer%20{INGEST_TOKEN}")
+    with serving(WAKELINE_STORE="server.db") as url:
+        wakeline.instrument(endpoint=url, metrics=False, prices=PRICES)
+        with wakeline.context(labels={"tenant": "acme"}, user_id=7), wakeline.agent("desk") as run:
+            with (
+                wakeline.handoff("support"),
+                wakeline.agent("support"),
+                wakeline.model("m") as call,
+            ):
+                call.usage(100, 1)
+            assert wakeline.flush()
+            wakeline.tool("look")(os.getpid)()
+        there = wakeline.get_trace(run.id)
+        wakeline.shutdown()
+    wakeline.instrument(store="server.db")
+    here = wakeline.get_trace(run.id)
+    same = {"id", "status", "cost", "usage", "labels", "user_id", "model_calls", "tool_calls"}
+    assert here.run.model_dump(include=same) == there.run.model_dump(include=same)
+    assert [(s.id, s.run_id, s.name, s.cost) for s in here.spans] == [
+        (s.id, s.run_id, s.name, s.cost) for s in there.spans
+    ]
+
+
 def request_with_two_agents(tenant):
     """They overlap, one hands work to a third, and outer spans repeat what is inside them."""
     top = span({}, name="POST /ask")
@@ -245,7 +269,10 @@ def test_attributes_of_any_type_are_stored_and_can_be_read(value):
     trace = wakeline.get_trace("last")
     assert "support" in trace.pretty() + trace.to_json()
     assert [row.calls for row in wakeline.costs()] == [1]
-    assert wakeline.inspect("last").run.tool_calls == wakeline.agent_stats("support").runs == 1
+    browser = TestClient(wakeline.web.app(authorize=lambda request: "reviewer"))
+    steps = [f"/runs/last?step={each.id}" for each in trace.spans]
+    assert {browser.get(page).status_code for page in ("/?text=x", "/costs", *steps)} == {200}
+    assert wakeline.inspect("last").run.model_calls == wakeline.agent_stats("support").runs == 1
 
 
 def test_spans_change_no_approval_no_limit_and_no_run_that_a_process_owns():

@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Annotated
 from urllib.parse import quote
 
@@ -39,14 +40,14 @@ def serve(
 
     Example: wakeline serve --port 8080 --read-only
     """
-    try:
-        import uvicorn
+    if not (find_spec("starlette") and find_spec("uvicorn")):
+        fail('serve needs the extra web: pip install "wakeline[web]"', BAD_USAGE)
+    import uvicorn
 
-        from wakeline import web
-        from wakeline.web.guard import ANY_ADDRESS, INGEST_PATH
-        from wakeline.web.sign_in import TokenSignIn
-    except ImportError as error:
-        fail(f'serve needs the extra web: pip install "wakeline[web]" ({error})', BAD_USAGE)
+    from wakeline import web
+    from wakeline.web.guard import ANY_ADDRESS, INGEST_PATH
+    from wakeline.web.sign_in import TokenSignIn
+
     token, ingest_token = _token("WAKELINE_TOKEN"), _token("WAKELINE_INGEST_TOKEN")
     if token == ingest_token:
         problem = "must differ, or an agent could approve its own calls"
@@ -56,7 +57,7 @@ def serve(
     location = active.require().location
     try:
         family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
-        listener = socket.create_server(address[:2], family=family)  # type: ignore[arg-type]
+        listener = socket.create_server(address[:2], family=family)
     except OSError as error:
         fail(f"cannot listen on {host}:{port}: {error.strerror}. Try another --port", BAD_USAGE)
     bound, port = listener.getsockname()[:2]

@@ -115,7 +115,7 @@ def _traces_of(sent: Iterable[ReadableSpan]) -> list[_Trace]:
     traces: dict[str, _Trace] = {}
     for span in sorted(sent, key=lambda span: span.end_time or 0):
         trace_id = f"{span.context.trace_id:032x}"
-        trace = traces[trace_id] = traces.pop(trace_id, None) or _Trace(trace_id)
+        trace = traces[trace_id] = traces.pop(trace_id, _Trace(trace_id))  # to the end
         trace.sent.setdefault(f"{span.context.span_id:016x}", span)
     return list(traces.values())
 
@@ -153,7 +153,7 @@ def _connected(start: Iterable[str], parents: Mapping[str, str | None]) -> set[s
     """The spans that can be reached from these, through parents that have come."""
     neighbours = defaultdict(list)
     for span_id, parent_id in parents.items():
-        if parent_id in parents:
+        if parent_id and parent_id in parents:
             neighbours[span_id].append(parent_id)
             neighbours[parent_id].append(span_id)
     found, waiting = set(), list(start)

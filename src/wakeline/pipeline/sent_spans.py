@@ -22,7 +22,7 @@ _TYPES: dict[str, type] = {
     **dict.fromkeys((attr.ERROR_EXPECTED, attr.GUARDRAIL_TRIGGERED, attr.TOOL_REPLAYED), bool),
     **dict.fromkeys((attr.RETRIES, attr.RETRIEVAL_COUNT), int),
     **dict.fromkeys((attr.COST, attr.TIME_TO_FIRST_CHUNK), float),
-    **dict.fromkeys((attr.OTHER_CONTENT, attr.RUN_MISSED_GATES), tuple),
+    **dict.fromkeys((attr.OTHER_CONTENT, attr.RUN_MISSED_GATES, attr.FINISH_REASONS), tuple),
     **dict.fromkeys((*attr.NAME_BY_KIND.values(), attr.RESPONSE_MODEL, attr.PROVIDER), str),
     **dict.fromkeys((attr.OPERATION, attr.ERROR_TYPE, attr.TOOL_CALL_ID), str),
     **dict.fromkeys((attr.USER_ID, attr.CONVERSATION_ID), str),
@@ -95,6 +95,8 @@ def _as(wanted: type, value: object) -> object:
             return str(value)
         case int() | float() if wanted is float:  # JavaScript sends 2.0 as 2
             return float(value) if math.isfinite(value) and value >= 0 else None
+        case str() if wanted is tuple:
+            return (value,)
         case tuple() if not all(isinstance(each, str) for each in value):
             return None
     return value if type(value) is wanted else None

@@ -64,7 +64,7 @@ def _set_limit() -> None:
     set_limit = partial(wakeline.set_limit, _LIMIT, per="day", each="tenant", where=_LABELS)
     set_limit(cost=_ALLOWANCE)
     [usage] = (limit.usage for limit in wakeline.list_limits() if limit.name == _LIMIT)
-    set_limit(cost=round(_ALLOWANCE + max((used.cost for used in usage), default=0), 2))
+    set_limit(cost=round(_ALLOWANCE + max((used.cost or 0 for used in usage), default=0), 2))
 
 
 @contextmanager
