@@ -70,7 +70,10 @@ _SEARCH = [
     "CREATE INDEX runs_by_stored_end ON runs (end_stored_ns) WHERE end_stored_ns IS NOT NULL",
     "CREATE INDEX spans_of_models ON spans (started_ns, seq) WHERE kind = 'model'",
     "CREATE INDEX spans_by_name ON spans (name) WHERE kind IN ('model', 'tool')",
-    "CREATE INDEX runs_by_cost ON runs (COALESCE(cost, -1))",
+    *(
+        f"CREATE INDEX runs_by_{column} ON runs (COALESCE({column}, -1))"
+        for column in ("cost", "seconds", "risk")
+    ),
     # So that a long run is paged without reading its spans.
     "DROP INDEX spans_by_run",
     "CREATE INDEX spans_by_run ON spans (run_id, started_ns, seq) WHERE run_id IS NOT NULL",
