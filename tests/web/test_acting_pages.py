@@ -233,8 +233,8 @@ def test_a_read_only_server_offers_no_action(client):
 
 
 def test_a_store_that_is_down_is_not_shown_as_empty():
-    client = visitor(store="broken.db")
     Path("broken.db").write_text("no database" * 1000)
+    client = visitor(store="broken.db")
     for address in (
         "approvals",
         "costs",
