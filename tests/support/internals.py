@@ -72,6 +72,10 @@ def limit(name):
 def set_limits(monkeypatch, **values):
     for name, value in values.items():
         monkeypatch.setattr(LIMITS[name], value)
+    if "scored_runs_of_agent" in values:  # cached selections hold it, from and for other tests
+        for name in "of_agent", "confirmed_of":
+            path = f"wakeline.store.score_tables.{name}"
+            monkeypatch.setattr(path, resolve_name(path).__wrapped__)
 
 
 def part(name):
