@@ -174,7 +174,7 @@ class Call(CallRecord):
         above = light_spans.current_span()
         if (self._parent_is_given or above is trace.INVALID_SPAN) and isinstance(self.parent, Call):
             above = self.parent.span
-        elif type(above) is not LightSpan:
+        elif above is not trace.INVALID_SPAN and type(above) is not LightSpan:
             above = foreign.looked_through(above)
         kind, started_ns = self.span_kind, self.started_ns
         if (tracer := settings.light_tracer) and not links:

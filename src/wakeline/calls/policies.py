@@ -39,6 +39,11 @@ from_file: dict[str, ToolPolicy] = {}  # the policy file's, by their case-folded
 must_ask: set[str] = set()  # the names of the decorated tools that have an approval
 
 
+def any_declared() -> bool:
+    """Whether anything but its own decorator may bear on a tool."""
+    return bool(by_name or on_objects or from_file or must_ask or settings.policy)
+
+
 def named(*names: str) -> list[ToolPolicy]:
     """All that was declared for a tool of any of these names."""
     if not (by_name or on_objects or from_file):

@@ -130,6 +130,12 @@ class ToolCall(Call):
         if self.dispatched and (owner := resumable_around(parent)) and owner.resumption:
             self.resumption = owner.resumption
             self.resumption.tools_at_work.add(self)
+        if (
+            self.policy is NO_POLICY
+            and not (self.declared or policies.any_declared())
+            and not isinstance(parent, ToolCall)
+        ):
+            return NO_POLICY
         names = (self.name, *self.own_names)
         declared = [] if self.policy is NO_POLICY else [self.policy]
         declared += [*self.declared, *policies.named(*names)]

@@ -17,7 +17,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext
 
 from wakeline.content import shortening
-from wakeline.otlp.plain_spans import EndedSpan
+from wakeline.otlp.plain_spans import EndedSpan, PlainSpan
 from wakeline.otlp.span_rows import as_dict, jsonable
 
 # Jaeger's Badger store refuses a span if the service, a name and its value pass 65,000 bytes.
@@ -66,11 +66,11 @@ def encode_span(span: EndedSpan, attributes: Mapping[str, Any]) -> bytes:
         add(b"\x22\x08" + parent.span_id.to_bytes(8))
     if context.trace_state:
         add(_text(_F3, context.trace_state.to_header()))
-    parts += map(_event, span.events)
-    parts += map(_link, span.links)
-    dropped = span.dropped_attributes, span.dropped_events, span.dropped_links
-    if any(dropped):
-        parts += map(_count, (b"\x50", b"\x60", b"\x70"), dropped)
+    if type(span) is not PlainSpan:
+        parts += map(_event, span.events)
+        parts += map(_link, span.links)
+        if any(dropped := (span.dropped_attributes, span.dropped_events, span.dropped_links)):
+            parts += map(_count, (b"\x50", b"\x60", b"\x70"), dropped)
     return _field(_F2, b"".join(parts))
 
 
@@ -109,6 +109,11 @@ def _before_a_float(key: str) -> bytes:
     return _pair(_F9, key, 0.0)[:-9]
 
 
+@lru_cache(maxsize=_MAX_CACHED)
+def _key(key: str) -> bytes:
+    return _text(_F1, key)
+
+
 def _event(event: Event) -> bytes:
     body = _FIXED_64(0x09, event.timestamp) + _text(_F2, event.name) + _pairs(_F3, event.attributes)
     return _field(_F11, body + _count(b"\x20", event.dropped_attributes))
@@ -137,7 +142,7 @@ def _pair(tag: bytes, key: str, value: object) -> bytes:
     encoded = _value(value)
     if len(encoded) * (1 if isinstance(value, str) else _MAX_JSON_GROWTH) > MAX_VALUE_BYTES:
         encoded = _value(_fit(value))
-    return _field(tag, _text(_F1, key) + _field(_F2, encoded))
+    return _field(tag, _key(key) + _field(_F2, encoded))
 
 
 def _fit(value: object) -> object:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from fractions import Fraction
 from functools import lru_cache
+from sys import intern
 from typing import Any
 
 from genai_prices import data_snapshot, types
@@ -47,7 +48,7 @@ class Tariff:
         self.unlisted = unlisted  # the tier or the speed that was used, if it has no price
         rates = {key: rate for key, rate in vars(price).items() if rate is not None}
         by_unit = {key.replace("_mtok", "_tokens"): rate for key, rate in rates.items()}
-        self.priced = {unit.removesuffix("_kcount") for unit in by_unit}
+        self.priced = {intern(unit.removesuffix("_kcount")) for unit in by_unit}
         self._has_fee = "requests_kcount" in rates
         self._other_units = by_unit.keys() - BASE_UNITS
         self._rates = {unit: _tiers(by_unit[unit]) for unit in BASE_UNITS if unit in by_unit}
@@ -140,8 +141,7 @@ class ListedModel:
         self._tariffs: dict[tuple[object, ...], Tariff] = {}
         self._fields = {
             extractor.api_flavor: [
-                ([one.path] if isinstance(one.path, str) else one.path, one.dest, one.required)
-                for one in extractor.mappings
+                (_steps(one.path), intern(one.dest), one.required) for one in extractor.mappings
             ]
             for extractor in seller.extractors or ()
         }
@@ -255,6 +255,12 @@ class ListedModel:
     def _known(self, context: Mapping[str, str] | None) -> Mapping[str, str] | None:
         varies = context and any(when <= context.items() for when in self._variants)
         return context if varies else None
+
+
+def _steps(path: Any) -> tuple[Any, ...]:
+    """Interned, since Python remembers only for such names where a class keeps them."""
+    steps = [path] if isinstance(path, str) else path
+    return tuple(intern(step) if isinstance(step, str) else step for step in steps)
 
 
 def _names(model: types.ModelInfo, name: str) -> bool:

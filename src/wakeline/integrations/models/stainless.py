@@ -39,9 +39,10 @@ def patch_client(patches: Patches, package: str, opener: Opener) -> None:
         try:
             options = args[1] if len(args) > 1 else kwargs["options"]
             exchange = opener(client, options, bool(kwargs.get("stream")))
-            if exchange is not None and (changes := _changes(exchange, options)):
-                options = copy(options)
-                vars(options).update(changes)
+            if exchange is not None and (
+                exchange.added_to_request or callable(options.post_parser)
+            ):
+                options = _changed(options, exchange)
                 kwargs.pop("options", None)
                 args = (args[0] if args else kwargs.pop("cast_to"), options, *args[2:])
         except Exception as error:
@@ -116,8 +117,9 @@ def _cloud_of(client: type) -> str | None:
     return next((provider for mark, provider in _CLOUDS.items() if mark in lineage), None)
 
 
-def _changes(exchange: Exchange, options: Any) -> dict[str, Any]:
-    changes: dict[str, Any] = {}
+def _changed(options: Any, exchange: Exchange) -> Any:
+    options = copy(options)
+    changes = vars(options)
     if exchange.added_to_request:
         changes["extra_json"] = {**(options.extra_json or NOTHING), **exchange.added_to_request}
     if callable(parse := options.post_parser) and not exchange.streamed and not is_raw(options):
@@ -130,7 +132,7 @@ def _changes(exchange: Exchange, options: Any) -> dict[str, Any]:
                 raise
 
         changes["post_parser"] = parse_or_record
-    return changes
+    return options
 
 
 def _settle(exchange: Exchange, result: Any) -> None:
