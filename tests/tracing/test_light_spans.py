@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 from opentelemetry import trace
-from opentelemetry.sdk.trace import Span, TracerProvider
+from opentelemetry.sdk.trace import ReadableSpan, Span, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import NonRecordingSpan, SpanContext, StatusCode, TraceFlags, TraceState
@@ -66,6 +66,7 @@ def test_it_ends_as_the_sdks_span_does(wakeline_capture, parent):
             with contextlib.suppress(KeyError), above, wakeline.tool("look"):
                 assert isinstance(trace.get_current_span(), Span) is is_the_sdks
                 use(trace.get_current_span())
+        assert all(isinstance(span, ReadableSpan) for span in wakeline_capture.spans)
         return [described(span) for span in wakeline_capture.spans]
 
     light = spans(False)

@@ -47,8 +47,9 @@ def _plain_call(build: Callable[[], Call], args: Any, kwargs: Any) -> Call:
 def _run_call(
     build: Callable[..., Call], signature: Signature | None, args: Any, kwargs: Any
 ) -> Call:
-    shown = signature.bind(args, kwargs) if signature and settings.content_on_spans else None
-    return build(arguments=shown)
+    if signature and settings.content_on_spans:
+        return build(arguments=signature.bind(args, kwargs))
+    return build()
 
 
 def _tool_call(
