@@ -119,7 +119,7 @@ def current(span: trace.Span | None = None) -> CallRecord | None:
     tagged: CallRecord | None = getattr(span or trace.get_current_span(), SPAN_TAG, None)
     if tagged is not None and (ours is None or tagged.started_ns > ours.started_ns):
         return tagged
-    if ours is None and borrowed.get() and (loan := _loan()):
+    if ours is None and (loan := _loan()):
         return loan.execution
     return None if type(ours) is Detached else ours
 
@@ -128,7 +128,7 @@ def labels(parent: CallRecord | None) -> Labels:
     found = open_labels.get()
     if found is None and _in_generators and (block := generator_block()):
         found = block.labels
-    if found is None and borrowed.get() and (loan := _loan()):
+    if found is None and (loan := _loan()):
         found = loan.labels
     if parent is None or found is None:
         return found or (parent.labels if parent else default.labels)
