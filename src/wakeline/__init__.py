@@ -14,13 +14,10 @@ from wakeline.api.decorators import (
     workflow,
 )
 from wakeline.api.labelling import context
-from wakeline.api.ledger_verbs import record_change, rollback
 from wakeline.api.run_handle import Run, current_run
 from wakeline.calls.policies import configure_tool
 from wakeline.events.subscribe import on, on_any
 from wakeline.gates.approval_decisions import approve, deny, list_approvals
-from wakeline.gates.checkpoints import checkpoint
-from wakeline.gates.outcomes import record_outcome, score
 from wakeline.gates.supervision import abort, commit, escalate, list_commits, pause, resume
 from wakeline.integrations import known_libraries as _known_libraries  # noqa: F401 - adds traits
 from wakeline.pipeline.kept_traces import on_finish
@@ -55,11 +52,14 @@ if TYPE_CHECKING:
         remove_limit,
         set_limit,
     )
+    from wakeline.api.ledger_verbs import record_change, rollback
     from wakeline.api.span_processor import SpanProcessor
     from wakeline.api.stream import Stream, stream
     from wakeline.events.event import Event
     from wakeline.events.measures import measure
+    from wakeline.gates.checkpoints import checkpoint
     from wakeline.gates.continuations import on_decided
+    from wakeline.gates.outcomes import record_outcome, score
     from wakeline.gates.webhooks import Webhook
     from wakeline.ledger.preflight import preflight
     from wakeline.reports.comparison import compare
@@ -78,7 +78,7 @@ if TYPE_CHECKING:
     from wakeline.setup.cleanup import cleanup
     from wakeline.setup.forgetting import forget
 
-# These need pydantic or more, so they are imported on first use.
+# These need pydantic, or few programs need them, so they are imported on first use.
 _LAZY = {
     "api.fleet_verbs": [
         "disable",
@@ -94,6 +94,9 @@ _LAZY = {
     "setup.forgetting": ["forget"],
     "events.event": ["Event"],
     "events.measures": ["measure"],
+    "api.ledger_verbs": ["record_change", "rollback"],
+    "gates.checkpoints": ["checkpoint"],
+    "gates.outcomes": ["record_outcome", "score"],
     "gates.continuations": ["on_decided"],
     "gates.webhooks": ["Webhook"],
     "reports.comparison": ["compare"],

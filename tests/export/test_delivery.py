@@ -1,14 +1,17 @@
 """Span export against receivers that misbehave."""
 
+import io
 import sqlite3
 import time
 from contextlib import closing
 
 import grpc
 import pytest
+import requests
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
@@ -321,3 +324,30 @@ def test_export_carries_on_with_a_corrupt_store(receiver, tmp_path):
     add("a")
     assert not wakeline.flush(10)
     assert receiver.names() == ["a"]
+
+
+@pytest.mark.parametrize("scope", ["OTLP", "OTLP_TRACES"])
+def test_each_setting_does_what_it_does_in_the_official_exporter(scope, monkeypatch):
+    chosen = {"HEADERS": "x-key=a%20b", "COMPRESSION": "deflate", "TIMEOUT": "7"}
+    chosen |= {name: f"{name}.pem" for name in ("CERTIFICATE", "CLIENT_KEY", "CLIENT_CERTIFICATE")}
+    for name, value in chosen.items():
+        monkeypatch.setenv(f"OTEL_EXPORTER_{scope}_{name}", value)
+    for name in "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NO_PROXY", "no_proxy":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HTTPS_PROXY", "http://proxy.test:3128")
+    sent = []
+
+    def send(_, request, timeout, **options):
+        sent.append(({**request.headers, "Content-Length": 0}, round(timeout), options))
+        response = requests.Response()
+        response.status_code, response.raw = 200, io.BytesIO()
+        return response
+
+    monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", send)
+    OTLPSpanExporter("https://collector.test/v1/traces").export([])
+    wakeline.instrument(endpoint="https://collector.test", store=False, metrics=False)
+    with wakeline.agent("a"):
+        pass
+    assert wakeline.flush()
+    theirs, ours = sent
+    assert ours == theirs and ours[2]["cert"] == ("CLIENT_CERTIFICATE.pem", "CLIENT_KEY.pem")

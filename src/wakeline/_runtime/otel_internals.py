@@ -198,14 +198,35 @@ def otlp_endpoints(processor: object) -> list[str]:
 _DECODES = "decodes its spans again for the official exporter"
 
 
-def http_post(exporter: Any) -> Callable[[bytes], Any] | None:
-    """A function that posts ready bytes once, and returns the response."""
-    if not _has(exporter, "_client", instead=_DECODES):
+_HTTP_SETTINGS = "opentelemetry.exporter.otlp.proto.http._common"
+_HTTP_CLIENT = "opentelemetry.exporter.otlp.common.http"
+
+
+class HttpClient(NamedTuple):
+    post: Callable[[bytes], Any]  # ready bytes, once. It returns the response
+    shutdown: Callable[[], None]
+
+
+def http_client(endpoint: str, timeout: float) -> HttpClient | None:
+    """What the official span exporter builds for itself, without its import of protobuf."""
+    traces = "OTEL_EXPORTER_OTLP_TRACES"
+    credentials = "OTEL_PYTHON_EXPORTER_OTLP_HTTP_TRACES_CREDENTIAL_PROVIDER"
+    files = (f"{traces}_{name}" for name in ("CERTIFICATE", "CLIENT_KEY", "CLIENT_CERTIFICATE"))
+    try:
+        settings = import_module(_HTTP_SETTINGS)
+        session = settings._load_session_from_envvar(credentials)
+        client = import_module(_HTTP_CLIENT)._OTLPHTTPClient(
+            transport=settings._build_transport(None, None, None, *files, session=session),
+            endpoint=endpoint,
+            kind="spans",
+            compression=settings._resolve_compression(f"{traces}_COMPRESSION"),
+            headers=settings._resolve_headers(None, f"{traces}_HEADERS"),
+        )
+        submit, compress = client._submit, client._compress
+    except (ImportError, AttributeError, TypeError) as error:
+        _missing(getattr(error, "name", None) or "HTTP client of the known form", _DECODES)
         return None
-    client = exporter._client
-    if not _has(client, "_submit", "_compress", "_timeout", instead=_DECODES):
-        return None
-    return lambda request: client._submit(client._compress(request), client._timeout)
+    return HttpClient(lambda request: submit(compress(request), timeout), client.shutdown)
 
 
 class GrpcChannel(NamedTuple):

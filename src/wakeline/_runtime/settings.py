@@ -25,7 +25,7 @@ def _own_tracer(provider: trace.TracerProvider) -> trace.Tracer:
     return private_tracer(provider.get_tracer(SCOPE, __version__))
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Settings:
     """The defaults are what decorated code gets before `instrument()`, and after `shutdown()`."""
 

@@ -12,7 +12,7 @@ from wakeline.pipeline.records import NO_LABELS, Labels
 NOTE = "_wakeline_note"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Note:
     """Kept on the span itself, so that it goes when the span does."""
 

@@ -19,7 +19,7 @@ from wakeline.pipeline import assumed_usage, scope
 from wakeline.schema.errors import BudgetExceeded
 
 _LIMITS = ("cost", "tokens", "model_calls")
-_GRPC_MODELS = re.compile(
+_GRPC_MODELS = (
     rb"/xai_api\.(Chat|Sample|Embedder|Image)/(?!GetDeferred|GetStored|Delete)"
     rb"|/google\.(ai\.generativelanguage|cloud\.aiplatform)\.\w+\.(Generative|Prediction)Service/"
     rb"(?!CountTokens)"
@@ -36,7 +36,7 @@ def _bedrock(client: Any, args: Any, kwargs: Any) -> str | None:
 
 def _grpc(method: Any, args: Any, kwargs: Any) -> str | None:
     name = method._method
-    return f"the gRPC method {name.decode()}" if _GRPC_MODELS.match(name) else None
+    return f"the gRPC method {name.decode()}" if re.match(_GRPC_MODELS, name) else None
 
 
 def _http(library: str, client: Any, args: Any, kwargs: Any) -> str | None:

@@ -1,9 +1,8 @@
 """Where telemetry goes: an option or the standard variables, as one URL for each signal."""
 
 import re
-from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import Literal
+from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from wakeline._runtime.faults import warn_once
@@ -21,12 +20,14 @@ _OTLP_EXPORTERS = {"otlp", "otlp_proto_http", "otlp_proto_grpc"}
 _SIGNAL_PATH = re.compile(r"/*(/v1/(traces|metrics|logs)/*)*$")
 
 
-@dataclass(frozen=True)
-class Destination:
+class Destination(NamedTuple):
     """One signal's address, ready for the `endpoint=` of the official exporter."""
 
-    url: str = field(repr=False)
+    url: str
     protocol: Protocol
+
+    def __repr__(self) -> str:
+        return f"Destination({self.label!r}, {self.protocol!r})"
 
     @property
     def label(self) -> str:
@@ -43,8 +44,7 @@ class Destination:
         return sha256(f"{self.protocol} {address}".encode("utf-8", "replace")).hexdigest()[:32]
 
 
-@dataclass(frozen=True)
-class Endpoint:
+class Endpoint(NamedTuple):
     """A signal that is switched off, or has no address, is None."""
 
     traces: Destination | None

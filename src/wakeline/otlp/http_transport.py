@@ -1,22 +1,17 @@
-"""The official OTLP/HTTP exporter, made to send ready bytes once and to show the response."""
+"""The client of the official OTLP/HTTP exporter, made to send ready bytes and show the response."""
 
 import math
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import Any
 
-import requests  # noqa: F401  (the exporter would import it later, where a fork may interrupt)
-from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-from opentelemetry.sdk.trace.export import SpanExporter
+import requests  # noqa: F401  (the client would import it later, where a fork may interrupt)
 
-from wakeline._runtime import otel_internals
-from wakeline.otlp.protobuf_messages import parse_response
-from wakeline.otlp.public_transport import PublicTransport
+from wakeline._runtime import forks, otel_internals
 from wakeline.otlp.transport import Outcome, Response, Transport
 
 _RETRYABLE = frozenset({429, 502, 503, 504})
+_ALL_ACCEPTED = (b"", b"\x0a\x00")  # no partial success, or an empty one, as the Collector sends
 _HINTS = {
     **dict.fromkeys((301, 302, 303, 307, 308), "a redirect, which OTLP does not follow"),
     **dict.fromkeys((401, 403), "check OTEL_EXPORTER_OTLP_HEADERS"),
@@ -24,21 +19,25 @@ _HINTS = {
 }
 
 
-def connect(**options: Any) -> Transport:
-    exporter = OTLPSpanExporter(**options)
-    post = otel_internals.http_post(exporter)
-    return HttpTransport(exporter, post) if post else PublicTransport(exporter)
+def connect(endpoint: str, timeout: float) -> Transport:
+    if client := otel_internals.http_client(endpoint, timeout):
+        return HttpTransport(client)
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
+    from wakeline.otlp.public_transport import PublicTransport
+
+    return PublicTransport(OTLPSpanExporter(endpoint, timeout=timeout))
 
 
 class HttpTransport:
-    def __init__(self, exporter: SpanExporter, post: Callable[[bytes], Any]) -> None:
-        self._exporter, self._post = exporter, post
+    def __init__(self, client: otel_internals.HttpClient) -> None:
+        self._client = client
 
     def shutdown(self) -> None:
-        self._exporter.shutdown()
+        self._client.shutdown()
 
     def send(self, request: bytes) -> Response:
-        result = self._post(request)
+        result = self._client.post(request)
         status = result.status_code
         if status is None:
             return Response(Outcome.RETRY, _root_cause(result.error))
@@ -47,7 +46,7 @@ class HttpTransport:
         if 200 <= status < 300:
             if body and "html" in headers.get("content-type", ""):
                 return Response(Outcome.REFUSED, "a web page, so it is not an OTLP receiver")
-            return parse_response(body)
+            return Response(Outcome.ACCEPTED) if body in _ALL_ACCEPTED else _parsed(body)
         if status in _RETRYABLE:
             return Response(Outcome.RETRY, cause, _seconds(headers.get("retry-after", "")))
         # The Collector answers 400 to a body past its limit.
@@ -56,6 +55,12 @@ class HttpTransport:
         if status == 400 and b"to an HTTPS server" in body:
             return Response(Outcome.REFUSED, f"{cause} (the endpoint needs https://)")
         return Response(Outcome.INVALID if status in (400, 422) else Outcome.REFUSED, cause)
+
+
+def _parsed(body: bytes) -> Response:
+    with forks.postponed():
+        from wakeline.otlp.protobuf_messages import parse_response
+    return parse_response(body)
 
 
 def _root_cause(error: BaseException | None) -> str:

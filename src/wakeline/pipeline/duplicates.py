@@ -17,7 +17,7 @@ from wakeline.schema.rows import Tokens
 KEPT = 1024
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Bill:
     source: str
     span: SpanContext

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from wakeline._runtime import forks
 from wakeline._runtime.faults import unmeasured_drops
 from wakeline.pipeline import observers
 from wakeline.pipeline.instruments import Instruments, Values
@@ -157,6 +156,3 @@ def _read_pending_approvals(to: Instruments) -> None:
     to.set_all(m.PENDING, counts)
     to.set_all(m.PENDING_SINCE, oldest)
     to.set(m.PENDING_READ_AT, (), time.time())
-
-
-forks.register(in_child=unmeasured_drops.clear)  # the parent reports its own

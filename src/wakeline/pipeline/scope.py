@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from types import FrameType
 from typing import NamedTuple
 
@@ -36,7 +35,6 @@ borrowed: ContextVar[Snapshot | None] = ContextVar("wakeline.borrowed", default=
 lenders: list[Callable[[], Snapshot | None]] = []  # one, once greenlets are in use
 
 
-@dataclass(slots=True)
 class _Default:
     labels: Labels = NO_LABELS
 

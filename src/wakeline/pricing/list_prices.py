@@ -108,8 +108,9 @@ class ListPrices:
 
     def _sellers(self, provider: str | None, name: str, url: str | None) -> list[types.Provider]:
         everyone = self._snapshot.providers
-        if url and (hosts := [one for one in everyone if re.match(one.api_pattern, url)]):
-            return hosts[:1]
+        for one in everyone:
+            if url and re.match(one.api_pattern, url):
+                return [one]
         makers = [one for one in everyone if one.model_match and one.model_match.is_match(name)]
         if not provider:
             return makers

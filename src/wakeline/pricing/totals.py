@@ -49,7 +49,7 @@ def gap_of_span(
     )
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Totals:
     """Sums stay `None` until a call reports a figure, so that unknown never reads as zero."""
 

@@ -16,7 +16,7 @@ _UNITS = {
     }.items()
     for spelling in spellings.split()
 }
-_TERM = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*([a-z]+)[\s,]*")
+_TERM = r"(\d+(?:\.\d+)?|\.\d+)\s*([a-z]+)[\s,]*"
 
 
 def typed_seconds(typed: str) -> float | None:
@@ -24,7 +24,7 @@ def typed_seconds(typed: str) -> float | None:
     text = typed.strip().lower()
     if text == "0":
         return 0
-    terms = _TERM.findall(text)
-    if not terms or _TERM.sub("", text) or any(unit not in _UNITS for _, unit in terms):
+    terms = re.findall(_TERM, text)
+    if not terms or re.sub(_TERM, "", text) or any(unit not in _UNITS for _, unit in terms):
         return None
     return sum(float(count) * _UNITS[unit] for count, unit in terms)

@@ -15,8 +15,8 @@ QUANTITIES = ("cost", "tokens", "model_calls", "tool_calls")
 
 _NOT_KEYS = labels.RESERVED - {"agent", "user_id"}
 # Around a model's name: `openai/`, or Bedrock's `us.anthropic.`; then dates, revisions and tags
-_SELLER = re.compile(r"(?:.*/)?(?:[a-z][a-z0-9-]*[a-z]\.|ai21\.){0,2}")
-_SNAPSHOT = re.compile(r"(?:[-@](?:\d{3,8}|\d\d-\d\d(?:\d\d)?|v\d+|latest)|:\w+|\[\d+m\])*")
+_SELLER = r"(?:.*/)?(?:[a-z][a-z0-9-]*[a-z]\.|ai21\.){0,2}"
+_SNAPSHOT = r"(?:[-@](?:\d{3,8}|\d\d-\d\d(?:\d\d)?|v\d+|latest)|:\w+|\[\d+m\])*"
 
 
 class Caller(NamedTuple):
@@ -110,7 +110,7 @@ class SwitchRule(NamedTuple):
         if self.kind != "model":
             return own == name
         before, found, after = name.rpartition(own)
-        return bool(found and _SELLER.fullmatch(before) and _SNAPSHOT.fullmatch(after))
+        return bool(found and re.fullmatch(_SELLER, before) and re.fullmatch(_SNAPSHOT, after))
 
     def __str__(self) -> str:
         return f"the {self.kind} {self.name}" + (f" for {said(self.where)}" if self.where else "")

@@ -36,7 +36,7 @@ _OWN = ("expect", "pace")
 _DANGER = {"critical": 0.5, "irreversible": 1.0}
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class RiskMeter:
     """Feed it a run's executions, call `revise`, and read `score` and `findings`."""
 

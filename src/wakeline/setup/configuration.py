@@ -3,8 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, cast, get_args
 from urllib.parse import urlsplit
 
 from wakeline._runtime.settings import HostSpans
@@ -21,8 +20,7 @@ if TYPE_CHECKING:
     from wakeline.schema.policy_file import Policy
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     service_name: str | None
     endpoint: endpoints.Endpoint | None
     store: Any

@@ -7,19 +7,22 @@ from typing import TYPE_CHECKING, Any
 from opentelemetry.metrics import Meter, MeterProvider, get_meter_provider
 from opentelemetry.sdk.resources import Resource
 
-from wakeline._runtime.faults import contained
+from wakeline._runtime import forks
+from wakeline._runtime.faults import contained, unmeasured_drops
 from wakeline._runtime.otel_internals import global_meter_provider, meter_provider_setter
 from wakeline.integrations.patching import Patches
-from wakeline.pipeline.measurements import Recorder
 from wakeline.schema.attributes import SCOPE
 from wakeline.schema.version import __version__
 from wakeline.setup.configuration import Options
 
 if TYPE_CHECKING:
     from wakeline.otlp.metric_export import MetricExport
+    from wakeline.pipeline.measurements import Recorder
 
 # A meter keeps an instrument's first callback for ever, so a later session reuses its recorder.
 _recorders: "weakref.WeakKeyDictionary[Meter, Recorder]" = weakref.WeakKeyDictionary()
+
+forks.register(in_child=unmeasured_drops.clear)  # the parent reports its own
 
 
 class Metrics:
@@ -37,7 +40,7 @@ class Metrics:
         if self._enabled and self._host is None and endpoint and endpoint.metrics and ours:
             from wakeline.otlp import metric_export
 
-            self._recorder = recorder = Recorder()
+            self._recorder = recorder = _new_recorder()
             self._export = metric_export.MetricExport(
                 endpoint.metrics, resource, recorder.instruments.attach
             )
@@ -72,7 +75,7 @@ class Metrics:
     def _join(self, host: MeterProvider) -> None:
         meter = host.get_meter(SCOPE, __version__)
         if meter not in _recorders:
-            _recorders[meter] = Recorder()
+            _recorders[meter] = _new_recorder()
             _recorders[meter].instruments.attach(meter)
         self._recorder = _recorders[meter]
         self._recorder.start()
@@ -82,3 +85,9 @@ class Metrics:
         if self._recorder is None and (host := global_meter_provider()):
             with contained("joining the application's meter provider"):
                 self._join(host)
+
+
+def _new_recorder() -> "Recorder":
+    from wakeline.pipeline.measurements import Recorder
+
+    return Recorder()

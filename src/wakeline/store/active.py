@@ -14,7 +14,7 @@ from wakeline._runtime.interrupts import pass_on, suppress
 from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.schema.errors import ConfigurationError, StoreError
 from wakeline.store.engine import Busy, Engine, Misconfigured
-from wakeline.store.sqlite import FOLDER, SQLite
+from wakeline.store.folder import FOLDER
 from wakeline.store.store import Store
 from wakeline.store.writer import report_outage
 
@@ -24,10 +24,7 @@ FILE = "wakeline.db"
 _OFF = frozenset({"false", "off", "0", "no", "none"})
 _ON = frozenset({"", "true", "on", "1", "yes"})
 # A server's address in another form. As a path, it would put the password in a folder's name.
-_ADDRESS = re.compile(
-    r"(^|[\s;])(host|dbname|password)=|\w\w://|^\W?postgres[\w+]*:|^[^/\\]*:[^/\\].*@",
-    re.IGNORECASE,
-)
+_ADDRESS = r"(?i)(^|[\s;])(host|dbname|password)=|\w\w://|^\W?postgres[\w+]*:|^[^/\\]*:[^/\\].*@"
 
 
 _required: ContextVar[Store | None] = ContextVar("wakeline.store", default=None)
@@ -203,9 +200,11 @@ def _engine(named: str | bool) -> Engine:
         if scheme in ("postgresql", "postgres"):
             return _postgres(f"postgresql://{url[2]}")
         raise ConfigurationError(f"store must be a path or a postgresql:// URL, not {scheme}://")
-    if isinstance(named, str) and _ADDRESS.search(named):
+    if isinstance(named, str) and re.search(_ADDRESS, named):
         form = "postgresql://user@host/name, with no quotes or prefix"
         raise ConfigurationError(f"store: write a PostgreSQL address as {form}")
+    from wakeline.store.sqlite import SQLite
+
     try:
         return SQLite(_file(named) if isinstance(named, str) else _nearest())
     except (OSError, ValueError, RuntimeError) as error:

@@ -17,7 +17,7 @@ MAX_BYTES = 2**30
 MAX_PER_CLAIM = 256
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Batch:
     payload: bytes
     spans: int

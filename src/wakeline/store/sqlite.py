@@ -27,9 +27,9 @@ from wakeline.store.engine import (
     Unavailable,
     storable,
 )
+from wakeline.store.folder import FOLDER, make_private_folder
 from wakeline.store.process_locks import Presence
 
-FOLDER = ".wakeline"
 SIDE_FILES = ("-wal", "-shm", "-journal", "-processes")  # what follows the store's name
 MAX_IDLE = 4
 _SPIN = 0.02  # how long SQLite waits for a lock before we look at our deadline and at forks
@@ -313,12 +313,6 @@ def _file_id(path: Path) -> FileId:
     except (FileNotFoundError, NotADirectoryError):
         return None
     return status.st_dev, status.st_ino
-
-
-def make_private_folder(folder: Path) -> None:
-    """Only its user can enter it, and git ignores it."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (folder / ".gitignore").write_text("*\n")
 
 
 def _create(path: Path) -> None:

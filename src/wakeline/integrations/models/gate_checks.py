@@ -16,10 +16,9 @@ from wakeline.pipeline.records import CallRecord
 MAX_REMEMBERED = 10_000  # results, calls or names, for one run
 
 # A framework answers by itself for a call that it does not make, as when the arguments are invalid.
-_FRAMEWORKS_ANSWER = re.compile(
-    r"error|invalid|validat|not a valid|unknown tool|not found|reject|denied|not approved"
-    r"|cancel|skip|not executed|confirm|retry|try again|handoff|interrupt",
-    re.IGNORECASE,
+_FRAMEWORKS_ANSWER = (
+    r"(?i)error|invalid|validat|not a valid|unknown tool|not found|reject|denied|not approved"
+    r"|cancel|skip|not executed|confirm|retry|try again|handoff|interrupt"
 )
 
 
@@ -45,7 +44,7 @@ def read_request(call: CallRecord, prompt: Prompt | None) -> bool:
             holder.unanswered[name] -= 1
         elif is_first and (continues or name in sightings.called):
             continue
-        elif not (in_framework and _FRAMEWORKS_ANSWER.search(str(result)[:1000])):
+        elif not (in_framework and re.search(_FRAMEWORKS_ANSWER, str(result)[:1000])):
             happened = "needs approval, but a model got its result though no gate saw the call"
             missed_gates.report(call.run, name, happened)
     offered = {tool["name"] for tool in prompt.tools or ()}

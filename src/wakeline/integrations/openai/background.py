@@ -16,7 +16,7 @@ from wakeline.integrations.openai.responses import UNFINISHED, Responses
 
 MAX_AWAITED = 10_000  # past this, the oldest response is forgotten
 
-_POLL = re.compile(r"/responses/([^/]+)(?:/cancel)?")
+_POLL = r"/responses/([^/]+)(?:/cancel)?"
 
 
 class _Ended(NamedTuple):
@@ -86,7 +86,7 @@ class _Poll(Responses):
 
 
 def poll(path: str, streamed: bool) -> Exchange | None:
-    if _awaited and (found := _POLL.fullmatch(path)) and (awaited := _awaited.get(found[1])):
+    if _awaited and (found := re.fullmatch(_POLL, path)) and (awaited := _awaited.get(found[1])):
         return _Poll(awaited.service, NOTHING, streamed=streamed)
     return None
 

@@ -1,58 +1,82 @@
 """Tell from a POST's path and body whether it asks a model, and in which format."""
 
+import pkgutil
 import re
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from wakeline.integrations import cohere, ollama
-from wakeline.integrations.anthropic.messages_api import Messages
-from wakeline.integrations.gemini import EmbedContent, GenerateContent
 from wakeline.integrations.models.exchange import Exchange, Unread
 from wakeline.integrations.models.fields import NOTHING, Fields, fields, items, word
 from wakeline.integrations.models.http import decoded
 from wakeline.integrations.models.services import provider_at, service_at
-from wakeline.integrations.openai.chat import Chat, Completion
-from wakeline.integrations.openai.embeddings import Embeddings
-from wakeline.integrations.openai.responses import Responses
 
 
 class Shape(NamedTuple):
-    ending: str  # of the path
-    reader: type[Exchange]
+    endings: str  # of the path, with spaces between
+    reader_at: str  # in `integrations`. A program imports only the readers that it needs
     maker: str
     prompts: tuple[str, ...]  # the body has one of these fields
     plain: bool = False  # other services use such paths too, so the request must name a model
+    named: str = ""  # the last part of the path has this word
+
+    @property
+    def reader(self) -> type[Exchange]:
+        return _reader(self.reader_at)
+
+
+@cache
+def _reader(place: str) -> type[Exchange]:
+    reader: type[Exchange] = pkgutil.resolve_name(f"wakeline.integrations.{place}")
+    return reader
 
 
 _RESPONSES_PROMPTS = ("input", "prompt", "instructions", "previous_response_id", "conversation")
+_RAW_PREDICT = ":rawPredict :streamRawPredict"
+_CHAT, _MESSAGES = "openai.chat:Chat", "anthropic.messages_api:Messages"
 _SHAPES = (
-    Shape("/api/chat", ollama.Chat, "ollama", ("messages",), plain=True),
-    Shape("/api/generate", ollama.Generate, "ollama", ("prompt", "images"), plain=True),
-    Shape("/api/embed(dings)?", ollama.Embed, "ollama", ("input", "prompt"), plain=True),
-    Shape("/chat/completions", Chat, "openai", ("messages",)),
-    Shape("/completions", Chat, "openai", ("messages",), plain=True),
-    Shape("/completions", Completion, "openai", ("prompt",), plain=True),
-    Shape("/responses(/compact)?", Responses, "openai", _RESPONSES_PROMPTS, plain=True),
-    Shape("/embeddings", Embeddings, "openai", ("input",), plain=True),
-    Shape("/messages", Messages, "anthropic", ("messages",), plain=True),
-    Shape(":(streamR|r)awPredict", Messages, "anthropic", ("anthropic_version",)),
-    Shape(":(streamR|r)awPredict", Chat, "gcp.vertex_ai", ("messages",)),
-    Shape(":(streamG|g)enerateContent", GenerateContent, "gcp.gemini", ("contents",)),
+    Shape("/api/chat", "ollama:Chat", "ollama", ("messages",), plain=True),
+    Shape("/api/generate", "ollama:Generate", "ollama", ("prompt", "images"), plain=True),
+    Shape("/api/embed /api/embeddings", "ollama:Embed", "ollama", ("input", "prompt"), plain=True),
+    Shape("/chat/completions", _CHAT, "openai", ("messages",)),
+    Shape("/completions", _CHAT, "openai", ("messages",), plain=True),
+    Shape("/completions", "openai.chat:Completion", "openai", ("prompt",), plain=True),
     Shape(
-        ":(embedContent|batchEmbedContents)", EmbedContent, "gcp.gemini", ("content", "requests")
+        "/responses /responses/compact",
+        "openai.responses:Responses",
+        "openai",
+        _RESPONSES_PROMPTS,
+        plain=True,
     ),
-    Shape("embed[^/]*:predict", EmbedContent, "gcp.vertex_ai", ("instances",)),
-    Shape("/v2/chat", cohere.Chat, "cohere", ("messages",), plain=True),
-    Shape("/v1/chat", cohere.FirstChat, "cohere", ("message",), plain=True),
-    Shape("/v[12]/embed", cohere.Embed, "cohere", ("texts", "inputs", "images"), plain=True),
+    Shape("/embeddings", "openai.embeddings:Embeddings", "openai", ("input",), plain=True),
+    Shape("/messages", _MESSAGES, "anthropic", ("messages",), plain=True),
+    Shape(_RAW_PREDICT, _MESSAGES, "anthropic", ("anthropic_version",)),
+    Shape(_RAW_PREDICT, _CHAT, "gcp.vertex_ai", ("messages",)),
+    Shape(
+        ":generateContent :streamGenerateContent",
+        "gemini:GenerateContent",
+        "gcp.gemini",
+        ("contents",),
+    ),
+    Shape(
+        ":embedContent :batchEmbedContents",
+        "gemini:EmbedContent",
+        "gcp.gemini",
+        ("content", "requests"),
+    ),
+    Shape(":predict", "gemini:EmbedContent", "gcp.vertex_ai", ("instances",), named="embed"),
+    Shape("/v2/chat", "cohere:Chat", "cohere", ("messages",), plain=True),
+    Shape("/v1/chat", "cohere:FirstChat", "cohere", ("message",), plain=True),
+    Shape(
+        "/v1/embed /v2/embed", "cohere:Embed", "cohere", ("texts", "inputs", "images"), plain=True
+    ),
 )
 PATH_HINTS = (
     *("chat", "generate", "embed", "embeddings", "completions", "responses", "compact"),
     *("messages", "Content", "Contents", "redict"),
 )
-_MODEL_IN_PATH = re.compile(r"/(?:models?|deployments)/(?!chat/|embeddings$)([^/:]+)")
+_MODEL_IN_PATH = r"/(?:models?|deployments)/(?!chat/|embeddings$)([^/:]+)"
 
 # A provider's own client names it, whichever gateway it is pointed at.
 _CLIENTS = {
@@ -81,8 +105,8 @@ _FREE = r"""
     |/threads/[^/]+/messages|/conversations/[^/]+/items
     |/api/(show|pull|push|create|copy|blobs/.*|me)$
 """
-_STORED_CONVERSATION = re.compile(r"/conversations(/[^/]+)?/?$")  # Mistral's ask a model
-_WORK = re.compile("image|video|audio|batch|rerank|ocr", re.IGNORECASE)
+_STORED_CONVERSATION = r"/conversations(/[^/]+)?/?$"  # Mistral's ask a model
+_WORK = "(?i)image|video|audio|batch|rerank|ocr"
 
 
 class Post(NamedTuple):
@@ -99,6 +123,7 @@ class Found(NamedTuple):
     reader: type[Exchange]
     provider: str
     request: Fields
+    reader_at: str = ""
 
 
 class Undecided(Exception):
@@ -115,7 +140,12 @@ def shapes_at(path: str) -> tuple[Shape, ...]:
 
 @lru_cache(maxsize=1024)
 def _matching(path: str) -> tuple[Shape, ...]:
-    return tuple(shape for shape in _SHAPES if re.search(f"(?:{shape.ending})/?$", path))
+    path = path.removesuffix("/")
+    return tuple(
+        shape
+        for shape in _SHAPES
+        if path.endswith(tuple(shape.endings.split())) and shape.named in path.rpartition("/")[2]
+    )
 
 
 def recognise(post: Post) -> Found | None:
@@ -128,14 +158,14 @@ def recognise(post: Post) -> Found | None:
     if request is None:
         for shape in shapes:
             if provider or not shape.plain:
-                return Found(shape.reader, provider or shape.maker, NOTHING)
+                return Found(shape.reader, provider or shape.maker, NOTHING, shape.reader_at)
         if shapes and "json" in (post.header("content-type") or "") and _is_opaque(post):
             raise Undecided
     else:
         names_model = provider or word(request.get("model")) or "/deployments/" in post.path
         for shape in shapes:
             if (names_model or not shape.plain) and _has_prompt(shape, request, provider):
-                return Found(shape.reader, provider or shape.maker, request)
+                return Found(shape.reader, provider or shape.maker, request, shape.reader_at)
     if provider is None or _is_free(post.path, provider):
         return None
     return Found(Unread, provider, request or NOTHING)
@@ -145,17 +175,17 @@ def exchange_for(post: Post, found: Found, provider: str | None) -> Exchange:
     """`provider` is what a framework says, which counts where the host says nothing."""
     reader, request = found.reader, found.request
     service = service_at(str(post.url), provider or found.provider)
-    in_path = _MODEL_IN_PATH.search(post.path)
+    in_path = re.search(_MODEL_IN_PATH, post.path)
     model = word(request.get("model")) or (unquote(in_path[1]) if in_path else None)
     if reader is Unread:
-        work = _WORK.search(post.path)
+        work = re.search(_WORK, post.path)
         return Unread(service, request, model=model, operation=work[0].lower() if work else "other")
-    by_default = reader in (ollama.Chat, ollama.Generate)
+    by_default = found.reader_at in ("ollama:Chat", "ollama:Generate")
     streamed = ":stream" in post.path or request.get("stream", by_default) is True
-    if reader in (GenerateContent, EmbedContent) and in_path:
+    if found.reader_at.startswith("gemini:") and in_path:
         model = in_path[1]
     exchange = reader(service, request, model=model, streamed=streamed)
-    if streamed and isinstance(exchange, Chat) and service.provider == "openai":
+    if streamed and found.reader_at.startswith("openai.chat:") and service.provider == "openai":
         exchange.why_no_usage = "the stream reported no usage: set stream_options.include_usage"
     return exchange
 
@@ -177,7 +207,7 @@ def _maker_of(client: object) -> str | None:
 
 
 def _is_free(path: str, provider: str) -> bool:
-    if provider != "mistral_ai" and _STORED_CONVERSATION.search(path):
+    if provider != "mistral_ai" and re.search(_STORED_CONVERSATION, path):
         return True
     return re.search(_FREE, path, re.VERBOSE | re.IGNORECASE) is not None
 

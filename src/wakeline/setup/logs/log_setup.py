@@ -21,7 +21,7 @@ from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.logs import Log
 from wakeline.setup.logs import log_option
 from wakeline.setup.logs.handler import DrainHandler
-from wakeline.store.sqlite import FOLDER, make_private_folder
+from wakeline.store.folder import FOLDER, make_private_folder
 
 _RECONFIGURE_SECONDS = 1
 
