@@ -17,8 +17,8 @@ MAX_REMEMBERED = 10_000
 _GENERATORS = (GeneratorType, AsyncGeneratorType)
 _DATA = frozenset({str, dict, list, int, float, bool})
 _BODIES = ("body_iterator", "_iterator", "response")  # in Starlette, Django and Werkzeug
-# What comes between the value of a `return` and the call of its block's exit
-_EXITING = ("LOAD_CONST", "PRECALL", "CALL", "GET_AWAITABLE", "SEND", "EXTENDED_ARG")
+# Prefixes of the instructions between the value of a `return` and the call of its block's exit
+_EXITING = ("LOAD_CO", "PRECALL", "CALL", "GET_AWAITABLE", "PUSH_NULL", "SEND", "EXTENDED_ARG")
 _budget_of = attrgetter("budget")
 _Trace = Callable[..., Callable[[], Any]]
 
@@ -111,7 +111,7 @@ def _returns_a_generator(frame: FrameType) -> bool:
         return False
     _searched.add((code, place))
     before = takewhile(lambda step: step.offset < place, dis.get_instructions(code))
-    if [step.opname for step in before if step.opname not in _EXITING][-1] != "SWAP":
+    if [step.opname for step in before if not step.opname.startswith(_EXITING)][-1] != "SWAP":
         return False
     names = {*code.co_names, *code.co_varnames, *code.co_freevars, *code.co_cellvars}
     for young in (*gc.get_objects(0), *gc.get_objects(1)):
@@ -123,7 +123,8 @@ def _returns_a_generator(frame: FrameType) -> bool:
 
 
 def _has_started(frame: FrameType) -> bool:
-    return dis.opmap["RESUME"] in frame.f_code.co_code[: frame.f_lasti + 1 : 2]
+    taken = frame.f_code.co_code[: frame.f_lasti + 1 : 2]
+    return dis.opmap["RESUME"] in taken[taken.index(dis.opmap["RETURN_GENERATOR"]) :]
 
 
 def _has_budget(call: Any) -> bool:
