@@ -162,3 +162,18 @@ def test_two_runs_side_by_side(page, recording):
     for _ in range(3):
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         page.go_back()
+
+
+def test_a_long_run_is_followed_onto_its_next_page_and_stays_there(page, recording):
+    with wakeline.agent("marathon") as handle:
+        wakeline.flush()
+        page.goto(f"/runs/{handle.id}")
+        for number in range(125):
+            wakeline.tool(f"step-{number}")(lambda: None)()
+        wakeline.flush()
+        expect(page.locator(".line .name").last).to_have_text("step-124")
+    wakeline.flush()
+    expect(page.locator(".page-head .badge")).to_have_text("completed")
+    expect(page.get_by_text("121–126 of 126")).to_be_visible()  # noqa: RUF001
+    page.locator("summary.line").press("Enter")
+    expect(page.get_by_text("step-124")).to_be_hidden()
