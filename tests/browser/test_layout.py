@@ -1,3 +1,4 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.web.server import serving
@@ -13,6 +14,7 @@ ASKS = """
 """
 
 
+@pytest.mark.parametrize("site", ["sqlite"], indirect=True)
 def test_a_wrong_address_has_the_navigation_with_a_live_count(page, agent):
     page.expected.append("404")
     assert page.goto("/nowhere").status == 404

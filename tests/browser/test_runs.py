@@ -168,12 +168,15 @@ def test_a_long_run_is_followed_onto_its_next_page_and_stays_there(page, recordi
     with wakeline.agent("marathon") as handle:
         wakeline.flush()
         page.goto(f"/runs/{handle.id}")
-        for number in range(125):
-            wakeline.tool(f"step-{number}")(lambda: None)()
-        wakeline.flush()
-        expect(page.locator(".line .name").last).to_have_text("step-124")
+        page.set_viewport_size({"width": 1280, "height": 400})
+        page.evaluate("scrollTo(0, 10000)")
+        for numbers in range(60), range(60, 125):
+            for number in numbers:
+                wakeline.tool(f"step-{number}")(lambda: None)()
+            wakeline.flush()
+            expect(page.get_by_text(f"step-{number}", exact=True)).to_be_in_viewport()
     wakeline.flush()
     expect(page.locator(".page-head .badge")).to_have_text("completed")
     expect(page.get_by_text("121–126 of 126")).to_be_visible()  # noqa: RUF001
     page.locator("summary.line").press("Enter")
-    expect(page.get_by_text("step-124")).to_be_hidden()
+    expect(page.get_by_text("step-124", exact=True)).to_be_hidden()

@@ -83,13 +83,16 @@ async function load(address) {
 }
 
 function update(regions, page) {
-  const focused = document.activeElement;
+  const [focused, root] = [document.activeElement, document.documentElement];
+  const wasAtEnd = scrollY > 0 && scrollY + innerHeight >= root.scrollHeight - 4;
   for (const region of regions) {
     const fresh = page.getElementById(region.id);
     if (fresh) morph(region, fresh);
     else region.removeAttribute("data-live");
   }
   if (focused !== document.activeElement) focused.focus({ preventScroll: true });
+  // Whoever has scrolled to the end of a region with `data-tail` stays there as it grows.
+  if (wasAtEnd && regions.some((region) => "tail" in region.dataset)) scrollTo(0, root.scrollHeight);
 }
 
 // An element with an id and `data-live="SECONDS"` follows the same element of this page on the
