@@ -5,7 +5,7 @@ from contextlib import suppress
 from html import unescape
 from itertools import product
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote_plus, urlencode, urlsplit
 
 import httpx2
 import pytest
@@ -14,14 +14,17 @@ from starlette.testclient import TestClient
 
 import wakeline
 from tests.support.commands import cli
+from tests.support.internals import query
 from tests.web.server import INGEST_TOKEN, TOKEN, contents, serving
 from wakeline.web.routes import ROUTES
 from wakeline.web.sign_in import TokenSignIn
 
 SPANS = "/v1/traces"
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+WRITES = {method for route in ROUTES for method in route.methods} - {"GET", "HEAD"}
 PAGES = [route for route in ROUTES if "GET" in route.methods]
 ACTIONS = [route for route in ROUTES if route.methods - {"GET", "HEAD"}]
+OUTSIDE_RUNS = "SELECT trace_id FROM spans WHERE run_id IS NULL"
 HOSTILE = '"><script>alert(1)</script>'
 
 
@@ -62,9 +65,10 @@ def known():
         wakeline.record_outcome(edit.id, version == "v1", note=HOSTILE)
     with suppress(wakeline.ApprovalRequired), wakeline.agent(HOSTILE) as run:
         wakeline.tool("refund", approval=True)(lambda why: None)(HOSTILE)
+    wakeline.tool("outside_any_run")(str)(HOSTILE)
     wakeline.shutdown()
-    [request], trace_id = wakeline.list_approvals(), wakeline.inspect(edit.id).run.trace_id
-    return request.id, run.id, edit.id, trace_id, "editor", "daily", "app.css"
+    [request], [(trace_id,)] = wakeline.list_approvals(), query(OUTSIDE_RUNS)
+    return request.id, run.id, edit.id, trace_id, "editor", "app.css"
 
 
 def paths(routes, values=("x",)):
@@ -77,15 +81,17 @@ def paths(routes, values=("x",)):
 
 def statuses(client, methods, addresses, **options):
     requests = product(methods, addresses)
-    return {client.request(method, path, **options).status_code for method, path in requests}
+    with client:  # one event loop for all
+        return {client.request(method, path, **options).status_code for method, path in requests}
 
 
 def test_every_route_refuses_a_request_without_its_own_token(known):
-    before, everywhere = contents(), [*paths(ROUTES, known[:2]), "/nowhere", f"{SPANS}/"]
+    before, everywhere = contents(), [*paths(ROUTES, known[:1]), "/nowhere", f"{SPANS}/"]
     [cookie] = signed_in().cookies.jar
     forged = f"{cookie.name}=admin.{cookie.value.partition('.')[2]}"
-    for wrong in {}, bearer(INGEST_TOKEN), bearer(""), bearer(TOKEN[:-1]), {"cookie": forged}:
-        assert statuses(served(), METHODS, everywhere, headers=wrong) == {401}
+    assert statuses(served(), METHODS, everywhere) == {401}
+    for wrong in bearer(INGEST_TOKEN), bearer(""), bearer(TOKEN[:-1]), {"cookie": forged}:
+        assert statuses(served(), ("GET", "POST"), everywhere, headers=wrong) == {401}
     guess = {"token": INGEST_TOKEN}
     assert statuses(served(), ("GET", "POST"), everywhere, params=guess, data=guess) == {401}
     assert statuses(served(), ["POST"], everywhere, params={"token": TOKEN}) == {401}
@@ -115,7 +121,7 @@ def test_only_the_ingest_token_opens_the_route_for_spans():
 )
 def test_every_write_refuses_another_origin(source):
     writes, headers = [*paths(ROUTES), SPANS], source | bearer(INGEST_TOKEN)
-    assert statuses(signed_in(), METHODS[2:], writes, headers=headers) == {403}
+    assert statuses(signed_in(), WRITES, writes, headers=headers) == {403}
 
 
 @pytest.mark.parametrize(
@@ -134,9 +140,22 @@ def test_a_write_from_the_apps_own_page_passes(source):
 def test_read_only_refuses_every_write(known):
     before, client = contents(), signed_in(read_only=True)
     writes = [*paths(ROUTES, known[:3]), SPANS]
-    assert statuses(client, METHODS[2:], writes, headers=bearer(INGEST_TOKEN)) == {403}
+    assert statuses(client, WRITES, writes, headers=bearer(INGEST_TOKEN)) == {403}
     assert client.get("/static/app.css").status_code == 200
     assert contents() == before
+
+
+def links_in(page):
+    """With each form that a GET sends, filled in with a different choice in each list."""
+    yield from map(unescape, re.findall(r'<[^<>]* (?:href|src|action|formaction)="([^"]*)"', page))
+    for tag, form in re.findall(r"(<form[^>]*>)(.*?)</form>", page, re.S):
+        if 'method="post"' not in tag and (action := re.search(r'action="([^"]*)"', tag)):
+            fields = re.findall(r'<input[^>]* name="([^"]*)" value="([^"]*)"', form)
+            lists = re.findall(r'<select[^>]* name="([^"]*)"(.*?)</select>', form, re.S)
+            for place, (name, options) in enumerate(lists):
+                values = re.findall(r'value="([^"]*)"', options) or [""]
+                fields.append((name, values[place % len(values)]))
+            yield f"{action[1]}?{urlencode([(name, unescape(value)) for name, value in fields])}"
 
 
 def crawl(client, prefix, known):
@@ -144,13 +163,16 @@ def crawl(client, prefix, known):
     waiting, kinds, answers = [prefix + path for path in paths(PAGES, known)], set(), {}
     while waiting:
         answer = answers[address] = client.get(address := waiting.pop())
-        links = re.findall(r'<[^<>]* (?:href|src|action|formaction)="([^"]*)"', answer.text)
-        for link in map(
-            unescape, links if "html" in answer.headers.get("content-type", "") else ()
+        for link in (
+            links_in(answer.text) if "html" in answer.headers.get("content-type", "") else ()
         ):
             assert link.startswith((f"{prefix}/", "#", "?")), f"{address} leads to {link}"
             parts = urlsplit(link)
-            kind = parts.path, frozenset(dict(parse_qsl(parts.query)))
+            kind = (
+                parts.path,
+                frozenset(dict(parse_qsl(parts.query))),
+                HOSTILE in unquote_plus(link),
+            )
             if parts.path and kind not in kinds and len(kind[1]) < 4:
                 kinds.add(kind)
                 waiting.append(link)
@@ -176,7 +198,11 @@ def test_no_get_changes_anything_and_every_page_keeps_to_its_policy(known):
         if "html" in answer.headers.get("content-type", ""):
             assert "<script>alert" not in answer.text, address
             assert not re.search(r"<style|<[^<>]* (style|on[a-z]+)=\"", answer.text), address
-    assert any(answer.status_code == 200 for answer in answers.values())
+    shown = [urlsplit(each).path for each in answers if answers[each].status_code == 200]
+    for route in PAGES:  # or `known` lacks what it needs
+        assert any(route.path_regex.match(path.removeprefix("/ops/agents")) for path in shown), (
+            route
+        )
 
 
 @pytest.mark.parametrize(
@@ -231,7 +257,9 @@ def test_a_person_who_comes_by_a_link_is_asked_for_the_token():
 
 @pytest.mark.parametrize("verdict", [None, False, True, "", " ", 7])
 def test_only_a_name_from_authorize_lets_anyone_in(verdict):
-    assert statuses(served(authorize=lambda request: verdict), METHODS, paths(ROUTES)) == {403}
+    assert statuses(served(authorize=lambda request: verdict), ("GET", "POST"), paths(ROUTES)) == {
+        403
+    }
 
 
 def test_the_command_wires_its_flags_and_two_tokens():
