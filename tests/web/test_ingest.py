@@ -250,6 +250,14 @@ def test_the_content_setting_applies(capture):
     assert "hidden" not in contents()
 
 
+def test_an_agents_own_messages_are_shown_as_a_conversation():
+    asked = json.dumps([{"role": "user", "parts": [{"type": "text", "content": "Is it late?"}]}])
+    send([span(agent(**{"gen_ai.input.messages": asked}))], capture_content=True)
+    page = TestClient(wakeline.web.app(authorize=lambda request: "reviewer")).get("/runs/last").text
+    assert "Is it late?" in page
+    assert "parts&" not in page
+
+
 ODD = ("", "x\0", -1, 2**63 - 1, 1.5, float("nan"), True, b"\xff", (1, 2), ("a",), {"a": {"b": 1}})
 
 

@@ -37,7 +37,11 @@ class StepContent(NamedTuple):
 
 def content_of(span: SpanRecord) -> StepContent:
     turns, values = [], []
-    if span.kind is Kind.MODEL:
+    # Other people's agents put their conversation on their own span too.
+    has_messages = (
+        names.INPUT_MESSAGES in span.attributes and names.RUN_INPUT not in span.attributes
+    )
+    if span.kind is Kind.MODEL or has_messages:
         for name, role, parts in captions.recorded_messages(span):
             pieces = [*map(_part, parts if isinstance(parts, list) else [parts])]
             turns.append(Turn(role, pieces, name == names.OUTPUT_MESSAGES))
