@@ -75,15 +75,15 @@ def tallies(tx: Tx, agent: str | None = None) -> list[Tally]:
     runs = remote_runs.with_whole_costs(tx, "id, agent, kind, case_name, status")
     # A run inside another of its own agent adds no cost, as the outer one's includes it.
     # `climb` goes up from each run, and names the run itself when it meets such an ancestor.
+    step = "CASE up.agent WHEN {0}.agent THEN {0}.id ELSE NULLIF(up.parent_id, {0}.id) END".format
     sql = f"""WITH RECURSIVE climb (id, agent, reached) AS (
-        SELECT id, agent, parent_id FROM runs WHERE parent_id IS NOT NULL AND {wanted}
-        UNION SELECT id, agent, (
-            SELECT CASE runs.agent WHEN climb.agent THEN climb.id
-                ELSE NULLIF(parent_id, climb.id) END FROM runs WHERE runs.id = reached
-        ) FROM climb WHERE reached <> id
+        SELECT runs.id, runs.agent, {step("runs")} FROM runs JOIN runs up ON up.id = runs.parent_id
+        WHERE runs.parent_id IS NOT NULL AND {wanted}
+        UNION SELECT id, agent, (SELECT {step("climb")} FROM runs up WHERE up.id = reached)
+        FROM climb WHERE reached <> id
     ), cases AS (
         SELECT {tx.unindexed}runs.agent AS agent, case_name IS NOT NULL AS is_case,
-            MIN(kind) AS kind, COUNT(*) AS total,
+            COUNT(CASE kind WHEN 'workflow' THEN 1 END) AS workflows, COUNT(*) AS total,
             COUNT(CASE status WHEN 'completed' THEN 1 END) AS completed,
             SUM({_PASSED}) AS passed, COUNT({_PASSED}) AS judged, MAX(is_partial) AS is_partial,
             SUM(CASE WHEN recursions.id IS NULL THEN cost END) AS cost
@@ -91,13 +91,13 @@ def tallies(tx: Tx, agent: str | None = None) -> list[Tally]:
         LEFT JOIN (SELECT DISTINCT id FROM climb WHERE reached = id) recursions
             ON recursions.id = runs.id
         WHERE {wanted} GROUP BY {tx.unindexed}runs.agent, case_name
-    ) SELECT agent, MIN(kind), SUM(total), SUM(completed), SUM(cost), MAX(is_partial),
+    ) SELECT agent, SUM(workflows), SUM(total), SUM(completed), SUM(cost), MAX(is_partial),
         is_case, passed, judged, COUNT(*) FROM cases GROUP BY agent, is_case, passed, judged"""
     found: dict[str, Tally] = {}
-    for name, kind, total, completed, cost, is_partial, *alike in tx.query(sql, params * 2):
+    for name, workflows, total, completed, cost, is_partial, *alike in tx.query(sql, params * 2):
         is_case, passed, judged, cases = (count or 0 for count in alike)
         tally = found.get(name) or found.setdefault(name, Tally(name))
-        tally.is_workflow &= kind == "workflow"
+        tally.is_workflow &= workflows == total
         tally.runs += int(total)
         tally.completed += int(completed)
         tally.passed += int(passed) * cases
