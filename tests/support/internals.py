@@ -32,6 +32,8 @@ LIMITS = {
     "cleanup_families_per_step": "wakeline.store.retention.FAMILIES_PER_STEP",
     "cleanup_spans_per_step": "wakeline.store.retention.SPANS_PER_STEP",
     "store_upkeep_every": "wakeline.store.store.UPKEEP_EVERY",
+    "search_batch": "wakeline.reports.search.PAGE",
+    "search_seconds": "wakeline.reports.search.SEARCH_SECONDS",
     "poll_seconds": "wakeline.gates.polling.POLL_SECONDS",
     "expiry_head_start": "wakeline.gates.expiries.HEAD_START_SECONDS",
     "continuation_lease": "wakeline.gates.continuations.LEASE_SECONDS",

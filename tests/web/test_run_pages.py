@@ -13,6 +13,7 @@ from starlette.routing import Mount
 from starlette.testclient import TestClient
 
 import wakeline
+from tests.support import internals
 from wakeline import web
 
 MARKUP = '"><img src=x>\x1b\ud800'
@@ -242,3 +243,16 @@ def test_a_long_conversation_and_long_arguments_are_laid_out(client):
     assert "6 earlier messages user turn 0" in words(talk)
     assert "user turn 8 assistant · reply the end" in words(talk)
     assert "Dear Ann,\nthanks." in save
+
+
+def test_a_search_that_runs_out_of_time_goes_on_where_it_stopped(client, monkeypatch):
+    internals.set_limits(monkeypatch, search_batch=2, search_seconds=0)
+    for name in "needle-1", "hay", "needle-2", "hay", "hay":
+        with wakeline.agent(name):
+            pass
+    pages = [client.get("/?text=needle").text]
+    while further := re.search('rel="next" href="([^"]+)">Search further', pages[-1]):
+        pages.append(client.get(f"http://testserver{html.unescape(further[1])}").text)
+    assert "No match so far" in pages[0]
+    found = [re.findall(r"data-item>(\S+)", page) for page in pages]
+    assert found == [[], ["needle-2"], ["needle-1"]]

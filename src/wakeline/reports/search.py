@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
@@ -20,6 +21,7 @@ from wakeline.store import Tx, active, run_search, run_table, score_tables
 from wakeline.store.run_search import ORDERS, Filter
 
 PAGE = 500
+SEARCH_SECONDS = 3.0
 
 _OUTCOMES = {"pass": "pass", "passed": "pass", "fail": "fail", "failed": "fail", "none": "none"}
 _SEARCHED = (names.ERROR_TYPE, names.EXCEPTION_TYPE, names.REASON, names.RESPONSE_MODEL)
@@ -73,10 +75,28 @@ def list_runs(
     return list(islice(iter_runs(**given, page=min(limit or PAGE, PAGE)), limit))
 
 
-def iter_runs(
-    *, text: str | None = None, after: str | None = None, page: int = PAGE, **filters: Any
-) -> Iterator[RunRecord]:
+def iter_runs(**filters: Any) -> Iterator[RunRecord]:
     """The same without a limit, in constant memory. No transaction is open between its items."""
+    return (run for found, _ in _batches(**filters) for run in found)
+
+
+def page_of_runs(size: int, **filters: Any) -> tuple[list[RunRecord], str | None]:
+    """With the `after` of the next page, if any. A long search stops early, so it may be short."""
+    runs: list[RunRecord] = []
+    deadline = time.monotonic() + SEARCH_SECONDS
+    for found, reached in _batches(**filters, page=size + 1):
+        runs += islice(found, size + 1 - len(runs))
+        if len(runs) > size:
+            return runs[:size], runs[size - 1].id
+        if time.monotonic() >= deadline:
+            return runs, reached
+    return runs, None
+
+
+def _batches(
+    *, text: str | None = None, after: str | None = None, page: int = PAGE, **filters: Any
+) -> Iterator[tuple[Iterator[RunRecord], str | None]]:
+    """Each with the id of the last run that was looked at, unless there are no more."""
     wanted, store = checked_filter(**filters), active.require()
     if wanted.ended_since_ns is not None:
         store.record_crashes()
@@ -96,10 +116,13 @@ def iter_runs(
                 for row in rows
                 if wanted.status in (None, row.status) and (not needle or _says(tx, row, needle))
             ]
-        yield from (run_record(row, outcomes.get(row.id)) for row in found)
-        if len(rows) < page:
+        last = rows[-1] if len(rows) == page else None
+        yield (
+            map(run_record, found, [outcomes.get(row.id) for row in found]),
+            last.id if last else None,
+        )
+        if last is None:
             return
-        last = rows[-1]
 
 
 def known_names(of: Literal["labels", "agents", "calls"]) -> list[str]:

@@ -8,9 +8,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from wakeline.reports.reading import list_traces_outside_runs, run_with_id
-from wakeline.reports.search import list_runs
+from wakeline.reports.search import page_of_runs
 from wakeline.schema.enums import RunStatus
 from wakeline.schema.errors import ConfigurationError
+from wakeline.schema.runs import RunRecord
 from wakeline.schema.times import parse_moment
 from wakeline.web.queries import labels_in, zone_of
 from wakeline.web.rendering import render
@@ -38,16 +39,17 @@ def runs(request: Request) -> Response:
     query = request.query_params
     typed = {name: value for name in FILTERS if (value := query.get(name, "").strip())}
     labels = [each for each in query.getlist("label") if each.strip()]
-    found, parsed, problem = [], {}, None
+    found: list[RunRecord] = []
+    parsed, next_after, problem = {}, None, None
     try:
         parsed = _parsed(typed, zone_of(request))
-        found = list_runs(
+        found, next_after = page_of_runs(
+            PAGE_SIZE,
             **parsed,
             labels=labels_in(request),
-            order=query.get("order") or "newest",  # type: ignore[arg-type]
+            order=query.get("order") or "newest",
             children=bool(query.get("children")),
             after=query.get("after") or None,
-            limit=PAGE_SIZE + 1,
         )
     except ConfigurationError as error:
         problem = str(error)
@@ -55,8 +57,9 @@ def runs(request: Request) -> Response:
         request,
         "runs.html",
         400 if problem else 200,
-        runs=found[:PAGE_SIZE],
-        has_more=len(found) > PAGE_SIZE,
+        runs=found,
+        next_after=next_after,
+        is_cut_short=next_after and len(found) < PAGE_SIZE,
         problem=problem,
         typed=typed,
         parsed=parsed,
