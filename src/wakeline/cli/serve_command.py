@@ -1,6 +1,5 @@
 """`wakeline serve`."""
 
-import getpass
 import ipaddress
 import os
 import secrets
@@ -15,6 +14,7 @@ from urllib.parse import quote
 import typer
 
 from wakeline._runtime.settings import settings
+from wakeline.api.fleet_verbs import login
 from wakeline.cli.output import BAD_USAGE, fail, note, say
 from wakeline.schema import policy_file
 from wakeline.setup.configuration import prices_from_environment
@@ -66,7 +66,7 @@ def serve(
         hosts |= {ANY_ADDRESS, socket.gethostname()}
         note("Other machines can reach this, without encryption. Put a proxy with TLS in front.")
     application = web.app(
-        authorize=TokenSignIn(token, _owner()),
+        authorize=TokenSignIn(token, login() or "operator"),
         read_only=read_only,
         hosts=hosts,
         ingest_token=ingest_token,
@@ -91,10 +91,3 @@ def serve(
 
 def _token(variable: str) -> str:
     return os.environ.get(variable, "").strip() or secrets.token_urlsafe(24)
-
-
-def _owner() -> str:
-    try:
-        return getpass.getuser()
-    except (OSError, KeyError):  # a container's user may have no name
-        return "operator"
