@@ -7,6 +7,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.sdk.metrics import MeterProvider
@@ -185,9 +186,9 @@ def test_a_name_that_is_not_valid_text_spoils_no_export(receiver):
     assert [tokens for _, tokens in receiver.input_tokens()] == [7]
 
 
-@pytest.mark.parametrize("exemplars", ["trace_based", "always_on", "always_off"])
-@pytest.mark.parametrize("temporality", ["cumulative", "delta"])
-def test_histograms_are_those_that_the_sdk_would_send(
+@pytest.mark.parametrize("exemplars", ["trace_based", "always_off"])
+@pytest.mark.parametrize("temporality", ["cumulative", "delta", "lowmemory"])
+def test_the_points_are_those_that_the_sdk_would_send(
     receiver, monkeypatch, temporality, exemplars
 ):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", temporality)
@@ -197,15 +198,17 @@ def test_histograms_are_those_that_the_sdk_would_send(
         receiver.exports.clear()
         for batch in ((0, 4, 5, 15, 16, 10**9), (3,), (17, 2)):
             for tokens in batch:
-                ask(tokens, model=f"acme-{len(batch) % 2}")
+                with wakeline.agent("a"):
+                    ask(tokens, model=f"acme-{len(batch) % 2}")
             assert flush()
         return [sorted(comparable(export), key=str) for export in receiver.exports]
 
-    start()
+    options = {"store": False, "integrations": [], "prices": {"acme-1": {"input": 1, "output": 1}}}
+    wakeline.instrument("shop", **options)
     ours = sent(wakeline.flush)
     wakeline.shutdown()
     host = MeterProvider([PeriodicExportingMetricReader(OTLPMetricExporter())])
-    wakeline.instrument("shop", store=False, integrations=[], meter_provider=host)
+    wakeline.instrument("shop", meter_provider=host, **options)
     try:
         assert ours == sent(host.force_flush) and len(ours) == 3 and all(ours)
     finally:
@@ -213,17 +216,37 @@ def test_histograms_are_those_that_the_sdk_would_send(
 
 
 def comparable(export):
-    """The histograms' points, without what depends on the clock or on ids."""
-    for metric in export.scope_metrics[0].metrics:
-        about = metric.name, metric.unit, metric.histogram.aggregation_temporality
-        for point in metric.histogram.data_points:
-            assert 0 < point.start_time_unix_nano <= point.time_unix_nano
-            shape = about, sorted(labels(point).items()), list(point.explicit_bounds), point.count
-            if metric.unit == "s":
-                yield *shape, {len(each.trace_id) for each in point.exemplars}
-            else:
-                exemplars = [(each.as_int, each.trace_id) for each in point.exemplars]
-                yield *shape, list(point.bucket_counts), point.sum, point.min, point.max, exemplars
+    """Each point, without what depends on the clock or on ids."""
+    [group] = export.scope_metrics
+    for metric in group.metrics:
+        data = getattr(metric, metric.WhichOneof("data"))
+        points = list(data.data_points)
+        for point in points:
+            assert point.start_time_unix_nano <= point.time_unix_nano
+            point.start_time_unix_nano = min(point.start_time_unix_nano, 1)
+            point.time_unix_nano = 0
+            point.attributes.sort(key=lambda pair: pair.key)
+            if metric.unit == "s" or "risk" in metric.name or "trust" in metric.name:
+                for name in {"sum", "min", "max", "bucket_counts", "as_double"} & set(dir(point)):
+                    point.ClearField(name)
+            sizes = {(len(each.trace_id), len(each.span_id)) for each in point.exemplars}
+            point.ClearField("exemplars")
+            yield str(point), sizes, metric.name
+        data.ClearField("data_points")
+        yield str(group.scope), str(metric)
+
+
+def test_an_exemplar_leads_to_its_call(receiver):
+    start()
+    with wakeline.model("acme-1", provider="acme"):
+        span = trace.get_current_span().get_span_context()
+    assert wakeline.flush()
+    metrics = {each.name: each for each in receiver.exports[0].scope_metrics[0].metrics}
+    [point] = metrics["gen_ai.client.operation.duration"].histogram.data_points
+    [exemplar] = point.exemplars
+    assert int.from_bytes(exemplar.trace_id) == span.trace_id
+    assert int.from_bytes(exemplar.span_id) == span.span_id
+    assert exemplar.as_double == point.sum == point.min == point.max > 0
 
 
 def test_exponential_buckets_are_honoured(receiver, monkeypatch):

@@ -203,30 +203,35 @@ _HTTP_CLIENT = "opentelemetry.exporter.otlp.common.http"
 
 
 class HttpClient(NamedTuple):
-    post: Callable[[bytes], Any]  # ready bytes, once. It returns the response
+    """Both ways to send take ready bytes."""
+
+    post: Callable[[bytes], Any]  # once. It returns the response
+    export: Callable[[bytes], Any]  # with the official retries. Its result has `success`
     shutdown: Callable[[], None]
 
 
-def http_client(endpoint: str, timeout: float) -> HttpClient | None:
-    """What the official span exporter builds for itself, without its import of protobuf."""
-    traces = "OTEL_EXPORTER_OTLP_TRACES"
-    credentials = "OTEL_PYTHON_EXPORTER_OTLP_HTTP_TRACES_CREDENTIAL_PROVIDER"
-    files = (f"{traces}_{name}" for name in ("CERTIFICATE", "CLIENT_KEY", "CLIENT_CERTIFICATE"))
+def http_client(signal: str, endpoint: str, timeout: float) -> HttpClient | None:
+    """What the official exporter builds for itself, without its import of protobuf."""
+    own = f"OTEL_EXPORTER_OTLP_{signal.upper()}"
+    credentials = f"OTEL_PYTHON_EXPORTER_OTLP_HTTP_{signal.upper()}_CREDENTIAL_PROVIDER"
+    files = (f"{own}_{name}" for name in ("CERTIFICATE", "CLIENT_KEY", "CLIENT_CERTIFICATE"))
     try:
         settings = import_module(_HTTP_SETTINGS)
         session = settings._load_session_from_envvar(credentials)
         client = import_module(_HTTP_CLIENT)._OTLPHTTPClient(
             transport=settings._build_transport(None, None, None, *files, session=session),
             endpoint=endpoint,
-            kind="spans",
-            compression=settings._resolve_compression(f"{traces}_COMPRESSION"),
-            headers=settings._resolve_headers(None, f"{traces}_HEADERS"),
+            kind=signal,
+            timeout=timeout,
+            compression=settings._resolve_compression(f"{own}_COMPRESSION"),
+            headers=settings._resolve_headers(None, f"{own}_HEADERS"),
         )
-        submit, compress = client._submit, client._compress
+        submit, compress, export = client._submit, client._compress, client.export
     except (ImportError, AttributeError, TypeError) as error:
-        _missing(getattr(error, "name", None) or "HTTP client of the known form", _DECODES)
+        name = getattr(error, "name", None) or "HTTP client of the known form"
+        _missing(name, "sends through the official exporters, which is slower")
         return None
-    return HttpClient(lambda request: submit(compress(request), timeout), client.shutdown)
+    return HttpClient(lambda request: submit(compress(request), timeout), export, client.shutdown)
 
 
 class GrpcChannel(NamedTuple):

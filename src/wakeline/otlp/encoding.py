@@ -93,6 +93,15 @@ class ResourceScope:
         return _field(_F1, self._resource + _field(_F2, b"".join([self._scope, *spans])))
 
 
+def encode_field(number: int, body: bytes) -> bytes:
+    """A message, text or packed list, as the field of this number. It must be below 16."""
+    return _field(_ONE_BYTE[number << 3 | 2], body)
+
+
+def encode_attributes(number: int, attributes: Mapping[str, Any]) -> bytes:
+    return _pairs(_ONE_BYTE[number << 3 | 2], attributes)
+
+
 def _identity(context: SpanContext) -> bytes:
     return b"\x0a\x10%b\x12\x08%b" % (context.trace_id.to_bytes(16), context.span_id.to_bytes(8))
 

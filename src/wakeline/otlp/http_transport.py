@@ -20,7 +20,7 @@ _HINTS = {
 
 
 def connect(endpoint: str, timeout: float) -> Transport:
-    if client := otel_internals.http_client(endpoint, timeout):
+    if client := otel_internals.http_client("traces", endpoint, timeout):
         return HttpTransport(client)
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 

@@ -1,4 +1,4 @@
-"""A meter provider of our own, sent through the official OTLP exporter.
+"""Send wakeline's metrics to its endpoint, now and then and at a flush.
 
 The SDK's periodic reader is not used: it keeps no deadline at exit, and a forked child would send
 its parent's totals again as its own.
@@ -8,60 +8,32 @@ import os
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from typing import Any
 
 from opentelemetry.metrics import Meter
-from opentelemetry.sdk.metrics import (
-    AlwaysOffExemplarFilter,
-    AlwaysOnExemplarFilter,
-    Histogram,
-    MeterProvider,
-    ObservableCounter,
-    TraceBasedExemplarFilter,
-)
-from opentelemetry.sdk.metrics.export import (
-    AggregationTemporality,
-    InMemoryMetricReader,
-    MetricExporter,
-    MetricsData,
-)
-from opentelemetry.sdk.metrics.view import ExponentialBucketHistogramAggregation
 from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
 
-from wakeline._runtime import forks
+from wakeline._runtime import forks, otel_internals
 from wakeline._runtime.faults import contained, count_drop, warn_once
 from wakeline._runtime.worker import Worker
 from wakeline.otlp import otel_variables
+from wakeline.otlp.direct_metrics import DirectMetrics
 from wakeline.otlp.endpoint import Destination
-from wakeline.otlp.histograms import Histograms
+from wakeline.otlp.otel_variables import OTLP
 from wakeline.otlp.transport import OptionalSignal
-from wakeline.schema.attributes import SCOPE
-from wakeline.schema.version import __version__
 
-_EXEMPLAR_FILTERS = {
-    "trace_based": TraceBasedExemplarFilter(),
-    "always_on": AlwaysOnExemplarFilter(),
-    "always_off": AlwaysOffExemplarFilter(),
-}
+# For each preference of temporality, the kinds of metric that are sent as changes
+_DELTA = {"cumulative": (), "delta": ("histogram", "counter"), "lowmemory": ("histogram",)}
+_EXEMPLAR_FILTERS = ("trace_based", "always_on", "always_off")
+_BUCKETS = ("explicit_bucket_histogram", "base2_exponential_bucket_histogram")
+_FOR_THE_SDK = ("OTEL_SDK_DISABLED", "OTEL_PYTHON_SDK_", "OTEL_PYTHON_EXPORTER_")
 
 
-def _temporality() -> dict[type, AggregationTemporality]:
-    """For the kinds of instrument that wakeline has. The SDK's default is cumulative."""
-    name = f"{otel_variables.OTLP}_METRICS_TEMPORALITY_PREFERENCE"
-    chosen = otel_variables.choice([name], ("cumulative", "delta", "lowmemory"))
-    delta, cumulative = AggregationTemporality.DELTA, AggregationTemporality.CUMULATIVE
-    return {
-        Histogram: delta if chosen in ("delta", "lowmemory") else cumulative,
-        ObservableCounter: delta if chosen == "delta" else cumulative,
-    }
-
-
-def _wants_exponential_buckets() -> bool:
-    name = f"{otel_variables.OTLP}_METRICS_DEFAULT_HISTOGRAM_AGGREGATION"
-    exponential = "base2_exponential_bucket_histogram"
-    return otel_variables.choice([name], ("explicit_bucket_histogram", exponential)) == exponential
+def _setting(name: str, usable: tuple[str, ...]) -> str:
+    """The first is the default."""
+    return otel_variables.choice([name], usable) or usable[0]
 
 
 class MetricExport(forks.ForkAware):
@@ -71,41 +43,55 @@ class MetricExport(forks.ForkAware):
         self,
         destination: Destination,
         resource: Resource,
-        attach: Callable[[Meter, Histograms | None], None],
+        attach: Callable[[Meter | DirectMetrics], None],
     ) -> None:
         self._destination, self._resource, self._attach = destination, resource, attach
         interval = otel_variables.positive(["OTEL_METRIC_EXPORT_INTERVAL"], "milliseconds")
         self._interval = (interval or 60_000) / 1000
-        exemplars = otel_variables.choice(["OTEL_METRICS_EXEMPLAR_FILTER"], _EXEMPLAR_FILTERS)
-        self._exemplars = exemplars or "trace_based"
-        # Now rather than at the first export, which for a short script is in its last second.
-        package = f"opentelemetry.exporter.otlp.proto.{destination.protocol}"
-        exporter = import_module(f"{package}.metric_exporter").OTLPMetricExporter
+        self._delta = _DELTA[_setting(f"{OTLP}_METRICS_TEMPORALITY_PREFERENCE", tuple(_DELTA))]
+        self._exemplars = _setting("OTEL_METRICS_EXEMPLAR_FILTER", _EXEMPLAR_FILTERS)
+        buckets = _setting(f"{OTLP}_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", _BUCKETS)
+        self._exponential = "exponential" in buckets
+        # The imports happen now, as a short script's first export is in its last second.
         options = otel_variables.exporter_options("metrics", destination.protocol)
-        self._connect = partial(exporter, destination.url, **options)
+        self._connect: Callable[[], Any] = partial(
+            otel_internals.http_client, "metrics", destination.url, **options
+        )
+        self._is_direct = self._has_usual_settings() and self._connect() is not None
+        if not self._is_direct:
+            package = f"opentelemetry.exporter.otlp.proto.{destination.protocol}"
+            exporter = import_module(f"{package}.metric_exporter").OTLPMetricExporter
+            self._connect = partial(exporter, destination.url, **options)
         if destination.protocol == "http":
             import_module("requests")  # the exporter leaves this until it is built
         self._signal = OptionalSignal("metrics")
         self._worker = Worker("metrics", self._step, delay=self._interval)
         super().__init__()
 
+    def _has_usual_settings(self) -> bool:
+        if self._destination.protocol != "http" or self._exponential:
+            return False
+        is_tuned = any(name.startswith(_FOR_THE_SDK) for name in os.environ)
+        return not is_tuned and self._exemplars != "always_on"
+
     def start_afresh(self) -> None:
-        temporality = _temporality()
-        self._cumulative = temporality[Histogram] is AggregationTemporality.CUMULATIVE
-        self._reader = InMemoryMetricReader(
-            temporality, {Histogram: ExponentialBucketHistogramAggregation()}
-        )
-        self._histograms = None  # exponential ones are left to the SDK
-        if not _wants_exponential_buckets():
-            self._histograms = Histograms(temporality[Histogram], self._exemplars)
         resource = self._resource.merge(Resource({SERVICE_INSTANCE_ID: self._instance_id()}))
-        self._provider = MeterProvider(
-            [self._reader], resource, _EXEMPLAR_FILTERS[self._exemplars], shutdown_on_exit=False
-        )
-        self._exporter: MetricExporter | None = None
+        self._exporter: Any = None
         self._awake = self._changed = self._delivered = False
         self._due = 0.0
-        self._attach(self._provider.get_meter(SCOPE, __version__), self._histograms)
+        self._collect: Callable[[], object]
+        if self._is_direct:
+            direct = DirectMetrics(resource, self._delta, self._exemplars == "trace_based")
+            self._collect = direct.collect
+            self._attach(direct)
+        else:
+            from wakeline.otlp.sdk_metrics import SdkMetrics
+
+            self._sdk = SdkMetrics(
+                resource, self._delta, self._exemplars, exponential=self._exponential
+            )
+            self._collect = self._sdk.collect
+            self._attach(self._sdk.meter)
 
     def _instance_id(self) -> str:
         """Processes that shared an id would overwrite each other's totals."""
@@ -162,22 +148,7 @@ class MetricExport(forks.ForkAware):
         self._delivered = refusal is None
         if refusal:
             cause = f"could not be sent to {self._destination.label} ({refusal})"
-            if self._cumulative:  # the next export has the same totals, so nothing is lost yet
+            if not self._delta:  # the next export has the same totals, so nothing is lost yet
                 warn_once(cause, "wakeline's metrics %s", cause)
             else:
                 count_drop("metrics", f"they {cause}")
-
-    def _collect(self) -> MetricsData | None:
-        """The SDK has no data only if it is switched off, as a counter goes with each histogram."""
-        data = self._reader.get_metrics_data()
-        if data is None or self._histograms is None:
-            return data
-        [origin] = data.resource_metrics
-        histograms = list(self._histograms.collect())
-        scopes = [
-            replace(each, metrics=[*each.metrics, *histograms])
-            if each.scope.name == SCOPE
-            else each
-            for each in origin.scope_metrics
-        ]
-        return MetricsData([replace(origin, scope_metrics=scopes)])

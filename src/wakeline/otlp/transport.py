@@ -74,16 +74,16 @@ def export_silently(exporter: Any, data: object) -> str | None:
     The official exporters log each retry, with the whole URL. This holds that back, so that the
     caller can warn once. A host's exporters still log.
     """
-    for name in type(exporter).__module__, _GRPC_LOGGER:
+    for name in type(exporter).__module__, _GRPC_LOGGER, _HTTP_RETRIES:
         logger = logging.getLogger(name)
         if _capture_status not in logger.filters:  # ahead of the SDK's, which drops repeats
             logger.filters = [_capture_status, *logger.filters]
-    for name in type(exporter).__module__, _GRPC_LOGGER, _HTTP_RETRIES:
         randomness.divert(name)  # the jitter between its retries
     _attempt.status = "no answer"
     try:
         result = randomness.privately(exporter.export, data)
-        return None if result.name == "SUCCESS" else _attempt.status
+        succeeded = result.name == "SUCCESS" if isinstance(result, Enum) else result.success
+        return None if succeeded else _attempt.status
     finally:
         del _attempt.status
 

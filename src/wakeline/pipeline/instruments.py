@@ -1,21 +1,20 @@
 """The metric table as OpenTelemetry instruments that cost their caller next to nothing.
 
 One measurement in the SDK takes tens of microseconds, under locks that a finaliser could not take
-twice. So counters and gauges are plain dictionaries, which the SDK reads when it collects. For
-wakeline's own export the histograms are its own too. Else a thread hands the SDK their values.
+twice. So counters and gauges are plain dictionaries, which are read at each collection. The
+histograms' values go to `DirectMetrics` at once, or to the SDK by a background thread.
 """
 
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Histogram, Meter, Observation
 from opentelemetry.trace import (
     INVALID_SPAN,
-    INVALID_SPAN_CONTEXT,
     NonRecordingSpan,
     SpanContext,
     set_span_in_context,
@@ -25,12 +24,10 @@ from wakeline._runtime import forks, otel_internals, randomness
 from wakeline._runtime.faults import contained, warn_once
 from wakeline._runtime.settings import settings
 from wakeline._runtime.worker import Worker
+from wakeline.otlp.direct_metrics import DirectMetrics, Readings, Series
 from wakeline.schema import metrics
 from wakeline.schema.attributes import LABEL_PREFIX
 from wakeline.schema.metrics import METRICS, Metric
-
-if TYPE_CHECKING:
-    from wakeline.otlp.histograms import Histograms, Series
 
 # One for each of a metric's labels, in order. A label that is None is left out. After them
 # come the user's own labels, as a name, its value, the next name and so on.
@@ -46,7 +43,7 @@ class Instruments(forks.ForkAware):
     def __init__(self, refresh: Callable[["Instruments"], None]) -> None:
         self._refresh = refresh
         self._histograms: dict[str, Histogram] = {}
-        self._own: Histograms | None = None
+        self._direct: DirectMetrics | None = None
         self.worker = Worker("histograms", self._hand_over, delay=1.0)
         super().__init__()
 
@@ -58,11 +55,13 @@ class Instruments(forks.ForkAware):
         self._amounts: dict[str, defaultdict[Values, float]] = {
             metric.name: defaultdict(int) for metric in METRICS
         }
-        self._waiting: deque[tuple[Metric, float, Values, SpanContext]] = deque()
-        self._own_series: dict[tuple[str, Values], Series] = {}
+        self._waiting: deque[tuple[Metric, float, Values, SpanContext | None]] = deque()
+        self._direct_series: dict[tuple[str, Values], Series] = {}
 
-    def attach(self, meter: Meter, own: "Histograms | None" = None) -> None:
-        self._own = own
+    def attach(self, meter: Meter | DirectMetrics) -> None:
+        if isinstance(meter, DirectMetrics):
+            self._direct, meter.read = meter, self._readings
+            return
         randomness.divert(otel_internals.exemplar_module())
         observed = [metric for metric in METRICS if metric.kind != "histogram"]
         for metric in observed:
@@ -77,14 +76,14 @@ class Instruments(forks.ForkAware):
                 explicit_bucket_boundaries_advisory=metric.buckets,
             )
             for metric in METRICS
-            if metric.kind == "histogram" and own is None
+            if metric.kind == "histogram"
         }
 
     def labelled(self, labels: Mapping[str, str]) -> "Instruments | _Labelled":
         """What adds the listed ones among these labels to counters and histograms."""
         if not (settings.metric_labels and labels):
             return self
-        listed = [name for name in settings.metric_labels if name in labels]
+        listed = [name for name in settings.metric_labels if labels.get(name)]
         return _Labelled(self, tuple(t for n in listed for t in (LABEL_PREFIX + n, labels[n])))
 
     def add(self, counter: Metric, values: Values, amount: float = 1) -> None:
@@ -108,24 +107,24 @@ class Instruments(forks.ForkAware):
         histogram: Metric,
         values: Values,
         amount: float,
-        span: SpanContext = INVALID_SPAN_CONTEXT,
+        span: SpanContext | None = None,
     ) -> None:
         if amount < 0:
             amount = 0
-        if own := self._own:
-            known = self._own_series.get((histogram.name, values))
-            (known or self._series_in(own, histogram, values)).add(amount, span)
+        if direct := self._direct:
+            known = self._direct_series.get((histogram.name, values))
+            (known or self._series_in(direct, histogram, values)).add(amount, span)
             return
         self._waiting.append((histogram, amount, values, span))
         self.worker.nudge()
         if len(self._waiting) > MAX_WAITING:  # the thread is behind, so the caller does its share
             self._hand_over_one()
 
-    def _series_in(self, own: "Histograms", histogram: Metric, values: Values) -> "Series":
+    def _series_in(self, direct: DirectMetrics, histogram: Metric, values: Values) -> Series:
         with self._lock:
             values = self._admit(histogram, values)
-            series = own.series(histogram, self._series[histogram.name][values])
-            self._own_series[histogram.name, values] = series
+            series = direct.series(histogram, self._series[histogram.name][values])
+            self._direct_series[histogram.name, values] = series
         return series
 
     def _hand_over(self) -> None:
@@ -141,19 +140,27 @@ class Instruments(forks.ForkAware):
             metric, amount, values, span = self._waiting.popleft()
             with self._lock:
                 labels = self._series[metric.name][self._admit(metric, values)]
-            context = _NO_SPAN
-            if span is not INVALID_SPAN_CONTEXT:
-                context = set_span_in_context(NonRecordingSpan(span), _NO_SPAN)
+            context = set_span_in_context(NonRecordingSpan(span), _NO_SPAN) if span else _NO_SPAN
             randomness.privately(self._histograms[metric.name].record, amount, labels, context)
 
     def _observe(self, metric: Metric, first: bool, _: CallbackOptions) -> list[Observation]:
         if first:
-            with contained("collecting metrics"):
-                self._hand_over()
-                self._refresh(self)
+            self._catch_up()
+        return [Observation(amount, labels, _NO_SPAN) for _, labels, amount in self._read(metric)]
+
+    def _readings(self) -> Readings:
+        self._catch_up()
+        return [reading for metric in METRICS for reading in self._read(metric)]
+
+    def _catch_up(self) -> None:
+        with contained("collecting metrics"):
+            self._hand_over()
+            self._refresh(self)
+
+    def _read(self, metric: Metric) -> Readings:
         with self._lock:
             series, amounts = self._series[metric.name], self._amounts[metric.name].copy()
-        return [Observation(amount, series[values], _NO_SPAN) for values, amount in amounts.items()]
+        return [(metric, series[values], amount) for values, amount in amounts.items()]
 
     def _admit(self, metric: Metric, values: Values) -> Values:
         """The series that these values count towards, within the limits."""
@@ -200,7 +207,7 @@ class _Labelled(NamedTuple):
         histogram: Metric,
         values: Values,
         amount: float,
-        span: SpanContext = INVALID_SPAN_CONTEXT,
+        span: SpanContext | None = None,
     ) -> None:
         self.to.record(histogram, values + self.extra, amount, span)
 
