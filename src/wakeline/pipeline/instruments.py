@@ -92,8 +92,9 @@ class Instruments(forks.ForkAware):
             amounts[values if values in amounts else self._admit(counter, values)] += amount
 
     def set(self, gauge: Metric, values: Values, amount: float) -> None:
+        amounts = self._amounts[gauge.name]
         with self._lock:
-            self._amounts[gauge.name][self._admit(gauge, values)] = amount
+            amounts[values if values in amounts else self._admit(gauge, values)] = amount
 
     def set_all(self, gauge: Metric, amounts: dict[Values, float]) -> None:
         """A series that is no longer there reads zero, or its last value would seem to stand."""

@@ -52,6 +52,7 @@ def put_many(tx: Tx, rows: Sequence[RunRow]) -> int:
     index = [
         (row.id, name, value, row.started_ns)
         for row in rows
+        if row.labels
         for name, value in labels.decode(row.labels).items()
     ]
     tx.insert("run_labels (run_id, name, value, started_ns)", index, _IF_RELABELLED)

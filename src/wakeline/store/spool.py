@@ -111,6 +111,8 @@ class Spool:
                     path.unlink()
 
     def _files(self) -> list[Path]:
+        if not os.access(self.folder, os.F_OK):  # as before nearly every batch
+            return []
         try:
             return sorted(path for path in self.folder.iterdir() if path.name.endswith(_SUFFIX))
         except OSError:
