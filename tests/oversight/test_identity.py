@@ -11,6 +11,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import time
 import uuid
 from collections import OrderedDict, namedtuple
 from collections.abc import Mapping
@@ -330,6 +331,113 @@ def test_two_tools_from_one_factory_are_two_tools(make, blocked):
     assert "an earlier request had like arguments" in request.reason
     with wakeline.context(run_id="job"):
         gate(make("staging"))("users")
+
+
+def refund_for(context, paid):
+    @wakeline.tool(approval=True)
+    def refund(amount):
+        paid.append((context, amount))
+
+    return refund
+
+
+def refund_in(request_id, paid):
+    return wakeline.tool("refund", approval=True)(lambda amount: paid.append((request_id, amount)))
+
+
+def bound_refund(paid):
+    def refund(request_id, amount):
+        paid.append((request_id, amount))
+
+    return wakeline.tool("refund", approval=True)(functools.partial(refund, uuid.uuid4().hex))
+
+
+def approvals_to_finish(job, decide=wakeline.approve):
+    asked = []
+    while len(asked) < 5:
+        try:
+            with wakeline.context(run_id="job"), wakeline.agent("clerk"):
+                job()
+            break
+        except wakeline.ApprovalRequired as stop:
+            asked.append(decide(stop.approval_id))
+    return asked
+
+
+Visit = make_dataclass("Visit", ["user", "at"])
+PER_REQUEST = {
+    "id": lambda paid: refund_in(str(uuid.uuid4()), paid),
+    "bound id": bound_refund,
+    "header": lambda paid: refund_for({"user": "ann", "X-Request-ID": uuid.uuid4()}, paid),
+    "seconds": lambda paid: refund_for(time.time(), paid),
+    "nanoseconds": lambda paid: refund_for(time.time_ns(), paid),
+    "timer": lambda paid: refund_for({"started": time.monotonic_ns()}, paid),
+    "record": lambda paid: refund_for(Visit("ann", datetime.datetime.now(datetime.UTC)), paid),
+    "text": lambda paid: refund_for(datetime.datetime.now(datetime.UTC).isoformat(), paid),
+}
+
+
+@pytest.mark.parametrize("kind", PER_REQUEST)
+def test_a_tool_built_for_each_request_runs_once_for_each_approval(kind):
+    paid = []
+
+    def job():
+        refund = PER_REQUEST[kind](paid)
+        refund(1), refund(1), refund(2)
+
+    asked = approvals_to_finish(job)
+    assert (len(asked), [amount for _, amount in paid]) == (3, [1, 1, 2])
+    assert "a continued run may have a new request id or time" in asked[0].reason
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: refund_for({"user": n, "request_id": uuid.uuid4().hex}, []),
+        lambda n: refund_for({"user_id": uuid.UUID(int=n)}, []),
+        lambda n: refund_for(time.time() + 3600 * n, []),
+        lambda n: refund_for({"start": n + 0.5}, []),
+        lambda n: refund_in(n, []),
+        lambda n: refund_in(f"LEAVE-{n}", []),
+    ],
+)
+def test_other_ids_and_times_are_still_compared(make, blocked):
+    wakeline.approve(blocked(make(1), 5, run_id="job").approval_id)
+    blocked(make(2), 5, run_id="job")
+    assert "but another value of" in wakeline.list_approvals()[0].reason
+
+
+def test_request_ids_that_name_the_work_each_get_their_own_call():
+    waiting, paid = [uuid.uuid4().hex for _ in range(3)], []
+    expected = [(each, 5) for each in waiting]
+
+    def job():
+        while waiting:
+            refund_in(waiting[0], paid)(5)
+            del waiting[0]
+
+    assert (len(approvals_to_finish(job)), paid) == (3, expected)
+
+
+def test_request_ids_are_compared_within_an_attempt():
+    with wakeline.agent("clerk"):
+        for _ in range(2):
+            with pytest.raises(wakeline.ApprovalRequired):
+                refund_in(uuid.uuid4(), [])(5)
+    assert len(wakeline.list_approvals()) == 2
+
+
+@pytest.mark.parametrize(("decide", "calls"), [(wakeline.approve, 1), (wakeline.deny, 0)])
+def test_the_third_request_is_for_any_value_of_what_never_repeats(decide, calls):
+    paid = []
+
+    def job():
+        with suppress(wakeline.ApprovalDenied):
+            refund_for([{"role": "assistant", "id": uuid.uuid4().hex}], paid)(5)
+
+    asked = approvals_to_finish(job, decide)
+    assert ["for any value of context" in each.reason for each in asked] == [False, False, True]
+    assert len(paid) == calls
 
 
 def test_the_person_sees_what_was_captured(blocked):

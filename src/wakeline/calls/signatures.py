@@ -94,7 +94,7 @@ class Signature:
         origin: list[object] = [Global.of(each) for each in (function, *classes)]
         if getattr(function, "__name__", None) == "<lambda>":  # its name tells nothing
             origin.append(code_of(function.__code__))
-        captured = Captured(layers, _injected_types())
+        captured = Captured(layers, bound, _injected_types())
         return Identity((), tuple(origin), bound, tuple(by_class), captured)
 
     def _takes(self, name: str) -> bool:

@@ -6,7 +6,7 @@ run, so it counts by its class, as `self` does: what the function changes, and o
 
 import dis
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import lru_cache, partial
@@ -16,6 +16,7 @@ from typing import Any
 from wakeline.content import introspection
 from wakeline.content.digests import digest
 from wakeline.content.fingerprints import Global, code_of
+from wakeline.content.request_marks import is_mark
 
 MAX_VALUES = 10_000  # in one variable
 MAX_DEPTH = 20
@@ -34,34 +35,58 @@ class _TooLarge(Exception):
 class Captured:
     """`layers` is a function, and the wrappers around it. `contexts` matches class names."""
 
-    def __init__(self, layers: Iterable[object], contexts: re.Pattern[str]) -> None:
-        self.compared: list[object] = []
+    def __init__(
+        self, layers: Iterable[object], bound: Mapping[str, Any], contexts: re.Pattern[str]
+    ) -> None:
+        self.compared: dict[str, object] = dict(bound)
+        self.unmarked: dict[str, object] = {}  # those with a request's id or time, without it
         self.shown: dict[str, Any] = {}  # to the person, by variable
         self._contexts, self._left = contexts, 0
+        self._hides_marks = self._met_mark = False
         self._functions = _own(layers)  # and those that they have captured
         for function in self._functions:
             changed = _changed_by(function.__code__)
             for name, value in _variables(function):
                 self._read(name, value, is_state=name in changed)
+        for name, value in bound.items():
+            self._unmark(name, value)
 
     def _read(self, name: str, value: object, *, is_state: bool) -> None:
-        self._left, kind = MAX_VALUES, Global.of(type(value))
-        settings: object = kind
-        if name != "self" and not is_state:
-            with suppress(_TooLarge, RuntimeError):  # or another thread is changing it
-                settings = self._settings(value, MAX_DEPTH)
-        self.compared.append(None if is_state else settings)
+        kind = Global.of(type(value))
+        settings = kind if name == "self" or is_state else self._copy(name, value)
+        label = name
+        while label in self.compared:  # another function has a variable of this name
+            label += "'"
+        self.compared[label] = None if is_state else settings
         if type(settings) is Global and settings == kind:
             self.shown.setdefault(name, f"<any {type(value).__name__}>")
         elif type(value) is not FunctionType:
             self.shown.setdefault(name, value)
+            self._unmark(label, value)
 
-    def _settings(self, value: Any, depth: int) -> object:
+    def _unmark(self, label: str, value: object) -> None:
+        self._hides_marks, self._met_mark = True, False
+        rest = self._copy(label.rstrip("'"), value)
+        self._hides_marks = False
+        if self._met_mark:
+            self.unmarked[label] = rest
+
+    def _copy(self, name: str, value: object) -> object:
+        self._left = MAX_VALUES
+        with suppress(_TooLarge, RuntimeError):  # or another thread is changing it
+            return self._settings(value, name, depth=MAX_DEPTH)
+        self._met_mark = False
+        return Global.of(type(value))
+
+    def _settings(self, value: Any, name: object = "", *, depth: int) -> object:
         """A copy of the data in `value`, with a name in place of all else."""
         kind: Any = type(value)
         self._left -= 1
         if self._left < 0 or depth < 0:
             raise _TooLarge
+        if self._hides_marks and is_mark(name if type(name) is str else "", value):
+            self._met_mark = True
+            return Global.of(kind)
         if value is None or issubclass(kind, str | bytes | int | float | Enum | type | re.Pattern):
             return value
         if introspection.text_of(value) is not None:
@@ -76,7 +101,7 @@ class Captured:
             return inner([value.func, value.args, value.keywords])
         if issubclass(kind, dict | MappingProxyType):
             pairs = introspection.pairs_of(value) or ()
-            return {self._key(key): inner(item) for key, item in pairs}
+            return {self._key(key): inner(item, key) for key, item in pairs}
         if (items := introspection.items_of(value)) is not None:
             if issubclass(kind, set | frozenset):
                 return {self._key(item) for item in items}
@@ -87,7 +112,7 @@ class Captured:
         return Global.of(kind)
 
     def _key(self, key: object) -> str:
-        return digest(self._settings(key, 2), b"", exact=True)
+        return digest(self._settings(key, depth=2), b"", exact=True)
 
 
 def _layers_of(function: object) -> Iterator[object]:

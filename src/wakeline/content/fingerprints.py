@@ -46,16 +46,13 @@ class Global(NamedTuple):
         return cls(str(getattr(target, "__module__", "")), name)
 
 
-def fingerprint(
-    tool: object, bound: Mapping[str, Any], arguments: Mapping[str, Any], key: bytes
-) -> Fingerprint:
-    """Raises `UnreadableArgument`. What is `bound` and cannot be read counts by its class."""
+def fingerprint(tool: object, arguments: Mapping[str, Any], key: bytes) -> Fingerprint:
+    """Raises `UnreadableArgument`."""
     try:
         parts = [digest(dict(arguments), key, exact=True)]
         for script in "__main__", _script_name():
             reader = _Distinct(script)
-            fixed = {name: reader.spell_or_class(value) for name, value in bound.items()}
-            parts.append(keyed(reader.spell([tool, fixed, dict(arguments)]), key))
+            parts.append(keyed(reader.spell([tool, dict(arguments)]), key))
             if not reader.met_main:
                 parts.append(parts[-1])
                 break
@@ -64,6 +61,18 @@ def fingerprint(
     except Unreadable as error:
         raise _blame(arguments, error) from error
     return Fingerprint(":".join(parts), sorted(reader.by_class))
+
+
+def of_variable(value: object, key: bytes, by_class: set[str]) -> list[str]:
+    """A digest for each way to name the main script. What cannot be read joins `by_class`."""
+    digests = []
+    for script in "__main__", _script_name():
+        reader = _Distinct(script)
+        digests.append(keyed(reader.spell_or_class(value), key))
+        by_class |= reader.by_class
+        if not reader.met_main:
+            break
+    return digests
 
 
 def of_arguments(text: str) -> str:

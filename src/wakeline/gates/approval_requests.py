@@ -17,6 +17,7 @@ from wakeline._runtime.interrupts import pass_on
 from wakeline.content import fingerprints
 from wakeline.content.closures import Captured
 from wakeline.gates import approval_results, corrections
+from wakeline.gates.approval_variables import Variables
 from wakeline.pipeline import run_scores
 from wakeline.pipeline.records import LiveRun
 from wakeline.schema import labels
@@ -30,10 +31,7 @@ UNKNOWN_OUTCOME = (
     "an earlier approved call with these arguments started but left no result,"
     " so it may already have taken effect"
 )
-LOOK_ALIKE = (
-    "an earlier request had like arguments, but another tool of this name, other captured values"
-    " or other types"
-)
+ANOTHER_CALL = "another tool of this name, other captured values or other types"
 UNKNOWN_PAST = "the store is down, so an earlier attempt at this run may have made this call"
 
 
@@ -69,21 +67,29 @@ class Question:
     after_json: bool = field(default=False, kw_only=True)  # its arguments may be from saved state
     # An argument cannot be read, so no later call can be matched to this one's request.
     unreadable: fingerprints.UnreadableArgument | None = field(default=None, init=False)
-    _by_class: list[str] = field(default_factory=list, init=False)
+    _by_class: set[str] = field(default_factory=set, init=False)
+    _variables: Variables = field(default=Variables(0, {}, {}), init=False)
     _own_digest: str = field(default="", init=False)
 
     def digest(self, store: Store) -> str:
         if not self.unreadable:
-            namespace, origin, bound, _, captured = self.identity
-            bound = {**bound, "<captured>": captured.compared if captured else []}
+            tool, key = [self.identity.namespace, self.identity.origin], store.lasting_key()
             try:
-                text, self._by_class = fingerprints.fingerprint(
-                    [namespace, origin], bound, self.arguments, store.lasting_key()
-                )
+                text, by_class = fingerprints.fingerprint(tool, self.arguments, key)
+                self._by_class = set(by_class)
+                self._read_variables(key)
                 return text
             except fingerprints.UnreadableArgument as error:
                 self.unreadable, self._own_digest = error, os.urandom(16).hex()
         return self._own_digest
+
+    def _read_variables(self, key: bytes) -> None:
+        captured = self.identity.captured
+        exact, unmarked = (
+            {name: fingerprints.of_variable(v, key, self._by_class) for name, v in values.items()}
+            for values in ((captured.compared, captured.unmarked) if captured else ({}, {}))
+        )
+        self._variables = Variables(self.run.root.attempt, exact, exact | unmarked)
 
     def require_match(self) -> None:
         """Call it before leaving the request for a later call to take."""
@@ -105,14 +111,11 @@ class Question:
         """Find or add the request, and use it up if it is decided. `held` is this call's own."""
         root, reason = self.run.root, self.reason
         alike = approvals.matching(tx, root.id, self.tool, fingerprints.of_arguments(digest))
-        same = [row for row in alike if fingerprints.agree(row.digest, digest)] or [
-            row
-            for row in alike
-            if fingerprints.agree(row.digest, digest, after_json=self.after_json)
-        ]
+        same = self._covering(alike, digest)
+        variables = self._variables
         if not same and (others := [row for row in alike if row.id not in root.passed]):
-            has_run = any(row.granted and row.used_ns for row in others)
-            reason += f"; {LOOK_ALIKE}" + ", and that call has been made" * has_run
+            variables, why = self._set_apart(others, digest)
+            reason += f"; {why}"
         for row in same:
             if row.id in root.passed and row.id != held:
                 continue
@@ -125,9 +128,42 @@ class Question:
                 return MatchedRequest(row, replay=replay)
             approvals.supersede(tx, row.id)
             reason, waiver = UNKNOWN_OUTCOME, None
-        request = self._request(digest, waiver or reason)._replace(waived=int(bool(waiver)))
+        kept = json.dumps(self._variables if waiver else variables)
+        request = self._request(digest, waiver or reason)
+        request = request._replace(waived=int(bool(waiver)), variables=kept)
         approvals.add(tx, request)
         return MatchedRequest(_used(tx, request), is_new=True)
+
+    def _covering(self, alike: list[ApprovalRow], digest: str) -> list[ApprovalRow]:
+        """The requests for this very call, or else for it as an earlier attempt made it."""
+        mine, passed = self._variables, self.run.root.passed
+        # A request from before one that the run has passed is for a call that it no longer makes.
+        start = max((i + 1 for i, row in enumerate(alike) if row.id in passed), default=0)
+        for rows, agrees in (alike, mine.equal), (alike[start:], mine.continue_from):
+            rows = [row for row in rows if agrees(mine.of(row))]
+            for lenient in False, self.after_json:
+                if same := [
+                    row
+                    for row in rows
+                    if fingerprints.agree(row.digest, digest, after_json=lenient)
+                ]:
+                    return same
+        return []
+
+    def _set_apart(self, others: list[ApprovalRow], digest: str) -> tuple[Variables, str]:
+        """What a new request is tied to, and why the `others` with its arguments do not serve."""
+        mine = self._variables
+        own = [r for r in others if fingerprints.agree(r.digest, digest, after_json=True)]
+        changed = sorted(mine.changed(mine.of(own[-1]))) if own else []
+        why = f"another value of {', '.join(changed)}" if changed else ANOTHER_CALL
+        why = f"an earlier request had like arguments, but {why}"
+        if any(row.granted and row.used_ns for row in others):
+            why += ", and that call has been made"
+        # Tied to these again, it would be decided in vain again, and the run could never finish.
+        in_vain = [mine.of(row) for row in own if row.decided_ns and not row.used_ns]
+        if moving := sorted(mine.never_alike(in_vain)):
+            why += f"; this one is for any value of {', '.join(moving)}, which no attempt repeats"
+        return mine.allowing_any(moving), why
 
     def take_from_memory(self) -> MatchedRequest:
         reason = UNKNOWN_PAST if self.run.root.attempt > 1 else self.reason
@@ -137,8 +173,10 @@ class Question:
         """What the approval covers, beside the arguments. Events carry this, so it has no value."""
         if self.identity.namespace:
             yield f"it is the {self.tool} of {'.'.join(self.identity.namespace)}"
-        if by_class := [*self.identity.by_class, *self._by_class]:
+        if by_class := [*self.identity.by_class, *sorted(self._by_class)]:
             yield f"compared by class alone: {', '.join(by_class)}"
+        if marked := self.identity.captured and self.identity.captured.unmarked:
+            yield f"a continued run may have a new request id or time in: {', '.join(marked)}"
         if self.unreadable:
             yield f"{self.unreadable.argument} cannot be read, so this is for this one call"
             if self.run.root.attempt > 1:

@@ -36,6 +36,7 @@ class ApprovalRow(NamedTuple):
     labels: str | None = None  # JSON
     parameters: str | None = None  # the JSON schema of the arguments that can be corrected
     captured: str | None = None  # redacted JSON
+    variables: str | None = None  # JSON: digests of what the tool has captured or bound
     # From `decisions`
     approved: int | None = None
     decided_by: str | None = None

@@ -32,6 +32,7 @@ _SCORES = [
 _QUEUE = [
     "ALTER TABLE approvals ADD COLUMN parameters TEXT",
     "ALTER TABLE approvals ADD COLUMN captured TEXT",
+    "ALTER TABLE approvals ADD COLUMN variables TEXT",
     "ALTER TABLE decisions ADD COLUMN corrections TEXT",
     "CREATE INDEX approvals_by_request ON approvals (requested_ns)",
     # Expiries to announce, runs to continue and webhooks to send.
