@@ -2,6 +2,7 @@ import asyncio
 import gc
 import time
 from contextlib import ExitStack
+from functools import partial
 
 import litellm
 import pytest
@@ -140,3 +141,23 @@ async def test_a_stream_that_is_dropped(serve, wakeline_capture):
     wakeline.flush()
     (call,) = billable(wakeline_capture)
     assert call["wakeline.stream.end"] == "abandoned" and tokens(call) == (None, None)
+
+
+@either_form
+@pytest.mark.parametrize(
+    ("function", "model", "asked"),
+    [
+        ("rerank", "cohere/rerank-v3.5", {"query": "Hi", "documents": ["a"]}),
+        ("speech", "elevenlabs/eleven_multilingual_v2", {"input": "Hi", "voice": "alloy"}),
+    ],
+)
+async def test_other_paid_work_at_any_host(prefix, function, model, asked, wakeline_capture):
+    server = Server(*[{"id": "a", "created": 1, "data": [], "results": []}] * 2)
+    send = partial(getattr(litellm, prefix + function), model=model, api_key="test", **asked)
+    budget = wakeline.Budget(model_calls=1)
+    with server.listening() as url, pytest.raises(wakeline.BudgetExceeded):
+        async with wakeline.agent("lite", budget=budget) as run:
+            for _ in range(2):
+                await settled(send(api_base=url))
+    found = wakeline.inspect(run.id).run
+    assert (len(server.requests), found.model_calls, found.cost_is_partial) == (1, 1, True)

@@ -81,3 +81,37 @@ def test_an_attempt_that_timed_out_makes_the_cost_partial(traced, no_backoff):
         server.bedrock(attempts=2).converse(modelId=NOVA, messages=[])
     calls, cost, is_partial = totals(traced)
     assert (calls, cost > 0, is_partial) == (1, True, True)
+
+
+AGENT = {"agentId": "a", "agentAliasId": "b", "sessionId": "ab"}
+VIDEO = {"modelInput": {}, "outputDataConfig": {"s3OutputDataConfig": {"s3Uri": "s3://out"}}}
+
+
+@pytest.mark.parametrize(
+    ("service", "operation", "asked"),
+    [
+        ("bedrock-runtime", "start_async_invoke", {"modelId": NOVA, **VIDEO}),
+        ("bedrock-agent-runtime", "retrieve_and_generate", {"input": {"text": "Hi"}}),
+        ("bedrock-agent-runtime", "invoke_agent", AGENT),
+    ],
+)
+def test_other_paid_operations_are_gated_and_not_free(service, operation, asked, wakeline_capture):
+    server = Server({}, {})
+    send = getattr(server.bedrock(service=service), operation)
+    with wakeline.agent("clerk", budget=wakeline.Budget(model_calls=1)) as run:
+        send(**asked)
+        with pytest.raises(wakeline.BudgetExceeded):
+            send(**asked)
+    found = wakeline.inspect(run.id).run
+    assert (len(server.requests), found.model_calls, found.cost_is_partial) == (1, 1, True)
+
+
+def test_a_block_reports_what_a_bedrock_agent_used(wakeline_capture):
+    client = Server({}, {}).bedrock(service="bedrock-agent-runtime")
+    with wakeline.agent("clerk") as run:
+        client.create_session()
+        with wakeline.model(NOVA, provider="aws.bedrock") as call:
+            client.invoke_agent(**AGENT)
+            call.usage(input=10, output=5)
+    found = wakeline.inspect(run.id).run
+    assert (found.model_calls, found.cost > 0, found.cost_is_partial) == (1, True, False)

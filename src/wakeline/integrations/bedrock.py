@@ -6,7 +6,7 @@ from typing import Any
 from wakeline._runtime.faults import contained
 from wakeline.calls.model_call import note_unseen_request
 from wakeline.integrations.models import messages
-from wakeline.integrations.models.exchange import Exchange, Setting, or_unread, sending
+from wakeline.integrations.models.exchange import Exchange, Setting, Unread, or_unread, sending
 from wakeline.integrations.models.fields import (
     Fields,
     count,
@@ -22,6 +22,7 @@ from wakeline.integrations.models.messages import Part, Prompt
 from wakeline.integrations.models.services import service_at
 from wakeline.integrations.models.streams import TAP, Tap, notice_close, tap_of
 from wakeline.integrations.patching import Patches
+from wakeline.integrations.wire.transfers import enclosing, join
 from wakeline.schema import attributes
 from wakeline.schema.rows import Tokens
 
@@ -122,15 +123,38 @@ _OPERATIONS: dict[str, type[Exchange]] = {
     "InvokeModel": InvokeModel,
     "InvokeModelWithResponseStream": InvokeModel,
 }
+# By service: the other operations that put a model to work
+_UNREAD = {
+    "bedrock-runtime": ("StartAsyncInvoke", "ApplyGuardrail", "InvokeGuardrailChecks"),
+    "bedrock-agent-runtime": (
+        *("InvokeAgent", "InvokeInlineAgent", "InvokeFlow", "StartFlowExecution", "Rerank"),
+        *("RetrieveAndGenerate", "RetrieveAndGenerateStream", "AgenticRetrieveStream"),
+        *("GenerateQuery", "OptimizePrompt"),
+    ),
+    "bedrock-agentcore": ("InvokeHarness", "Evaluate", "StartBatchEvaluation"),
+    "bedrock-data-automation-runtime": ("InvokeDataAutomation", "InvokeDataAutomationAsync"),
+    "bedrock": ("CreateModelInvocationJob", "CreateModelCustomizationJob", "CreateEvaluationJob"),
+}
+_PAID = frozenset(_OPERATIONS).union(*_UNREAD.values())
 
 
 def _open(client: Any, args: Any) -> Exchange | None:
     with contained("reading a request of boto3"):
-        if client.meta.service_model.service_name != "bedrock-runtime":
+        name = client.meta.service_model.service_name
+        if args[0] in _UNREAD.get(name, ()):
+            return or_unread(_unread_request, client, *args)
+        if name != "bedrock-runtime" or args[0] not in _OPERATIONS:
             return None
         return or_unread(_read_request, client, *args, streamed=args[0].endswith("Stream"))
     note_unseen_request()
     return None
+
+
+def _unread_request(client: Any, _operation: str, request: Fields) -> Exchange:
+    service = service_at(client.meta.endpoint_url, "aws.bedrock")
+    exchange = Unread(service, request, model=request.get("modelId"))
+    join(exchange, enclosing(exchange.operation))
+    return exchange
 
 
 def _read_request(client: Any, operation: str, request: Fields) -> Exchange:
@@ -144,7 +168,7 @@ def _read_request(client: Any, operation: str, request: Fields) -> Exchange:
 
 
 def _call(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
-    if not args or args[0] not in _OPERATIONS or (exchange := _open(client, args)) is None:
+    if not args or args[0] not in _PAID or (exchange := _open(client, args)) is None:
         return wrapped(*args, **kwargs)
     with exchange:
         try:
@@ -166,7 +190,7 @@ def _attempt(wrapped: Any, _endpoint: Any, args: Any, kwargs: Any) -> Any:
     """botocore sends on urllib3, below the libraries in which the wire sees a retry."""
     exchange = sending.get()
     # On the way it may also ask another service, for credentials.
-    if not (exchange and exchange.at_work and args[1:] and args[1].name in _OPERATIONS):
+    if not (exchange and exchange.at_work and args[1:] and args[1].name in _PAID):
         return wrapped(*args, **kwargs)
     exchange.attempt()
     reply, exchange.attempt_error = wrapped(*args, **kwargs)

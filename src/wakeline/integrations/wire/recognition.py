@@ -89,7 +89,10 @@ _CLIENTS = {
     "google-genai-sdk/": "gcp.gemini",
 }
 _CLIENT_NAMES = tuple(prefix + name for name in _CLIENTS for prefix in ("", "Async"))
-_CLIENT_BYTES = tuple(name.encode() for name in _CLIENT_NAMES)
+# LiteLLM sends its logs with the same client, so only these paths of it are taken to be paid.
+_LITELLM = "litellm/"
+_LITELLM_WORK = r"(?i)image|video|audio|rerank|/ocr|speech|/fal-ai/|/(listen|interactions|batches)$"
+_CLIENT_BYTES = tuple(name.encode() for name in (*_CLIENT_NAMES, _LITELLM))
 
 # At a known provider every POST is taken to be paid, but for these. Compiled on first use.
 _FREE = r"""
@@ -152,6 +155,8 @@ def recognise(post: Post) -> Found | None:
     shapes, provider = shapes_at(post.path), provider_at(post.host)
     if provider is None and (client := post.header("user-agent")):
         provider = _maker_of(client)
+        if not shapes and str(client).startswith(_LITELLM) and re.search(_LITELLM_WORK, post.path):
+            provider = "litellm"
     if not shapes and (provider is None or _is_free(post.path, provider)):
         return None
     request = _json_of(post)

@@ -7,32 +7,40 @@ from urllib.parse import urlsplit
 
 from wakeline._runtime.faults import contained, report, warn_once
 from wakeline._runtime.settings import settings
-from wakeline.calls.model_call import note_unseen_request, outer_view
+from wakeline.calls.model_call import ModelCall, note_unseen_request, outer_view
 from wakeline.integrations.models.exchange import Exchange, Unread, or_unread, sending
 from wakeline.integrations.wire import recognition
 from wakeline.integrations.wire.recognition import Found, Post
 from wakeline.pipeline import scope
 
 
+def enclosing(operation: str) -> ModelCall | None:
+    """The `wakeline.model` block, or the framework's call, that such a request would be for."""
+    outer = outer_view(scope.current())
+    return None if outer and outer.framework and not outer.may_enclose(operation) else outer
+
+
+def join(exchange: Exchange, outer: ModelCall | None) -> None:
+    if outer is None or outer.ended_ns:
+        return
+    if not outer.framework:
+        if outer.by_hand and outer.billable:
+            exchange.part_of = outer
+    elif isinstance(exchange, Unread) and not outer.inner:
+        exchange.part_of = outer  # the framework may be able to read what we cannot
+    else:
+        outer.forget_failed_attempt()
+        exchange.call.one_attempt = True
+
+
 class Transfer:
     """`with transfer:` goes around the sending, and `answered` follows it."""
 
     def __init__(self, post: Post, found: Found) -> None:
-        outer = outer_view(scope.current())
-        if outer and not outer.may_enclose(found.reader.operation) and outer.framework:
-            outer = None
+        outer = enclosing(found.reader.operation)
         provider = outer.provider if outer else None
         self.exchange = or_unread(lambda: recognition.exchange_for(post, found, provider))
-        if outer is None or outer.ended_ns:
-            return
-        if not outer.framework:
-            if outer.by_hand and outer.billable:
-                self.exchange.part_of = outer
-        elif isinstance(self.exchange, Unread) and not outer.inner:
-            self.exchange.part_of = outer  # the framework may be able to read what we cannot
-        else:
-            outer.forget_failed_attempt()
-            self.exchange.call.one_attempt = True
+        join(self.exchange, outer)
 
     def __enter__(self) -> None:
         self.exchange.__enter__()
