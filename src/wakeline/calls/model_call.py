@@ -9,7 +9,6 @@ from opentelemetry.trace import INVALID_SPAN, Span, SpanKind
 from wakeline import content
 from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
-from wakeline._runtime.state import runtime
 from wakeline.calls import exceptions, foreign
 from wakeline.calls.call import Call
 from wakeline.calls.request_parts import Parts
@@ -25,7 +24,7 @@ from wakeline.pipeline import (
 )
 from wakeline.pipeline.records import CallRecord
 from wakeline.pipeline.steps import pipeline
-from wakeline.pricing.prices import PriceBook
+from wakeline.pricing import prices
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import MODEL, ExecutionStatus
 from wakeline.schema.events import TEXT_DELTA
@@ -76,7 +75,7 @@ class ModelCall(Call):
             self.started_ns = self.now_ns()
         else:
             self.open()
-        runtime.get(PriceBook).warm()
+        prices.warm()
 
     def take_over(self) -> None:
         if not self.admitted and (outer := outer_view(self.parent)):

@@ -14,20 +14,26 @@ from wakeline.pricing.prices import PriceBook
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import RUN_KINDS, Kind
 
+_Steps = dict[Kind, tuple[Callable[[CallRecord], None], ...]]
+
 
 class Pipeline:
     def __init__(self, prices: PriceBook | None = None, bills: Bills | None = None) -> None:
         self.prices = prices  # else those of `instrument()`
         self.bills = bills or Bills()
-        self._steps: dict[Kind, tuple[Callable[[CallRecord], None], ...]] = {
+        self._steps: _Steps = {
             **dict.fromkeys(Kind, (add_to_counts, score, publish.finished)),
             **dict.fromkeys(RUN_KINDS, (score_run, publish.run_finished)),
             Kind.MODEL: (self.count_once, self.price, add_to_totals, score, publish.finished),
         }
+        self._outside_a_run: _Steps = {
+            kind: tuple(step for step in steps if step not in (add_to_counts, add_to_totals, score))
+            for kind, steps in self._steps.items()
+        }
 
     def process(self, call: CallRecord, *, published: bool = False) -> None:
         """A fault in one step skips no other. What was `published` before is not told again."""
-        steps = self._steps[call.kind]
+        steps = (self._steps if call.run else self._outside_a_run)[call.kind]
         for step in steps[:-1] if published else steps:
             try:
                 step(call)

@@ -145,14 +145,6 @@ class PriceBook:
                 left_out.update(missing or {})
         return (sum(known), left_out or None) if known else (None, None)
 
-    def warm(self) -> None:
-        """Load the list prices while the first model call waits for its reply."""
-        global _loader
-        if _loader is None:
-            _loader = threading.Thread(target=_load, name="wakeline-prices", daemon=True)
-            with contained("loading prices"):
-                _loader.start()
-
     def _users_rates(self, model: str | None, requested: str | None) -> _Rates | None:
         for book in (self, *self._others):
             if rates := book._own_rates(model) or book._own_rates(requested):
@@ -198,6 +190,15 @@ def _list_prices() -> "ListPrices":
 
 
 _loader: threading.Thread | None = None
+
+
+def warm() -> None:
+    """Load the list prices while the first model call waits for its reply."""
+    global _loader
+    if _loader is None:
+        _loader = threading.Thread(target=_load, name="wakeline-prices", daemon=True)
+        with contained("loading prices"):
+            _loader.start()
 
 
 def _load() -> None:
