@@ -20,7 +20,7 @@ import wakeline
 
 BLOCKS = 40
 INTERVAL = 0.0007
-OWNERS = ("wakeline", "openai", "workload")
+OWNERS = ("wakeline", "openai", "httpx", "workload")
 CLIENT = "the client or the tool itself"
 
 
