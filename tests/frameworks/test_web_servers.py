@@ -1,10 +1,14 @@
-"""A run's budget reaches the bodies of Django and Werkzeug, and eventlet's green threads."""
+"""Gates reach Django's bodies and rows, Werkzeug's bodies, and eventlet's green threads."""
 
 import subprocess
 import sys
 
+import django
 import pytest
+from django.conf import settings
+from django.db import models
 from django.http import StreamingHttpResponse
+from django.utils.functional import SimpleLazyObject
 from werkzeug import Response
 
 import wakeline
@@ -58,3 +62,29 @@ with wakeline.agent("mine"):
 """
     printed = subprocess.check_output([sys.executable, "-c", source], text=True)
     assert printed.split() == ["False", *["True"] * 4]
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_an_approval_is_for_the_django_row_that_the_tool_captured(lazy, wakeline_capture):
+    if not settings.configured:
+        settings.configure(LOGGING_CONFIG=None)
+    django.setup()
+
+    class Meta:
+        app_label = f"shop_{lazy}"
+
+    customer = type("Customer", (models.Model,), {"Meta": Meta, "__module__": __name__})
+
+    def close_account(number):
+        user = SimpleLazyObject(lambda: customer(id=number)) if lazy else customer(id=number)
+        assert user.pk == number
+        with wakeline.context(run_id="job"):
+            return wakeline.tool("close", approval=True)(lambda: user.pk)()
+
+    for number in 1, 2:
+        with pytest.raises(wakeline.ApprovalRequired) as stop:
+            close_account(number)
+        assert list(wakeline.approve(stop.value.approval_id).captured["user"].values()) == [
+            [number]
+        ]
+    assert close_account(1) == 1

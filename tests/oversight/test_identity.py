@@ -25,7 +25,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import pydantic
 import pytest
-import sqlalchemy
+import sqlalchemy.orm
 
 import wakeline
 from tests.content.approving import assert_approved_alone
@@ -438,6 +438,41 @@ def test_the_third_request_is_for_any_value_of_what_never_repeats(decide, calls)
     asked = approvals_to_finish(job, decide)
     assert ["for any value of context" in each.reason for each in asked] == [False, False, True]
     assert len(paid) == calls
+
+
+class Table(sqlalchemy.orm.DeclarativeBase): ...
+
+
+class Order(Table):
+    __tablename__ = "orders"
+    id = sqlalchemy.Column(sqlalchemy.Integer, primary_key=True)
+    status = sqlalchemy.Column(sqlalchemy.Text)
+
+    def cancel(self): ...
+
+
+def cancelling(order):
+    def cancel(why):
+        order.status = why
+
+    return cancel
+
+
+@pytest.mark.parametrize("make", [cancelling, lambda order: make_drop({"order": order})])
+def test_a_captured_row_counts_by_its_key(make, blocked):
+    gate, engine = wakeline.tool("cancel", approval=True), sqlalchemy.create_engine("sqlite://")
+    Table.metadata.create_all(engine)
+    with sqlalchemy.orm.Session(engine) as session:
+        session.add_all([first := Order(id=1), second := Order(id=2)])
+        session.flush()
+        wakeline.approve(blocked(gate(make(first)), "late", run_id="job").approval_id)
+        blocked(gate(make(second)), "late", run_id="job")
+        (request,) = wakeline.list_approvals()
+        assert "2" in str(request.captured)
+        session.commit()  # which empties the rows
+        with wakeline.context(run_id="job"):
+            gate(make(first))("late")
+    engine.dispose()
 
 
 def test_the_person_sees_what_was_captured(blocked):

@@ -58,7 +58,10 @@ class Captured:
         while label in self.compared:  # another function has a variable of this name
             label += "'"
         self.compared[label] = None if is_state else settings
-        if type(settings) is Global and settings == kind:
+        if key := introspection.row_key(value):  # whatever changes in it, it is that row
+            self.compared[label] = kind, key
+            self.shown.setdefault(name, {type(value).__name__: key})
+        elif type(settings) is Global and settings == kind:
             self.shown.setdefault(name, f"<any {type(value).__name__}>")
         elif type(value) is not FunctionType:
             self.shown.setdefault(name, value)
@@ -106,6 +109,8 @@ class Captured:
             if issubclass(kind, set | frozenset):
                 return {self._key(item) for item in items}
             return Global.of(kind), [inner(item) for item in items]
+        if key := introspection.row_key(value):
+            return Global.of(kind), key
         if _is_record(kind) and not self._contexts.search(f"{kind.__module__}.{kind.__name__}"):
             fields = introspection.fields_of(value, hidden=True)
             return Global.of(kind), inner(fields or introspection.attributes_of(value))

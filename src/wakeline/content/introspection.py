@@ -139,6 +139,21 @@ def _unset(kind: type, name: str) -> Any:
     return NOT_LOADED if hasattr(type(default), "__get__") else default
 
 
+def row_key(value: object) -> list[object] | None:
+    """The primary key of a stored row of SQLAlchemy or Django, or None for any other object."""
+    kind: Any = type(value)
+    if kind.__module__ == "django.utils.functional":  # as `request.user` is
+        loaded = attributes_of(value).get("_wrapped")
+        return None if loaded is None else row_key(loaded)
+    if defined(kind, "_sa_class_manager") is not None:
+        key = getattr(attributes_of(value).get("_sa_instance_state"), "identity", None)
+        return list(key) if key else None
+    if any(base.__module__ == "django.db.models.base" for base in kind.__mro__):
+        key = attributes_of(value).get(kind._meta.pk.attname)
+        return None if key is None else [key]
+    return None
+
+
 def pairs_of(value: Any) -> Collection[tuple[Any, Any]] | None:
     """The items of a mapping, or None if it is none or only its own code could give them."""
     kind = type(value)
