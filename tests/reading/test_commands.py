@@ -189,6 +189,8 @@ def test_the_demo_tells_its_story_and_leaves_a_week_to_look_through(monkeypatch,
     assert len(wakeline.failures()) >= 3
     assert wakeline.compare("triage", "v1", "v2").verdict == "worse"
     assert [request.arguments["amount"] for request in wakeline.list_approvals()] == [480]
+    [denied] = wakeline.list_approvals(status="denied")
+    assert denied.arguments == {"order_id": "A-2077", "amount": 900}
     [limit] = wakeline.list_limits()
     assert limit.where == {"source": "demo"}  # so it stops nobody's own agents
     assert {"acme", "globex", "initech"} <= {used.key for used in limit.usage if used.cost}

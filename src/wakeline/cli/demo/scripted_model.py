@@ -78,7 +78,7 @@ def _value(name: str, schema: Json, question: str) -> Any:
             found = re.search(r"\$(\d+(?:\.\d+)?)", question) or re.search(r"(\d+)", question)
             number = float(found[1]) if found else 1
             return int(number) if kind == "integer" else number
-    if name.endswith("id") and (found := re.search(r"\b[A-Za-z-]*\d[\w-]*", question)):
+    if name.endswith("id") and (found := re.search(r"(?<![$.])\b[A-Za-z-]*\d[\w-]*", question)):
         return found[0]
     names = re.findall(r"(?<=[a-z] )[A-Z][a-z]+", question)
     return names[-1] if names else question
