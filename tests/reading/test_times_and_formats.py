@@ -36,6 +36,11 @@ def test_a_date_is_local_midnight(typed):
     assert parse_moment(typed) == datetime(2026, 12, 1).astimezone()
 
 
+@pytest.mark.parametrize("typed", ["31.12.2026", "31/12/2026", "12/31/2026"])
+def test_a_date_with_its_year_last_is_read_if_it_has_one_reading(typed):
+    assert parse_moment(typed) == datetime(2026, 12, 31).astimezone()
+
+
 def test_a_zone_is_kept_and_a_duration_counts_back():
     assert parse_moment("2026-12-01t10:00z") == datetime(2026, 12, 1, 10, tzinfo=UTC)
     ago = datetime.now(UTC) - parse_moment("2 hours ago")

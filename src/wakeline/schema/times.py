@@ -80,6 +80,11 @@ def _moment(typed: str, name: str, zone: tzinfo | None) -> date | timedelta:
     for spelling in _NAMED_MONTHS:
         with suppress(ValueError):
             return date(*strptime(text.replace(",", ""), spelling)[:3])
+    if parts := re.fullmatch(r"(\d\d?)[./-](\d\d?)[./-](\d{4})", text):
+        month, day = sorted(map(int, parts.groups()[:2]))
+        if day > 12 or day == month:  # it has only one reading
+            with suppress(ValueError):
+                return date(int(parts[3]), month, day)
     if _YEAR_LAST.match(text):
         raise ConfigurationError(f"{name} is ambiguous: write {typed!r} year first, as 2026-12-01")
     raise ConfigurationError(
