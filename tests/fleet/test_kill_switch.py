@@ -129,6 +129,7 @@ def test_the_commands_keep_who_and_why():
     switch = ["--tool", "search", "--where", "tenant=acme"]
     for _ in range(2):
         assert cli("disable", *switch, "--by", "ops", "--reason", "it leaks").exit_code == 0
+    assert "No stored run has the tool 'search'" in cli("disable", *switch).stderr
     assert cli("disable", "--tool", "a", "--agent", "b").exit_code == 2
     assert len(wakeline.list_disabled()) == 1
     wider = cli("enable", "--tool", "search")

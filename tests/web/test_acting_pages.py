@@ -2,8 +2,9 @@
 
 import html
 import re
+import sqlite3
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import datetime
 from pathlib import Path
 from urllib.request import Request, urlopen
@@ -11,8 +12,10 @@ from urllib.request import Request, urlopen
 import pytest
 
 import wakeline
+from tests.ledger.trees import start_python
+from tests.support.commands import cli
 from tests.support.internals import part
-from tests.web.server import TOKEN, serving
+from tests.web.server import TOKEN, contents, serving
 from tests.web.test_run_pages import MARKUP, visitor, words
 
 PRICES = {"m": {"input": 1000, "output": 0}}
@@ -245,3 +248,74 @@ def test_a_store_that_is_down_is_not_shown_as_empty():
     ):
         answer = client.get(f"/{address}")
         assert answer.status_code == 503 and "cannot be reached" in answer.text, address
+
+
+def test_a_store_that_was_moved_away_is_not_shown_as_empty():
+    Path("here").mkdir()
+    wakeline.instrument(store="here/store.db")
+    ask(lambda amount: None, 5)
+    wakeline.shutdown()
+    client = visitor(store="here/store.db")
+    Path("here").rename("away")
+    answer = client.get("/approvals")
+    assert answer.status_code == 503 and "deleted or moved" in answer.text
+    assert client.get("/static/app.css").status_code == 200
+    Path("away").rename("here")
+    assert "clerk" in client.get("/approvals").text
+
+
+def test_a_read_only_server_does_not_upgrade_the_store_of_an_older_release():
+    sample = Path(__file__).parents[1] / "store/samples/version-1.sql"
+    with closing(sqlite3.connect("old.db")) as old:
+        old.executescript(sample.read_text())
+        before = list(old.iterdump())
+        refused = cli("serve", "--read-only", "--port", "0", "--store", "old.db")
+        assert refused.exit_code == 2 and "older wakeline" in " ".join(refused.stderr.split())
+        assert list(old.iterdump()) == before
+
+
+def test_looking_at_a_crashed_runs_changes_records_nothing_until_a_person_asks(client):
+    Path("project").mkdir()
+    code = """
+        wakeline.instrument(store="store.db")
+        with wakeline.agent("coder", watch="project") as run:
+            Path("project/new.txt").write_text("half done")
+            wakeline.flush()
+            os._exit(1)
+    """
+    start_python(code).communicate()
+    run = f"/runs/{wakeline.list_runs()[0].id}"
+    before = contents()
+    for address in f"{run}/changes", f"{run}/rollback":
+        for reader in client, visitor(read_only=True):
+            page = reader.get(address).text
+            assert "may be missing" in page and "new.txt" not in page and "No changes" not in page
+    assert contents() == before
+    page = client.post(f"{run}/changes").text
+    assert "new.txt" in page and "may be missing" not in page
+
+
+@pytest.mark.parametrize(
+    ("name", "where", "doubted"),
+    [
+        ("Pay", "Agent = Clerk, User-ID=7, tenant=acme", None),
+        ("pa", "", "tool 'pa'"),
+        ("pay", "tenant=Acme", "tenant 'Acme'"),
+        ("pay", "tennant=acme", "tennant 'acme'"),
+        ("pay", "agent=clerc", "agent 'clerc'"),
+        ("pay", "user_id=8", "user_id '8'"),
+    ],
+)
+def test_a_switch_either_holds_or_says_what_looks_mistyped(client, name, where, doubted):
+    def is_refused():
+        with wakeline.context(user_id=7, labels={"tenant": "acme"}), wakeline.agent("clerk"):
+            with suppress(wakeline.ApprovalDenied), wakeline.tool("pay"):
+                return False
+            return True
+
+    assert not is_refused()
+    form = {"kind": "tool", "name": name, "where": where}
+    said = re.search(
+        "No stored run has the (.*?), so", words(client.post("/costs/switches", data=form).text)
+    )
+    assert (said and said[1], is_refused()) == (doubted, not doubted)

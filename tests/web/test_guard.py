@@ -249,7 +249,8 @@ def test_a_person_who_comes_by_a_link_is_asked_for_the_token():
     client = served(read_only=True)
     assert '<form method="post">' in client.get("/runs/1").text
     assert '<form method="post" action="/">' in client.post("/runs/1/abort").text
-    assert "That token is wrong" in client.post("/runs/1", data={"token": "guess"}).text
+    again = client.post("/runs/1", data={"token": "guess", "name": 'Al "B"'}).text
+    assert "That token is wrong" in again and 'value="Al &#34;B&#34;"' in again
     answer = client.post("/runs/1", data={"token": f" {TOKEN}\n", "name": "reviewer"})
     assert answer.headers["location"] == "/runs/1"
     assert client.get("/static/app.css").status_code == 200

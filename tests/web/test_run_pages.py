@@ -193,7 +193,7 @@ def test_a_workflow_is_committed(client):
     with wakeline.workflow("release", commit="manual") as run:
         pass
     client.post(f"/runs/{run.id}/commit", data={"summary": "checked"})
-    assert [each.summary for each in wakeline.inspect(run.id).commits] == ["checked"]
+    assert [each.summary for each in wakeline.inspect(run.id).commits] == ["checked (by dana)"]
 
 
 def test_a_read_only_server_shows_no_controls_and_refuses_them(client):
@@ -204,7 +204,7 @@ def test_a_read_only_server_shows_no_controls_and_refuses_them(client):
         refusal = reader.post(f"/runs/{run.id}/abort")
         step("still allowed")
     assert refusal.status_code == 403
-    assert "That is not allowed This server is read-only." in words(refusal.text)
+    assert "That is not allowed This server is read-only. Use one" in words(refusal.text)
 
 
 def test_a_store_that_cannot_be_read_gives_a_page_that_says_so(client):
@@ -256,3 +256,30 @@ def test_a_search_that_runs_out_of_time_goes_on_where_it_stopped(client, monkeyp
     assert "No match so far" in pages[0]
     found = [re.findall(r"data-item>(\S+)", page) for page in pages]
     assert found == [[], ["needle-2"], ["needle-1"]]
+
+
+def test_a_failed_run_names_the_call_that_raised_and_links_to_it(client):
+    with suppress(TimeoutError), wakeline.agent("outer") as run:
+        with suppress(TimeoutError), wakeline.tool("forgiven"):
+            raise TimeoutError("not this one")
+        with wakeline.agent("inner"), wakeline.tool("fetch"):
+            raise TimeoutError("no answer <b>")
+    page = client.get(f"/runs/{run.id}").text
+    banner = re.search('<p class="notice bad">.*?</p>', page, re.S)[0]
+    assert words(banner) == "Failed: TimeoutError in tool fetch : no answer <b>"
+    [call] = [each for each in wakeline.get_trace(run.id).spans if each.name == "fetch"]
+    assert f"?step={call.id}" in banner and ".;" not in page
+
+
+def test_an_outcome_and_a_commit_carry_the_persons_name(client):
+    with wakeline.workflow("deploy", commit="manual") as run:
+        pass
+    assert "Nothing was changed" in client.post(f"/runs/{run.id}/commit", data={}).text
+    client.post(f"/runs/{run.id}/commit", data={"summary": "Shipped"})
+    assert [each.summary for each in wakeline.list_commits()] == ["Shipped (by dana)"]
+    page = client.post(f"/runs/{run.id}/outcome", data={"outcome": "pass"}).text
+    assert "pass (by dana)" in words(page)
+
+
+def test_a_runs_address_cut_short_leads_to_the_list(client):
+    assert "No runs yet" in client.get("/runs").text

@@ -9,12 +9,12 @@ import typer
 import wakeline
 from wakeline.api.fleet_verbs import limits_with
 from wakeline.cli.output import NEGATIVE_ANSWER, Column, note, print_json, print_table, say
-from wakeline.cli.shared_options import By, Json, option, pairs
+from wakeline.cli.shared_options import By, Json, option
 from wakeline.gates import policy_replay
+from wakeline.reports.search import doubt_about
 from wakeline.schema import policy_file
-from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.fleet import Limit, LimitUsage, Switch
-from wakeline.schema.fleet_rules import QUANTITIES, said
+from wakeline.schema.fleet_rules import QUANTITIES, said, typed_where
 from wakeline.schema.formats import format_cost, format_time, plural, short_id
 from wakeline.schema.times import parse_moment
 
@@ -83,7 +83,7 @@ def set_limit(
         model_calls=model_calls,
         tool_calls=tool_calls,
         each=each,
-        where=_scope(where),
+        where=typed_where(where, "--where"),
         timezone=timezone,
         on_outage=on_outage,
     )
@@ -119,11 +119,13 @@ def disable(
 
     Example: wakeline disable --tool refund --where tenant=acme --reason "pays twice"
     """
-    scope = _scope(where)
+    scope = typed_where(where, "--where")
     switch = wakeline.disable(
         agent=agent, tool=tool, model=model, where=scope, reason=reason, by=by
     )
     _report(switch, "disabled", as_json)
+    if doubt := doubt_about(switch):
+        note(doubt)
 
 
 def enable(
@@ -140,7 +142,9 @@ def enable(
 
     Example: wakeline enable --tool refund --where tenant=acme
     """
-    switch = wakeline.enable(agent=agent, tool=tool, model=model, where=_scope(where), by=by)
+    switch = wakeline.enable(
+        agent=agent, tool=tool, model=model, where=typed_where(where, "--where"), by=by
+    )
     _report(switch, "enabled", as_json)
 
 
@@ -200,13 +204,6 @@ def check(
             )
     if mistakes:
         raise typer.Exit(NEGATIVE_ANSWER)
-
-
-def _scope(where: list[str] | None) -> dict[str, str] | None:
-    found = pairs(where, "--where")
-    if empty := [key for key, value in (found or {}).items() if not value]:
-        raise ConfigurationError(f"--where takes NAME=VALUE: give {empty[0]} a value")
-    return found
 
 
 def _print_limits(found: list[Limit]) -> None:

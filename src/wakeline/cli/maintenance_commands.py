@@ -21,10 +21,11 @@ from wakeline.cli.output import (
     print_table,
     say,
 )
-from wakeline.cli.shared_options import Json, Labels, Yes, pairs
+from wakeline.cli.shared_options import Json, Labels, Yes
 from wakeline.otlp import exporter
 from wakeline.otlp.endpoint import resolve
 from wakeline.schema.errors import ConfigurationError
+from wakeline.schema.labels import pairs
 from wakeline.schema.times import parse_duration
 from wakeline.store import active, outbox
 

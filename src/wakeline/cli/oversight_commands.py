@@ -11,12 +11,13 @@ import typer
 import wakeline
 from wakeline.api.fleet_verbs import login
 from wakeline.cli.output import Column, note, print_fields, print_json, print_table, say, status
-from wakeline.cli.shared_options import Agent, By, Json, Labels, RunId, pairs
+from wakeline.cli.shared_options import Agent, By, Json, Labels, RunId
 from wakeline.cli.trace_commands import how_to_continue
 from wakeline.gates.correction_fields import typed_value
 from wakeline.schema.enums import RunStatus
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.formats import format_time, short_id
+from wakeline.schema.labels import pairs
 from wakeline.schema.oversight import ApprovalRequest, Decision
 from wakeline.store import active
 from wakeline.store import approvals as stored_approvals

@@ -10,7 +10,7 @@ import typer
 
 from wakeline.cli import output
 from wakeline.cli.output import BAD_USAGE, Column, fail, note, print_json, print_table, say
-from wakeline.cli.shared_options import Agent, Json, Labels, Limit, Since, option, pairs
+from wakeline.cli.shared_options import Agent, Json, Labels, Limit, Since, option
 from wakeline.reports import costs as cost_tables
 from wakeline.reports import failures as failure_groups
 from wakeline.reports.captions import brief
@@ -26,7 +26,7 @@ from wakeline.schema.formats import (
     format_tokens,
     short_id,
 )
-from wakeline.schema.labels import RESERVED
+from wakeline.schema.labels import RESERVED, pairs
 from wakeline.schema.runs import RunRecord
 
 _TOTALS = (

@@ -17,8 +17,10 @@ from wakeline._runtime.settings import settings
 from wakeline.api.fleet_verbs import login
 from wakeline.cli.output import BAD_USAGE, fail, note, say
 from wakeline.schema import policy_file
+from wakeline.schema.errors import StoreError
 from wakeline.setup.configuration import prices_from_environment
 from wakeline.store import active
+from wakeline.store.engine import Outdated
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -54,7 +56,15 @@ def serve(
         fail(f"WAKELINE_TOKEN and WAKELINE_INGEST_TOKEN {problem}", BAD_USAGE)
     if policy and policy.strip():
         settings.policy = policy_file.load(policy.strip())
-    location = active.require().location
+    store = active.require()
+    if read_only:
+        store.engine.may_upgrade = False
+        try:
+            with store.reading(fresh=False):
+                pass
+        except StoreError as error:
+            if isinstance(error, Outdated):  # the pages tell of an outage, which may pass
+                raise
     try:
         family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address[:2], family=family)
@@ -75,7 +85,7 @@ def serve(
     shown = "127.0.0.1" if listening.is_unspecified else host.strip("[]")
     url = f"http://{f'[{shown}]' if ':' in shown else shown}:{port}"
     say(f"Open {url}/?token={quote(token, safe='')}", style="bold")
-    say(f"The store is {location}{', read-only' * read_only}.")
+    say(f"The store is {store.location}{', read-only' * read_only}.")
     if not read_only:
         say(f"Spans go to {url}{INGEST_PATH}, with Authorization: Bearer {ingest_token}")
     sys.stdout.flush()

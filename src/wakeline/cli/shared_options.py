@@ -4,8 +4,6 @@ from typing import Annotated, Any
 
 import typer
 
-from wakeline.schema.errors import ConfigurationError
-
 
 def option(metavar: str, meaning: str, *flags: str) -> Any:
     """An option that takes a value. Without `flags`, it is named after its parameter."""
@@ -33,14 +31,3 @@ Store = Annotated[
         help="The store. Default: WAKELINE_STORE, else the nearest .wakeline folder.",
     ),
 ]
-
-
-def pairs(typed: list[str] | None, flag: str, *, strip: bool = True) -> dict[str, str] | None:
-    """What a repeated `flag` says. Without `strip`, a value keeps the spaces around it."""
-    found: dict[str, str] = {}
-    for each in typed or ():
-        name, equals, value = each.partition("=")
-        name, value = name.strip(), value.strip() if strip else value
-        if not (name and equals) or found.setdefault(name, value) != value:
-            raise ConfigurationError(f"{flag} takes NAME=VALUE, once for each name, not {each!r}")
-    return found or None

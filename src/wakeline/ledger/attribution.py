@@ -73,11 +73,14 @@ def settle(
     return survey
 
 
+def open_calls(journal: Journal, family: Sequence[str]) -> list[Call]:
+    return [call for call in journal.calls() if not {*call.lineage, call.undoes}.isdisjoint(family)]
+
+
 def settle_run(journal: Journal, family: Sequence[str]) -> None:
     """Record what these runs, and rollbacks of them, have changed in calls that have not ended."""
-    calls = [c for c in journal.calls() if not {*c.lineage, c.undoes}.isdisjoint(family)]
     try:
-        if calls:
+        if calls := open_calls(journal, family):
             settle(journal, [area for call in calls for area in call.areas])
     except OSError as error:
         pass_on()

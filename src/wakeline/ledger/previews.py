@@ -28,12 +28,12 @@ class Shown(NamedTuple):
     is_cut: bool
 
 
-def run_with_history(ref: str) -> tuple[RunRecord, History]:
+def run_with_history(ref: str, *, settle: bool = False) -> tuple[RunRecord, History]:
     """Only a run of this store, though the machine's journal knows those of others too."""
     with active.require().reading() as tx:
         row = run_table.resolve(tx, ref)
         passed = score_tables.outcomes_of(tx, [row.id]).get(row.id)
-    return run_record(row, passed), read_history(row.id)
+    return run_record(row, passed), read_history(row.id, settle=settle)
 
 
 def with_diffs(changes: Sequence[Change]) -> list[Shown]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from wakeline.ledger.attribution import settle_run
+from wakeline.ledger.attribution import open_calls, settle_run
 from wakeline.ledger.journal import Entry, Journal
 from wakeline.ledger.recording import waiting_for
 from wakeline.schema.changes import Change
@@ -29,10 +29,14 @@ class History:
     entries: list[Entry]  # the ones that this machine's journal has
     interrupted: list[Entry]  # what earlier rollbacks of it had done when they were killed
     elsewhere: str | None  # the run's own store, if the one in use is another and does not know it
+    is_partial: bool = False  # it has open calls, whose folders were not scanned
 
 
-def read_history(ref: str, *, skip_rollbacks: bool = False) -> History:
-    """`ref` is an id, its start or `last`. Calls that a crash left open are settled first."""
+def read_history(ref: str, *, skip_rollbacks: bool = False, settle: bool = True) -> History:
+    """`ref` is an id, its start or `last`.
+
+    Calls that are open, as after a crash, are settled first. Without `settle`, nothing is written.
+    """
     store, journal = active.at_hand(), Journal.existing()
     try:
         with active.require().reading() as tx:
@@ -47,7 +51,12 @@ def read_history(ref: str, *, skip_rollbacks: bool = False) -> History:
         run_id, started_at = _from_journal(journal, store, ref, skip_rollbacks, error), None
         family = [run_id]
 
-    entries = _journal_entries(journal, store, family) if journal else []
+    if journal:
+        journal.database.open()
+    if journal and settle:
+        _catch_up(journal, store, family)
+    is_partial = bool(journal and not settle and open_calls(journal, family))
+    entries = journal.entries_of_runs(family) if journal else []
     found = {
         entry.change.id: entry.change
         for entry in entries
@@ -65,11 +74,12 @@ def read_history(ref: str, *, skip_rollbacks: bool = False) -> History:
     started_at = started_at or (ordered[0].timestamp if ordered else datetime.now(UTC))
     undone = journal.entries_undoing(run_id) if journal else []
     interrupted = [entry for entry in undone if entry.change.recovered]
-    return History(run_id, frozenset(family), started_at, ordered, entries, interrupted, elsewhere)
+    return History(
+        run_id, frozenset(family), started_at, ordered, entries, interrupted, elsewhere, is_partial
+    )
 
 
-def _journal_entries(journal: Journal, store: Store | None, family: list[str]) -> list[Entry]:
-    journal.database.open()
+def _catch_up(journal: Journal, store: Store | None, family: list[str]) -> None:
     settle_run(journal, family)
     if store and journal.unnumbered(store.location):
         with suppress(StoreError):
@@ -77,7 +87,6 @@ def _journal_entries(journal: Journal, store: Store | None, family: list[str]) -
             with store.transaction() as tx:
                 numbered, _ = change_tables.append(tx, waiting)
             journal.set_numbers(numbered)
-    return journal.entries_of_runs(family)
 
 
 def _is_last(ref: str) -> bool:

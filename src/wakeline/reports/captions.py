@@ -51,7 +51,8 @@ class Segment(NamedTuple):
 
 
 def verdict(word: str, reason: object = None) -> Segment:
-    return Segment(f"{word}: {reason}" if reason else word, _TONES.get(word, "warning"))
+    text = f"{word}: {reason}" if reason and reason != word else word
+    return Segment(text, _TONES.get(word, "warning"))
 
 
 def tokens(usage: Usage) -> str:
@@ -91,12 +92,15 @@ def of_span(span: SpanRecord, run: RunRecord | None, *, latest: bool) -> Iterato
         yield Segment(str(found[names.TOOL_RISK]), "faint")
 
 
-def _failure(span: SpanRecord) -> Segment:
+def error_message(span: SpanRecord) -> str:
     said = (event.data.get(names.EXCEPTION_MESSAGE) for event in span.events)
-    message = span.attributes.get(names.EXCEPTION_MESSAGE) or next(filter(None, said), None)
-    if span.status is not ExecutionStatus.FAILED:
-        message = None  # the gate's own event has it
-    piece = verdict(span.status, ": ".join(filter(None, (span.error_type, brief(message or "")))))
+    return brief(span.attributes.get(names.EXCEPTION_MESSAGE) or next(filter(None, said), ""))
+
+
+def _failure(span: SpanRecord) -> Segment:
+    # A stopped call's message is in the gate's own event.
+    message = error_message(span) if span.status is ExecutionStatus.FAILED else None
+    piece = verdict(span.status, ": ".join(filter(None, (span.error_type, message))))
     expected = span.attributes.get(names.ERROR_EXPECTED)
     return Segment(f"{piece.text} (expected)", "warning") if expected else piece
 

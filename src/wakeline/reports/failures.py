@@ -82,6 +82,14 @@ def _cause(tx: Tx, run: RunRow) -> str:
     if run.reason in ("budget_exceeded", "limit_exceeded"):
         spent = [_spent(event) for span in failed for event in span.events]
         return next(filter(None, reversed(spent)), "budget spent")
+    origin = origin_of(run, failed)
+    kind, name = (origin.kind, origin.name) if origin and origin.kind else (run.kind, run.agent)
+    what = "approval denied" if run.reason == "approval_denied" else run.reason or "an error"
+    return f"{what} in {kind} {name}"
+
+
+def origin_of(run: RunRow, failed: list[spans.SpanRow]) -> spans.SpanRow | None:
+    """Of the failed spans of a run and its descendants, the one that its exception began in."""
     # The exception left each span on its way out, so it began in the innermost of them.
     alike = [span for span in failed if span.attributes.get(names.ERROR_TYPE) == run.reason]
     by_id, latest_child = {}, {}
@@ -90,9 +98,7 @@ def _cause(tx: Tx, run: RunRow) -> str:
     origin = by_id.get(run.span_id or "")
     while origin and (inner := latest_child.pop(origin.span_id, None)):
         origin = inner
-    kind, name = (origin.kind, origin.name) if origin and origin.kind else (run.kind, run.agent)
-    what = "approval denied" if run.reason == "approval_denied" else run.reason or "an error"
-    return f"{what} in {kind} {name}"
+    return origin
 
 
 def _spent(event: spans.SpanEvent) -> str | None:

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from wakeline.reports import captions
-from wakeline.reports.from_rows import run_record
+from wakeline.reports.failures import origin_of
+from wakeline.reports.from_rows import run_record, span_record
 from wakeline.reports.trace_pages import LAST, Wanted, read_page
 from wakeline.reports.waterfall import Waterfall
 from wakeline.schema.enums import FINISHED, RunStatus
 from wakeline.schema.oversight import ApprovalRequest, Escalation
 from wakeline.schema.rows import RunRow
-from wakeline.schema.runs import RunRecord
+from wakeline.schema.runs import RunRecord, SpanRecord
 from wakeline.store import (
     active,
     approvals,
@@ -21,6 +22,7 @@ from wakeline.store import (
     run_table,
     score_tables,
     span_pages,
+    spans,
 )
 from wakeline.store.span_pages import Selection
 
@@ -50,6 +52,12 @@ class RunOverview(NamedTuple):
     outcome_note: str | None
     scores: list[named_scores.ScoreRow]
     descendants: int
+    origin: SpanRecord | None
+    """Where the exception that failed it began."""
+
+    @property
+    def error_message(self) -> str:
+        return captions.error_message(self.origin) if self.origin else ""
 
     @property
     def can_pause(self) -> bool:
@@ -80,6 +88,8 @@ def read_run(ref: str, wanted: Wanted) -> RunOverview:
         signals = oversight_tables.signals(tx, family)
         passed, note = score_tables.outcome_of(tx, own.id) or (None, None)
         run = run_record(whole, passed)
+        has_failed = own.status == RunStatus.FAILED
+        origin = origin_of(own, spans.failed_in_runs(tx, list(family))) if has_failed else None
         return RunOverview(
             run=run,
             waterfall=Waterfall(page, asked, spans_only=bool(wanted.only)),
@@ -93,6 +103,7 @@ def read_run(ref: str, wanted: Wanted) -> RunOverview:
             outcome_note=note,
             scores=named_scores.of_run(tx, own.id),
             descendants=len(family) - 1,
+            origin=span_record(origin, 0) if origin else None,
         )
 
 

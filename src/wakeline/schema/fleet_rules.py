@@ -1,7 +1,7 @@
 """Limits and kill switches as the gates hold them: checked, plain and quick to match."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from typing import Any, NamedTuple
 
@@ -13,7 +13,8 @@ MAX_NAME_LENGTH = 256
 MAX_AMOUNT = 10**15
 QUANTITIES = ("cost", "tokens", "model_calls", "tool_calls")
 
-_NOT_KEYS = labels.RESERVED - {"agent", "user_id"}
+_OWN_KEYS = {"agent", "user_id"}
+_NOT_KEYS = labels.RESERVED - _OWN_KEYS
 # Around a model's name: `openai/`, or Bedrock's `us.anthropic.`; then dates, revisions and tags
 _SELLER = r"(?:.*/)?(?:[a-z][a-z0-9-]*[a-z]\.|ai21\.){0,2}"
 _SNAPSHOT = r"(?:[-@](?:\d{3,8}|\d\d-\d\d(?:\d\d)?|v\d+|latest)|:\w+|\[\d+m\])*"
@@ -105,15 +106,19 @@ class SwitchRule(NamedTuple):
     disabled_ns: int
 
     def names(self, name: str) -> bool:
-        """A model's name also stands for it under a provider's prefix, and for its snapshots."""
-        own, name = self.name.casefold(), name.casefold()
-        if self.kind != "model":
-            return own == name
-        before, found, after = name.rpartition(own)
-        return bool(found and re.fullmatch(_SELLER, before) and re.fullmatch(_SNAPSHOT, after))
+        return stands_for(self.kind, self.name, name)
 
     def __str__(self) -> str:
         return f"the {self.kind} {self.name}" + (f" for {said(self.where)}" if self.where else "")
+
+
+def stands_for(kind: str, own: str, name: str) -> bool:
+    """A model's name also stands for it under a provider's prefix, and for its snapshots."""
+    own, name = own.casefold(), name.casefold()
+    if kind != "model":
+        return own == name
+    before, found, after = name.rpartition(own)
+    return bool(found and re.fullmatch(_SELLER, before) and re.fullmatch(_SNAPSHOT, after))
 
 
 def said(where: Mapping[str, str]) -> str:
@@ -174,13 +179,22 @@ def checked_where(where: object) -> Mapping[str, str]:
     return labels.checked({_key("where", key): value for key, value in where.items()}, _NOT_KEYS)
 
 
+def typed_where(typed: Iterable[str] | None, what: str) -> dict[str, str] | None:
+    found = labels.pairs(typed, what)
+    if empty := [key for key, value in (found or {}).items() if not value]:
+        raise ConfigurationError(f"{what} takes NAME=VALUE: give {empty[0]} a value")
+    return found
+
+
 def _key(option: str, key: object) -> str:
     try:
         [name] = labels.checked({key.strip() if isinstance(key, str) else 0: ""}, _NOT_KEYS)
     except ConfigurationError:
         problem = f'{option} takes "agent", "user_id" or the name of a label, not {key!r}'
         raise ConfigurationError(problem) from None
-    return name
+    # As the name of a label, `Agent` would make a rule that covers no call.
+    own = name.lower().replace("-", "_")
+    return own if own in _OWN_KEYS else name
 
 
 def _one_of(option: str, value: object, words: tuple[str, ...]) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from wakeline.schema.attributes import LABEL_PREFIX
@@ -42,6 +42,17 @@ def checked(given: object, reserved: frozenset[str] = RESERVED) -> FrozenDict:
                 )
             labels[name] = shortened(text)
     return within_limit(labels)
+
+
+def pairs(typed: Iterable[str] | None, what: str, *, strip: bool = True) -> dict[str, str] | None:
+    """From texts such as `tenant=acme`. Without `strip`, a value keeps the spaces around it."""
+    found: dict[str, str] = {}
+    for each in typed or ():
+        name, equals, value = each.partition("=")
+        name, value = name.strip(), value.strip() if strip else value
+        if not (name and equals) or found.setdefault(name, value) != value:
+            raise ConfigurationError(f"{what} takes NAME=VALUE, once for each name, not {each!r}")
+    return found or None
 
 
 def within_limit(labels: Mapping[str, str]) -> FrozenDict:

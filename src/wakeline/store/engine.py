@@ -35,6 +35,10 @@ class Misconfigured(Unavailable):
     """Waiting will not help: a person has to change a path, a permission or a version."""
 
 
+class Outdated(Unavailable):
+    """It has an older format, and this process may not upgrade it."""
+
+
 class Mode(Enum):
     READ = auto()
     BATCH = auto()  # survives the death of the process
@@ -120,6 +124,7 @@ class Engine(ForkAware, ABC):
     def __init__(self) -> None:
         self.key = os.urandom(32)  # a new store adopts it; an existing one replaces it
         self.key_is_stored = False
+        self.may_upgrade = True
         super().__init__()
 
     def start_afresh(self) -> None:
@@ -128,6 +133,10 @@ class Engine(ForkAware, ABC):
 
     @abstractmethod
     def begin(self, mode: Mode, wait: float) -> AbstractContextManager[Tx]: ...
+
+    def is_gone(self) -> bool:
+        """Whether it was there earlier, and has been deleted or moved."""
+        return self.key_is_stored and not self.exists()
 
     def exists(self) -> bool:
         """False if the first write would create the store. Until then, it reads as empty."""

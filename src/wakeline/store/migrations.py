@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from wakeline.store import format_2
-from wakeline.store.engine import Misconfigured, Tx
+from wakeline.store.engine import Misconfigured, Outdated, Tx
 
 VERSION_1 = [
     """CREATE TABLE runs (
@@ -272,6 +272,11 @@ def migrate(tx: Tx, translate: Callable[[str], str] = str) -> int:
     first = [("version", "0"), ("key", tx.engine.key.hex())]
     tx.insert("meta (name, value)", first, "ON CONFLICT DO NOTHING")
     found = _version(tx)
+    if 0 < found < len(MIGRATIONS) and not tx.engine.may_upgrade:
+        raise Outdated(
+            f"the store at {tx.engine.location} was written by an older wakeline, which could not "
+            "use it after an upgrade. It was left untouched: run `wakeline runs` to upgrade it"
+        )
     for statements in MIGRATIONS[found:]:
         for statement in statements:
             tx.execute(translate(statement), [time.time_ns()] * statement.count("?"))

@@ -23,7 +23,8 @@ def agents(request: Request) -> Response:
             request, "agents.html", board=leaderboard(), failures=failures(), address=address
         )
     if not (stats := agent_stats(name)).runs:
-        raise HTTPException(404, f"The store has no run of an agent named {name!r}.")
+        advice = "Choose one on the Agents page."
+        raise HTTPException(404, f"The store has no run of an agent named {name!r}. {advice}")
     versions = versions_of(name)
     return render(
         request,

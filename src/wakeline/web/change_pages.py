@@ -28,6 +28,7 @@ def changes(request: Request) -> Response:
         request,
         "changes.html",
         run=run,
+        is_partial=history.is_partial,
         has_entries=bool(history.changes),
         count=len(net),
         shown=previews.with_diffs(net[(number - 1) * PAGE : number * PAGE]),
@@ -35,6 +36,13 @@ def changes(request: Request) -> Response:
         pages=pages,
         rollbacks=previews.rollbacks_of(run.id),
     )
+
+
+def scan(request: Request, _: Form) -> Response:
+    """An action, since it writes what it finds to the ledger."""
+    run, _history = previews.run_with_history(request.path_params["run_id"], settle=True)
+    notice = "The folder was scanned. These are the run's changes so far."
+    return redirect(request, url(request, "runs", run.id, "changes"), notice)
 
 
 def preview(request: Request) -> Response:
@@ -49,6 +57,7 @@ def _preview(request: Request, status: int = 200, problem: str = "", *, force: b
         "rollback.html",
         status,
         run=run,
+        is_partial=history.is_partial,
         plan=rollbacks.outcome(plan),
         fingerprint=plan.fingerprint(),
         forced=sum(step.forced for step in plan.steps.values()),
@@ -62,11 +71,11 @@ def _preview(request: Request, status: int = 200, problem: str = "", *, force: b
 def roll_back(request: Request, form: Form) -> Response:
     force = form.get("force") == "yes"
     with _one_rollback_at_a_time:
-        run, history = previews.run_with_history(request.path_params["run_id"])
+        run, history = previews.run_with_history(request.path_params["run_id"], settle=True)
         try:
             plan = previews.plan_as_previewed(history, form.get("plan", ""), force=force)
         except InvalidTransition as error:
-            problem = f"{str(error).capitalize()}. This is the plan now."
+            problem = f"{str(error)[:1].upper()}{str(error)[1:]}."
             return _preview(request, 409, problem, force=force)
         foreseen = set(plan.conflicts)
         done = apply_rollback(plan, history, request.state.person)
@@ -82,6 +91,7 @@ def roll_back(request: Request, form: Form) -> Response:
 
 ROUTES = [
     page("/runs/{run_id:path}/changes", changes),
+    action("/runs/{run_id:path}/changes", scan),
     page("/runs/{run_id:path}/rollback", preview),
     action("/runs/{run_id:path}/rollback", roll_back),
 ]

@@ -11,13 +11,13 @@ from starlette.responses import Response
 from wakeline.api import fleet_verbs
 from wakeline.gates import limit_gauges
 from wakeline.reports.costs import as_cells
-from wakeline.reports.search import is_unheard_of, known_names
+from wakeline.reports.search import doubt_about, known_names
 from wakeline.reports.spend_over_time import MAX_SERIES, Period, Spend, spend_over_time
 from wakeline.schema.errors import ConfigurationError, InvalidTransition
 from wakeline.schema.fleet import Switch
-from wakeline.schema.fleet_rules import said
+from wakeline.schema.fleet_rules import said, typed_where
 from wakeline.schema.labels import RESERVED
-from wakeline.web.queries import labels_in, number_in, pairs, zone_of
+from wakeline.web.queries import labels_in, number_in, zone_of
 from wakeline.web.rendering import redirect, render, url
 from wakeline.web.routing import Form, action, page
 
@@ -112,21 +112,17 @@ def _switches(request: Request, form: Form, problem: str = "") -> Response:
 
 
 def disable(request: Request, form: Form) -> Response:
+    scope = re.split(r",(?=[^,=]*=)", form.get("where", ""))  # a comma within a value stays
     try:
         switch = fleet_verbs.disable(
             **{kind: form.get("name", "") for kind in _KINDS if kind == form.get("kind")},
-            # A comma within a value stays.
-            where=pairs(re.split(r",(?=[^,=]*=)", form.get("where", ""))),
+            where=typed_where(filter(str.strip, scope), '"Only for"'),
             reason=form.get("reason", "").strip(),
             by=request.state.person,
         )
     except ConfigurationError as error:
         return _switches(request, form, f"Nothing was switched off: {error}")
-    kind, name = _target(switch)
-    if is_unheard_of(name, "agents" if kind == "agent" else "calls"):
-        doubt = " No stored run has used that name, so check its spelling."
-        return _switched(request, switch, "off", doubt)
-    return _switched(request, switch, "off")
+    return _switched(request, switch, "off", doubt_about(switch))
 
 
 def enable(request: Request, form: Form) -> Response:
@@ -136,18 +132,21 @@ def enable(request: Request, form: Form) -> Response:
             named = dict([_target(switch)])
             fleet_verbs.enable(**named, where=switch.where, by=request.state.person)
             return _switched(request, switch, "on again")
-    raise InvalidTransition("someone has already lifted that switch.")
+    raise InvalidTransition(
+        "someone has already lifted that switch. Go back to see those in force."
+    )
 
 
 def _target(switch: Switch) -> tuple[str, str]:
     return next((kind, name) for kind in _KINDS if (name := getattr(switch, kind)))
 
 
-def _switched(request: Request, switch: Switch, state: str, doubt: str = "") -> Response:
+def _switched(request: Request, switch: Switch, state: str, doubt: str | None = None) -> Response:
     notice = f"The {' '.join(_target(switch))} is {state} for {said(switch.where) or 'everyone'}."
-    return redirect(
-        request, url(request, "costs", "switches"), notice + doubt, "warn" if doubt else "good"
-    )
+    back = url(request, "costs", "switches")
+    if doubt:
+        return redirect(request, back, f"{notice} {doubt}", "warn")
+    return redirect(request, back, notice)
 
 
 ROUTES = [

@@ -101,7 +101,8 @@ class Guard:
 
     def _check_writable(self, request: Request) -> None:
         if self._read_only and request.method not in _READS:
-            raise HTTPException(403, "This server is read-only.")
+            advice = "Use one that was started without --read-only."
+            raise HTTPException(403, f"This server is read-only. {advice}")
 
     async def _take_spans(self, request: Request, send: Send) -> None:
         if not (self._ingest_token and matches(bearer(request), self._ingest_token)):

@@ -1,6 +1,5 @@
 """Read what people put in an address or a form."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, tzinfo
 from urllib.parse import unquote
@@ -8,6 +7,7 @@ from urllib.parse import unquote
 from starlette.requests import Request
 
 from wakeline.schema.errors import ConfigurationError
+from wakeline.schema.labels import pairs
 from wakeline.schema.times import time_zone
 
 
@@ -26,13 +26,4 @@ def zone_of(request: Request) -> tzinfo:
 
 
 def labels_in(request: Request) -> dict[str, str]:
-    return pairs(request.query_params.getlist("label"))
-
-
-def pairs(typed: Iterable[str]) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for each in filter(str.strip, typed):
-        name, _, value = (part.strip() for part in each.partition("="))
-        if not (name and value) or found.setdefault(name, value) != value:
-            raise ConfigurationError(f"write NAME=VALUE, once for each name, not {each!r}")
-    return found
+    return pairs(filter(str.strip, request.query_params.getlist("label")), "a label") or {}

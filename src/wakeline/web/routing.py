@@ -9,6 +9,7 @@ from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from wakeline.schema import errors
+from wakeline.store import active
 from wakeline.web.guard import form_of
 from wakeline.web.rendering import STATIC, render
 
@@ -49,6 +50,11 @@ def action(path: str, act: Callable[[Request, Form], Response]) -> Route:
 def _answer(function: Callable[..., Response], request: Request, *form: Form) -> Response:
     # Answered here, or the handlers of an app that this one is mounted in would do so.
     try:
+        if (store := active.require()).engine.is_gone():  # it would read as empty
+            raise errors.StoreError(
+                f"the store at {store.location} was deleted or moved. "
+                "Put it back, or run an agent to start a new one."
+            )
         return function(request, *form)
     except HTTPException as error:
         return refusal(request, error)
@@ -68,11 +74,11 @@ def refusal(request: Request, error: HTTPException) -> Response:
 
 
 async def not_found(*_: object) -> None:
-    raise HTTPException(404, "No page has this address.")
+    raise HTTPException(404, "No page has this address. Check the link, or start from the runs.")
 
 
 def static_file(request: Request) -> Response:
     if file := STATIC.get(request.path_params["name"]):
         # Its address holds a hash of its content.
         return FileResponse(file, headers={"cache-control": "private, max-age=31536000"})
-    raise HTTPException(404, "No file has this name.")
+    return refusal(request, HTTPException(404, "No file has this name. Reload the page."))

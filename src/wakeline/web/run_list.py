@@ -87,4 +87,8 @@ def _parsed(typed: dict[str, str], zone: tzinfo) -> dict[str, Any]:
     return given
 
 
-ROUTES = [page("/", runs), page("/traces", traces)]
+ROUTES = [
+    page("/", runs),
+    page("/runs", runs),  # a run's address, cut short
+    page("/traces", traces),
+]

@@ -126,20 +126,27 @@ def _resume(run_id: str, *_: object) -> str:
 
 def _abort(run_id: str, form: Form, person: str) -> str:
     why = form.get("reason", "").strip()[: supervision.MAX_REASON_LENGTH]
-    supervision.abort(run_id, reason=f"{why or 'aborted'} (by {person})")
+    supervision.abort(run_id, reason=_signed(why or "aborted", person))
     return "Aborted. It will start no more calls."
 
 
-def _commit(run_id: str, form: Form, _: str) -> str:
-    supervision.commit(run_id, form.get("summary", ""))
+def _commit(run_id: str, form: Form, person: str) -> str:
+    summary = form.get("summary", "").strip()
+    supervision.commit(run_id, summary and _signed(summary, person))
     return "Committed."
 
 
-def _record_outcome(run_id: str, form: Form, _: str) -> str:
+def _record_outcome(run_id: str, form: Form, person: str) -> str:
     if (outcome := form.get("outcome")) not in ("pass", "fail"):
         raise ConfigurationError("an outcome is pass or fail")
-    outcomes.record_outcome(run_id, outcome == "pass", note=form.get("note", "").strip() or None)
+    note = _signed(form.get("note", "").strip(), person)
+    outcomes.record_outcome(run_id, outcome == "pass", note=note)
     return f"The outcome is recorded: {outcome}."
+
+
+def _signed(text: str, person: str) -> str:
+    """These records have no field for a name."""
+    return f"{text} (by {person})".lstrip()
 
 
 ROUTES = [

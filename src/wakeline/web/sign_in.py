@@ -34,7 +34,7 @@ _PAGE = Markup("""<!doctype html><html lang="en"><meta charset="utf-8">
 <label for="token">Token</label>
 <input id="token" name="token" type="password" autocomplete="current-password" required autofocus>
 <label for="name">Your name, for the decisions that you make</label>
-<input id="name" name="name" autocomplete="name" required maxlength="100">
+<input id="name" name="name" value="{name}" autocomplete="name" required maxlength="100">
 <button>Sign in</button></form></html>""")
 
 
@@ -61,8 +61,9 @@ class TokenSignIn:
         is_page = request.method == "GET" or "token" in form
         start = quote(request.scope.get("root_path", "").rstrip("/"))
         action = "" if is_page else Markup(' action="{}/"').format(start)
-        problem = "That token is wrong." * is_wrong
-        page = _PAGE.format(style=Markup(_STYLE), action=action, problem=problem)
+        problem = "That token is wrong. It may have changed with a restart." * is_wrong
+        name = form.get("name", "") if "token" in form else ""
+        page = _PAGE.format(style=Markup(_STYLE), action=action, problem=problem, name=name)
         headers = {"content-security-policy": _POLICY, "www-authenticate": "Bearer"}
         return HTMLResponse(page, 401, headers)
 

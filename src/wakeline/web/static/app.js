@@ -177,6 +177,8 @@ document.addEventListener("keydown", (event) => {
   if (next.dataset.swap && next.matches("[data-item]")) swap(next);
 });
 
+// After a refused form, going back or reloading asks for the page, and does not send the form again.
+history.replaceState(null, "", location.href);
 // So that a date that someone types means their own day.
 document.cookie = `wakeline-zone=${FORMS.full.resolvedOptions().timeZone}; path=/; samesite=lax`;
 localise(document);
