@@ -18,8 +18,12 @@ CODER = """
 
 
 def roll_back(page, paths):
-    page.get_by_role("button", name="Roll back").click()
-    page.get_by_role("dialog").get_by_role("button", name=f"Restore {paths}").click()
+    """By the keyboard, whose focus starts on Cancel and stays in the dialog."""
+    page.get_by_role("button", name="Roll back").press("Enter")
+    for name in f"Restore {paths}", "Cancel", f"Restore {paths}":
+        page.keyboard.press("Tab")
+        expect(page.get_by_role("dialog").get_by_role("button", name=name)).to_be_focused()
+    page.keyboard.press("Enter")
 
 
 def test_only_what_was_previewed_is_rolled_back(page, agent, tmp_path):

@@ -73,6 +73,8 @@ def test_a_request_arrives_and_is_approved_and_the_next_is_corrected_on_a_phone(
     assert json.loads(support.hear()) == [12.5, LETTER, "voucher", [1, 2]]
     newest = wakeline.list_approvals(status="approved")[0]
     assert newest.decision.arguments == {"amount": 12.5, "by": "voucher"}
+    page.go_back()  # to the form that was refused, which is not sent again
+    expect(page.locator(".settled")).to_contain_text("Corrected and approved")
 
 
 def test_by_a_webhooks_link_one_denies_and_the_others_learn_who_was_first(page, visit, site, agent):

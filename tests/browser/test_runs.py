@@ -107,7 +107,7 @@ def test_a_run_appears_is_followed_and_is_paused_resumed_and_aborted(page, agent
     expect(page.get_by_text("Asked to abort")).to_be_visible()
     assert stop_of(worker) == "RunAborted"
     expect(page.get_by_text(re.compile(r"^Aborted: it loops \(by \w"))).to_be_visible()
-    assert wakeline.inspect("orders/17").outcome.note == "wrong parcel"
+    assert wakeline.inspect("orders/17").outcome.note.startswith("wrong parcel (by ")
 
 
 def stop_of(worker):

@@ -125,8 +125,8 @@ def test_a_correction_is_checked_and_a_wrong_one_decides_nothing():
     assert request.correctable == ["amount", "loose", "speed", "day"]
     assert request.parameters["properties"]["speed"]["enum"] == ["slow", "fast"]
     for arguments, problem in [
-        ({"amount": "5"}, "amount .* not of type 'integer'"),
-        ({"amount": True}, "amount .* not of type 'integer'"),
+        ({"amount": "5"}, "amount .* write a whole number"),
+        ({"amount": True}, "amount .* write a whole number"),
         ({"amount": 0}, "amount .* minimum"),
         ({"amount": float("nan")}, "must be JSON"),
         ({"speed": "warp"}, "speed .* not one of"),
@@ -163,7 +163,7 @@ def test_the_command_reads_a_value_by_its_arguments_type():
     desk = Desk()
     stop = desk.ask()
     wrong = cli("approve", stop.approval_id, "--set", "amount=lots")
-    assert (wrong.exit_code, "not of type 'number'" in wrong.output) == (2, True)
+    assert (wrong.exit_code, "write a number" in wrong.output) == (2, True)
     done = cli("approve", stop.approval_id, "--set", "amount=12.5", "--set", "order=17")
     assert 'amount=12.5, order="17"' in done.stdout
     desk.carry_on(stop)

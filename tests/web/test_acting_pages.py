@@ -319,3 +319,11 @@ def test_a_switch_either_holds_or_says_what_looks_mistyped(client, name, where, 
         "No stored run has the (.*?), so", words(client.post("/costs/switches", data=form).text)
     )
     assert (said and said[1], is_refused()) == (doubted, not doubted)
+
+
+def test_a_number_that_cannot_be_read_is_answered_with_how_to_write_one(client):
+    def pay(amount: float): ...
+
+    answer = client.post(ask(pay, 5.0), data={"decision": "approve", "value-0": "120,50"})
+    assert "write a number, as 1250.5, not '120,50'" in words(answer.text)
+    assert len(wakeline.list_approvals()) == 1

@@ -283,3 +283,16 @@ def test_an_outcome_and_a_commit_carry_the_persons_name(client):
 
 def test_a_runs_address_cut_short_leads_to_the_list(client):
     assert "No runs yet" in client.get("/runs").text
+
+
+def test_an_error_page_sets_a_command_as_code(client):
+    assert "<code>wakeline runs</code> lists its runs.</p>" in client.get("/runs/nothing").text
+
+
+def test_a_run_that_spent_a_budget_says_which(client):
+    inner = wakeline.agent("inner", budget=wakeline.Budget(tool_calls=1))
+    with suppress(wakeline.BudgetExceeded), wakeline.agent("outer") as run, inner:
+        for _ in range(2):
+            wakeline.tool("step")(str)()
+    page = words(client.get(f"/runs/{run.id}").text)
+    assert "Failed: budget exceeded: inner ran out of its tool_calls budget" in page

@@ -100,7 +100,10 @@ def _validate(changes: dict[str, Any], schema: Schema) -> None:
         ) from None
     if error:
         place = ".".join(map(str, error.absolute_path))
-        raise ConfigurationError(f"{place} cannot have that value: {error.message[:500]}")
+        forms = {"number": "a number, as 1250.5", "integer": "a whole number, as 1250"}
+        form = forms.get(str(error.validator_value)) if error.validator == "type" else None
+        why = f"write {form}, not {error.instance!r}" if form else error.message
+        raise ConfigurationError(f"{place} cannot have that value: {why[:500]}")
 
 
 def with_note(result: Any, changes: Mapping[str, Any]) -> Any:

@@ -57,6 +57,9 @@ class RunOverview(NamedTuple):
 
     @property
     def error_message(self) -> str:
+        if self.run.reason in ("budget_exceeded", "limit_exceeded"):
+            spent = [each.reason for each in self.escalations if each.source in ("budget", "limit")]
+            return spent[-1] if spent else ""
         return captions.error_message(self.origin) if self.origin else ""
 
     @property

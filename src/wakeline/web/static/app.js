@@ -177,6 +177,15 @@ document.addEventListener("keydown", (event) => {
   if (next.dataset.swap && next.matches("[data-item]")) swap(next);
 });
 
+// Tab goes round an open dialog, and not on to the page behind it.
+document.addEventListener("keydown", (event) => {
+  const stops = all(":popover-open :is(button, textarea, input:not([type=hidden]))");
+  const [from, to] = event.shiftKey ? [stops[0], stops.at(-1)] : [stops.at(-1), stops[0]];
+  if (event.key !== "Tab" || event.target !== from) return;
+  event.preventDefault();
+  to.focus();
+});
+
 // After a refused form, going back or reloading asks for the page, and does not send the form again.
 history.replaceState(null, "", location.href);
 // So that a date that someone types means their own day.
