@@ -13,12 +13,9 @@ from wakeline.api.decorators import (
     tool,
     workflow,
 )
-from wakeline.api.labelling import context
 from wakeline.api.run_handle import Run, current_run
 from wakeline.calls.policies import configure_tool
 from wakeline.events.subscribe import on, on_any
-from wakeline.gates.approval_decisions import approve, deny, list_approvals
-from wakeline.gates.supervision import abort, commit, escalate, list_commits, pause, resume
 from wakeline.integrations import known_libraries as _known_libraries  # noqa: F401 - adds traits
 from wakeline.pipeline.kept_traces import on_finish
 from wakeline.schema.enums import Action, ApprovalStatus, ChangeRisk, Reversible, RunStatus
@@ -52,14 +49,17 @@ if TYPE_CHECKING:
         remove_limit,
         set_limit,
     )
+    from wakeline.api.labelling import context
     from wakeline.api.ledger_verbs import record_change, rollback
     from wakeline.api.span_processor import SpanProcessor
     from wakeline.api.stream import Stream, stream
     from wakeline.events.event import Event
     from wakeline.events.measures import measure
+    from wakeline.gates.approval_decisions import approve, deny, list_approvals
     from wakeline.gates.checkpoints import checkpoint
     from wakeline.gates.continuations import on_decided
     from wakeline.gates.outcomes import record_outcome, score
+    from wakeline.gates.supervision import abort, commit, escalate, list_commits, pause, resume
     from wakeline.gates.webhooks import Webhook
     from wakeline.ledger.preflight import preflight
     from wakeline.reports.comparison import compare
@@ -88,6 +88,9 @@ _LAZY = {
         "remove_limit",
         "set_limit",
     ],
+    "api.labelling": ["context"],
+    "gates.approval_decisions": ["approve", "deny", "list_approvals"],
+    "gates.supervision": ["abort", "commit", "escalate", "list_commits", "pause", "resume"],
     "schema.fleet": ["Limit", "Switch"],
     "api.span_processor": ["SpanProcessor"],
     "setup.cleanup": ["cleanup"],

@@ -15,7 +15,6 @@ from wakeline.calls import policies, tool_objects, wrappers
 from wakeline.calls.call import Call, handoff_call
 from wakeline.calls.model_call import ModelCall
 from wakeline.calls.policies import ExpectedErrors, ToolPolicy
-from wakeline.calls.retrievals import retrieval_call
 from wakeline.calls.run_call import RunCall
 from wakeline.calls.signatures import Signature, as_written
 from wakeline.calls.tool_call import ToolCall
@@ -84,6 +83,8 @@ def _guarded(
 def _retrieval_call(
     name: str, query: str | None, signature: Signature | None, args: Any, kwargs: Any
 ) -> Call:
+    from wakeline.calls.retrievals import retrieval_call
+
     if query is None and signature and settings.content_on_spans:
         given = signature.bind(args, kwargs)
         texts = (each for each in (given.get("query"), *given.values()) if isinstance(each, str))

@@ -7,8 +7,6 @@ from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
 from wakeline.calls.call import Call
 from wakeline.calls.model_call import ModelCall
-from wakeline.calls.retrievals import record_documents
-from wakeline.content.given_messages import messages_of
 from wakeline.pipeline import kept_traces, run_scores, scope
 from wakeline.pipeline.records import LiveRun
 from wakeline.schema import attributes as attr
@@ -109,6 +107,8 @@ class Model:
         """
         if not (settings.content_on_spans or settings.content_in_events):
             return
+        from wakeline.content.given_messages import messages_of
+
         with contained("recording a model's messages"):
             if input is not None:
                 self._call.capture(attr.INPUT_MESSAGES, messages_of(input, "user"))
@@ -135,6 +135,8 @@ class Retrieval:
         """
         if isinstance(found, str | bytes) or not isinstance(found, Sequence):
             raise ConfigurationError(f"documents() takes a list, not {type(found).__name__}")
+        from wakeline.calls.retrievals import record_documents
+
         record_documents(self._call, found)
 
 

@@ -21,7 +21,7 @@ from wakeline.calls import delivery, exceptions, finalisers, foreign, light_span
 from wakeline.calls.light_spans import LightSpan
 from wakeline.events import loops
 from wakeline.gates import admission, metering
-from wakeline.pipeline import publish, scope, screening, span_attributes
+from wakeline.pipeline import publish, scope, span_attributes
 from wakeline.pipeline.records import CallRecord
 from wakeline.pipeline.steps import pipeline
 from wakeline.schema import attributes as attr
@@ -367,6 +367,8 @@ class Call(CallRecord):
                 span.end(ended_ns)
         finally:
             if hasattr(span, "instrumentation_scope"):  # a vendor's provider may not be the SDK's
+                from wakeline.pipeline import screening
+
                 own, ended = opening | self.attributes, cast(ReadableSpan, span)
                 delivery.take(screening.own_copy(ended, own, events, failed, ended_ns), span, self)
 
@@ -382,6 +384,8 @@ class Call(CallRecord):
             foreign.note_on(self.span).claimed = False
             return
         span, parent = cast(ReadableSpan, self.span), foreign.parent_of(self.span)
+        from wakeline.pipeline import screening
+
         copy = screening.call_copy(span, parent, self, events, settings.content_on_spans)
         delivery.take(copy, self.span, self)
 

@@ -11,7 +11,7 @@ from wakeline.calls.light_spans import LightSpan
 from wakeline.otlp.endpoint import Endpoint
 from wakeline.otlp.plain_spans import EndedSpan, PlainSpan
 from wakeline.otlp.span_queue import SpanQueue
-from wakeline.pipeline import kept_traces, scope, screening
+from wakeline.pipeline import kept_traces, scope
 from wakeline.pipeline.records import CallRecord
 
 
@@ -36,6 +36,8 @@ def take_plain(span: ReadableSpan) -> None:
 
 def plain_copy(span: ReadableSpan, keeps_content: bool) -> ReadableSpan:
     run = getattr(getattr(span, scope.SPAN_TAG, None), "run", None)
+    from wakeline.pipeline import screening
+
     return screening.plain_copy(span, foreign.parent_of(span), run, keeps_content)
 
 

@@ -11,7 +11,7 @@ from wakeline.schema.errors import ApprovalDenied, RunAborted, RunStopped
 
 MAX_CHAIN = 100
 
-_NEVER_SENT = re.compile("(Connect|Connection|Pool|Write)Timeout")
+_NEVER_SENT = "(Connect|Connection|Pool|Write)Timeout"
 _CUT_OFF = (
     *("ReadError", "RemoteProtocolError", "ChunkedEncodingError", "RemoteDisconnected"),
     *("ClientPayloadError", "ServerDisconnectedError"),
@@ -76,7 +76,7 @@ def was_sent_in_vain(error: BaseException, *, only_timeouts: bool = False) -> bo
     timed_out = False
     for each, _ in _chain(error):
         name = type(each).__name__
-        if _NEVER_SENT.search(name) or isinstance(each, RunStopped):
+        if re.search(_NEVER_SENT, name) or isinstance(each, RunStopped):
             return False
         if name.startswith("ReadTimeout") or (name in _CUT_OFF and not only_timeouts):
             return True

@@ -1,7 +1,7 @@
 """One request to a model, whichever client makes it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context
 from opentelemetry.trace import INVALID_SPAN, Span, SpanKind
@@ -11,7 +11,6 @@ from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
 from wakeline.calls import exceptions, foreign
 from wakeline.calls.call import Call
-from wakeline.calls.request_parts import Parts
 from wakeline.gates import admission, metering
 from wakeline.otlp import log_export
 from wakeline.pipeline import (
@@ -28,6 +27,9 @@ from wakeline.pricing import prices
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import MODEL, ExecutionStatus
 from wakeline.schema.events import TEXT_DELTA
+
+if TYPE_CHECKING:
+    from wakeline.calls.request_parts import Parts
 
 # A framework may open a stream in another task, and take only OpenTelemetry's context along.
 REPORTED = context.create_key("wakeline.reported_model")
@@ -48,7 +50,7 @@ class ModelCall(Call):
     cached = False  # the framework answered by itself, so it leaves no trace either
     by_hand = True  # a `wakeline.model` block, unless it is a framework's
     one_attempt = False  # seen on the wire, where each retry is a request of its own
-    _parts: Parts | None = None
+    _parts: "Parts | None" = None
     _lent_span: Span | None = None
     _content: dict[str, Any] | None = None  # for the log-based event
 
@@ -152,6 +154,8 @@ class ModelCall(Call):
     def take_part(self, part: "ModelCall", end: Callable[[], None]) -> None:
         """Stand for a request that only the wire sees. Raises if a gate refuses it."""
         if self._parts is None:
+            from wakeline.calls.request_parts import Parts
+
             self._parts = Parts(self)
             self.at_end(self._fill_in)
         self._parts.admit(part, end)

@@ -11,7 +11,6 @@ from wakeline._runtime.faults import contained, report
 from wakeline._runtime.settings import settings
 from wakeline.calls import exceptions, filed_policies, finalisers, foreign
 from wakeline.calls.call import NO_RESULT, Call
-from wakeline.content.yielded import Yielded
 from wakeline.events import loops
 from wakeline.gates import admission, lifecycle
 from wakeline.pipeline import publish
@@ -25,6 +24,7 @@ from wakeline.schema.limits import Budget, Expect
 
 if TYPE_CHECKING:
     from wakeline.calls.resumption import Resumption
+    from wakeline.content.yielded import Yielded
     from wakeline.ledger.declarations import Plan
 
 INTERRUPTED = (RunStatus.BLOCKED, "interrupted")
@@ -49,7 +49,7 @@ class RunCall(Call):
     _host: "RunCall | None" = None
     _stale: CallRecord | None = None  # what was current, though its outermost run had ended
     _guest_ending: tuple[RunStatus, str] | None = None
-    _yielded: Yielded | None = None
+    _yielded: "Yielded | None" = None
     response: tuple[Callable[[], object], int] | None = None  # for `returned_work`
     # A framework that pauses, or fails, without raising says so here before `finish`.
     ending: tuple[RunStatus, str] | None = None
@@ -189,6 +189,8 @@ class RunCall(Call):
     def item_reader(self) -> Callable[[Any], None] | None:
         if self.framework or not (settings.content_on_spans and self.is_recorded):
             return None  # a framework yields its events, and says itself what the answer is
+        from wakeline.content.yielded import Yielded
+
         self._yielded = Yielded()
         return self._yielded.add
 

@@ -7,9 +7,9 @@ from opentelemetry.sdk.trace import Span
 from wakeline._runtime.faults import report
 from wakeline._runtime.otel_internals import EndingProcessor
 from wakeline._runtime.state import runtime
-from wakeline.calls import adoption, delivery, foreign
+from wakeline.calls import delivery, foreign
 from wakeline.otlp.span_queue import SpanQueue
-from wakeline.pipeline import scope, screening
+from wakeline.pipeline import scope
 
 # A provider that shuts down at exit must not hold the process up for a dead collector.
 SHUTDOWN_SECONDS = 1.0
@@ -17,6 +17,10 @@ SHUTDOWN_SECONDS = 1.0
 
 def started(span: Span, parent_context: Context | None) -> None:
     """This and `ending` may be called twice for one span."""
+    # Many programs have no spans but wakeline's, which do not come here.
+    from wakeline.calls import adoption
+    from wakeline.pipeline import screening
+
     if screening.is_ours(span) or hasattr(span, foreign.NOTE):
         return
     try:

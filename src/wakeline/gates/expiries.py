@@ -5,7 +5,6 @@ import time
 from wakeline._runtime.settings import settings
 from wakeline._runtime.state import runtime
 from wakeline.events import bus
-from wakeline.gates import approval_decisions
 from wakeline.gates.polling import Poller
 from wakeline.pipeline.records import live
 from wakeline.schema.enums import ApprovalStatus
@@ -36,6 +35,8 @@ class _Expiries(Poller):
                     continue
                 row = approvals.get(tx, str(each.approval_id))
             if row and row.status is ApprovalStatus.EXPIRED:
+                from wakeline.gates import approval_decisions
+
                 run = live.get(row.caller_id)
                 approval_decisions.announce(run.call if run else None, row, on_span=False)
         return len(found) == PER_STEP

@@ -9,7 +9,7 @@ from wakeline._runtime import hard_exit
 from wakeline._runtime.faults import report
 from wakeline._runtime.interrupts import is_interrupt
 from wakeline._runtime.settings import settings
-from wakeline.gates import admission, remote_parents, watcher
+from wakeline.gates import admission, watcher
 from wakeline.pipeline import observers, publish, run_scores
 from wakeline.pipeline.records import CallRecord, LiveRun, Signal, live
 from wakeline.schema import labels
@@ -63,6 +63,8 @@ def create(call: CallRecord, budget: Budget | None, expect: Expect | None) -> Li
             call.labels.next_run_id.append(named)  # type: ignore[union-attr]
             raise
     if parent is None and run.parent_id:
+        from wakeline.gates import remote_parents
+
         remote_parents.join(run)
     if run.budget and run.budget.shared and run.store:
         run.shared += (SharedBudget.of(run.id, run.agent, run.budget),)

@@ -10,7 +10,7 @@ from wakeline._runtime.faults import contained
 from wakeline._runtime.forks import ForkAware
 from wakeline._runtime.state import Part, Stage, runtime
 from wakeline._runtime.worker import Worker
-from wakeline.gates import forked_signals, remote_parents
+from wakeline.gates import forked_signals
 from wakeline.pipeline import publish
 from wakeline.pipeline.records import LiveRun, Signal, inherited, live, on_persist
 from wakeline.schema.errors import StoreError
@@ -49,6 +49,8 @@ class _Watcher(Part, ForkAware):
         for run, store in inherited.copy().items():
             by_store[store].append(run)
         for store, runs in by_store.items():
+            from wakeline.gates import remote_parents
+
             ids = {each for run in runs for each in (run.id, run.parent_id) if each}
             with self.applying:
                 with store.reading(fresh=False) as tx:

@@ -13,7 +13,6 @@ import wrapt
 from wakeline._runtime.faults import report
 from wakeline._runtime.interrupts import pass_on
 from wakeline._runtime.state import Part, Stage, runtime
-from wakeline.integrations import barriers
 from wakeline.integrations.patching import Patches
 from wakeline.schema.errors import ConfigurationError
 
@@ -223,6 +222,8 @@ def _fail(name: str, problem: str) -> None:
 def _bar(name: str, problem: str) -> None:
     installed = runtime.get(_Installed)
     if installed.barred.setdefault(name, patches := Patches(name)) is patches:
+        from wakeline.integrations import barriers
+
         barriers.put_up(patches, problem)
 
 
@@ -244,6 +245,10 @@ def _misfit(integration: Integration) -> Status | None:
 
 
 def _version(integration: Integration) -> str | None:
+    # A package that is its own distribution may say, which spares parsing all its metadata.
+    package = sys.modules.get(integration.distribution or "")
+    if isinstance(version := getattr(package, "__dict__", {}).get("__version__"), str):
+        return version
     try:
         return metadata.version(integration.distribution) if integration.distribution else None
     except metadata.PackageNotFoundError:

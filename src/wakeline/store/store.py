@@ -13,7 +13,6 @@ from wakeline._runtime.forks import ForkAware
 from wakeline.schema.errors import StoreError
 from wakeline.store import drops, run_table
 from wakeline.store.engine import Engine, Mode, Tx
-from wakeline.store.spool import Spool
 from wakeline.store.writer import Job, SavedRun, Writer
 
 WAIT = 10.0
@@ -36,6 +35,8 @@ class Holder(Protocol):
 
 class Store(ForkAware):
     def __init__(self, engine: Engine) -> None:
+        from wakeline.store.spool import Spool  # a program with no store is spared the migrations
+
         self.engine = engine
         self.location = engine.location
         self._spool = Spool(engine, self._begin)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from itertools import islice
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from wakeline._runtime import exits, forks
 from wakeline._runtime.diagnostics import MEMORY
@@ -20,7 +20,9 @@ from wakeline.schema.errors import StoreError
 from wakeline.schema.rows import RunRow
 from wakeline.store import run_table
 from wakeline.store.engine import Busy, Misconfigured, Mode, Tx, is_outage
-from wakeline.store.spool import Spool
+
+if TYPE_CHECKING:
+    from wakeline.store.spool import Spool
 
 DELAY = 0.3
 MAX_WAITING_RUNS = 50_000
@@ -49,7 +51,7 @@ class Writer(ForkAware):
         self,
         begin: Callable[[Mode, float], AbstractContextManager[Tx]],
         upkeep: Callable[[], float],
-        spool: Spool,
+        spool: "Spool",
     ) -> None:
         self._begin, self._upkeep, self._spool = begin, upkeep, spool
         self.worker = Worker("store", self._step, DELAY)

@@ -12,7 +12,7 @@ from wakeline._runtime.settings import settings
 from wakeline.calls import exceptions, policies
 from wakeline.calls.model_call import ModelCall
 from wakeline.gates import admission
-from wakeline.integrations.models import estimates, gate_checks, messages
+from wakeline.integrations.models import estimates, messages
 from wakeline.integrations.models.fields import NOTHING, Fields, fields, word
 from wakeline.integrations.models.messages import Draft, Part, Prompt
 from wakeline.integrations.models.services import Service
@@ -140,6 +140,8 @@ class Exchange:
             self.record_prompt(self.request)
         if (policies.by_name or policies.must_ask or policies.from_file) and sending.get() is None:
             with contained("looking for a missed gate"):
+                from wakeline.integrations.models import gate_checks
+
                 offers_one = gate_checks.read_request(call, self.prompt(self.request))
                 # The next request may have only the ids of this reply's calls.
                 self._notes_calls = offers_one and self.api == "responses"
@@ -284,6 +286,8 @@ class Exchange:
             with contained("recording a reply's content"):
                 self._record_answers(whole=error is None and stream_end in (None, "exhausted"))
         if self._notes_calls:
+            from wakeline.integrations.models import gate_checks
+
             gate_checks.read_reply(self.call, self.answers.get(0, ()))
         if self.part_of:
             self.part_of.end_part(self.call, error)

@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 
 from wakeline.integrations.models.exchange import Exchange, sending
 from wakeline.integrations.patching import Patches, Wrapper
-from wakeline.integrations.wire.bodies import WireTap, read_whole
 from wakeline.integrations.wire.recognition import PATH_HINTS, Post, names_a_provider
 from wakeline.integrations.wire.transfers import Attempt, attempt_at, transfer_of
 from wakeline.schema.errors import RunStopped
@@ -151,6 +150,8 @@ def read_httpx(_client: Any, args: Any, kwargs: Any) -> Post | None:
 
 
 def _follow_httpx(exchange: Exchange, response: Any) -> None:
+    from wakeline.integrations.wire.bodies import WireTap, read_whole
+
     if hasattr(response, "_content"):
         read_whole(exchange, response.content)
         return
@@ -177,6 +178,8 @@ def _in_memory(body: object) -> object:
 
 
 def _follow_requests(exchange: Exchange, response: Any) -> None:
+    from wakeline.integrations.wire.bodies import WireTap, read_whole
+
     if response._content is not False:
         read_whole(exchange, response.content or b"")
         return
@@ -220,6 +223,8 @@ def read_aiohttp(session: Any, args: Any, kwargs: Any) -> Post | None:
 
 
 def _follow_aiohttp(exchange: Exchange, response: Any) -> None:
+    from wakeline.integrations.wire.bodies import WireTap, read_whole
+
     if response._body is not None:
         read_whole(exchange, response._body)
         return

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from opentelemetry.sdk.resources import Resource
 
@@ -20,8 +21,10 @@ from wakeline.otlp.transport import import_before_exit
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.logs import Log
 from wakeline.setup.logs import log_option
-from wakeline.setup.logs.handler import DrainHandler
 from wakeline.store.folder import FOLDER, make_private_folder
+
+if TYPE_CHECKING:
+    from wakeline.setup.logs.handler import DrainHandler
 
 _RECONFIGURE_SECONDS = 1
 
@@ -77,7 +80,7 @@ class _Logging(Part):
         self.undo = ExitStack()
         self._handler: DrainHandler | None = None
 
-    def attach(self, target: logging.Logger, handler: DrainHandler) -> None:
+    def attach(self, target: logging.Logger, handler: "DrainHandler") -> None:
         self._handler = handler
         self.undo.callback(handler.backlog.close)
         self.undo.callback(setattr, target, "propagate", target.propagate)
@@ -94,17 +97,20 @@ class _Logging(Part):
         self.undo.close()
 
 
-def _coloured() -> DrainHandler:
+def _coloured() -> "DrainHandler":
     from wakeline.setup.logs.console import Coloured
+    from wakeline.setup.logs.handler import DrainHandler
 
     return DrainHandler("console", Coloured(), for_people=True)
 
 
-def _handler(log: Log) -> DrainHandler | None:
+def _handler(log: Log) -> "DrainHandler | None":
     if log.mode == "quiet" or (log.drain == "console" and _console_is_taken):
         return None
     if log.mode == "dev":
         return _coloured()
+    from wakeline.setup.logs.handler import DrainHandler
+
     if callable(function := log.drain):
         return DrainHandler("function", lambda entries: function(entries[0]), batch=1)
     from wakeline.setup.logs import drains
