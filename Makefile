@@ -72,7 +72,7 @@ test-stack: $(VENVS)/default/.ready $(VENVS)/frameworks/.ready $(VENVS)/job-queu
 	$(VENVS)/job-queues/bin/pytest -q --timeout 300 tests/stack/job_queues $(ARGS)
 
 .PHONY: bench
-PEERS := official openllmetry openinference langfuse
+PEERS := official openllmetry openinference langfuse release
 bench: $(VENVS)/default/.ready $(PEERS:%=$(VENVS)/peer-%/.ready)
 	@$(BIN)/python benchmarks/overhead $(ARGS)
 
@@ -103,6 +103,12 @@ $(VENVS)/newest-python/.ready: $(PINS)/default.txt pyproject.toml | $(UV) $(NEWE
 $(VENVS)/peer-%/.ready: $(PINS)/peer-%.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(@D)
 	$(UV) pip install --quiet --compile-bytecode --python $(@D) -r $<
+	@touch $@
+
+$(VENVS)/peer-release/.ready: $(PINS)/default.txt .ci/api-baseline | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(@D)
+	$(UV) pip install --quiet --compile-bytecode --python $(@D) -r $< \
+		"git+file://$(CURDIR)@$(shell cat .ci/api-baseline)"
 	@touch $@
 
 $(NEWEST):

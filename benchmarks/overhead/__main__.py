@@ -28,6 +28,9 @@ def parse_arguments():
     parser.add_argument(
         "--quick", action="store_true", help="a third of the blocks, and runs of up to 10,000"
     )
+    parser.add_argument(
+        "--release", action="store_true", help="measure against the last release, not the peers"
+    )
     parser.add_argument("--profile", choices=ROWS, help="show where wakeline's time goes instead")
     return parser.parse_args()
 
@@ -45,11 +48,11 @@ def calls(sink, rows, names, rounds):
     return report.against_peers("µs added", lines, names)
 
 
-def start(sink, names, rounds):
+def start(sink, rows, names, rounds):
     def setups(row):
         return [(name, row.mode) for name in names if name in ("wakeline", *row.peers)]
 
-    distinct = dict.fromkeys(setup for row in STARTS for setup in setups(row))
+    distinct = dict.fromkeys(setup for row in rows for setup in setups(row))
     samples = measure.start_up(sink, distinct, times=1 + 2 * rounds)
     lines = [
         (
@@ -57,7 +60,7 @@ def start(sink, names, rounds):
             {name: samples[row.stage, name, mode] for name, mode in setups(row)},
             row.target,
         )
-        for row in STARTS
+        for row in rows
     ]
     return report.against_peers("ms of CPU", lines, names)
 
@@ -81,13 +84,17 @@ def main():
         flush=True,
     )
     holds = True
-    if rows := [row for key, row in ROWS.items() if key in options.rows]:
+    rows, starts = [row for key, row in ROWS.items() if key in options.rows], STARTS
+    if options.release:
+        names, against = ["wakeline", "release"], {"peers": ("release",), "target": 1}
+        rows, starts = ([row._replace(**against) for row in some] for some in (rows, starts))
+    if rows:
         holds &= calls(sink, rows, names, rounds)
     if "other-request" in options.rows and "wakeline" in names:
         pairs = [pair for _ in range(rounds) for pair in measure.other_request(sink, blocks=5)]
         holds &= report.other_request(pairs)
     if "start" in options.rows:
-        holds &= start(sink, names, rounds)
+        holds &= start(sink, starts, names, rounds)
     if "flat" in options.rows and "wakeline" in names:
         holds &= flat(sink, RUN_LENGTHS[-2 if options.quick else -1])
     return 0 if holds else 1

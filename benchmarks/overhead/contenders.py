@@ -27,6 +27,9 @@ def wakeline(sink, content, everything):
     return Contender(wakeline.agent, wakeline.tool, lambda: wakeline.flush(60))
 
 
+release = wakeline  # in an environment that has the last release
+
+
 def official(sink, content, everything):
     mode = "SPAN_ONLY" if content else "NO_CONTENT"
     os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = mode

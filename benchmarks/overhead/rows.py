@@ -25,18 +25,18 @@ class Row(NamedTuple):
 
 
 ROWS = {
-    "chat": Row("chat, content off", TRACES, CHAT, 0.9),
+    "chat": Row("chat, content off", TRACES, CHAT, 0.6),
     "content": Row("chat, content on", CONTENT, CHAT, 0.7),
     "stream": Row("stream of 200 chunks", TRACES, STREAM, 0.4),
     "tool": Row("tool", TRACES, TOOL, 1.25),
-    "chat-all": Row("chat, everything on", EVERYTHING, CHAT, 1, ("official",)),
-    "tool-all": Row("tool, everything on", EVERYTHING, TOOL, 2, ("official",)),
+    "chat-all": Row("chat, everything on", EVERYTHING, CHAT, 0.7, ("official",)),
+    "tool-all": Row("tool, everything on", EVERYTHING, TOOL, 1, ("official",)),
     "chat-outside": Row("chat, outside a run", TRACES, CHAT._replace(run_length=0)),
     "tool-outside": Row("tool, outside a run", TRACES, TOOL._replace(run_length=0)),
     "stream-short": Row("stream of 10 chunks", TRACES, SHORT_STREAM),
     "stream-content": Row("stream of 200, content on", CONTENT, STREAM),
-    "run": Row("a run of one tool call", TRACES, SHORT_RUN),
-    "run-all": Row("the same, everything on", EVERYTHING, SHORT_RUN, None, ("official",)),
+    "run": Row("a run of one tool call", TRACES, SHORT_RUN, 1.25),
+    "run-all": Row("the same, everything on", EVERYTHING, SHORT_RUN, 1.6, ("official",)),
 }
 
 
@@ -52,7 +52,7 @@ class Start(NamedTuple):
 STARTS = (
     Start("import and set-up", "ready", TRACES, 1),
     Start("the same, everything on", "ready", EVERYTHING, 1, ("official",)),
-    Start("until a first span is delivered", "delivered", TRACES),
+    Start("until a first span is delivered", "delivered", TRACES, 1),
 )
 
 OTHER_SHARE = 0.03  # the most that wakeline may add to a request that is not a model's
