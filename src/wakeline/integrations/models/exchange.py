@@ -58,6 +58,7 @@ class Exchange:
 
     part_of: ModelCall | None = None  # the call that is recorded in place of this one
     at_work = False  # its client is running, so a request on the wire is this one
+    path = ""  # how its own request's path ends, if the client has said
     attempts = 0  # requests on the wire so far
     attempt_error: BaseException | None = None
     added_to_request: Fields = NOTHING

@@ -39,9 +39,10 @@ def patch_client(patches: Patches, package: str, opener: Opener) -> None:
         try:
             options = args[1] if len(args) > 1 else kwargs["options"]
             exchange = opener(client, options, bool(kwargs.get("stream")))
-            if exchange is not None and (
-                exchange.added_to_request or callable(options.post_parser)
-            ):
+            if exchange is None:
+                return None, args
+            exchange.path = options.url
+            if exchange.added_to_request or callable(options.post_parser):
                 options = _changed(options, exchange)
                 kwargs.pop("options", None)
                 args = (args[0] if args else kwargs.pop("cast_to"), options, *args[2:])

@@ -7,10 +7,11 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
+from wakeline._runtime.settings import settings
 from wakeline.integrations.models.exchange import Exchange, sending
 from wakeline.integrations.patching import Patches, Wrapper
 from wakeline.integrations.wire.recognition import PATH_HINTS, Post, names_a_provider
-from wakeline.integrations.wire.transfers import Attempt, attempt_at, transfer_of
+from wakeline.integrations.wire.transfers import Attempt, transfer_of
 from wakeline.schema.errors import RunStopped
 
 Read = Callable[[Any, Any, Any], Post | None]
@@ -18,6 +19,7 @@ Read = Callable[[Any, Any, Any], Post | None]
 Follow = Callable[[Exchange, Any], object]
 _Header = tuple[bytes, bytes, bytes]  # in httpx: its name, that in lower case, and its value
 
+_LAST_LETTERS = frozenset(hint[-4:] for hint in PATH_HINTS)  # one look-up rules out most paths
 _MAX_HOSTS = 1024
 # Hosts that are no provider's, each with the User-Agent of a client that is none's either
 _other_services: dict[str, _Header | None] = {}
@@ -77,17 +79,21 @@ def patch_httpx(patches: Patches, httpx: ModuleType) -> None:
             kwargs["follow_redirects"] = follow_redirects
         if not matters:
             return plain(client, request, **kwargs)
-        if attempt := _attempt_of(request):
-            with attempt:
-                return plain(client, request, **kwargs)
-        return traced(plain, client, (client, request), kwargs)
+        if (own := _first_attempt(request)) is None:
+            return traced(plain, client, (client, request), kwargs)
+        own.attempts = 1
+        try:
+            return plain(client, request, **kwargs)
+        except BaseException as error:
+            own.attempt_error = error
+            raise
 
     @wraps(plain_async)
     async def send_async(client: Any, request: Any, **kwargs: Any) -> Any:
         if not (_matters(request) and patches.active):
             return await plain_async(client, request, **kwargs)
-        if attempt := _attempt_of(request):
-            with attempt:
+        if own := _first_attempt(request):
+            with Attempt(own):
                 return await plain_async(client, request, **kwargs)
         return await traced_async(plain_async, client, (client, request), kwargs)
 
@@ -113,8 +119,8 @@ def _matters(request: Any) -> bool:
         if request.method != "POST":
             return False
         url = request.url._uri_reference
-        path = url.path
-        if path.rstrip("/").endswith(PATH_HINTS) or "%" in path:
+        path = url.path.rstrip("/")
+        if (path[-4:] in _LAST_LETTERS and path.endswith(PATH_HINTS)) or "%" in path:
             return True
         host, headers = url.host, request.headers._list
         return _other_services.get(host) not in headers and _is_for_a_provider(host, headers)
@@ -132,13 +138,16 @@ def _is_for_a_provider(host: str, headers: list[_Header]) -> bool:
     return False
 
 
-def _attempt_of(request: Any) -> Attempt | None:
-    """A shorter way for the usual request of a patched client. `transfer_of` decides any other."""
+def _first_attempt(request: Any) -> Exchange | None:
+    """The exchange of a patched client whose request this is. A retry takes the longer way."""
+    own = sending.get()
+    if own is None or own.attempts or not (own.at_work and own.path) or settings.ignore_hosts:
+        return None
     try:
-        path = request.url._uri_reference.path
-        return None if "%" in path or request.method != "POST" else attempt_at(path)
+        is_it = request.method == "POST" and request.url._uri_reference.path.endswith(own.path)
     except Exception:
         return None
+    return own if is_it else None
 
 
 def read_httpx(_client: Any, args: Any, kwargs: Any) -> Post | None:

@@ -92,14 +92,6 @@ class Attempt:
         pass
 
 
-def attempt_at(path: str) -> Attempt | None:
-    """For a POST that is the request of the client at work here, if no host is ignored."""
-    if (outer := sending.get()) is None or not outer.at_work or settings.ignore_hosts:
-        return None
-    shapes = recognition.shapes_at(path)
-    return Attempt(outer) if shapes and outer.call.is_like(shapes[0].reader.operation) else None
-
-
 def transfer_of(read: Callable[..., Post | None], *request: Any) -> Transfer | Attempt | None:
     """None for a request that is not a model's. `read(*request)` gives None for all but a POST."""
     try:
