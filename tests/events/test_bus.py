@@ -212,8 +212,14 @@ def test_events_fire_when_no_span_is_recorded(wakeline_capture, monkeypatch, set
 
 
 async def test_a_cancelled_tool_has_stopped_and_not_failed(wakeline_capture):
+    @wakeline.tool
+    async def slow():
+        deadline.reschedule(0)
+        await asyncio.sleep(60)
+
     with pytest.raises(TimeoutError):
-        await asyncio.wait_for(wakeline.tool("slow")(asyncio.sleep)(60), 0.01)
+        async with asyncio.timeout(None) as deadline:
+            await slow()
     assert wakeline_capture.kinds == ["tool.started", "tool.stopped"]
     assert wakeline_capture.events[-1].data["status"] == "cancelled"
 
