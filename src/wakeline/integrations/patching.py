@@ -2,7 +2,6 @@
 
 import copy
 import importlib
-import pkgutil
 import re
 import sys
 from collections.abc import Callable
@@ -42,6 +41,8 @@ class _Copyable:
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         holder = getattr(self.__wrapped__, "__self__", None)
         if holder is None or isinstance(holder, ModuleType):
+            import pkgutil
+
             return pkgutil.resolve_name, (self._self_path,)
         return getattr, (holder, self._attribute())
 

@@ -1,11 +1,11 @@
 """Which libraries wakeline patches, from which version, and when."""
 
-import pkgutil
 import re
 import sys
 from collections.abc import Iterable
 from functools import cache, partial
-from importlib import metadata
+from importlib import import_module, metadata
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 import wrapt
@@ -203,8 +203,8 @@ def _patch(integration: Integration, _module: object = None) -> None:
             return
         # setdefault, and no lock: this runs inside imports, which hold locks of their own.
         if installed.patched.setdefault(name, patches) is patches:
-            target = integration.module
-            pkgutil.resolve_name(target if ":" in target else f"{target}:patch")(patches)
+            module, _, function = integration.module.partition(":")
+            attrgetter(function.strip() or "patch")(import_module(module.strip()))(patches)
     except Exception as error:
         installed.patched.pop(name, None)
         patches.undo()
@@ -265,8 +265,11 @@ def _plain(name: object) -> str:
 
 @cache
 def _known() -> tuple[Integration, ...]:
+    # `entry_points()` would parse those of every package. The first on the path wins.
     third_party = {
         entry.name: Integration(entry.name, entry.name, None, None, entry.value)
-        for entry in metadata.entry_points(group=ENTRY_POINT_GROUP)
+        for package in reversed(list(metadata.distributions()))
+        if ENTRY_POINT_GROUP in (package.read_text("entry_points.txt") or "")
+        for entry in package.entry_points.select(group=ENTRY_POINT_GROUP)
     }
     return (*(own for own in INTEGRATIONS if own.name not in third_party), *third_party.values())

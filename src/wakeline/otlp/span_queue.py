@@ -17,7 +17,7 @@ from wakeline.otlp.endpoint import Endpoint
 from wakeline.otlp.exporter import Exporter
 from wakeline.otlp.plain_spans import EndedSpan
 from wakeline.otlp.span_rows import as_dict, span_row
-from wakeline.store import Store, spans
+from wakeline.store import Store
 from wakeline.store.engine import Row
 from wakeline.store.outbox import Batch
 from wakeline.store.writer import Job
@@ -168,6 +168,8 @@ class SpanQueue(ForkAware):
         return scope
 
     def _write(self, store: Store, rows: list[Row]) -> None:
+        from wakeline.store import spans
+
         size = sum(len(row[-3]) + len(row[-2] or "") + ROW_OVERHEAD for row in rows)
         count = len(rows)
 

@@ -15,7 +15,6 @@ from wakeline.otlp.span_rows import as_dict, span_row
 from wakeline.pipeline import subscribers
 from wakeline.pipeline.records import CallRecord, LiveRun, live
 from wakeline.schema.rows import RunRow
-from wakeline.store import spans
 
 if TYPE_CHECKING:
     from wakeline.reports.trace import Trace
@@ -98,6 +97,7 @@ def _outermost(execution: CallRecord) -> CallRecord:
 
 def _build(kept: _Kept, run: LiveRun | None) -> "Trace":
     from wakeline.reports.trace import build_trace
+    from wakeline.store import spans
 
     lost, kept.lost = kept.lost, 0
     if lost:

@@ -1,6 +1,5 @@
 """Tell from a POST's path and body whether it asks a model, and in which format."""
 
-import pkgutil
 import re
 from collections.abc import Callable
 from functools import cache, lru_cache
@@ -28,6 +27,8 @@ class Shape(NamedTuple):
 
 @cache
 def _reader(place: str) -> type[Exchange]:
+    import pkgutil
+
     reader: type[Exchange] = pkgutil.resolve_name(f"wakeline.integrations.{place}")
     return reader
 
