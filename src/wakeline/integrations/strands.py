@@ -95,7 +95,7 @@ async def _append_unless_stopped(wrapped: Any, agent: Any, args: Any, kwargs: An
                 kept = {id_: list(pair) for id_, pair in finished.items()}
                 agent.state.set(_FINISHED, encode_bytes_values(kept))
             admission.admit(call, count=False)
-    if agent.state.get(_FINISHED) is not None:
+    if ids and agent.state.get(_FINISHED) is not None:
         agent.state.delete(_FINISHED)
     return await wrapped(*args, **kwargs)
 
