@@ -152,6 +152,8 @@ async def test_a_stream_that_is_dropped(serve, wakeline_capture):
     ],
 )
 async def test_other_paid_work_at_any_host(prefix, function, model, asked, wakeline_capture):
+    if function == "speech":
+        pytest.importorskip("litellm.llms.elevenlabs.text_to_speech")  # not in the lowest
     server = Server(*[{"id": "a", "created": 1, "data": [], "results": []}] * 2)
     send = partial(getattr(litellm, prefix + function), model=model, api_key="test", **asked)
     budget = wakeline.Budget(model_calls=1)
