@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 USERS_TESTS = """
@@ -55,3 +56,9 @@ def test_the_fixture_puts_tool_policies_back():
     others = ["-p", "no:hypothesispytest", "-p", "no:inline_snapshot", "-p", "no:xdist"]
     done = subprocess.run([sys.executable, "-m", "pytest", "-q", *others], capture_output=True)
     assert b"2 passed" in done.stdout, done.stdout.decode()
+
+
+def test_pytest_parses_none_of_what_wakeline_imports_later():
+    from wakeline.pricing import list_prices  # which a thread imports
+
+    assert type(list_prices.__loader__) is SourceFileLoader

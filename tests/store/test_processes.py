@@ -19,7 +19,8 @@ def work(name):
 
 def ready():
     print("ready", flush=True)
-    time.sleep(60)
+    for _ in range(600):  # Python sleeps through a signal that comes just as a sleep begins
+        time.sleep(0.1)
 """
 
 

@@ -24,6 +24,14 @@ if TYPE_CHECKING:
 pytest_plugins = ["wakeline.testing.marker"]
 
 
+def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
+    """Keep pytest from rewriting the asserts in the rest of wakeline, as it would a plug-in's.
+
+    Our threads import modules too, and Python 3.11.7 fails when two threads parse at once.
+    """
+    getattr(pluginmanager.rewrite_hook, "_must_rewrite", set()).discard("wakeline")
+
+
 class Capture:
     """What wakeline recorded in this test.
 
