@@ -51,7 +51,7 @@ def _for_protobuf(data: dict[str, Any]) -> dict[str, Any]:
     for name in _IDS:
         if isinstance(data.get(name), str):
             try:
-                data[name] = base64.b64encode(bytes.fromhex(data[name])).decode()
+                data[name] = base64.urlsafe_b64encode(bytes.fromhex(data[name])).decode()
             except ValueError:
                 raise ValueError(f"{name} must be in hex, not {data[name][:40]!r}") from None
     return data
