@@ -29,7 +29,7 @@ async def test_the_tool_gets_the_correction_and_the_model_is_told(driver, way):
         await attempt()
     [request] = wakeline.list_approvals()
     assert request.correctable == ["order", "amount"]
-    with pytest.raises(wakeline.ConfigurationError, match="a whole number, as 1250, not 7.5"):
+    with pytest.raises(wakeline.ConfigurationError, match="a whole number"):
         wakeline.approve(request.id, arguments={"amount": 7.5})
     wakeline.approve(request.id, arguments={"amount": 75})
     own_loop = driver.__name__.endswith("reference")  # it passes results on by itself

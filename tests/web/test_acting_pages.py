@@ -269,6 +269,8 @@ def test_a_read_only_server_does_not_upgrade_the_store_of_an_older_release():
     with closing(sqlite3.connect("old.db")) as old:
         old.executescript(sample.read_text())
         before = list(old.iterdump())
+        assert "older wakeline" in visitor(store="old.db", read_only=True).get("/").text
+        wakeline.shutdown()
         refused = cli("serve", "--read-only", "--port", "0", "--store", "old.db")
         assert refused.exit_code == 2 and "older wakeline" in " ".join(refused.stderr.split())
         assert list(old.iterdump()) == before

@@ -61,11 +61,11 @@ def configure(target: Target = None) -> Store | None:
     return store
 
 
-def beside(target: Target) -> Store | None:
+def beside(target: Target, *, may_upgrade: bool = True) -> Store | None:
     """A store for a `SpanProcessor`. Where no other is named, the process reads from it too."""
     if target is None and runtime.get(_Stores).chosen:
         return in_use()
-    if store := _open(target):
+    if store := _open(target, may_upgrade):
         runtime.get(_Stores).beside.append(store)
     return store
 
@@ -75,9 +75,11 @@ def release(store: Store | None) -> None:
         store.close()
 
 
-def _open(target: Target) -> Store | None:
+def _open(target: Target, may_upgrade: bool = True) -> Store | None:
     named = _named(target)
     if store := _store_at(named):
+        if may_upgrade or store is not in_use():  # the process's own is not a viewer's to hold back
+            store.engine.may_upgrade = may_upgrade
         try:
             store.open(wait=0.25)
         except Busy:

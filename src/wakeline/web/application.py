@@ -30,7 +30,7 @@ def app(
         store: A path or a `postgresql://` URL. By default, the one that the process uses.
         authorize: Gets Starlette's request, and returns the person's name or None. It may be
             async. The name goes on each decision.
-        read_only: Refuse whatever would change anything.
+        read_only: Refuse whatever would change anything, such as an upgrade of `store`.
         hosts: The only names that the `Host` header may have. By default, that is yours to check.
         ingest_token: Opens `POST /v1/traces`, and nothing else. By default
             `WAKELINE_INGEST_TOKEN`; with none, no spans are taken.
@@ -38,7 +38,7 @@ def app(
     """
     if not callable(authorize):
         raise ConfigurationError(f"authorize must be a function of the request, not {authorize!r}")
-    own = None if store is None else active.beside(store)
+    own = None if store is None else active.beside(store, may_upgrade=not read_only)
     if store is not None and own is None:
         raise ConfigurationError("the web app needs a store: give a path or a postgresql:// URL")
     token = ingest_token or os.environ.get("WAKELINE_INGEST_TOKEN", "").strip() or None
