@@ -78,6 +78,18 @@ def test_another_model_hides_no_difference_and_an_unknown_cost_stays_unknown():
     assert (found.first_difference.step.name, found.cost_change) == ("read", None)
 
 
+@pytest.mark.parametrize(("inner", "expected"), [("x", "outer"), ("y", "inner")])
+def test_a_step_parts_before_the_ending_of_those_around_it(inner, expected):
+    wakeline.instrument()
+    for run_id, query in ("a", "x"), ("b", inner):
+        with wakeline.context(run_id=run_id), wakeline.agent("desk"):
+            with suppress(KeyError), wakeline.tool("outer"):
+                wakeline.tool("inner")(len)(query)
+                {"a": 1}[run_id]
+            wakeline.tool("later")(len)(run_id)
+    assert wakeline.diff("a", "b").first_difference.step.name == expected
+
+
 def test_runs_without_digests_are_compared_by_name_and_it_says_so():
     wakeline.instrument(prices=PRICES)
     play("old", FIND, READ)

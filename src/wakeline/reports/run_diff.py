@@ -89,6 +89,7 @@ class RunDiff(Record):
 
 class _Read(NamedTuple):
     step: Step
+    depth: int
     arguments_digest: str
     result_digest: str
 
@@ -109,11 +110,12 @@ def diff(run_id: str, other_run_id: str) -> RunDiff:
         content = each.step.arguments if has_content else None
         return _identity(each.step), each.arguments_digest if has_digests else content
 
-    steps = [
-        _pair(None if i is None else left[i], None if j is None else right[j])
+    aligned = [
+        (None if i is None else left[i], None if j is None else right[j])
         for i, j in align([*map(item, left)], [*map(item, right)])
     ]
-    differing = (pair for pair in steps if pair.differences)
+    steps = [_pair(*sides) for sides in aligned]
+    depths = [max(side.depth for side in sides if side) for sides in aligned]
     cost_change = None
     if not (run.cost is None or other.cost is None or run.cost_is_partial or other.cost_is_partial):
         cost_change = other.cost - run.cost
@@ -122,10 +124,23 @@ def diff(run_id: str, other_run_id: str) -> RunDiff:
         other=other,
         cost_change=cost_change,
         seconds_change=other.seconds - run.seconds,
-        first_difference=min(differing, key=lambda p: p.differences == ("model",), default=None),
+        first_difference=_first_difference(steps, depths),
         by_name_only=any(pair.by_name_only for pair in steps),
         steps=steps,
     )
+
+
+def _first_difference(steps: list[StepPair], depths: list[int]) -> StepPair | None:
+    """A step ends after those inside it, so how it ended differs only after they do."""
+    first, first_depth = None, -1
+    for pair, depth in zip(steps, depths, strict=True):
+        if depth <= first_depth:
+            break
+        if found := set(pair.differences) - {"model"}:
+            first, first_depth = pair, depth
+            if found - {"result", "status"}:
+                break
+    return first or next((pair for pair in steps if pair.differences), None)
 
 
 def _read(trace: Trace) -> tuple[Side, list[_Read]]:
@@ -133,7 +148,9 @@ def _read(trace: Trace) -> tuple[Side, list[_Read]]:
         stored = spans.digests_in_traces(tx, trace.trace_ids)
     figures = {name: getattr(trace, name) for name in Side.model_fields if name != "id"}
     return Side(id=trace.run_id or trace.trace_ids[0], **figures), [
-        _Read(_step(number, span), *stored.get((span.trace_id, span.id), ":").split(":"))
+        _Read(
+            _step(number, span), span.depth, *stored.get((span.trace_id, span.id), ":").split(":")
+        )
         for number, span in steps_of(trace).items()
         if span.kind
     ]
