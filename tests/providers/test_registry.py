@@ -169,3 +169,27 @@ def test_the_lowest_environment_and_the_docs_follow_the_table():
     for row in registry.INTEGRATIONS:
         if row.name in ("langchain", "langgraph"):
             assert re.search(f"^{row.distribution}=={row.lowest}$", pins, re.M)
+
+
+def test_a_library_that_another_thread_is_still_importing_is_gated(tmp_path):
+    program = """if True:
+        import sys, threading, time, wakeline
+
+        def linger(event, details):
+            if event == "import" and details[0] == "httpx2._client":
+                begun.set()
+                time.sleep(1)
+
+        begun = threading.Event()
+        sys.addaudithook(linger)
+        threading.Thread(target=__import__, args=["httpx2"]).start()
+        begun.wait()
+        wakeline.instrument(store=False)
+        import httpx2
+
+        client = httpx2.Client(transport=httpx2.MockTransport(lambda _: httpx2.Response(200)))
+        with wakeline.agent("a", budget=wakeline.Budget(model_calls=0)):
+            client.post("https://gateway.test/v1/chat/completions", json={"messages": []})
+    """
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "BudgetExceeded" in done.stderr and "while patching" not in done.stderr

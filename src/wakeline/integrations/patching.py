@@ -160,6 +160,7 @@ class Patches:
         def hook(imported: ModuleType) -> None:
             if self._live:
                 with contained(f"patching {module}"):
+                    __import__(module)  # waits for another thread that is still importing it
                     patch(imported)
 
         self.awaited.append(module)

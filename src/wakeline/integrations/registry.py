@@ -201,6 +201,7 @@ def _patch(integration: Integration, _module: object = None) -> None:
             if misfit.state == "unsupported":
                 _bar(name, misfit.detail)
             return
+        __import__(integration.trigger)  # waits for another thread that is still importing it
         # setdefault, and no lock: this runs inside imports, which hold locks of their own.
         if installed.patched.setdefault(name, patches) is patches:
             module, _, function = integration.module.partition(":")
