@@ -9,6 +9,7 @@ import httpx
 import httpx2
 import pytest
 import requests
+from aiohttp import test_utils, web
 from urllib3 import Retry
 
 import wakeline
@@ -161,3 +162,24 @@ def test_urllib3_does_not_retry_in_a_stopped_run(server):
         server.reply = lambda _: (wakeline.abort(run.id), failure(500))[1]
         session.post(server.url + PATH, json=ASK)
     assert len(server.seen) == 1
+
+
+async def test_a_websocket_of_aiohttp_is_gated(traced):
+    heard = []
+
+    async def answer(request):
+        await (socket := web.WebSocketResponse()).prepare(request)
+        heard.extend([message.json() async for message in socket])
+        return socket
+
+    (app := web.Application()).router.add_get("/v1/realtime", answer)
+    turn, budget = {"type": "response.create"}, wakeline.Budget(model_calls=1)
+    async with (
+        test_utils.TestServer(app) as server,
+        aiohttp.ClientSession() as session,
+        session.ws_connect(server.make_url("/v1/realtime?model=m")) as socket,
+    ):
+        with pytest.raises(wakeline.BudgetExceeded), wakeline.agent("a", budget=budget):
+            for _ in range(2):
+                await socket.send_json(turn)
+    assert (heard, totals(traced)) == ([turn], (1, None, True))

@@ -12,12 +12,18 @@ _RETRYING = ("openai", "anthropic", "groq", "cerebras.cloud.sdk", "together", "p
 
 
 def patch(patches: Patches) -> None:
+    def on_import(library: str, ours: str, function: str) -> None:
+        patches.when_imported(library, partial(_patch, ours, function, patches))
+
     for library in _LIBRARIES:
-        patches.when_imported(library, partial(_patch, f"patch_{library.rstrip('2')}", patches))
+        on_import(library, "http_libraries", f"patch_{library.rstrip('2')}")
     for package in _RETRYING:
-        patches.when_imported(f"{package}._base_client", partial(_patch, "let_stops_out", patches))
+        on_import(f"{package}._base_client", "http_libraries", "let_stops_out")
+    on_import("aiohttp", "sockets", "patch_aiohttp")
+    for way in "asyncio", "sync":
+        on_import(f"websockets.{way}.client", "sockets", "patch_websockets")
 
 
-def _patch(function: str, patches: Patches, module: ModuleType) -> None:
+def _patch(ours: str, function: str, patches: Patches, module: ModuleType) -> None:
     # A program with no HTTP library does not pay for importing the readers.
-    getattr(import_module(f"{__name__}.http_libraries"), function)(patches, module)
+    getattr(import_module(f"{__name__}.{ours}"), function)(patches, module)

@@ -152,12 +152,14 @@ def _matching(path: str) -> tuple[Shape, ...]:
     )
 
 
+def provider_of(post: Post) -> str | None:
+    return provider_at(post.host) or _maker_of(post.header("user-agent"))
+
+
 def recognise(post: Post) -> Found | None:
-    shapes, provider = shapes_at(post.path), provider_at(post.host)
-    if provider is None and (client := post.header("user-agent")):
-        provider = _maker_of(client)
-        if not shapes and str(client).startswith(_LITELLM) and re.search(_LITELLM_WORK, post.path):
-            provider = "litellm"
+    shapes, provider = shapes_at(post.path), provider_of(post)
+    if not (shapes or provider) and str(post.header("user-agent")).startswith(_LITELLM):
+        provider = "litellm" if re.search(_LITELLM_WORK, post.path) else None
     if not shapes and (provider is None or _is_free(post.path, provider)):
         return None
     request = _json_of(post)

@@ -1,0 +1,111 @@
+"""Models that are asked on a WebSocket."""
+
+import json
+
+import openai
+import pytest
+from openai.resources.responses import Responses
+from websockets.sync.client import connect
+
+import wakeline
+from tests.support.providers import GPT
+from tests.support.sockets import listening
+from tests.support.wire import calls, totals
+from wakeline import Budget
+
+on_a_recent_client = pytest.mark.skipif(
+    not hasattr(Responses, "connect"), reason="this openai has no such sockets"
+)
+
+
+def kinds(heard):
+    return [json.loads(message)["type"] for message in heard]
+
+
+@on_a_recent_client
+def test_each_turn_is_a_call_that_is_gated_and_never_free(wakeline_capture):
+    with listening() as (url, heard):
+        client = openai.OpenAI(api_key="test", websocket_base_url=url)
+        with (
+            pytest.raises(wakeline.BudgetExceeded),
+            wakeline.agent("voice", budget=Budget(model_calls=2)),
+            client.realtime.connect(model="gpt-realtime") as session,
+        ):
+            session.session.update(session={"type": "realtime"})
+            for _ in range(3):
+                session.response.create()
+    assert kinds(heard) == ["session.update", "response.create", "response.create"]
+    assert totals(wakeline_capture) == (2, None, True)
+    first = calls(wakeline_capture)[0]
+    assert (first["gen_ai.provider.name"], first["gen_ai.request.model"]) == (
+        "openai",
+        "gpt-realtime",
+    )
+
+
+@on_a_recent_client
+async def test_responses_on_a_socket_spend_a_cost_budget(wakeline_capture):
+    with listening() as (url, heard), pytest.raises(wakeline.BudgetExceeded):
+        client = openai.AsyncOpenAI(api_key="test", websocket_base_url=url)
+        async with (
+            wakeline.agent("a", budget=Budget(cost=0.01)),
+            client.responses.connect() as session,
+        ):
+            for _ in range(100):
+                await session.response.create(model=GPT, input="word " * 1000)
+    assert 0 < len(heard) < 10
+    assert totals(wakeline_capture) == (len(heard), None, True)
+
+
+@on_a_recent_client
+async def test_speech_counts_once_in_a_run_and_stops_with_it(wakeline_capture):
+    with listening() as (url, heard):
+        client = openai.AsyncOpenAI(api_key="test", websocket_base_url=url)
+        async with client.realtime.connect(model="gpt-realtime") as session:
+            for _ in range(2):
+                with pytest.raises(wakeline.RunAborted), wakeline.agent("voice") as run:
+                    for _ in range(3):
+                        await session.input_audio_buffer.append(audio="AAAA")
+                    wakeline.abort(run.id)
+                    await session.response.cancel()
+                    await session.input_audio_buffer.append(audio="AAAA")
+                assert totals(wakeline_capture) == (1, None, True)
+    assert kinds(heard) == [*["input_audio_buffer.append"] * 3, "response.cancel"] * 2
+
+
+def test_gemini_live_is_known_by_its_address(wakeline_capture):
+    path = "/ws/google.ai.generativelanguage.v1beta.GenerativeService.BidiGenerateContent"
+    with listening() as (url, _), wakeline.agent("a"), connect(url + path) as socket:
+        socket.send(json.dumps({"setup": {"model": "models/gemini-live"}}))
+        socket.send(json.dumps({"client_content": {"turns": []}}))
+        socket.send(json.dumps({"toolResponse": {}}))
+    named = [
+        (c["gen_ai.provider.name"], c["gen_ai.request.model"]) for c in calls(wakeline_capture)
+    ]
+    assert named == [("gcp.gemini", "models/gemini-live")] * 2
+
+
+@on_a_recent_client
+def test_a_model_block_around_a_turn_states_its_usage(wakeline_capture):
+    with listening() as (url, _), wakeline.agent("a"):
+        client = openai.OpenAI(api_key="test", websocket_base_url=url)
+        with client.responses.connect() as session, wakeline.model(GPT, provider="openai") as call:
+            session.response.create(model=GPT, input="Hello")
+            call.usage(1000, 0)
+    assert totals(wakeline_capture) == (1, 0.0025, False)
+
+
+@pytest.mark.parametrize(
+    ("path", "ignored"), [("/realtime/chat?room=1", []), ("/realtime?model=m", ["127.0.0.1"])]
+)
+def test_any_other_socket_is_left_alone(path, ignored, wakeline_capture):
+    wakeline_capture.instrument(ignore_hosts=ignored)
+    sent = ['{"type": "response.create"}', b"\xff", "[1]"]
+    with (
+        listening() as (url, heard),
+        wakeline.agent("a", budget=Budget(model_calls=0)),
+        connect(url + path) as socket,
+    ):
+        for message in sent:
+            socket.send(message=message)
+    assert (heard, totals(wakeline_capture)[::2]) == (sent, (0, False))
