@@ -38,6 +38,11 @@ def as_dict(attributes: Any) -> dict[str, Any]:
         return dict(attributes or {})
 
 
+def characters_in(holder: Any) -> int:
+    """The length of the texts among a span's or an event's attributes."""
+    return sum([len(value) for value in as_dict(holder.attributes).values() if type(value) is str])
+
+
 def span_row(
     span: EndedSpan, attributes: dict[str, Any], service: str | None, digests: str | None = None
 ) -> Row:

@@ -12,7 +12,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
 
@@ -20,7 +19,7 @@ from wakeline._runtime.faults import contained, count_drop
 from wakeline._runtime.forks import ForkAware
 from wakeline._runtime.worker import Worker
 from wakeline.otlp.span_queue import SpanQueue
-from wakeline.otlp.span_rows import as_dict
+from wakeline.otlp.span_rows import characters_in
 from wakeline.pipeline import span_reader, span_tree, stored_spans
 from wakeline.pipeline.duplicates import Bill, Bills
 from wakeline.pipeline.records import CallRecord, Labels, digest_key
@@ -149,7 +148,7 @@ class Assembler(ForkAware):
             trace.nodes[node.span_id] = node
             trace.has_root |= node.is_root
             self._spans += 1
-        size = sum(map(_characters, (span, *span.events)))
+        size = sum(map(characters_in, (span, *span.events)))
         trace.characters += size
         self._characters += size
         if trace.has_root:
@@ -284,10 +283,6 @@ class Assembler(ForkAware):
                 for name, (count, has_runs) in sizes.items():
                     if has_runs and count > counts[name]:
                         self._trace(int(name, 16)).due = 0
-
-
-def _characters(holder: Any) -> int:
-    return sum([len(value) for value in as_dict(holder.attributes).values() if type(value) is str])
 
 
 def _end_of(trace: _Trace) -> int:

@@ -11,7 +11,7 @@ from wakeline._runtime.settings import settings
 from wakeline.events import bus
 from wakeline.events.subscribe import Unsubscribe, subscribe
 from wakeline.otlp.plain_spans import EndedSpan, readable
-from wakeline.otlp.span_rows import as_dict, span_row
+from wakeline.otlp.span_rows import as_dict, characters_in, span_row
 from wakeline.pipeline import subscribers
 from wakeline.pipeline.records import CallRecord, LiveRun, live
 from wakeline.schema.rows import RunRow
@@ -40,16 +40,12 @@ class _Kept:
         spans = self.spans
         spans.append(span)
         if settings.content_on_spans:
-            self._size += _characters(span)
+            self._size += characters_in(span)
         while len(spans) > MAX_SPANS or (self._size > MAX_CHARACTERS and spans):
             oldest = spans.popleft()
             if self._size:
-                self._size = max(self._size - _characters(oldest), 0)
+                self._size = max(self._size - characters_in(oldest), 0)
             self.lost += 1
-
-
-def _characters(span: EndedSpan) -> int:
-    return sum([len(value) for value in as_dict(span.attributes).values() if type(value) is str])
 
 
 def on_finish(fn: "Callable[[Trace], object]") -> Unsubscribe:
