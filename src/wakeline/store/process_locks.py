@@ -6,6 +6,7 @@ Unlike a process id, it is never reused, and it works between containers that sh
 
 import os
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -25,27 +26,33 @@ class Presence(ForkAware):
         super().__init__()
 
     def start_afresh(self) -> None:
-        held, self._held = self._held, None
-        if held:
-            os.close(held[1])  # a child's copy would keep its parent's lock alive
+        # Two threads would each open the file, and one would wait for the other's lock for ever.
+        self._changing = threading.RLock()
+        self._let_go()  # a child's copy would keep its parent's lock alive
 
     def hold(self, owner: str) -> None:
-        if self._held and self._held[0].exists():
-            return
-        self.start_afresh()
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._sweep()
-        path = self._folder / owner
-        descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o644)
-        self._held = path, descriptor
-        if sys.platform != "win32":
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        with self._changing:
+            if self._held and self._held[0].exists():
+                return
+            self._let_go()
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._sweep()
+            path = self._folder / owner
+            descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o644)
+            self._held = path, descriptor
+            if sys.platform != "win32":
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
 
     def release(self) -> None:
-        if held := self._held:
-            self.start_afresh()
-            with suppress(OSError):
+        with self._changing, suppress(OSError):
+            if held := self._held:
+                self._let_go()
                 held[0].unlink()
+
+    def _let_go(self) -> None:
+        held, self._held = self._held, None
+        if held:
+            os.close(held[1])
 
     def lives(self, owner: str) -> bool | None:
         """None when the owner has no file here."""

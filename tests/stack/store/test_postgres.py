@@ -310,3 +310,28 @@ def test_a_batch_in_doubt_at_the_exit_is_written_once(committed, target, monkeyp
         active.reset()
     assert len(list(store.engine.spool.iterdir())) == 1
     assert counter(active.configure(target)) == 1
+
+
+def test_threads_that_start_the_first_runs_of_a_process_at_once_all_finish(target):
+    code = """
+        import sys, threading, time, wakeline
+
+        def linger(event, details):  # before the file is made that shows that this process lives
+            if event == "open" and "processes" in str(details[0]):
+                time.sleep(0.3)
+
+        def work(name):
+            with wakeline.context(run_id=name), wakeline.agent("a"):
+                pass
+
+        wakeline.instrument()
+        sys.addaudithook(linger)
+        threads = [threading.Thread(target=work, args=[name], daemon=True) for name in "abc"]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join(5)
+        print(sum(thread.is_alive() for thread in threads))
+    """
+    assert start_python(code, store=target).finish() == "0\n"
+    assert [run.status for run in wakeline.list_runs()] == ["completed"] * 3
