@@ -10,7 +10,7 @@ from importlib.metadata import version
 import breakdown
 import measure
 import report
-from rows import EVERYTHING, PEERS, ROWS, RUN_LENGTHS, STARTS, TRACES
+from rows import EVERYTHING, OTHER_REQUESTS, PEERS, ROWS, RUN_LENGTHS, STARTS, TRACES
 from sink import Sink
 
 CONTENDERS = ("wakeline", *PEERS)
@@ -65,6 +65,14 @@ def start(sink, rows, names, rounds):
     return report.against_peers("ms of CPU", lines, names)
 
 
+def other_requests(sink, rounds):
+    pairs = defaultdict(list)
+    for _ in range(4 * rounds):  # two processes that run the same code differ by up to 2%
+        for title, block in OTHER_REQUESTS.items():
+            pairs[title] += measure.other_request(sink, block, blocks=2)
+    return report.other_requests(pairs)
+
+
 def flat(sink, longest):
     modes = {"traces only": TRACES, "everything on": EVERYTHING}
     return report.flatness(
@@ -91,8 +99,7 @@ def main():
     if rows:
         holds &= calls(sink, rows, names, rounds)
     if "other-request" in options.rows and "wakeline" in names:
-        pairs = [pair for _ in range(rounds) for pair in measure.other_request(sink, blocks=5)]
-        holds &= report.other_request(pairs)
+        holds &= other_requests(sink, rounds)
     if "start" in options.rows:
         holds &= start(sink, starts, names, rounds)
     if "flat" in options.rows and "wakeline" in names:

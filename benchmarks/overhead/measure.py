@@ -3,7 +3,7 @@
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 
-from rows import OTHER_REQUEST, RUN_LENGTHS, TOOL, TRACES
+from rows import RUN_LENGTHS, TOOL, TRACES
 from turns import Block, Process, take_turns
 
 
@@ -32,11 +32,11 @@ def added_cpu(sink, rows, names, blocks):
     return samples
 
 
-def other_request(sink, blocks):
+def other_request(sink, block, blocks):
     """For each block, the microseconds of a request with wakeline and without."""
     with _started(Process(name, TRACES, sink) for name in ("wakeline", "twin")) as running:
-        take_turns(dict.fromkeys(running, OTHER_REQUEST.warm_up()))
-        return [take_turns(dict.fromkeys(running, OTHER_REQUEST)) for _ in range(blocks)]
+        take_turns(dict.fromkeys(running, block.warm_up()))
+        return [take_turns(dict.fromkeys(running, block)) for _ in range(blocks)]
 
 
 def by_run_length(sink, mode, longest):

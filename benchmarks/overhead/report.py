@@ -19,18 +19,17 @@ def against_peers(heading, lines, names):
     return all(verdicts)
 
 
-def other_request(pairs):
-    added = [traced - plain for traced, plain in pairs]
-    percents = [100 * (traced / plain - 1) for traced, plain in pairs]
-    holds = median(percents) < 100 * OTHER_SHARE
-    figures = [_spread([plain for _, plain in pairs]), _spread(added, 1), _spread(percents, 1)]
-    _print(
-        [
-            ["µs a request", "its own", "added", "% added", "target", "holds"],
-            ["a POST that is not a model's", *figures, f"{100 * OTHER_SHARE:.0f}", _word(holds)],
-        ]
-    )
-    return holds
+def other_requests(pairs_by_title):
+    table = [["µs a POST that is not a model's", "its own", "added", "% added", "target", "holds"]]
+    verdicts = []
+    for title, pairs in pairs_by_title.items():
+        added = [traced - plain for traced, plain in pairs]
+        percents = [100 * (traced / plain - 1) for traced, plain in pairs]
+        verdicts.append(median(percents) < 100 * OTHER_SHARE)
+        figures = [_spread([plain for _, plain in pairs]), _spread(added, 1), _spread(percents, 1)]
+        table.append([title, *figures, f"{100 * OTHER_SHARE:.0f}", _word(verdicts[-1])])
+    _print(table)
+    return all(verdicts)
 
 
 def flatness(costs_by_title):

@@ -13,7 +13,10 @@ SHORT_STREAM = Block("stream-10", calls=16, turn=1, run_length=16)
 TOOL = Block("tool", calls=1000, turn=25, run_length=1000)
 SHORT_RUN = Block("tool", calls=250, turn=10, run_length=1)
 # Outside a run: the request takes the same path, and a run's own span would be counted against it.
-OTHER_REQUEST = Block("post", calls=2000, turn=20, run_length=0)
+OTHER_REQUESTS = {
+    "on a loopback connection": Block("post", calls=400, turn=4, run_length=0),
+    "on a mock transport": Block("post-mock", calls=2000, turn=20, run_length=0),
+}
 
 
 class Row(NamedTuple):

@@ -34,7 +34,7 @@ class Block(NamedTuple):
 
     @property
     def spans(self):
-        own = 0 if self.work == "post" else self.calls
+        own = 0 if self.work.startswith("post") else self.calls
         return own + (self.calls // self.run_length if self.run_length else 0)
 
 

@@ -84,7 +84,7 @@ def main(name, sink, content, everything):
     for line in sys.stdin:
         work, *sizes = json.loads(line)
         if work not in prepared:
-            prepared[work] = workload.prepare(work, contender)
+            prepared[work] = workload.prepare(work, contender, sink)
         answer(time_block(contender, prepared[work], *sizes))
 
 

@@ -103,11 +103,10 @@ def _stream(chunks):
     return call
 
 
-def _other_request():
-    """A POST to a service that is no model. A mock transport makes its own CPU the least."""
-    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, content=b'{"ok": true}'))
+def _other_request(url, transport=None):
+    """A POST to a service that is no model."""
     http = httpx2.Client(transport=transport, trust_env=False)
-    return lambda number: http.post(f"https://shop.test/orders/{number}", json={"note": _QUESTION})
+    return lambda number: http.post(f"{url}/orders/{number}", json={"note": _QUESTION})
 
 
 def find_order(order_id: int, town: str) -> dict:
@@ -115,12 +114,15 @@ def find_order(order_id: int, town: str) -> dict:
     return {"order_id": order_id, "status": "shipped"}
 
 
-def prepare(work, contender):
+def prepare(work, contender, sink=None):
     """A function that does the work once. It takes a number, so that no two calls are alike."""
     if work == "chat":
         return _model_call(_reply(), "application/json")
     if work == "post":
-        return _other_request()
+        return _other_request(sink)
+    if work == "post-mock":  # the least that a request can cost
+        transport = httpx2.MockTransport(lambda _: httpx2.Response(200, content=b'{"ok": true}'))
+        return _other_request("https://shop.test", transport)
     if work.startswith("stream-"):
         return _stream(int(work.removeprefix("stream-")))
     tool = contender.tool(find_order)

@@ -19,7 +19,8 @@ Read = Callable[[Any, Any, Any], Post | None]
 Follow = Callable[[Exchange, Any], object]
 _Header = tuple[bytes, bytes, bytes]  # in httpx: its name, that in lower case, and its value
 
-_LAST_LETTERS = frozenset(hint[-4:] for hint in PATH_HINTS)  # one look-up rules out most paths
+# One look-up rules out most paths.
+_LAST_LETTERS = frozenset((hint + "/" * n)[-4:] for hint in PATH_HINTS for n in range(5))
 _MAX_HOSTS = 1024
 # Hosts that are no provider's, each with the User-Agent of a client that is none's either
 _other_services: dict[str, _Header | None] = {}
@@ -65,19 +66,27 @@ def patch_httpx(patches: Patches, httpx: ModuleType) -> None:
         async_sender(read_httpx, _follow_httpx),
     )
 
+    unset = httpx.USE_CLIENT_DEFAULT
+
     @wraps(plain)
     def send(
-        client: Any, request: Any, *, auth: Any = ..., follow_redirects: Any = ..., **kwargs: Any
+        client: Any, request: Any, *, auth: Any = unset, follow_redirects: Any = unset, **more: Any
     ) -> Any:
-        # `get`, `post` and their like give these two. By name they pass at half the cost.
-        matters = _matters(request) and patches.active
-        if not (matters or kwargs or auth is ... or follow_redirects is ...):
+        # The commonest no of `_matters`. Calling that would add 1% to the cheapest request.
+        try:
+            url = request.url._uri_reference
+            is_other = request.method != "POST" or (
+                not (url.path[-4:] in _LAST_LETTERS or "%" in url.path)
+                and _other_services.get(url.host) in request.headers._list
+            )
+        except Exception:
+            is_other = False
+        if is_other and not more:  # by name, the two pass at half the cost
             return plain(client, request, auth=auth, follow_redirects=follow_redirects)
-        if auth is not ...:
-            kwargs["auth"] = auth
-        if follow_redirects is not ...:
-            kwargs["follow_redirects"] = follow_redirects
-        if not matters:
+        return look_at(client, request, auth=auth, follow_redirects=follow_redirects, **more)
+
+    def look_at(client: Any, request: Any, **kwargs: Any) -> Any:
+        if not (_matters(request) and patches.active):
             return plain(client, request, **kwargs)
         if (own := _first_attempt(request)) is None:
             return traced(plain, client, (client, request), kwargs)
@@ -119,8 +128,7 @@ def _matters(request: Any) -> bool:
         if request.method != "POST":
             return False
         url = request.url._uri_reference
-        path = url.path.rstrip("/")
-        if (path[-4:] in _LAST_LETTERS and path.endswith(PATH_HINTS)) or "%" in path:
+        if url.path.rstrip("/").endswith(PATH_HINTS) or "%" in url.path:
             return True
         host, headers = url.host, request.headers._list
         return _other_services.get(host) not in headers and _is_for_a_provider(host, headers)
