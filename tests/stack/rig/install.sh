@@ -12,6 +12,8 @@ CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/wakeline
 PARTS=(debian conda valkey model node collector jaeger prometheus)
 declare -A FILES=([model]=to_gguf.py [node]=package.json [collector]=collector-modules.yaml)
 export GOFLAGS="${GOFLAGS:-} -trimpath -buildvcs=false"
+# Compiling these is the longest part of a cold CI run, and the tests need no fast server.
+UNOPTIMISED='all=-N -l -dwarf=false'
 
 install_debian() {
     local missing=()
@@ -55,7 +57,8 @@ install_node() {
 }
 
 install_collector() {
-    go run go.opentelemetry.io/collector/cmd/builder@v0.165.0 --config "$HERE/collector-modules.yaml"
+    go run go.opentelemetry.io/collector/cmd/builder@v0.165.0 --gcflags "$UNOPTIMISED" \
+        --config "$HERE/collector-modules.yaml"
     mv otelcol-build/otelcol "$CACHE/bin/"
 }
 
@@ -64,7 +67,7 @@ install_jaeger() {
     local program=github.com/jaegertracing/jaeger/cmd/jaeger
     go mod init rig
     go get -tool $program@v1.75.0
-    go build -ldflags='-s -w' -o "$CACHE/bin/" $program
+    go build -ldflags='-s -w' -gcflags="$UNOPTIMISED" -o "$CACHE/bin/" $program
 }
 
 # Prometheus 3.14.0, without the clients for service discovery, which are most of its build.
@@ -72,7 +75,8 @@ install_prometheus() {
     local programs=(github.com/prometheus/prometheus/cmd/{prometheus,promtool})
     go mod init rig
     go get -tool "${programs[@]/%/@v0.314.0}"
-    go build -ldflags='-s -w' -tags remove_all_sd -o "$CACHE/bin/" "${programs[@]}"
+    go build -ldflags='-s -w' -gcflags="$UNOPTIMISED" -tags remove_all_sd \
+        -o "$CACHE/bin/" "${programs[@]}"
 }
 
 fingerprint() {
