@@ -77,12 +77,15 @@ def test_gemini_live_is_known_by_its_address(wakeline_capture):
     path = "/ws/google.ai.generativelanguage.v1beta.GenerativeService.BidiGenerateContent"
     with listening() as (url, _), wakeline.agent("a"), connect(url + path) as socket:
         socket.send(json.dumps({"setup": {"model": "models/gemini-live"}}))
-        socket.send(json.dumps({"client_content": {"turns": []}}))
+        for is_complete in False, True:
+            socket.send(json.dumps({"client_content": {"turnComplete": is_complete}}))
+        socket.send(json.dumps({"realtime_input": {"text": "Hello"}}))
+        socket.send(json.dumps({"realtime_input": {"audio": {}}}))
         socket.send(json.dumps({"toolResponse": {}}))
     named = [
         (c["gen_ai.provider.name"], c["gen_ai.request.model"]) for c in calls(wakeline_capture)
     ]
-    assert named == [("gcp.gemini", "models/gemini-live")] * 2
+    assert named == [("gcp.gemini", "models/gemini-live")] * 3
 
 
 @on_a_recent_client
@@ -109,3 +112,16 @@ def test_any_other_socket_is_left_alone(path, ignored, wakeline_capture):
         for message in sent:
             socket.send(message=message)
     assert (heard, totals(wakeline_capture)[::2]) == (sent, (0, False))
+
+
+def test_with_http_off_a_budget_says_that_it_cannot_count_a_socket(wakeline_capture, caplog):
+    wakeline_capture.instrument(integrations=["openai"])
+    turn = '{"type": "response.create"}'
+    with listening() as (url, heard), connect(f"{url}/realtime?model=m") as socket:
+        with wakeline.agent("a", budget=Budget(cost=1)):
+            socket.send(turn)
+        assert totals(wakeline_capture)[2] and "on a WebSocket" in caplog.text
+        strict = wakeline.agent("a", budget=Budget(cost=1, strict=True))
+        with pytest.raises(wakeline.BudgetExceeded), strict:
+            socket.send(turn)
+    assert heard == [turn]

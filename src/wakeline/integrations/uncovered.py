@@ -52,12 +52,25 @@ def _http(library: str, client: Any, args: Any, kwargs: Any) -> str | None:
     return f"a model at {post.host} while the integration 'http' is off" if found else None
 
 
+def _socket(socket: Any, args: Any, kwargs: Any) -> str | None:
+    from wakeline.integrations.wire import sockets
+
+    asks = sockets.work_in(socket, args, kwargs)
+    return "a model on a WebSocket while the integration 'http' is off" if asks else None
+
+
 _HTTPX = (("Client.send", "AsyncClient.send"), partial(_http, "httpx"))
 _ON_HTTP: dict[str, tuple[tuple[str, ...], Describe]] = {
     "httpx": _HTTPX,
     "httpx2": _HTTPX,
     "requests": (("Session.send",), partial(_http, "requests")),
     "aiohttp": (("ClientSession._request",), partial(_http, "aiohttp")),
+    "aiohttp.client_ws": (
+        ("ClientWebSocketResponse.send_str", "ClientWebSocketResponse.send_bytes"),
+        _socket,
+    ),
+    "websockets.asyncio.client": (("ClientConnection.send",), _socket),
+    "websockets.sync.client": (("ClientConnection.send",), _socket),
 }
 _ELSEWHERE: dict[str, tuple[tuple[str, ...], Describe]] = {
     "botocore.client": (("BaseClient._make_api_call",), _bedrock),

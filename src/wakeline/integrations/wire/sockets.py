@@ -12,13 +12,10 @@ from wakeline.gates import admission
 from wakeline.integrations.models.exchange import Unread, sending
 from wakeline.integrations.models.fields import Fields, fields, word
 from wakeline.integrations.models.http import decoded
-from wakeline.integrations.patching import Patches, Wrapper
+from wakeline.integrations.patching import Patches
 from wakeline.integrations.wire.recognition import Found, Post, provider_of
 from wakeline.integrations.wire.transfers import Transfer, is_ignored
 from wakeline.pipeline import scope
-
-Handshake = Callable[[Any], tuple[str, Callable[[str], Any]]]
-"""Given a socket: the URL and the headers of the request that opened it."""
 
 # For a host and a client that name no provider
 _BY_ADDRESS = {r"/realtime/?\?(.*&)?(model|deployment)=": "openai", r"\.BidiGenerate": "gcp.gemini"}
@@ -46,7 +43,11 @@ class _Session:
         named = fields(message.get("setup") or message.get("session") or message).get("model")
         self._model = word(named) or self._model
         kind = word(message.get("type")) or next(iter(message), "")
-        return None if re.fullmatch(_FREE, kind) else (message, bool(re.fullmatch(_TURN, kind)))
+        inner = fields(message.get(kind))  # Gemini's
+        is_unfinished = inner.get("turnComplete", inner.get("turn_complete")) is False
+        if is_unfinished or re.fullmatch(_FREE, kind):
+            return None
+        return message, "text" in inner or bool(re.fullmatch(_TURN, kind))
 
     def transfer_for(self, message: Fields, is_turn: bool) -> Transfer | None:
         if is_turn or self._counted_in != _run_id():
@@ -67,22 +68,41 @@ def _run_id() -> str | None:
     return call.run.id if call and call.run else None
 
 
-def _transfer_of(handshake: Handshake, socket: Any, args: Any, kwargs: Any) -> Transfer | None:
+def work_in(socket: Any, args: Any, kwargs: Any) -> tuple[Fields, bool] | None:
+    """As `_Session.read`, given the instance and the arguments of a sending method."""
+    if (session := getattr(socket, "_wakeline", None)) is None:
+        session = socket._wakeline = _Session(*_handshake(socket))
+    return session.read(args[0] if args else kwargs.get("message", kwargs.get("data")))
+
+
+def _handshake(socket: Any) -> tuple[str, Callable[[str], Any]]:
+    """The URL and the headers of the request that opened it."""
+    if hasattr(socket, "_response"):  # aiohttp's
+        sent = socket._response.request_info
+        return re.sub("^ws", "http", str(sent.url)), sent.headers.get
+
+    def header(name: str) -> str | None:
+        return next(iter(request.headers.get_all(name)), None)
+
+    request = socket.request
+    is_secure = getattr(getattr(socket.protocol, "uri", None), "secure", True)
+    return f"{'https' if is_secure else 'http'}://{header('host')}{request.path}", header
+
+
+def _transfer_of(socket: Any, args: Any, kwargs: Any) -> Transfer | None:
     if (outer := sending.get()) is not None and outer.at_work:  # it has passed the gates
         return None
     try:
-        if (session := getattr(socket, "_wakeline", None)) is None:
-            session = socket._wakeline = _Session(*handshake(socket))
-        work = session.read(args[0] if args else kwargs.get("message", kwargs.get("data")))
+        work = work_in(socket, args, kwargs)
     except Exception as error:
         report("recognising a request", error)
         note_unseen_request()
         return None
-    return session.transfer_for(*work) if work else None
+    return socket._wakeline.transfer_for(*work) if work else None
 
 
 def _send(wrapped: Any, socket: Any, args: Any, kwargs: Any) -> Any:
-    if (transfer := _transfer_of(_of_websockets, socket, args, kwargs)) is None:
+    if (transfer := _transfer_of(socket, args, kwargs)) is None:
         return wrapped(*args, **kwargs)
     with transfer:
         result = wrapped(*args, **kwargs)
@@ -90,39 +110,20 @@ def _send(wrapped: Any, socket: Any, args: Any, kwargs: Any) -> Any:
     return result
 
 
-def _async_sender(handshake: Handshake) -> Wrapper:
-    async def send(wrapped: Any, socket: Any, args: Any, kwargs: Any) -> Any:
-        if (transfer := _transfer_of(handshake, socket, args, kwargs)) is None:
-            return await wrapped(*args, **kwargs)
-        async with transfer:
-            result = await wrapped(*args, **kwargs)
-        socket._wakeline.sent(transfer)
-        return result
-
-    return send
-
-
-def _of_websockets(socket: Any) -> tuple[str, Callable[[str], Any]]:
-    request = socket.request
-
-    def header(name: str) -> str | None:
-        return next(iter(request.headers.get_all(name)), None)
-
-    is_secure = getattr(getattr(socket.protocol, "uri", None), "secure", True)
-    return f"{'https' if is_secure else 'http'}://{header('host')}{request.path}", header
-
-
-def _of_aiohttp(socket: Any) -> tuple[str, Callable[[str], Any]]:
-    request = socket._response.request_info
-    return re.sub("^ws", "http", str(request.url)), request.headers.get
+async def _send_async(wrapped: Any, socket: Any, args: Any, kwargs: Any) -> Any:
+    if (transfer := _transfer_of(socket, args, kwargs)) is None:
+        return await wrapped(*args, **kwargs)
+    async with transfer:
+        result = await wrapped(*args, **kwargs)
+    socket._wakeline.sent(transfer)
+    return result
 
 
 def patch_websockets(patches: Patches, client: ModuleType) -> None:
-    is_async = ".asyncio." in client.__name__
-    send = _async_sender(_of_websockets) if is_async else _send
+    send = _send_async if ".asyncio." in client.__name__ else _send
     patches.wrap(client, "ClientConnection.send", send)
 
 
 def patch_aiohttp(patches: Patches, aiohttp: ModuleType) -> None:
     for method in "send_str", "send_bytes":
-        patches.wrap(aiohttp, f"ClientWebSocketResponse.{method}", _async_sender(_of_aiohttp))
+        patches.wrap(aiohttp, f"ClientWebSocketResponse.{method}", _send_async)
