@@ -189,6 +189,24 @@ def test_each_agent_goes_to_its_own_subscriber_until_it_unsubscribes():
     assert (len(billing), sorted(each.agent for each in anyone)) == (1, ["billing", "support"])
 
 
+@pytest.mark.parametrize("change", ["a closer one subscribes", "it unsubscribes"])
+def test_a_run_goes_to_whoever_subscribes_when_it_is_taken(change, monkeypatch):
+    first, second, found, changed = [], [], threading.Event(), threading.Event()
+    internals.spy(monkeypatch, "lease a delivery", lambda *_: (found.set(), changed.wait(30)))
+    stop = Desk().ask()
+    wakeline.approve(stop.approval_id)
+    unsubscribe = wakeline.on_decided(first.append)
+    assert found.wait(30)
+    if change == "it unsubscribes":
+        unsubscribe()
+        changed.set()
+        settle()
+    wakeline.on_decided(second.append, agent="support")
+    changed.set()
+    until(lambda: first or second)
+    assert (first, [each.id for each in second]) == ([], [stop.approval_id])
+
+
 def test_a_run_that_blocks_again_is_delivered_again():
     desk = Desk()
 

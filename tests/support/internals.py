@@ -55,6 +55,7 @@ PARTS = {
     "read scores": "wakeline.store.score_tables.latest",
     "write scores": "wakeline.store.score_tables.put",
     "history's queue module": "wakeline.pipeline.history.queue",
+    "lease a delivery": "wakeline.store.deliveries.lease",
     "back up a file": "wakeline.ledger.backups.Backups.add",
     "copy to the backups": "wakeline.ledger.backups.copy_and_hash",
     "list a folder": "wakeline.ledger.scan._list",

@@ -134,7 +134,7 @@ class _Continuations(Poller, ForkAware):
         with store.reading(fresh=False) as tx:
             found = deliveries.due(tx, deliveries.CONTINUATIONS, room, agents=agents)
         for each in found:
-            self._take(store, each, subscribers)
+            self._take(store, each)
         return bool(found)
 
     def _renew(self) -> None:
@@ -144,15 +144,17 @@ class _Continuations(Poller, ForkAware):
                     deliveries.renew(tx, held, LEASE_SECONDS)
             self._renewed = time.monotonic()
 
-    def _take(
-        self, store: Store, found: Delivery, subscribers: dict[str | None, _Subscriber]
-    ) -> None:
+    def _take(self, store: Store, found: Delivery) -> None:
         with store.transaction() as tx:
             stored_runs.lock(tx, str(found.run_id))
             held = deliveries.lease(tx, found, LEASE_SECONDS)
             if not (held and (ready := _ready(tx, held))):
                 return
             run, request = ready
+            subscribers = _subscribers()  # they may have changed while the store was busy
+            if not (subscriber := subscribers.get(run.agent) or subscribers.get(None)):
+                deliveries.put_off(tx, held, deliveries.after(0))
+                return
             if gave_up := found.attempts > len(RETRY_AFTER):
                 reason = (
                     f"the run is still blocked after {found.attempts} calls of on_decided's"
@@ -165,7 +167,6 @@ class _Continuations(Poller, ForkAware):
             data = {"source": "continuation", "reason": reason}
             publish.occurred(None, "escalation.raised", data | about)
             return
-        subscriber = subscribers.get(run.agent) or subscribers[None]
         work = partial(self._deliver, store, held, partial(subscriber.call, request.record()))
         # No daemon, so that a program which ends lets a continued run finish.
         thread = threading.Thread(
