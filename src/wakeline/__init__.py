@@ -35,7 +35,6 @@ from wakeline.schema.errors import (
 )
 from wakeline.schema.levels import RiskLevel
 from wakeline.schema.limits import Approval, Budget, Expect
-from wakeline.schema.logs import Log
 from wakeline.schema.version import __version__
 from wakeline.setup.instrument import flush, instrument, shutdown
 
@@ -72,6 +71,7 @@ if TYPE_CHECKING:
     from wakeline.reports.trace import Trace
     from wakeline.schema.changes import Change, Checklist, Rollback, Watch
     from wakeline.schema.fleet import Limit, Switch
+    from wakeline.schema.logs import Log
     from wakeline.schema.oversight import ApprovalRequest, Decision
     from wakeline.schema.scores import Risk, Trust
     from wakeline.schema.stats import AgentStats, Comparison, Verdict, WorkflowStats
@@ -92,6 +92,7 @@ _LAZY = {
     "gates.approval_decisions": ["approve", "deny", "list_approvals"],
     "gates.supervision": ["abort", "commit", "escalate", "list_commits", "pause", "resume"],
     "schema.fleet": ["Limit", "Switch"],
+    "schema.logs": ["Log"],
     "api.span_processor": ["SpanProcessor"],
     "setup.cleanup": ["cleanup"],
     "setup.forgetting": ["forget"],

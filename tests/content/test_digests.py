@@ -8,7 +8,7 @@ from types import MappingProxyType
 
 import pytest
 
-from wakeline.content import digest
+from wakeline.content.digests import digest
 
 KEY = b"k" * 32
 

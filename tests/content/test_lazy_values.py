@@ -23,7 +23,8 @@ from sqlalchemy import ForeignKey, create_engine, delete, event, orm
 
 import wakeline
 from tests.content.approving import assert_approved_alone
-from wakeline.content import digest, render
+from wakeline.content.digests import digest
+from wakeline.content.rendering import render
 
 KEY = b"k" * 32
 touched = []

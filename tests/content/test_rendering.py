@@ -16,8 +16,7 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from wakeline._runtime.settings import settings
-from wakeline.content import redacted, render, render_recurring, render_text
-from wakeline.content.rendering import MAX_LENGTH
+from wakeline.content.rendering import MAX_LENGTH, redacted, render, render_recurring, render_text
 
 KEY = "sk-proj-" + "a1B2" * 10
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 import wakeline
 from tests.content.approving import assert_approved_alone
-from wakeline.content import digest
+from wakeline.content.digests import digest
 
 
 def opened(number):

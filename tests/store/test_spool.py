@@ -13,7 +13,7 @@ from tests.store.contract import count, counter, ids
 from tests.store.support import Saved, run_row, select, start_python
 from tests.support.receiver import HttpReceiver
 from wakeline._runtime import faults
-from wakeline.store import active, spool, writer
+from wakeline.store import active, engine, spool
 from wakeline.store import store as store_module
 
 PRELUDE = """
@@ -154,6 +154,6 @@ def test_a_queue_that_is_emptied_between_two_batches_is_no_error(target, monkeyp
     monkeypatch.setattr(writer, "JOBS_PER_BATCH", 1)
     store = active.configure(target)
     # As a finaliser does that reads the store.
-    store.writer.add(writer.Job(count, then=lambda stored: store.writer.drain(10)))
+    store.writer.add(engine.Job(count, then=lambda stored: store.writer.drain(10)))
     store.later(count)
     assert (counter(store), list(faults.contained_errors)) == (2, [])

@@ -4,7 +4,6 @@ Each is a decorator, bare or called, and a `with` or `async with` block.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeVar, overload
 
@@ -259,7 +258,7 @@ class ToolScope(Scope[None]):
 
     def _guard(self, tool: object, name: str) -> None:
         """A framework's tool object stays what it is, and its functions get the gates."""
-        policy = replace(self._policy)  # its own, since one decorator may serve several tools
+        policy = self._policy._replace()  # its own, since one decorator may serve several tools
         slots = tool_objects.slots_of(tool)
         for slot in slots:
             slot.wrap(partial(_guarded, name, policy, slot.takes_json))

@@ -12,7 +12,6 @@ from opentelemetry import context, trace
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 
-from wakeline import content
 from wakeline._runtime import exits
 from wakeline._runtime.faults import contained, report
 from wakeline._runtime.interrupts import is_interrupt, pass_on
@@ -20,7 +19,7 @@ from wakeline._runtime.settings import settings
 from wakeline.calls import delivery, exceptions, finalisers, foreign, light_spans
 from wakeline.calls.light_spans import LightSpan
 from wakeline.events import loops
-from wakeline.gates import admission, metering
+from wakeline.gates import admission
 from wakeline.pipeline import publish, scope, span_attributes
 from wakeline.pipeline.records import CallRecord
 from wakeline.pipeline.steps import pipeline
@@ -237,7 +236,9 @@ class Call(CallRecord):
     def capture(self, attribute: str, value: object) -> None:
         """Record content, if the user asked for it."""
         if settings.content_on_spans:
-            self.attributes[attribute] = content.render(value)
+            from wakeline.content import rendering
+
+            self.attributes[attribute] = rendering.render(value)
 
     def item_reader(self) -> Callable[[Any], None] | None:
         """What to show each item to, if its function is a generator."""
@@ -301,7 +302,7 @@ class Call(CallRecord):
                 self.error_type = exceptions.type_name(error)
                 self._end_span(error, self.ended_ns)
             if self.ticket:
-                metering.settle(self)
+                self.ticket.settle()
 
     def _finish_interrupted(self, error: BaseException) -> None:
         self.finish(error)
@@ -393,9 +394,11 @@ class Call(CallRecord):
         """The exception as an event, if content is on."""
         if error is not None and self.status is FAILED and settings.content_on_spans:
             with contained("recording an exception"):
+                from wakeline.content import rendering
+
                 details = {
                     attr.EXCEPTION_TYPE: exceptions.type_name(error),
-                    attr.EXCEPTION_MESSAGE: content.render_text(_message_of(error)),
+                    attr.EXCEPTION_MESSAGE: rendering.render_text(_message_of(error)),
                 }
                 return [Event("exception", details, self.ended_ns)]
         return ()

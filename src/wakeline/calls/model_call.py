@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 from opentelemetry import context
 from opentelemetry.trace import INVALID_SPAN, Span, SpanKind
 
-from wakeline import content
 from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
 from wakeline.calls import exceptions, foreign
 from wakeline.calls.call import Call
-from wakeline.gates import admission, metering
+from wakeline.gates import admission
 from wakeline.otlp import log_export
 from wakeline.pipeline import (
     assumed_usage,
@@ -142,7 +141,8 @@ class ModelCall(Call):
     def _withdraw(self, heir: "ModelCall | None" = None) -> None:
         if heir:  # limits count the request once
             heir.metered, self.metered = self.metered, False
-        metering.release(self)
+        if self.ticket:
+            self.ticket.release()
         if self.run:
             self.run.withdraw(self)
 
@@ -177,12 +177,14 @@ class ModelCall(Call):
             self.attributes.setdefault(attr.USAGE_UNKNOWN, why)
 
     def capture(self, attribute: str, value: object) -> None:
+        from wakeline.content import rendering
+
         if settings.content_on_spans:
             recurs = attribute == attr.TOOL_DEFINITIONS
-            render = content.render_recurring if recurs else content.render
+            render = rendering.render_recurring if recurs else rendering.render
             self.attributes[attribute] = render(value)
         if settings.content_in_events:
-            self._content = {**(self._content or {}), attribute: content.redacted(value)}
+            self._content = {**(self._content or {}), attribute: rendering.redacted(value)}
 
     @property
     def wants_text(self) -> bool:
@@ -207,8 +209,10 @@ class ModelCall(Call):
         if error is not None:
             self._note_lost_reply(error)
         pipeline.process(self)
-        if self.ticket or self.observed or self.inner:
-            metering.settle(self)
+        if self.ticket:
+            self.ticket.settle()
+        elif self.observed or self.inner:
+            admission.count_ungated(self)
         if self._content and self.billable:
             with contained("recording a call's content"):
                 self._emit_details(self._content)

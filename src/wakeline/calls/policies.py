@@ -1,8 +1,7 @@
 """What a programmer declares about a tool, on its decorator or by its name."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wakeline._runtime.settings import settings
 from wakeline.pipeline import observers
@@ -16,8 +15,7 @@ if TYPE_CHECKING:
 ExpectedErrors = type[BaseException] | tuple[type[BaseException], ...] | list[type[BaseException]]
 
 
-@dataclass(frozen=True, slots=True)
-class ToolPolicy:
+class ToolPolicy(NamedTuple):
     approval: Approval | None = None
     risk: ChangeRisk | None = None
     plan: "Plan | None" = None
@@ -28,7 +26,7 @@ class ToolPolicy:
         return self.approval is not None or self.plan is not None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self.approval, self.risk, self.plan, self.expected_errors)
+        return _unpickled, tuple(self)
 
 
 NO_POLICY = ToolPolicy()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from wakeline._runtime.state import runtime
-from wakeline.gates import admission, metering
+from wakeline.gates import admission
 from wakeline.pipeline import assumed_usage
 from wakeline.pipeline.records import CallRecord
 from wakeline.pricing.prices import PriceBook
@@ -25,7 +25,8 @@ class Parts:
         # A block may hold a loop. And an instrumentor's span has passed no gate.
         if block.run and (self._totals.model_calls or getattr(block, "observed", False)):
             block.run.withdraw(block)
-            metering.release(block)
+            if block.ticket:
+                block.ticket.release()
             admission.admit(block)
         else:
             admission.check_stops(block)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from wakeline import content
 from wakeline._runtime.faults import warn_once
+from wakeline.content import digests
 from wakeline.events import loops
 from wakeline.gates import lifecycle
 from wakeline.pipeline.records import CallRecord, LiveRun
@@ -105,4 +105,4 @@ class Resumption:
 
 
 def _digest(store: Store, agent: str, bookmark: object) -> str:
-    return content.digest([agent, bookmark], store.lasting_key())
+    return digests.digest([agent, bookmark], store.lasting_key())

@@ -5,9 +5,9 @@ from functools import partial
 
 from opentelemetry.trace import SpanKind
 
-from wakeline import content
 from wakeline._runtime.settings import settings
 from wakeline.calls.call import Call
+from wakeline.content import rendering
 from wakeline.schema import attributes as attr
 from wakeline.schema.enums import Kind
 
@@ -17,7 +17,7 @@ def retrieval_call(name: str, query: object = None) -> Call:
     call = Call(Kind.RETRIEVAL, name)
     call.span_kind = SpanKind.CLIENT
     if isinstance(query, str) and settings.content_on_spans:
-        call.attributes[attr.RETRIEVAL_QUERY] = content.render_text(query)
+        call.attributes[attr.RETRIEVAL_QUERY] = rendering.render_text(query)
     call.at_end(partial(_read_result, call))
     return call
 

@@ -12,8 +12,8 @@ from wakeline.calls.call import NO_RESULT, Call
 from wakeline.calls.policies import NO_POLICY, ToolPolicy
 from wakeline.calls.run_call import RunCall, resumable_around
 from wakeline.calls.signatures import Signature
-from wakeline.content import digest
-from wakeline.gates import admission, metering
+from wakeline.content.digests import digest
+from wakeline.gates import admission
 from wakeline.pipeline import observers
 from wakeline.pipeline.records import CallRecord, LiveRun, digest_key
 from wakeline.pipeline.steps import pipeline
@@ -336,5 +336,5 @@ class ToolCall(Call):
                 report("recording a tool's result", fault)
         pipeline.process(self)
         if self.observed and not self.replayed:
-            metering.settle(self)
+            admission.count_ungated(self)
         self._close_span(error)

@@ -1,15 +1,16 @@
 """The checks made before an execution starts: signals, kill switches, budgets and limits.
 
-Nothing here is contained. Only a call that a limit covers waits for the store.
+No check is contained. Only a call that a limit covers waits for the store.
 """
 
 from copy import copy
 from functools import partial
 
 from wakeline._runtime.diagnostics import GOVERNANCE
+from wakeline._runtime.faults import contained
 from wakeline._runtime.settings import settings
 from wakeline.events import loops
-from wakeline.gates import budgets, human_waits, kill_switch, metering, rule_book, watcher
+from wakeline.gates import budgets, human_waits, kill_switch, rule_book, watcher
 from wakeline.pipeline import assumed_usage, diagnostic_log, observers, publish
 from wakeline.pipeline.records import CallRecord, LiveRun, Signal
 from wakeline.schema.enums import MODEL
@@ -43,7 +44,7 @@ def admit(
         observers.need_patches()
     check_switches(execution, replaying=replaying)
     _admit_to_run(execution, count, despite_approvals, replaying)
-    if count and (limits := metering.covering(execution, rules)):
+    if count and (limits := rule_book.limits_on(execution, rules)):
         _admit_to_limits(execution, limits)
 
 
@@ -67,6 +68,8 @@ def check_switches(execution: CallRecord, *, replaying: bool = False) -> None:
 
 
 def _admit_to_limits(execution: CallRecord, limits: list[LimitRule]) -> None:
+    from wakeline.gates import metering  # a program with no limits is spared it
+
     run = execution.run
     try:
         if (refusal := metering.reserve(execution, limits)) is None:
@@ -97,7 +100,19 @@ def _admit_to_limits(execution: CallRecord, limits: list[LimitRule]) -> None:
 def _withdraw(execution: CallRecord, _: object = None) -> None:
     if execution.run:
         execution.run.withdraw(execution)
-    metering.release(execution)
+    if execution.ticket:
+        execution.ticket.release()
+
+
+def count_ungated(execution: CallRecord) -> None:
+    """A call that passed no gate, such as another instrumentor's, has ended. Limits count it."""
+    with contained("counting a call against its limits"):
+        is_uncounted = execution.billable and not execution.metered
+        if is_uncounted and (limits := rule_book.limits_on(execution, rule_book.current())):
+            from wakeline.gates.metering import Ticket
+
+            execution.ticket = Ticket(execution, limits)
+            execution.ticket.settle()
 
 
 def _admit_to_run(
@@ -165,7 +180,7 @@ async def prepare(execution: CallRecord, *, despite_approvals: bool = False) -> 
     if rule_book.is_stale() and loops.running():
         await loops.in_thread(rule_book.current)
     rules = rule_book.current()
-    if metering.covering(execution, rules) and loops.running():
+    if rule_book.limits_on(execution, rules) and loops.running():
         execution.take_over()
         await loops.in_thread(partial(admit, execution), undo=partial(_withdraw, execution))
         execution.admitted = True

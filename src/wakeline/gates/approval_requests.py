@@ -12,9 +12,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from wakeline import content
 from wakeline._runtime.interrupts import pass_on
-from wakeline.content import fingerprints
+from wakeline.content import fingerprints, rendering
 from wakeline.content.closures import Captured
 from wakeline.gates import approval_results, corrections
 from wakeline.gates.approval_variables import Variables
@@ -185,8 +184,8 @@ class Question:
     def _request(self, digest: str, reason: str) -> ApprovalRow:
         now = time.time_ns()
         lifetime = min(seconds("expires", self.rule.expires), LONGEST_EXPIRY_SECONDS)
-        shown = content.shown({**self.identity.bound, **self.arguments})
-        captured = self.identity.captured and content.shown(self.identity.captured.shown)
+        shown = rendering.shown({**self.identity.bound, **self.arguments})
+        captured = self.identity.captured and rendering.shown(self.identity.captured.shown)
         return ApprovalRow(
             id=os.urandom(16).hex(),
             run_id=self.run.root.id,

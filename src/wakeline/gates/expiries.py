@@ -52,6 +52,3 @@ def watch(until_ns: int = 0) -> None:
         poller = runtime.get(_Expiries)
         poller.until_ns = max(poller.until_ns, until_ns)
         poller.worker.nudge()
-
-
-bus.on_subscribe.append(watch)

@@ -85,40 +85,37 @@ class Refusal(NamedTuple):
 class Ticket:
     """One call's passage through its limits."""
 
-    usage = Usage()  # what is still to be written
     hold_id: str | None = None
 
-    def __init__(self, call: CallRecord, allowances: list[Allowance], at: int) -> None:
-        self.call, self.allowances, self.at = call, allowances, at
+    def __init__(self, call: CallRecord, limits: list[LimitRule]) -> None:
+        caller, now = rule_book.caller_of(call), time.time()
+        self.call, self.at = call, int(now)
+        self.usage = _count_of(call)  # what is still to be written
+        self.allowances = [Allowance.of(rule, rule.key_of(caller), now) for rule in limits]
         # A stored limit and a policy's of the same name share a meter, which is charged once.
-        self.meters = {allowance.meter: allowance for allowance in allowances}
+        self.meters = {allowance.meter: allowance for allowance in self.allowances}
+
+    def settle(self) -> None:
+        """The call has ended."""
+        with contained("counting a call against its limits"):
+            if self.call.kind is Kind.MODEL and self.call.billable:
+                self.usage = _used_by(self.call)._replace(model_calls=self.usage.model_calls)
+            self.release()
+
+    def release(self) -> None:
+        """Give back what the call holds and has not used. Its count stays spent."""
+        if self.call.ticket is self:
+            self.call.ticket = None
+            runtime.get(_Settler).add(self)
 
 
 def _unit(quantity: str) -> int:
     return UNITS_PER_DOLLAR if quantity == "cost" else 1
 
 
-def covering(call: CallRecord, rules: rule_book.Rules | None) -> list[LimitRule]:
-    """The limits and shared budgets that count this call."""
-    shared = call.run.shared if call.run else ()
-    if not (rules or shared):
-        return []
-    limits = [*shared, *(rules.limits if rules else ())]
-    if not (limits := [rule for rule in limits if rule.quantities(call.kind)]):
-        return []
-    caller = rule_book.caller_of(call)
-    return [rule for rule in limits if caller.matches(rule.where)]
-
-
-def _ticket(call: CallRecord, limits: list[LimitRule]) -> Ticket:
-    caller, now = rule_book.caller_of(call), time.time()
-    return Ticket(call, [Allowance.of(rule, rule.key_of(caller), now) for rule in limits], int(now))
-
-
 def reserve(call: CallRecord, limits: list[LimitRule]) -> Refusal | None:
     """Count the call against `limits`, unless one is spent. Raises `StoreError` in an outage."""
-    ticket, settler = _ticket(call, limits), runtime.get(_Settler)
-    ticket.usage = _count_of(call)
+    ticket, settler = Ticket(call, limits), runtime.get(_Settler)
     strict = next((rule for rule in limits if rule.on_outage == "refuse"), None)
     estimate = None
     if call.kind is Kind.MODEL:
@@ -291,34 +288,12 @@ def subject_of(call: CallRecord) -> CallRecord:
     return run.call if run and run.call.labels.custom == call.labels.custom else call
 
 
-def settle(call: CallRecord) -> None:
-    """The call has ended. One that passed no gate, such as another instrumentor's, counts now."""
-    with contained("counting a call against its limits"):
-        ticket = call.ticket
-        is_uncounted = ticket is None and call.billable and not call.metered
-        if is_uncounted and (limits := covering(call, rule_book.current())):
-            ticket = call.ticket = _ticket(call, limits)
-            ticket.usage = _count_of(call)
-        if ticket is None:
-            return
-        if call.kind is Kind.MODEL and call.billable:
-            ticket.usage = _used_by(call)._replace(model_calls=ticket.usage.model_calls)
-        release(call)
-
-
 def _used_by(call: CallRecord) -> Usage:
     cost, tokens, gap = call.cost or 0, call.tokens.total if call.tokens else 0, call.gap
     known, assumed = _sized(cost, tokens), (gap and assumed_usage.in_place_of(call, gap)) or (0, 0)
     return _sized(cost + assumed[0], tokens + assumed[1])._replace(
         estimated_calls=int(bool(gap)), largest_cost=known.cost, largest_tokens=known.tokens
     )
-
-
-def release(call: CallRecord) -> None:
-    """Give back what the call holds and has not used. Its count stays spent."""
-    ticket, call.ticket = call.ticket, None
-    if ticket:
-        runtime.get(_Settler).add(ticket)
 
 
 class _Settler(Part, ForkAware):

@@ -6,8 +6,8 @@ from functools import partial
 from numbers import Number
 from typing import Any
 
-from wakeline import content
 from wakeline._runtime.settings import settings
+from wakeline.content import rendering
 from wakeline.otlp import log_export
 from wakeline.pipeline import publish
 from wakeline.pipeline.history import history_of
@@ -107,7 +107,7 @@ def evaluation() -> Iterator[Evaluation]:
 def _checked_note(note: object) -> str | None:
     if note is not None and not (isinstance(note, str) and len(note) <= MAX_NOTE_LENGTH):
         raise ConfigurationError(f"note must be text of at most {MAX_NOTE_LENGTH:,} characters")
-    return content.redacted(note) if note else None
+    return rendering.redacted(note) if note else None
 
 
 def _tell_score(run: RunRow, row: named_scores.ScoreRow) -> None:

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from wakeline._runtime.faults import warn_once
 from wakeline._runtime.forks import ForkAware
@@ -14,8 +14,11 @@ from wakeline.pipeline.records import CallRecord, live
 from wakeline.schema.enums import RUN_KINDS
 from wakeline.schema.errors import StoreError
 from wakeline.schema.fleet_rules import Caller, LimitRule, SwitchRule
-from wakeline.store import Store, active, rule_tables
+from wakeline.store import active, rule_tables
 from wakeline.store.engine import Mode
+
+if TYPE_CHECKING:
+    from wakeline.store import Store
 
 POLL_SECONDS = 0.4
 FRESH_FOR = 1.0
@@ -47,7 +50,7 @@ class RuleBook(Part, ForkAware):
     def close(self) -> None:
         self._worker.stop(POLL_SECONDS)
 
-    def move_to(self, store: Store | None) -> None:
+    def move_to(self, store: "Store | None") -> None:
         """`instrument()` has chosen a store and a policy. The next call reads them."""
         self._worker.stop(POLL_SECONDS)
         if store is not self._store:
@@ -63,7 +66,7 @@ class RuleBook(Part, ForkAware):
             if store and not self._worker.nudge():
                 self._worker.stop()  # so that the next caller tries again
 
-    def read(self, store: Store | None) -> None:
+    def read(self, store: "Store | None") -> None:
         """In an outage, what was last read stands."""
         with self._reading:
             try:
@@ -90,7 +93,7 @@ class RuleBook(Part, ForkAware):
         return POLL_SECONDS
 
 
-def _read(store: Store | None) -> Rules:
+def _read(store: "Store | None") -> Rules:
     if store is None or not store.engine.exists():
         return Rules([], [])
     with store.engine.begin(Mode.READ, READ_WAIT) as tx:
@@ -118,7 +121,7 @@ def is_stale() -> bool:
     return time.monotonic() >= runtime.get(RuleBook).fresh_until
 
 
-def changed(store: Store) -> None:
+def changed(store: "Store") -> None:
     """This process has changed a rule, which holds here at once."""
     # A web app may be on another store than the program around it, whose rules must stand.
     if store is active.in_use() and (book := runtime.find(RuleBook)):
@@ -130,3 +133,15 @@ def caller_of(call: CallRecord) -> Caller:
     if call.kind in RUN_KINDS and not (call.run and call.run.call is call):
         agents.insert(0, call.name)  # its own run has yet to be made
     return Caller(agents, call.labels.user_id, call.labels.custom)
+
+
+def limits_on(call: CallRecord, rules: Rules | None) -> list[LimitRule]:
+    """The limits and shared budgets that count this call."""
+    shared = call.run.shared if call.run else ()
+    if not (rules or shared):
+        return []
+    limits = [*shared, *(rules.limits if rules else ())]
+    if not (limits := [rule for rule in limits if rule.quantities(call.kind)]):
+        return []
+    caller = caller_of(call)
+    return [rule for rule in limits if caller.matches(rule.where)]

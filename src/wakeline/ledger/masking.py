@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any, TypeGuard
 
-from wakeline.content import digest, redacted
 from wakeline.content.copying import MAX_DEPTH, MAX_ITEMS
 from wakeline.content.credentials import MASK, find_credentials, masker_for, names_credential
-from wakeline.content.digests import Unreadable
+from wakeline.content.digests import Unreadable, digest
+from wakeline.content.rendering import redacted
 from wakeline.schema.changes import FieldChange
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")

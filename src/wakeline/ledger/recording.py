@@ -7,7 +7,7 @@ from typing import Any
 from weakref import WeakSet
 
 from wakeline._runtime.faults import contained, warn_once
-from wakeline.content import render_text
+from wakeline.content.rendering import render_text
 from wakeline.ledger.journal import Entry, Journal, Lineage
 from wakeline.pipeline import publish
 from wakeline.pipeline.records import CallRecord, LiveRun

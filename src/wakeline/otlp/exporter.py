@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Sequence
-from typing import NamedTuple, get_args
+from typing import TYPE_CHECKING, NamedTuple, get_args
 
 from wakeline._runtime import forks, randomness
 from wakeline._runtime.diagnostics import COMMS
@@ -15,9 +15,12 @@ from wakeline.otlp.endpoint import Destination, Protocol
 from wakeline.otlp.otel_variables import exporter_options
 from wakeline.otlp.pending import LOOK_EVERY, PendingBatches, spans_in
 from wakeline.otlp.transport import Outcome, Response, Transport, import_before_exit
-from wakeline.store import Store, outbox
+from wakeline.store import outbox
 from wakeline.store.engine import Busy
 from wakeline.store.outbox import Batch
+
+if TYPE_CHECKING:
+    from wakeline.store import Store
 
 DELAY = 1.0
 MAX_REQUEST = 2 << 20  # half of what receivers commonly take
@@ -45,7 +48,10 @@ def connect(destination: Destination) -> Transport:
 
 class Exporter(ForkAware):
     def __init__(
-        self, destination: Destination, store: Store | None, meant_for: outbox.Waiting | None = None
+        self,
+        destination: Destination,
+        store: "Store | None",
+        meant_for: outbox.Waiting | None = None,
     ) -> None:
         """With `meant_for`, it sends the spans that wait for that endpoint, as a person asked."""
         key, label = meant_for[:2] if meant_for else (destination.key, destination.label)
@@ -230,7 +236,9 @@ def original_destination(
     return next((guess for guess in guesses if guess.key == left.endpoint), None)
 
 
-def resend(store: Store, left: outbox.Waiting, destination: Destination, timeout: float) -> Resent:
+def resend(
+    store: "Store", left: outbox.Waiting, destination: Destination, timeout: float
+) -> Resent:
     """Go on until all is sent, or the collector has taken nothing for `timeout` seconds."""
     with store.transaction() as tx:
         outbox.free(tx, left.endpoint, time.time_ns() - IN_FLIGHT_NS)

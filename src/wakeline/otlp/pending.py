@@ -11,14 +11,17 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from wakeline._runtime.faults import count_drop
 from wakeline._runtime.forks import ForkAware
 from wakeline.schema.errors import StoreError
-from wakeline.store import Store, Tx, outbox
-from wakeline.store.engine import in_parts
+from wakeline.store import Tx, outbox
+from wakeline.store.engine import Job, in_parts
 from wakeline.store.outbox import Batch
-from wakeline.store.writer import Job
+
+if TYPE_CHECKING:
+    from wakeline.store import Store
 
 SPILL_AT = 8 << 20  # past this, batches that are safe in the store leave memory
 MAX_MEMORY = 64 << 20
@@ -28,7 +31,7 @@ LOOK_EVERY = 30.0  # for what other processes have left
 
 
 class PendingBatches(ForkAware):
-    def __init__(self, store: Store | None, key: str, label: str) -> None:
+    def __init__(self, store: "Store | None", key: str, label: str) -> None:
         self._store, self._key, self._label = store, key, label
         super().__init__()
 

@@ -7,6 +7,7 @@ import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
 from wakeline._runtime import exits
 from wakeline._runtime.faults import count_drop, report
@@ -17,10 +18,11 @@ from wakeline.otlp.endpoint import Endpoint
 from wakeline.otlp.exporter import Exporter
 from wakeline.otlp.plain_spans import EndedSpan
 from wakeline.otlp.span_rows import as_dict, span_row
-from wakeline.store import Store
-from wakeline.store.engine import Row
+from wakeline.store.engine import Job, Row
 from wakeline.store.outbox import Batch
-from wakeline.store.writer import Job
+
+if TYPE_CHECKING:
+    from wakeline.store import Store
 
 DELAY = 0.25  # less than the writer's, so that spans and their runs share one commit
 DELAY_WITHOUT_A_STORE = 1.5  # they are then sent at once, so that a batch wakes each thread once
@@ -40,7 +42,7 @@ open_queues: "weakref.WeakSet[SpanQueue]" = weakref.WeakSet()
 
 
 class SpanQueue(ForkAware):
-    def __init__(self, store: Store | None, endpoint: Endpoint | None) -> None:
+    def __init__(self, store: "Store | None", endpoint: Endpoint | None) -> None:
         self._store, self.stores, self.endpoint = store, store is not None, endpoint
         self._exporter = Exporter(endpoint.traces, store) if endpoint and endpoint.traces else None
         self._worker = Worker("spans", self._step, DELAY if store else DELAY_WITHOUT_A_STORE)
@@ -167,7 +169,7 @@ class SpanQueue(ForkAware):
             scope = self._scopes[key] = ResourceScope(*source)
         return scope
 
-    def _write(self, store: Store, rows: list[Row]) -> None:
+    def _write(self, store: "Store", rows: list[Row]) -> None:
         from wakeline.store import spans
 
         size = sum(len(row[-3]) + len(row[-2] or "") + ROW_OVERHEAD for row in rows)

@@ -19,6 +19,8 @@ KEPT = 1024
 
 @dataclass(slots=True, eq=False, repr=False)
 class Bill:
+    """A request that has been counted, and what would tie a second report to it."""
+
     source: str
     span: SpanContext
     run_id: str | None

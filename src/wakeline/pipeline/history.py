@@ -9,7 +9,7 @@ import time
 from collections import deque
 from contextlib import suppress
 from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, ref
 
 from wakeline._runtime.forks import ForkAware
@@ -22,9 +22,12 @@ from wakeline.scoring.baselines import NO_PRECEDENT, Ending, PastRun
 from wakeline.scoring.risk import RiskMeter
 from wakeline.scoring.risk_findings import Assessment
 from wakeline.scoring.trust import Belief, believe
-from wakeline.store import Store, Tx, caches
+from wakeline.store import Tx, caches
 from wakeline.store import score_tables as stored
 from wakeline.store.score_tables import Selection
+
+if TYPE_CHECKING:
+    from wakeline.store import Store
 
 FRESH_FOR = 1.0
 """Seconds until a window is read again, when a run next asks for it."""
@@ -75,7 +78,7 @@ class Window:
 
 
 class History(ForkAware):
-    def __init__(self, store: Store | None) -> None:
+    def __init__(self, store: "Store | None") -> None:
         self._store = ref(store) if store else lambda: None
         self._windows: dict[Selection, Window] = {}  # the most recently used last
         super().__init__()
@@ -267,7 +270,7 @@ class _Histories(Part):
             history.read_wanted()
 
 
-def history_of(store: Store | None) -> History:
+def history_of(store: "Store | None") -> History:
     known = runtime.get(_Histories)
     if store is None:
         return known.without_store

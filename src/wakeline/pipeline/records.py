@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanContext
 
@@ -23,8 +23,11 @@ from wakeline.schema.fleet_rules import SharedBudget
 from wakeline.schema.frozen import FrozenDict
 from wakeline.schema.limits import Budget, Expect
 from wakeline.schema.rows import CheckpointRow, RunRow, Tokens
-from wakeline.store import Store, Tx, active
+from wakeline.store import Tx, active
 from wakeline.store import run_table as stored_runs
+
+if TYPE_CHECKING:
+    from wakeline.store import Store
 
 MAX_NAME_LENGTH = 256
 
@@ -189,7 +192,7 @@ class Signal(NamedTuple):
 # The runs that this process is working on, by id.
 live: dict[str, "LiveRun"] = {}
 # In a forked child: the parent's runs that it works for, and where their signals come from.
-inherited: dict["LiveRun", Store] = {}
+inherited: dict["LiveRun", "Store"] = {}
 # Called when a run's row is written, since another process can pause or abort it from then on.
 on_persist: list[Callable[[], None]] = []
 
@@ -198,7 +201,7 @@ _KEY_WITHOUT_A_STORE = os.urandom(32)
 _numbers = itertools.count()
 
 
-def digest_key(store: Store | None) -> bytes:
+def digest_key(store: "Store | None") -> bytes:
     """For the digests of tools' arguments and results."""
     return store.key if store else _KEY_WITHOUT_A_STORE
 
@@ -221,7 +224,7 @@ class LiveRun:
     status = RunStatus.RUNNING
     reason: str | None = None
     # None while the run is not stored: the store is off, or nothing has asked for one.
-    store: Store | None = None
+    store: "Store | None" = None
     signal: Signal | None = None
     watched: tuple[Any, ...] = ()  # the ledger's areas, which its tools and children watch too
     checkpoint: CheckpointRow | None = None
@@ -235,7 +238,7 @@ class LiveRun:
     has_remote_child = False  # whose usage is in the store, and not in `totals`
     was_stopped = False  # on an outermost run: a stop has left a run or a framework inside it
     # In a forked child: the store that its parent was watching, until the child watches it too.
-    unwatched_store: Store | None = None
+    unwatched_store: "Store | None" = None
     asks_parent = False  # in a forked child: a gate has to look for signals first
     needs_closing = False  # on an outermost run: it may leave approvals or stopped children behind
     waiting = 0  # calls that wait for a person
@@ -337,7 +340,7 @@ class LiveRun:
             if call.counted:
                 self.count(call, -1)
 
-    def require_store(self) -> Store:
+    def require_store(self) -> "Store":
         """Where its control state goes. Raises `StoreError` when the store is off."""
         return self.store or active.require()
 
@@ -348,7 +351,7 @@ class LiveRun:
             if run.store is not None and run.pid == os.getpid():
                 run.store.save_run(run)
 
-    def persist(self, store: Store, tx: Tx) -> None:
+    def persist(self, store: "Store", tx: Tx) -> None:
         """Write the same rows now, beside the control state that refers to them."""
         for run in self.lineage:
             if run.pid == os.getpid():

@@ -14,8 +14,8 @@ from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.trace import Link, SpanContext, Status, StatusCode
 
-from wakeline import content
 from wakeline._runtime.settings import settings
+from wakeline.content import rendering
 from wakeline.otlp.span_rows import as_dict
 from wakeline.pipeline import conventions, span_attributes
 from wakeline.pipeline.conventions import USAGE_PREFIXES
@@ -219,11 +219,11 @@ def _is_content(name: str, value: object, about_ai: bool) -> bool:
 
 def masked(value: object) -> str:
     if not isinstance(value, str):
-        return content.render(value)
+        return rendering.render(value)
     if value.startswith(("{", "[")):
         # As data, so that secret keys are found, and what is cut to size still parses.
         try:
-            return content.render(json.loads(value))
+            return rendering.render(json.loads(value))
         except (ValueError, RecursionError):
             pass
-    return content.render_text(value)
+    return rendering.render_text(value)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import StatusCode
 
-from wakeline import content
+from wakeline.content import digests
 from wakeline.pipeline import conventions, screening
 from wakeline.pipeline.conventions import Attributes, text
 from wakeline.pipeline.records import MAX_NAME_LENGTH, CallRecord, Labels
@@ -132,9 +132,9 @@ def read_tool(call: CallRecord, attributes: Attributes, key: bytes) -> None:
     call.replayed |= attributes.get(attr.TOOL_REPLAYED) is True
     # Calls whose arguments are not known must not look like one call, repeated.
     unknown = f"{call.context.span_id:016x}"
-    call.unknown_digest = content.digest(unknown, key)
+    call.unknown_digest = digests.digest(unknown, key)
     call.arguments_digest, call.result_digest = (
-        content.digest(text(attributes, *names) or unknown, key) for names in _TOOL_TEXTS
+        digests.digest(text(attributes, *names) or unknown, key) for names in _TOOL_TEXTS
     )
 
 

@@ -4,10 +4,10 @@ import re
 
 _SEPARATORS = "-@:._"
 # Dates, revisions and Bedrock's `:0:200k`. None of them changes what a model costs.
-_RELEASE = re.compile(
+_RELEASE = (
     r"(?:[-@._](?:\d{3,8}|\d\d-\d\d(?:\d\d)?|v\d+|latest|preview|exp|instruct)|:\d+k?|\[\d+m\])*"
 )
-_SIZE = re.compile(r"\d+b(?:-it)?")
+_SIZE = r"\d+b(?:-it)?"
 
 
 def is_release_of(name: str, known: int) -> bool:
@@ -19,8 +19,8 @@ def is_release_of(name: str, known: int) -> bool:
     if known == len(name):
         return True
     if name[known] not in _SEPARATORS and name[known] != "[":
-        if name[known - 1] == "-" and _SIZE.fullmatch(name, known):
+        if name[known - 1] == "-" and re.fullmatch(_SIZE, name[known:]):
             return True  # a family listed as `gemma-3-`
         # The known part stops inside a word, so all of that word must be a release's.
         known = max(0, *(name.rfind(separator, 0, known) for separator in _SEPARATORS))
-    return _RELEASE.fullmatch(name, known) is not None
+    return re.fullmatch(_RELEASE, name[known:]) is not None

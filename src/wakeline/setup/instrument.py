@@ -12,7 +12,6 @@ from wakeline._runtime.state import Stage, runtime
 from wakeline.calls import finalisers
 from wakeline.schema.limits import Duration, seconds
 from wakeline.setup import configuration, patches
-from wakeline.setup.logs.log_option import LogOption
 from wakeline.setup.session import SHUTDOWN_SECONDS, Session
 
 if TYPE_CHECKING:
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
 
     from wakeline.events.event import Event
     from wakeline.gates.webhooks import Webhook
+    from wakeline.setup.logs.log_option import LogOption
 
 FLUSH_SECONDS = 10.0
 
@@ -41,7 +41,7 @@ def instrument(
     approver: Approver | None = None,
     policy: str | os.PathLike[str] | None = None,
     metric_labels: Iterable[str] | None = None,
-    log: LogOption | None = None,
+    log: "LogOption | None" = None,
     diagnostics: Iterable[str] = (),
     stream_usage: bool | None = None,
     host_spans: HostSpans | None = None,

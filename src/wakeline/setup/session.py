@@ -14,7 +14,6 @@ from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.calls import filed_policies, finalisers
 from wakeline.events import bus
 from wakeline.events.subscribe import on_any
-from wakeline.gates import expiries
 from wakeline.gates.rule_book import RuleBook
 from wakeline.integrations.patching import Patches
 from wakeline.otlp.span_queue import SpanQueue
@@ -83,7 +82,7 @@ class Session(Part):
             runtime.put(Webhooks(self.options.webhooks, self.store))
             self._undo.callback(runtime.drop, Webhooks)
         # Subscribers outlive `shutdown()`, and the threads that serve them do not.
-        expiries.watch()
+        _watch_expiries()
         if bus.DECIDED in bus.subscribers:
             from wakeline.gates import continuations
 
@@ -129,6 +128,16 @@ class Session(Part):
             queue.close(max(0, deadline - time.monotonic()))
         self._metrics.close(max(0, deadline - time.monotonic()))
         self._undo.close()
+
+
+def _watch_expiries() -> None:
+    if bus.subscribers:
+        from wakeline.gates import expiries
+
+        expiries.watch()
+
+
+bus.on_subscribe.append(_watch_expiries)
 
 
 def _program_name() -> str:

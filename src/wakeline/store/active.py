@@ -7,16 +7,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wakeline._runtime import exits
 from wakeline._runtime.faults import warn_once
 from wakeline._runtime.interrupts import pass_on, suppress
 from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.schema.errors import ConfigurationError, StoreError
-from wakeline.store.engine import Busy, Engine, Misconfigured
+from wakeline.store.engine import Busy, Engine, Misconfigured, report_outage
 from wakeline.store.folder import FOLDER
-from wakeline.store.store import Store
-from wakeline.store.writer import report_outage
+
+if TYPE_CHECKING:
+    from wakeline.store import Store
 
 Target = str | os.PathLike[str] | bool | None
 
@@ -27,7 +29,7 @@ _ON = frozenset({"", "true", "on", "1", "yes"})
 _ADDRESS = r"(?i)(^|[\s;])(host|dbname|password)=|\w\w://|^\W?postgres[\w+]*:|^[^/\\]*:[^/\\].*@"
 
 
-_required: ContextVar[Store | None] = ContextVar("wakeline.store", default=None)
+_required: ContextVar["Store | None"] = ContextVar("wakeline.store", default=None)
 
 
 class _Stores(Part):
@@ -48,7 +50,7 @@ class _Stores(Part):
             store.close()
 
 
-def configure(target: Target = None) -> Store | None:
+def configure(target: Target = None) -> "Store | None":
     """Choose the store and open it.
 
     A store that was named and can never work raises. An outage, or a default that cannot be
@@ -61,7 +63,7 @@ def configure(target: Target = None) -> Store | None:
     return store
 
 
-def beside(target: Target, *, may_upgrade: bool = True) -> Store | None:
+def beside(target: Target, *, may_upgrade: bool = True) -> "Store | None":
     """A store for a `SpanProcessor`. Where no other is named, the process reads from it too."""
     if target is None and runtime.get(_Stores).chosen:
         return in_use()
@@ -70,12 +72,12 @@ def beside(target: Target, *, may_upgrade: bool = True) -> Store | None:
     return store
 
 
-def release(store: Store | None) -> None:
+def release(store: "Store | None") -> None:
     if store and store is not in_use():
         store.close()
 
 
-def _open(target: Target, may_upgrade: bool = True) -> Store | None:
+def _open(target: Target, may_upgrade: bool = True) -> "Store | None":
     named = _named(target)
     if store := _store_at(named):
         if may_upgrade or store is not in_use():  # the process's own is not a viewer's to hold back
@@ -91,10 +93,12 @@ def _open(target: Target, may_upgrade: bool = True) -> Store | None:
     return store
 
 
-def _store_at(named: str | bool) -> Store | None:
+def _store_at(named: str | bool) -> "Store | None":
     """One object for each address, so that a process always sees its own writes."""
     if named is False:
         return None
+    from wakeline.store import Store
+
     engine = _engine(named)
     known = (each for each in (in_use(), *runtime.get(_Stores).beside) if each)
     return next((each for each in known if each.engine.address == engine.address), None) or Store(
@@ -102,7 +106,7 @@ def _store_at(named: str | bool) -> Store | None:
     )
 
 
-def current() -> Store | None:
+def current() -> "Store | None":
     """The configured store, else the default. Nothing is opened until it is used."""
     try:
         return runtime.get(_Stores).chosen["store"]
@@ -115,14 +119,14 @@ def current() -> Store | None:
         return None
 
 
-def chosen() -> Store | None:
+def chosen() -> "Store | None":
     """As `current`, but a store that is named wrongly raises."""
     found = runtime.get(_Stores).chosen
     return found["store"] if found else _choose_default()
 
 
 @contextmanager
-def using(store: Store | None) -> Iterator[None]:
+def using(store: "Store | None") -> Iterator[None]:
     """Have `require` give this store here, as to the web app inside a program with another."""
     token = _required.set(store)
     try:
@@ -131,12 +135,12 @@ def using(store: Store | None) -> Iterator[None]:
         _required.reset(token)
 
 
-def at_hand() -> Store | None:
+def at_hand() -> "Store | None":
     """As `current`, but the store of an enclosing `using` comes first."""
     return _required.get() or current()
 
 
-def require() -> Store:
+def require() -> "Store":
     if store := _required.get():
         return store
     try:
@@ -150,7 +154,7 @@ def require() -> Store:
     return store
 
 
-def existing() -> Store | None:
+def existing() -> "Store | None":
     """As `current`, but a default that nothing has created is not chosen."""
     if not runtime.get(_Stores).chosen and _named(None) is True:
         with suppress(OSError):  # the working folder is gone
@@ -163,7 +167,7 @@ def is_off(target: Target) -> bool:
     return _named(target) is False
 
 
-def in_use() -> Store | None:
+def in_use() -> "Store | None":
     """The store, if one has been chosen."""
     return runtime.get(_Stores).chosen.get("store")
 
@@ -172,7 +176,7 @@ def reset() -> None:
     runtime.drop(_Stores)
 
 
-def _choose_default() -> Store | None:
+def _choose_default() -> "Store | None":
     named, stores = _named(None), runtime.get(_Stores)
     store = stores.beside[-1] if stores.beside and named is True else _store_at(named)
     return stores.chosen.setdefault("store", store)

@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager
 from enum import Enum, auto
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from wakeline._runtime.faults import report
+from wakeline._runtime.faults import report, warn_once
 from wakeline._runtime.forks import ForkAware
 from wakeline._runtime.interrupts import pass_on
 from wakeline.schema.errors import StoreError
@@ -190,3 +190,15 @@ def storable(params: Params) -> list[Any]:
         else value
         for value in params
     ]
+
+
+class Job(NamedTuple):
+    """Work for the writer's thread."""
+
+    work: Callable[[Tx], object]  # may run again after a rollback
+    then: Callable[[bool], None] | None = None  # told once whether it was committed or spooled
+
+
+def report_outage(error: StoreError) -> None:
+    message = "wakeline cannot write: %s. Your program goes on, and wakeline keeps trying."
+    warn_once(("outage", str(error).partition(" (")[0]), message, error)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from wakeline.schema.enums import ApprovalStatus
 from wakeline.schema.rows import CheckpointRow
-from wakeline.store import approvals as stored_approvals
 from wakeline.store.engine import Tx, in_parts, marks
 
 if TYPE_CHECKING:
@@ -61,6 +60,7 @@ def add_escalation(
 def escalations(tx: Tx, run_ids: Sequence[str]) -> "list[Escalation]":
     from wakeline.schema.oversight import Escalation
     from wakeline.schema.record import moment
+    from wakeline.store import approvals as stored_approvals
 
     select = "SELECT run_id, agent, source, reason, created_ns FROM escalations"
     rows = list(_of_runs(tx, select, run_ids))
@@ -78,6 +78,8 @@ def escalations(tx: Tx, run_ids: Sequence[str]) -> "list[Escalation]":
 
 def approvals(tx: Tx, run_id: str | None = None, pending: bool = False) -> "list[ApprovalRequest]":
     """The requests that belong to `run_id` or were made by it, or all that are pending."""
+    from wakeline.store import approvals as stored_approvals
+
     rows = stored_approvals.pending(tx) if run_id is None else stored_approvals.of_run(tx, run_id)
     return [row.record() for row in rows if not pending or row.status is ApprovalStatus.PENDING]
 

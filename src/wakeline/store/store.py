@@ -12,8 +12,8 @@ from wakeline._runtime.faults import unrecorded_drops, warn_once
 from wakeline._runtime.forks import ForkAware
 from wakeline.schema.errors import StoreError
 from wakeline.store import drops, run_table
-from wakeline.store.engine import Engine, Mode, Tx
-from wakeline.store.writer import Job, SavedRun, Writer
+from wakeline.store.engine import Engine, Job, Mode, Tx
+from wakeline.store.writer import SavedRun, Writer
 
 WAIT = 10.0
 """Seconds that a transaction waits for a lock."""

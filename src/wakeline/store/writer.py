@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from wakeline._runtime import exits, forks
 from wakeline._runtime.diagnostics import MEMORY
@@ -19,7 +19,7 @@ from wakeline._runtime.worker import Worker
 from wakeline.schema.errors import StoreError
 from wakeline.schema.rows import RunRow
 from wakeline.store import run_table
-from wakeline.store.engine import Busy, Misconfigured, Mode, Tx, is_outage
+from wakeline.store.engine import Busy, Job, Misconfigured, Mode, Tx, is_outage, report_outage
 
 if TYPE_CHECKING:
     from wakeline.store.spool import Spool
@@ -37,13 +37,6 @@ class SavedRun(Protocol):
     def id(self) -> str: ...
 
     def row(self) -> RunRow: ...
-
-
-class Job(NamedTuple):
-    work: Callable[[Tx], object]  # may run again after a rollback
-    then: Callable[[bool], None] | None = (
-        None  # told once whether the work was committed or spooled
-    )
 
 
 class Writer(ForkAware):
@@ -226,11 +219,6 @@ class Writer(ForkAware):
             return 0 if isinstance(error, Busy) else RETRY_AFTER
         self.failure = None
         return self._upkeep()
-
-
-def report_outage(error: StoreError) -> None:
-    message = "wakeline cannot write: %s. Your program goes on, and wakeline keeps trying."
-    warn_once(("outage", str(error).partition(" (")[0]), message, error)
 
 
 def _take(jobs: deque[Job], count: int) -> list[Job]:

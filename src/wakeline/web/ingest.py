@@ -23,7 +23,7 @@ from wakeline.pipeline.intake import Intake
 from wakeline.pricing.prices import PriceBook
 from wakeline.schema.errors import StoreError
 from wakeline.store import active
-from wakeline.store.writer import report_outage
+from wakeline.store.engine import report_outage
 
 MAX_BYTES = 20 << 20  # as sent, and after decompression
 MAX_SPANS = 50_000

@@ -11,10 +11,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from wakeline import content
 from wakeline._runtime.faults import warn_once
 from wakeline.calls.resumption import Resumption
 from wakeline.calls.run_call import RunCall
+from wakeline.content import digests
 from wakeline.events import loops
 from wakeline.integrations import stops
 from wakeline.integrations.models.fields import fields
@@ -151,7 +151,7 @@ class ServerConversation:
 
     @staticmethod
     def _digest(store: Store, value: object) -> str:
-        return content.digest(["server conversation", value], store.lasting_key())
+        return digests.digest(["server conversation", value], store.lasting_key())
 
 
 def _as_json(result: Any) -> Any:

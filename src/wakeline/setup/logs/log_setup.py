@@ -19,27 +19,27 @@ from wakeline.otlp import log_export
 from wakeline.otlp.endpoint import Endpoint
 from wakeline.otlp.transport import import_before_exit
 from wakeline.schema.errors import ConfigurationError
-from wakeline.schema.logs import Log
-from wakeline.setup.logs import log_option
 from wakeline.store.folder import FOLDER, make_private_folder
 
 if TYPE_CHECKING:
+    from wakeline.schema.logs import Log
     from wakeline.setup.logs.handler import DrainHandler
+    from wakeline.setup.logs.log_option import LogOption
 
 _RECONFIGURE_SECONDS = 1
 
-_default: log_option.LogOption = "quiet"
+_default: "LogOption | None" = None
 _console_is_taken = False
 
 
-def set_default(log: log_option.LogOption, *, console_is_taken: bool = False) -> None:
+def set_default(log: "LogOption", *, console_is_taken: bool = False) -> None:
     """For `wakeline run`, whose choice must outlast the script's own call of `instrument()`."""
     global _default, _console_is_taken
     _default, _console_is_taken = log, console_is_taken
 
 
 def configure(
-    log: log_option.LogOption | None,
+    log: "LogOption | None",
     diagnostics: str | Iterable[str] | None,
     endpoint: Endpoint | None,
     resource: Resource | None,
@@ -47,14 +47,18 @@ def configure(
     """Replace the earlier choice. A wrong option raises before anything has changed."""
     if log is None:
         log = os.environ.get("WAKELINE_LOG", "").strip() or _default
-    chosen = log_option.parse(log)
+    chosen = None
+    if log is not None:
+        from wakeline.setup.logs import log_option
+
+        chosen = log_option.parse(log)
     names = modules.parse(diagnostics or os.environ.get("WAKELINE_DIAGNOSTICS", ""))
     destination = endpoint.logs if endpoint else None
-    if chosen.drain == "otlp" and destination is None and not log_export.host_has_provider():
+    if chosen and chosen.drain == "otlp" and not (destination or log_export.host_has_provider()):
         raise ConfigurationError(
             "the otlp log drain has nowhere to send: set an endpoint, or a logger provider"
         )
-    handler = _handler(chosen)
+    handler = _handler(chosen) if chosen else None
 
     deadline = time.monotonic() + _RECONFIGURE_SECONDS
     runtime.get(_Logging).flush(_RECONFIGURE_SECONDS)
@@ -63,7 +67,7 @@ def configure(
     log_export.configure(destination, resource)
     applied = runtime.get(_Logging)
     modules.switch(names)
-    if handler is not None:
+    if chosen and handler is not None:
         applied.attach(logger, handler)
         applied.undo.callback(logger.setLevel, logger.level)
         logger.setLevel(str(chosen.level).upper())
@@ -104,7 +108,7 @@ def _coloured() -> "DrainHandler":
     return DrainHandler("console", Coloured(), for_people=True)
 
 
-def _handler(log: Log) -> "DrainHandler | None":
+def _handler(log: "Log") -> "DrainHandler | None":
     if log.mode == "quiet" or (log.drain == "console" and _console_is_taken):
         return None
     if log.mode == "dev":
@@ -125,7 +129,7 @@ def _handler(log: Log) -> "DrainHandler | None":
     return DrainHandler("otlp", drains.otlp)
 
 
-def _path(log: Log, default: str) -> Path:
+def _path(log: "Log", default: str) -> Path:
     """Absolute, as the program may change its folder later."""
     return Path(log.path).expanduser().absolute() if log.path else _own_folder() / default
 
