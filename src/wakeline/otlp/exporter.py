@@ -86,6 +86,8 @@ class Exporter(ForkAware):
         """Whether nothing waits any more. A collector that is down is tried until the timeout."""
         deadline = time.monotonic() + timeout
         while not self._closed:
+            if self.pending.is_empty():
+                return True
             self._retry_at = self._throttled_until
             if not self.worker.step_now(deadline - time.monotonic()):
                 return False

@@ -52,6 +52,11 @@ class PendingBatches(ForkAware):
         self._append([batch])
         self._make_room()
 
+    def is_empty(self) -> bool:
+        """With a store, other processes may have left batches."""
+        with self._lock:
+            return not (self._store or self._queue or self.taken)
+
     def take(self, added_by: float, max_bytes: int) -> list[Batch]:
         with self._lock:
             queue, taken, size = self._queue, list[Batch](), 0

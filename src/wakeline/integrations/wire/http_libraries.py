@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
+from wakeline._runtime.interrupts import pass_on
 from wakeline._runtime.settings import settings
 from wakeline.integrations.models.exchange import Exchange, sending
 from wakeline.integrations.patching import Patches, Wrapper
@@ -22,8 +23,8 @@ _Header = tuple[bytes, bytes, bytes]  # in httpx: its name, that in lower case, 
 # One look-up rules out most paths.
 _LAST_LETTERS = frozenset((hint + "/" * n)[-4:] for hint in PATH_HINTS for n in range(5))
 _MAX_HOSTS = 1024
-# Hosts that are no provider's, each with the User-Agent of a client that is none's either
-_other_services: dict[str, _Header | None] = {}
+# Hosts that are no provider's, each with the place and the User-Agent of a client that is none's
+_other_services: dict[str, tuple[int, _Header] | None] = {}
 
 
 def sender(read: Read, follow: Follow) -> Wrapper:
@@ -68,38 +69,28 @@ def patch_httpx(patches: Patches, httpx: ModuleType) -> None:
 
     unset = httpx.USE_CLIENT_DEFAULT
 
+    # Options pass at half the cost by name.
     @wraps(plain)
     def send(
         client: Any, request: Any, *, auth: Any = unset, follow_redirects: Any = unset, **more: Any
     ) -> Any:
-        # The commonest no of `_matters`. Calling that would add 1% to the cheapest request.
-        try:
-            url = request.url._uri_reference
-            is_other = request.method != "POST" or (
-                not (url.path[-4:] in _LAST_LETTERS or "%" in url.path)
-                and _other_services.get(url.host) in request.headers._list
-            )
-        except Exception:
-            is_other = False
-        if is_other and not more:  # by name, the two pass at half the cost
+        if _is_known_other(request) and not more:
             return plain(client, request, auth=auth, follow_redirects=follow_redirects)
-        return look_at(client, request, auth=auth, follow_redirects=follow_redirects, **more)
-
-    def look_at(client: Any, request: Any, **kwargs: Any) -> Any:
+        more["auth"], more["follow_redirects"] = auth, follow_redirects
         if not (_matters(request) and patches.active):
-            return plain(client, request, **kwargs)
+            return plain(client, request, **more)
         if (own := _first_attempt(request)) is None:
-            return traced(plain, client, (client, request), kwargs)
+            return traced(plain, client, (client, request), more)
         own.attempts = 1
         try:
-            return plain(client, request, **kwargs)
+            return plain(client, request, **more)
         except BaseException as error:
             own.attempt_error = error
             raise
 
     @wraps(plain_async)
     async def send_async(client: Any, request: Any, **kwargs: Any) -> Any:
-        if not (_matters(request) and patches.active):
+        if _is_known_other(request) or not (_matters(request) and patches.active):
             return await plain_async(client, request, **kwargs)
         if own := _first_attempt(request):
             with Attempt(own):
@@ -119,26 +110,39 @@ def patch_httpx(patches: Patches, httpx: ModuleType) -> None:
     put(httpx.AsyncClient, send_async)
 
 
-def _matters(request: Any) -> bool:
-    """False for nearly all other requests, which pay for no more than this.
+def _is_known_other(request: Any) -> bool:
+    """Whether it is like one that did not matter. Nearly all other requests pay for no more.
 
-    httpx decodes a URL or a header each time it is asked, so this reads what it holds.
+    httpx decodes a URL or a header each time it is asked, so these read what it holds.
     """
+    try:
+        url = request.url._uri_reference
+        if (known := _other_services.get(url.host)) is None:
+            return False
+        path = url.path
+        is_alike = request.headers._list[known[0]] == known[1]
+        return is_alike and path[-4:] not in _LAST_LETTERS and "%" not in path
+    except Exception:
+        pass_on()
+        return False
+
+
+def _matters(request: Any) -> bool:
     try:
         if request.method != "POST":
             return False
         url = request.url._uri_reference
         if url.path.rstrip("/").endswith(PATH_HINTS) or "%" in url.path:
             return True
-        host, headers = url.host, request.headers._list
-        return _other_services.get(host) not in headers and _is_for_a_provider(host, headers)
+        return _is_for_a_provider(url.host, request.headers._list)
     except Exception:  # another release: `read_httpx` uses the public names
+        pass_on()
         return True
 
 
 def _is_for_a_provider(host: str, headers: list[_Header]) -> bool:
-    client = next((header for header in headers if header[1] == b"user-agent"), None)
-    if names_a_provider(host, client[2] if client else b""):
+    client = next((each for each in enumerate(headers) if each[1][1] == b"user-agent"), None)
+    if names_a_provider(host, client[1][2] if client else b""):
         return True
     if len(_other_services) >= _MAX_HOSTS:
         _other_services.clear()
