@@ -4,14 +4,21 @@ import itertools
 import os
 import random
 import shutil
-import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
 
 import wakeline
-from tests.ledger.trees import data_folder, posix_only, snapshot, start_python
+from tests.ledger.trees import (
+    await_a_heartbeat,
+    data_folder,
+    names,
+    posix_only,
+    snapshot,
+    start_python,
+    watched,
+)
 from tests.support import internals
 
 # Only holds the watch: what the test does to the folder in each phase is the run's or it is not.
@@ -22,9 +29,12 @@ RUN = """
 
     wakeline.instrument(approver=lambda request: bool(phase("waiting")))
     with wakeline.agent("a", watch=sys.argv[1]) as run:
+        started, start = os.pipe()
         if not (worker := os.fork()):  # an idle worker, which outlives the run
-            time.sleep(60)
+            os.write(start, b".")
+            time.sleep(600)
             os._exit(0)
+        os.read(started, 1)
         print(run.id, worker)
         while (step := phase("working")) != "end":
             with wakeline.tool("step", approval=step == "ask"):
@@ -54,15 +64,22 @@ def operate(rng, work, fresh, handles):
             (folder / name).write_text(name)
 
 
-def let_the_grace_pass():
-    time.sleep(0.02)
-    for lease in data_folder().glob("*.lease"):
-        os.utime(lease, (time.time() - internals.limit("crash_grace"),) * 2)
-    time.sleep(0.02)
+@contextmanager
+def live_run(work):
+    with start_python(RUN, work) as process, ExitStack() as stack:
+        stack.callback(process.kill)
+        run_id, worker = process.stdout.readline().split()
+        stack.callback(os.kill, int(worker), 9)
+        yield process, run_id
+
+
+def crash(process):
+    process.kill()
+    process.wait()
 
 
 @posix_only
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(9))
 def test_a_rollback_accounts_for_the_runs_changes_and_keeps_the_bystanders(work, seed):
     rng, fresh = random.Random(seed), (f"n{number}" for number in itertools.count())
     first, by_run, by_bystander = snapshot(work), set(), set()
@@ -76,21 +93,19 @@ def test_a_rollback_accounts_for_the_runs_changes_and_keeps_the_bystanders(work,
             after = snapshot(work)
             touched.update(p for p in {*before, *after} if before.get(p) != after.get(p))
 
-        process = stack.enter_context(start_python(RUN, work))
-        stack.callback(process.kill)
-        run_id, worker = process.stdout.readline().split()
-        stack.callback(os.kill, int(worker), 9)
+        process, run_id = stack.enter_context(live_run(work))
         for step in range(7):
             waiting = process.stdout.readline().strip() == "waiting"
             act(by_bystander if waiting else by_run)
             if step < 6:
                 print(rng.choice(["ask", "tool"]), file=process.stdin, flush=True)
-        if seed % 2:
+        if seed % 3 == 1:
+            await_a_heartbeat()
+        if seed % 3:
             process.kill()
         else:
             print("end\nend\nend", file=process.stdin, flush=True)
         process.wait()
-        let_the_grace_pass()
         act(by_bystander)
 
         last, result = snapshot(work), wakeline.rollback(run_id)
@@ -107,13 +122,10 @@ def test_a_rollback_accounts_for_the_runs_changes_and_keeps_the_bystanders(work,
 def test_a_move_or_a_delete_after_a_crash_is_a_conflict_though_a_worker_lives(work):
     (work / "own").mkdir()
     (work / "own/old").touch()
-    with start_python(RUN, work) as process, ExitStack() as stack:
-        run_id, worker = process.stdout.readline().split()
-        stack.callback(os.kill, int(worker), 9)
+    with live_run(work) as (process, run_id):
         (work / "own/old").unlink()
-        process.kill()
-        process.wait()
-        let_the_grace_pass()
+        await_a_heartbeat()
+        crash(process)
         (work / "src").rename(work / "lib")
         (work / ".env").unlink()
         result = wakeline.rollback(run_id)
@@ -121,3 +133,46 @@ def test_a_move_or_a_delete_after_a_crash_is_a_conflict_though_a_worker_lives(wo
     assert {Path(item.target) for item in result.conflicts} == {
         work / name for name in (".env", "src", "src/app.py", "lib", "lib/app.py")
     }
+
+
+@posix_only
+def test_an_edit_straight_after_a_crash_is_a_conflict_that_can_be_forced(work):
+    before = snapshot(work)
+    with live_run(work) as (process, run_id):
+        (work / "src/app.py").write_text("the run's")
+        await_a_heartbeat()
+        crash(process)
+        (work / "notes.txt").write_text("a person's")
+    result = wakeline.rollback(run_id)
+    assert (names(result.restored), names(result.conflicts)) == (["app.py"], ["notes.txt"])
+    assert "process died" in result.conflicts[0].detail
+    assert (work / "notes.txt").read_text() == "a person's"
+    wakeline.rollback(run_id, force=True)
+    assert snapshot(work) == before
+
+
+@posix_only
+def test_an_edit_after_a_crash_during_anothers_scan_is_a_conflict(work, monkeypatch):
+    def crash_and_edit(folder):
+        if process.poll() is None:
+            crash(process)
+            (work / "notes.txt").write_text("a person's")
+
+    with live_run(work) as (process, run_id):
+        internals.spy(monkeypatch, "list a folder", crash_and_edit)
+        watched(work, lambda: None)
+    result = wakeline.rollback(run_id)
+    assert (result.restored, names(result.conflicts)) == ((), ["notes.txt"])
+
+
+@posix_only
+def test_a_crashed_runs_last_change_is_not_put_down_to_another_run(work):
+    with live_run(work) as (process, crashed):
+        [lease] = data_folder().glob("*.lease")
+        with wakeline.agent("b", watch=work) as other:
+            (work / "last").touch()
+            crash(process)
+            os.utime(lease, ((work / "last").stat().st_ctime - 0.1,) * 2)  # its last heartbeat
+    for run_id in crashed, other.id:
+        result = wakeline.rollback(run_id)
+        assert (result.restored, names(result.conflicts)) == ((), ["last"])

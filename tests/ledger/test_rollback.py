@@ -12,6 +12,7 @@ import pytest
 
 import wakeline
 from tests.ledger.trees import (
+    await_a_heartbeat,
     backup_of,
     changes_of,
     data_folder,
@@ -339,6 +340,7 @@ KILLED_IN_A_TOOL = """
 def kill_in_a_tool(work):
     with start_python(KILLED_IN_A_TOOL, work) as process:
         run_id = process.stdout.readline().strip()
+        await_a_heartbeat()
         process.kill()
     return run_id
 

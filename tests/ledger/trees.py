@@ -3,6 +3,7 @@ import stat
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,14 @@ def snapshot(folder):
 def data_folder():
     """Where the journal and the backups are. Its layout is a released format."""
     return Path(os.environ["WAKELINE_DATA_DIR"], "ledger")
+
+
+def await_a_heartbeat():
+    """After it, all that has changed so far is known to have changed while the watchers lived."""
+    clearly_later, deadline = time.time() + 0.1, time.monotonic() + 60
+    while any(lease.stat().st_mtime < clearly_later for lease in data_folder().glob("*.lease")):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def backup_of(sha256):

@@ -39,7 +39,6 @@ LIMITS = {
     "continuation_lease": "wakeline.gates.continuations.LEASE_SECONDS",
     "continuation_retries": "wakeline.gates.continuations.RETRY_AFTER",
     "webhook_retries": "wakeline.gates.webhooks.RETRY_AFTER",
-    "crash_grace": "wakeline.ledger.attribution._GRACE",
     "postgres_silent_for": "wakeline.store.postgres.SILENT_FOR",
 }
 

@@ -7,7 +7,7 @@ the old state of every file behind, and the next scan of that folder finishes it
 
 import os
 import uuid
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from wakeline.schema.changes import Change
 from wakeline.schema.enums import ChangeRisk, Reversible
 from wakeline.schema.errors import StoreError, WakelineError
 
-# How long after its last heartbeat a killed process, or a child of it, is believed to have written.
+# How long after its last heartbeat a killed process stays a suspect beside the live ones.
 _GRACE = 5 * HEARTBEAT
 # Up to this many outermost runs get an entry each for a change that any of them may have made.
 # More share one, or the ledger would grow with the square of their number.
@@ -36,7 +36,7 @@ def settle(
     ending: Call | None = None,
     limited: Sequence[Area] = (),
 ) -> Survey:
-    deaths = _deaths(journal, areas)
+    deaths = _deaths(journal, _nearby(journal, areas))
     scanned = dict.fromkeys([*areas, *(area for call in deaths for area in call.areas)])
     roots = {area.root for area in scanned}
 
@@ -57,10 +57,7 @@ def settle(
         if journal.index.version(roots) != version:
             survey = survey_all()
         if survey.differences:
-            running, waiting = journal.calls(), journal.waiting()
-            journal.add_entries(
-                attribute(survey, running, ending, deaths, waiting, journal.backups)
-            )
+            journal.add_entries(attribute(survey, journal, ending))
         journal.index.update(survey.folders, survey.files)
         journal.index.advance(roots)
         journal.remove_calls([*deaths, ending] if ending else deaths)
@@ -103,22 +100,17 @@ def _nearby(journal: Journal, areas: Sequence[Area]) -> list[Call]:
     ]
 
 
-def _deaths(journal: Journal, areas: Sequence[Area]) -> dict[Call, float]:
-    times = {call: time_of_death(journal.lease_path(call.id)) for call in _nearby(journal, areas)}
+def _deaths(journal: Journal, calls: Sequence[Call]) -> dict[Call, float]:
+    times = {call: time_of_death(journal.lease_path(call.id)) for call in calls}
     return {call: died_at for call, died_at in times.items() if died_at is not None}
 
 
-def attribute(
-    survey: Survey,
-    running: Sequence[Call],
-    ending: Call | None,
-    deaths: Mapping[Call, float],
-    waiting: Container[str],
-    backups: Backups,
-) -> Iterator[Entry]:
+def attribute(survey: Survey, journal: Journal, ending: Call | None) -> Iterator[Entry]:
     """Yields the entries of each difference, for the outermost runs that may have made it."""
-    if not running:
+    if not (running := journal.calls()):
         return
+    deaths = _deaths(journal, running)  # again, as a process may have died during the scan
+    waiting = journal.waiting()
     now, differences = datetime.now(UTC), list(survey.differences.values())
     renames, arrivals = _renames(differences), _Arrivals(survey)
     for difference in _in_order(differences):
@@ -127,9 +119,8 @@ def attribute(
         watchers = {call: area for call in running if (area := found[call.areas])}
         enclosing = {call_id for call in watchers for call_id in call.inside}
         suspects = [call for call in watchers if call.id not in enclosing]
-        late = {
-            c for c in suspects if c in deaths and _latest(path, survey, c) > deaths[c] + _GRACE
-        }
+        latest = {call: _latest(path, survey, call) for call in suspects if call in deaths}
+        late = {call for call in latest if latest[call] > deaths[call] + _GRACE}
         absent: dict[Call, Doubt] = {c: "while_waiting" for c in suspects if c.id in waiting}
         absent |= dict.fromkeys(late, "after_death")
         suspects = [call for call in suspects if call not in absent] or suspects
@@ -141,8 +132,13 @@ def attribute(
         for call in [*owners.values()][: 1 if shared else None]:
             area = watchers[call]
             moved_in = arrivals.moved_in(path, call)
-            reversible, caveat = _reversibility(difference, backups, moved_in)
+            reversible, caveat = _reversibility(difference, journal.backups, moved_in)
             undoable = reversible is not Reversible.NO
+            doubt: Doubt | None = absent.get(call)
+            if moved_in:
+                doubt = "moved_in"
+            elif call in deaths and not has_settled(latest[call], deaths[call]):
+                doubt = "after_death"  # only a later heartbeat proves that the process lived
             if call.undoes:
                 caveat += f"; rolling back run {call.undoes}"
             change = Change(
@@ -171,7 +167,7 @@ def attribute(
                 area=area,
                 suspects=lineages,
                 shared=shared,
-                doubt=absent.get(call, "moved_in" if moved_in else None),
+                doubt=doubt,
                 undoes=call.undoes,
             )
 

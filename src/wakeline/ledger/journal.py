@@ -288,13 +288,13 @@ def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
 if sys.platform == "win32":
     import msvcrt
 
-    def _lock(descriptor: int) -> None:
+    def _lock(descriptor: int, *, shared: bool = False) -> None:
         msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
 else:
     import fcntl
 
-    def _lock(descriptor: int) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    def _lock(descriptor: int, *, shared: bool = False) -> None:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
 
 
 class Lease:
@@ -332,7 +332,7 @@ def time_of_death(path: Path) -> float | None:
     """When a lease's holder was last known to be alive, or None if it still is."""
     try:
         with path.open("rb") as file:
-            _lock(file.fileno())
+            _lock(file.fileno(), shared=True)  # or two that look take each other for the holder
             return os.fstat(file.fileno()).st_mtime
     except FileNotFoundError:
         return 0.0

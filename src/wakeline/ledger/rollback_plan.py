@@ -20,7 +20,7 @@ from wakeline.ledger.watched_paths import SCRATCH_PREFIX, Area, is_real_folder, 
 from wakeline.schema.changes import RollbackItem
 
 _DOUBTS: dict[Doubt, str] = {
-    "after_death": "changed after the run's process had died",
+    "after_death": "may have changed after the run's process died",
     "while_waiting": "changed while the run waited for a person",
     "moved_in": "moved here from a place that is not watched, so this may be the only copy",
 }
@@ -75,7 +75,7 @@ def plan_restore(history: History, backups: Backups, *, force: bool) -> Rollback
             by_path.setdefault(entry.change.target, []).append(entry)
     for entry in history.interrupted:
         if _was_left_open(entry):
-            by_path.setdefault(entry.change.target, [replace(entry, suspects=())])
+            by_path.setdefault(entry.change.target, [replace(entry, suspects=(), doubt=None)])
         elif _removed_a_log(entry) and entry.change.target in by_path:
             by_path[entry.change.target].insert(0, replace(entry, suspects=(), doubt=None))
     plan, listing = RollbackPlan(), cache(_names_in)
