@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 import wakeline
-from tests.ledger.trees import changes_of, names, posix_only
+from tests.ledger.trees import changes_of, names, posix_only, snapshot
 
 forks = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -62,28 +62,83 @@ def test_a_run_that_catches_its_stop_and_waits_is_not_at_work(work, stop):
     assert rolled_back(run.id) == (["after", "before", "step"], ["theirs"])
 
 
-async def test_a_tool_at_work_beside_a_waiting_one_owns_its_changes(work):
-    asked, written = asyncio.Event(), asyncio.Event()
+@pytest.fixture
+def a_wait():
+    """A block during which another task of the run waits for approval."""
+    asked, decided = asyncio.Event(), asyncio.Event()
 
     async def review(request):
         asked.set()
-        return await written.wait()
+        return await decided.wait()
 
     @wakeline.tool(approval=True)
     async def deploy(): ...
 
-    @wakeline.tool
-    async def write():
-        (work / "mine").touch()
-
-    wakeline.instrument(approver=review)
-    async with wakeline.agent("a", watch=work) as run:
+    @contextlib.asynccontextmanager
+    async def block():
         deploying = asyncio.create_task(deploy())
         await asked.wait()
-        await write()
-        written.set()
+        yield
+        decided.set()
         await deploying
-    assert rolled_back(run.id) == (["mine"], [])
+
+    wakeline.instrument(approver=review)
+    return block
+
+
+@pytest.mark.parametrize("watcher", ["agent", "tool"])
+@pytest.mark.parametrize("first", ["tool", "wait"])
+async def test_what_changes_while_one_tool_waits_and_another_works_is_a_conflict(
+    work, a_wait, watcher, first
+):
+    async def work_until_told():
+        async with wakeline.tool("write", watch=work if watcher == "tool" else None):
+            (work / "first").touch()
+            started.set()
+            await told.wait()
+            (work / "after").touch()
+
+    before, started, told = snapshot(work), asyncio.Event(), asyncio.Event()
+    async with wakeline.agent("a", watch=work if watcher == "agent" else None) as run:
+        if first == "tool":
+            working = asyncio.create_task(work_until_told())
+            await started.wait()
+        async with a_wait():
+            if first == "wait":
+                working = asyncio.create_task(work_until_told())
+                await started.wait()
+            (work / "notes.txt").write_text("the reviewer's")
+        told.set()
+        await working
+    assert (
+        rolled_back(run.id)
+        == {
+            "tool": (["after", "first"], ["notes.txt"]),
+            "wait": (["after"], ["first", "notes.txt"]),
+        }[first]
+    )
+    assert (work / "notes.txt").read_text() == "the reviewer's"
+    wakeline.rollback(run.id, force=True)
+    assert snapshot(work) == before
+
+
+async def test_a_tool_beside_a_waiting_one_owns_a_file_as_it_reported_it(work, a_wait, monkeypatch):
+    monkeypatch.chdir(work.parent)
+    async with wakeline.agent("a", watch=work) as run, a_wait(), wakeline.tool("write"):
+        (work / "notes.txt").write_text("the reviewer's")
+        for name in "mine", "edited":
+            (work / name).write_text("the tool's")
+            wakeline.record_change("write", f"work/{name}")
+        (work / "edited").write_text("the reviewer's")
+    assert rolled_back(run.id) == (["mine"], ["edited", "notes.txt"])
+
+
+async def test_an_edit_during_one_runs_wait_is_not_put_down_to_another_run(work, a_wait):
+    async with wakeline.agent("a", watch=work) as waiting, a_wait():
+        with wakeline.context(detached=True), wakeline.agent("b", watch=work) as other:
+            (work / "notes.txt").write_text("the reviewer's")
+    for run in waiting, other:
+        assert rolled_back(run.id) == ([], ["notes.txt"])
 
 
 async def test_many_runs_in_one_folder_share_each_entry(work):
@@ -160,3 +215,14 @@ def test_a_runs_own_tasks_and_processes_are_held_to_it(work):
         child.join()
     assert child.exitcode == 1
     assert names(c for c in changes_of(run.id) if c.run_id == run.id) == ["task", "child"]
+
+
+@posix_only
+@forks
+async def test_a_workers_tool_beside_a_waiting_one_is_in_doubt_too(work, a_wait):
+    with pool_of("executor") as submit:
+        async with wakeline.agent("a", watch=work) as run:
+            submit(write, work / "before")
+            async with a_wait():
+                submit(write, work / "during")
+    assert rolled_back(run.id) == (["before"], ["during"])

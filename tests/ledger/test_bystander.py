@@ -23,11 +23,21 @@ from tests.support import internals
 
 # Only holds the watch: what the test does to the folder in each phase is the run's or it is not.
 RUN = """
+    import contextvars, threading
+
     def phase(name):
         print(name, flush=True)
         return sys.stdin.readline().strip()
 
-    wakeline.instrument(approver=lambda request: bool(phase("waiting")))
+    def review(request):
+        if step != "ask beside a tool":
+            return bool(phase("waiting"))
+        sibling = threading.Thread(target=beside.run, args=(wakeline.tool(phase), "both"))
+        sibling.start()
+        sibling.join()
+        return True
+
+    wakeline.instrument(approver=review)
     with wakeline.agent("a", watch=sys.argv[1]) as run:
         started, start = os.pipe()
         if not (worker := os.fork()):  # an idle worker, which outlives the run
@@ -37,7 +47,8 @@ RUN = """
         os.read(started, 1)
         print(run.id, worker)
         while (step := phase("working")) != "end":
-            with wakeline.tool("step", approval=step == "ask"):
+            beside = contextvars.copy_context()
+            with wakeline.tool("step", approval=step != "tool"):
                 phase("working")
 """
 
@@ -83,6 +94,7 @@ def crash(process):
 def test_a_rollback_accounts_for_the_runs_changes_and_keeps_the_bystanders(work, seed):
     rng, fresh = random.Random(seed), (f"n{number}" for number in itertools.count())
     first, by_run, by_bystander = snapshot(work), set(), set()
+    actors = {"working": [by_run], "waiting": [by_bystander], "both": [by_run, by_bystander]}
 
     with ExitStack() as stack:
 
@@ -95,10 +107,13 @@ def test_a_rollback_accounts_for_the_runs_changes_and_keeps_the_bystanders(work,
 
         process, run_id = stack.enter_context(live_run(work))
         for step in range(7):
-            waiting = process.stdout.readline().strip() == "waiting"
-            act(by_bystander if waiting else by_run)
+            phase = process.stdout.readline().strip()
+            for touched in actors[phase]:
+                act(touched)
             if step < 6:
-                print(rng.choice(["ask", "tool"]), file=process.stdin, flush=True)
+                print(
+                    rng.choice(["ask", "ask beside a tool", "tool"]), file=process.stdin, flush=True
+                )
         if seed % 3 == 1:
             await_a_heartbeat()
         if seed % 3:

@@ -51,6 +51,7 @@ def record_change(
         cost: Of an API call, in US dollars. It is not added to the run's.
     """
     from wakeline.ledger import recording, reported_changes
+    from wakeline.ledger.watching import Watching
 
     fields = reported_changes.check(
         action,
@@ -67,7 +68,9 @@ def record_change(
     )
 
     def record(execution: "CallRecord") -> "Change":
-        return recording.publish_changes(execution, [recording.write(execution, fields)])[0]
+        change = recording.write(execution, fields)
+        Watching.follow_report(execution, change)
+        return recording.publish_changes(execution, [change])[0]
 
     if (here := scope.current()) is not None and here.run is not None:
         return record(here)

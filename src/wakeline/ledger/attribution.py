@@ -35,7 +35,10 @@ def settle(
     starting: Call | None = None,
     ending: Call | None = None,
     limited: Sequence[Area] = (),
+    waiting: bool = False,
+    reported: str | None = None,
 ) -> Survey:
+    """`waiting`: the starting call's run waits for a person. `reported`: a tool owns this path."""
     deaths = _deaths(journal, _nearby(journal, areas))
     scanned = dict.fromkeys([*areas, *(area for call in deaths for area in call.areas)])
     roots = {area.root for area in scanned}
@@ -57,13 +60,14 @@ def settle(
         if journal.index.version(roots) != version:
             survey = survey_all()
         if survey.differences:
-            journal.add_entries(attribute(survey, journal, ending))
+            journal.add_entries(attribute(survey, journal, ending, reported))
         journal.index.update(survey.folders, survey.files)
         journal.index.advance(roots)
         journal.remove_calls([*deaths, ending] if ending else deaths)
         if starting:
             _refuse_a_second_rollback(journal, starting)
             journal.add_call(starting)
+            journal.set_waiting(starting, waiting)
     for call in deaths:
         with suppress(OSError):
             journal.lease_path(call.id).unlink()
@@ -105,7 +109,9 @@ def _deaths(journal: Journal, calls: Sequence[Call]) -> dict[Call, float]:
     return {call: died_at for call, died_at in times.items() if died_at is not None}
 
 
-def attribute(survey: Survey, journal: Journal, ending: Call | None) -> Iterator[Entry]:
+def attribute(
+    survey: Survey, journal: Journal, ending: Call | None, reported: str | None
+) -> Iterator[Entry]:
     """Yields the entries of each difference, for the outermost runs that may have made it."""
     if not (running := journal.calls()):
         return
@@ -121,9 +127,9 @@ def attribute(survey: Survey, journal: Journal, ending: Call | None) -> Iterator
         suspects = [call for call in watchers if call.id not in enclosing]
         latest = {call: _latest(path, survey, call) for call in suspects if call in deaths}
         late = {call for call in latest if latest[call] > deaths[call] + _GRACE}
-        absent: dict[Call, Doubt] = {c: "while_waiting" for c in suspects if c.id in waiting}
-        absent |= dict.fromkeys(late, "after_death")
-        suspects = [call for call in suspects if call not in absent] or suspects
+        suspects = [call for call in suspects if call not in late] or suspects
+        # By run, since a call in a worker process does not know of its run's wait.
+        waiting_runs = {call.lineage[0] for call in watchers if call.id in waiting}
         owners: dict[str, Call] = {}
         for call in sorted(suspects, key=lambda call: call != ending):
             owners.setdefault(call.lineage[0], call)
@@ -134,11 +140,13 @@ def attribute(survey: Survey, journal: Journal, ending: Call | None) -> Iterator
             moved_in = arrivals.moved_in(path, call)
             reversible, caveat = _reversibility(difference, journal.backups, moved_in)
             undoable = reversible is not Reversible.NO
-            doubt: Doubt | None = absent.get(call)
+            doubt: Doubt | None = None
             if moved_in:
                 doubt = "moved_in"
             elif call in deaths and not has_settled(latest[call], deaths[call]):
                 doubt = "after_death"  # only a later heartbeat proves that the process lived
+            elif call.lineage[0] in waiting_runs and path != reported:
+                doubt = "while_waiting"
             if call.undoes:
                 caveat += f"; rolling back run {call.undoes}"
             change = Change(

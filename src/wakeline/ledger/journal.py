@@ -93,7 +93,7 @@ class Journal:
         self.database.query("DELETE FROM waiting WHERE call NOT IN (SELECT id FROM calls)")
 
     def waiting(self) -> set[str]:
-        """The ids of the calls that stand still for a person."""
+        """The ids of the calls whose run waits for a person."""
         return {call_id for (call_id,) in self.database.query("SELECT call FROM waiting")}
 
     def set_waiting(self, call: Call, waiting: bool) -> None:

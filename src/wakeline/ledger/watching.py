@@ -4,13 +4,12 @@ import os
 import time
 import uuid
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from wakeline._runtime.faults import contained, logger, warn_once
-from wakeline._runtime.interrupts import pass_on
+from wakeline._runtime.interrupts import pass_on, suppress
 from wakeline.ledger import recording
 from wakeline.ledger.attribution import settle
 from wakeline.ledger.journal import Call, Entry, Journal, Lease
@@ -19,7 +18,7 @@ from wakeline.ledger.watched_paths import Area, Watched, is_within, resolve_area
 from wakeline.pipeline import observers
 from wakeline.pipeline.records import CallRecord, LiveRun
 from wakeline.schema.changes import Change
-from wakeline.schema.enums import GRAVE_RISKS, Action, ChangeRisk, Reversible
+from wakeline.schema.enums import GRAVE_RISKS, Action, ChangeRisk, Kind, Reversible
 from wakeline.schema.errors import ConfigurationError, StoreError
 from wakeline.schema.formats import plural, printable
 from wakeline.store import Store
@@ -47,6 +46,15 @@ def calls_around(execution: CallRecord | None) -> list[str]:
     return [_calls[each] for each in enclosing if each in _calls]
 
 
+def _open_in(root: LiveRun) -> list["Watching"]:
+    return [each for each in _open.copy().values() if each._run.root is root]
+
+
+def _waits(root: LiveRun) -> bool:
+    """While any call of a run waits for a person, they may edit what the others are working on."""
+    return bool(root.asking or root.stopped_in)
+
+
 class Watching:
     """Creating it scans the folders, and raises if a change there could not be undone.
 
@@ -65,7 +73,7 @@ class Watching:
     ) -> None:
         self._run, self._store = recording.run_of(execution), store
         self._journal = journal = Journal()
-        self._pid, self._waiting = os.getpid(), False
+        self._pid, self._waiting = os.getpid(), _waits(self._run.root)
         for area in areas:
             if is_within(str(journal.folder), area.root):
                 raise ConfigurationError(
@@ -91,7 +99,9 @@ class Watching:
                 recording.start_mirroring(self._run, store, journal)
             self._lease = Lease(journal.lease_path(self._call.id))
             try:
-                survey = settle(journal, areas, starting=self._call, limited=limited)
+                survey = settle(
+                    journal, areas, starting=self._call, limited=limited, waiting=self._waiting
+                )
             except BaseException:
                 self._lease.release(settled=True)
                 raise
@@ -104,6 +114,7 @@ class Watching:
         _calls[execution] = self._call.id
         _open[self._call.id] = self
         try:
+            self._note_wait()  # one may have begun or ended during the scan
             if limited:
                 self._log_start(survey)
             self._warn_of_failures(survey)
@@ -116,7 +127,6 @@ class Watching:
         """The call's entries. It has run by now, so a failure here is no reason to fail it."""
         if self._pid != os.getpid():
             return []  # a forked child is leaving the block, and its parent may still be in it
-        del _open[self._call.id]
         settled = False
         try:
             self._warn_of_failures(settle(self._journal, self._call.areas, ending=self._call))
@@ -133,30 +143,43 @@ class Watching:
             warn_once(("journal", type(error)), message, self._journal.folder, error)
             return []
         finally:
+            del _open[self._call.id]  # only now, so that a wait that begins in the scan is noted
             self._lease.release(settled=settled)
 
     @staticmethod
     def follow_standstill(root: LiveRun) -> None:
         """Scan where a wait for a person starts or ends, to tell their changes from the run's."""
-
-        def turning() -> list[Watching]:
-            held_up = {id_ for each in root.asking | root.stopped_in for id_ in calls_around(each)}
-            watchings = (each for each in _open.copy().values() if each._run.root is root)
-            return [each for each in watchings if each._waiting != (each._call.id in held_up)]
-
-        if not (watchings := turning()):
+        if not (turning := [each for each in _open_in(root) if each._waiting != _waits(root)]):
             return
-        journal = watchings[0]._journal
+        journal = turning[0]._journal
         try:
-            settle(journal, [area for each in watchings for area in each._call.areas])
-            with journal.database.transaction():
-                for each in turning():  # again, as another thread may have got here first
-                    journal.set_waiting(each._call, not each._waiting)
-                    each._waiting = not each._waiting
+            settle(journal, [area for each in turning for area in each._call.areas])
+            for each in turning:
+                each._note_wait()
         except _JOURNAL_ERRORS as error:
             pass_on()
             message = "wakeline could not note a wait for a person in %s: %s"
             warn_once("ledger wait", message, journal.folder, error)
+
+    @staticmethod
+    def follow_report(execution: CallRecord, change: Change) -> None:
+        """Scan when a tool reports a file during a wait: a later edit of it is in doubt again."""
+        root = recording.run_of(execution).root
+        if execution.kind is not Kind.TOOL or change.action not in _ON_FILES or not _waits(root):
+            return
+        with suppress(*_JOURNAL_ERRORS, ValueError):  # then the change stays in doubt
+            folder, name = os.path.split(os.path.abspath(change.target))
+            path = os.path.join(os.path.realpath(folder), name)
+            watched = (area for each in _open_in(root) for area in each._call.areas)
+            if areas := [area for area in watched if is_within(path, area.root)]:
+                settle(Journal(), areas, reported=path)
+
+    def _note_wait(self) -> None:
+        while self._waiting != _waits(self._run.root):  # another thread may turn it meanwhile
+            with self._journal.database.transaction():
+                waiting = _waits(self._run.root)
+                self._journal.set_waiting(self._call, waiting)
+                self._waiting = waiting
 
     def _point_to_shared_changes(self) -> None:
         """Or the store would say that a run changed nothing, when it may have."""
