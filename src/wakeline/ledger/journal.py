@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, lru_cache
@@ -313,6 +314,8 @@ class Lease:
         self._released.set()
         self._file.close()
         _held.discard(self)
+        if not settled:
+            time.sleep(HEARTBEAT / 2)  # so that the last beat is clearly later than the last change
         with suppress(OSError):
             self._path.unlink() if settled else os.utime(self._path)
 
