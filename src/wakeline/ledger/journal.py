@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, lru_cache
@@ -93,7 +94,7 @@ class Journal:
         self.database.query("DELETE FROM waiting WHERE call NOT IN (SELECT id FROM calls)")
 
     def waiting(self) -> set[str]:
-        """The ids of the calls that stand still for a person."""
+        """The ids of the calls whose run waits for a person."""
         return {call_id for (call_id,) in self.database.query("SELECT call FROM waiting")}
 
     def set_waiting(self, call: Call, waiting: bool) -> None:
@@ -288,13 +289,13 @@ def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
 if sys.platform == "win32":
     import msvcrt
 
-    def _lock(descriptor: int) -> None:
+    def _lock(descriptor: int, *, shared: bool = False) -> None:
         msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
 else:
     import fcntl
 
-    def _lock(descriptor: int) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    def _lock(descriptor: int, *, shared: bool = False) -> None:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
 
 
 class Lease:
@@ -313,6 +314,8 @@ class Lease:
         self._released.set()
         self._file.close()
         _held.discard(self)
+        if not settled:
+            time.sleep(HEARTBEAT / 2)  # so that the last beat is clearly later than the last change
         with suppress(OSError):
             self._path.unlink() if settled else os.utime(self._path)
 
@@ -332,7 +335,7 @@ def time_of_death(path: Path) -> float | None:
     """When a lease's holder was last known to be alive, or None if it still is."""
     try:
         with path.open("rb") as file:
-            _lock(file.fileno())
+            _lock(file.fileno(), shared=True)  # or two that look take each other for the holder
             return os.fstat(file.fileno()).st_mtime
     except FileNotFoundError:
         return 0.0
