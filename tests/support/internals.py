@@ -39,6 +39,7 @@ LIMITS = {
     "continuation_lease": "wakeline.gates.continuations.LEASE_SECONDS",
     "continuation_retries": "wakeline.gates.continuations.RETRY_AFTER",
     "webhook_retries": "wakeline.gates.webhooks.RETRY_AFTER",
+    "finaliser_patience": "wakeline._runtime.lost_interrupts.PATIENCE",
     "postgres_silent_for": "wakeline.store.postgres.SILENT_FOR",
 }
 

@@ -8,6 +8,8 @@ import contextlib
 import inspect
 import signal
 import sys
+from collections.abc import Iterable
+from functools import partial
 from itertools import pairwise
 from traceback import walk_tb
 from types import FrameType, TracebackType
@@ -19,11 +21,24 @@ def is_interrupt(error: BaseException) -> bool:
         return True
     if not isinstance(error, Exception) and type(error).__module__.startswith(_GREEN):
         return True
-    frames = (frame for frame, _ in walk_tb(error.__traceback__))
-    return any(_handles_a_signal(frame, caller) for caller, frame in pairwise(frames))
+    return interrupted_frame(error) is not None
 
 
 _GREEN = ("gevent", "greenlet", "eventlet")
+
+
+def interrupted_frame(error: BaseException) -> FrameType | None:
+    """Where the signal was handled, if a handler written in Python raised it."""
+    frames = (frame for frame, _ in walk_tb(error.__traceback__))
+    return next((at for at, frame in pairwise(frames) if _handles_a_signal(frame, at)), None)
+
+
+def left_our_code(error: BaseException) -> bool:
+    return any(package_of(frame) == "wakeline" for frame, _ in walk_tb(error.__traceback__))
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def _handles_a_signal(frame: FrameType, caller: FrameType) -> bool:
@@ -34,11 +49,21 @@ def _handles_a_signal(frame: FrameType, caller: FrameType) -> bool:
         given += more
     if any(type(number) is int and at is caller for number, at in pairwise(given)):
         return True
-    if all(name in values for name in (*names, *filter(None, [rest]))):
-        return False
-    # It has deleted its arguments, as some styles ask for those that are unused.
-    handlers = map(signal.getsignal, signal.valid_signals())
-    return any(getattr(handler, "__code__", None) is frame.f_code for handler in handlers)
+    # It may have deleted its arguments, or assigned to one, as a loop over the stack does.
+    is_deleted = any(name not in values for name in (*names, *filter(None, [rest])))
+    if is_deleted or any(each is caller for each in given):
+        numbers: Iterable[int] = signal.valid_signals()
+    else:
+        numbers = (n for n in given[:-1] if type(n) is int and 0 < n < signal.NSIG)
+    return any(_code_of(signal.getsignal(number)) is frame.f_code for number in numbers)
+
+
+def _code_of(handler: object) -> object:
+    while isinstance(handler, partial):
+        handler = handler.func
+    if callable(handler) and not inspect.isroutine(handler):
+        handler = type(handler).__call__
+    return getattr(handler, "__code__", None)
 
 
 def pass_on() -> None:

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterable, Mapping
 
+from wakeline._runtime.interrupts import pass_on
 from wakeline._runtime.settings import settings
 from wakeline.gates import rule_book
 from wakeline.gates.metering import Allowance
@@ -179,6 +180,7 @@ def login() -> str | None:
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
+        pass_on()
         return None
 
 

@@ -15,7 +15,7 @@ from wakeline._runtime import exits, otel_internals
 from wakeline._runtime.backlog import Backlog, Undelivered
 from wakeline._runtime.faults import contained, count_drop
 from wakeline._runtime.settings import settings
-from wakeline.calls import delivery, foreign, span_hook
+from wakeline.calls import delivery, finalisers, foreign, span_hook
 from wakeline.content.capture_mode import content_mode
 from wakeline.pipeline import kept_traces, scope, screening
 from wakeline.pipeline.assembler import Assembler
@@ -71,6 +71,7 @@ class SpanProcessor(sdk.SpanProcessor):
         self._live: WeakValueDictionary[int, sdk.Span] = WeakValueDictionary()
         # The other open spans that started inside a `context`
         self._labelled: WeakValueDictionary[int, sdk.Span] = WeakValueDictionary()
+        finalisers.watch()
         if book:
             processors_books.append(book)
         kept_traces.watchers.append(self._take_copy)

@@ -14,7 +14,7 @@ from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 
 from wakeline._runtime import exits
 from wakeline._runtime.faults import contained, report
-from wakeline._runtime.interrupts import is_interrupt, pass_on
+from wakeline._runtime.interrupts import is_interrupt, left_our_code, pass_on
 from wakeline._runtime.settings import settings
 from wakeline.calls import delivery, exceptions, finalisers, foreign, light_spans
 from wakeline.calls.light_spans import LightSpan
@@ -411,16 +411,25 @@ def handoff_call(to: str, reason: str | None = None, **place: Any) -> Call:
     return call
 
 
-def _pass_on_from_the_sdk(record: logging.LogRecord) -> bool:
-    """The SDK logs and drops what is raised in a span processor, also during a span of ours."""
+def _pass_on_from(logger: logging.Logger) -> None:
+    """The SDK logs and drops what is raised in a span processor, also in ours or for our span.
+
+    A filter would not do, since none runs on a logger that is silenced.
+    """
     ours = (Call._start_span.__code__, Call._end_span.__code__)
-    if record.exc_info and any(frame.f_code in ours for frame, _ in walk_stack(sys._getframe())):
-        pass_on()
-    return True
+
+    def exception(*args: Any, stacklevel: int = 1, **kwargs: Any) -> None:
+        if (error := sys.exception()) is not None:
+            stack = walk_stack(sys._getframe())
+            if left_our_code(error) or any(frame.f_code in ours for frame, _ in stack):
+                pass_on()
+        type(logger).exception(logger, *args, stacklevel=stacklevel + 1, **kwargs)
+
+    vars(logger)["exception"] = exception
 
 
-logging.getLogger("opentelemetry.sdk.trace").addFilter(_pass_on_from_the_sdk)
-logging.getLogger("opentelemetry.sdk.trace.export").addFilter(_pass_on_from_the_sdk)
+_pass_on_from(logging.getLogger("opentelemetry.sdk.trace"))
+_pass_on_from(logging.getLogger("opentelemetry.sdk.trace.export"))
 
 
 def _message_of(error: BaseException) -> str:

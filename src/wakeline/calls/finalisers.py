@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import partial
 from operator import methodcaller
 
+from wakeline._runtime import lost_interrupts
 from wakeline._runtime.state import Part, Stage, runtime
 
 postponed: deque[Callable[[], None]] = deque()
@@ -38,12 +39,17 @@ _note = partial(getattr, _collector)
 class _Watch(Part):
     stage = Stage.PATCHES
 
+    def __init__(self) -> None:
+        self._stop_catching = lost_interrupts.catch()
+
     def close(self) -> None:
+        self._stop_catching()
         with suppress(ValueError):
             gc.callbacks.remove(_note)
 
 
 def watch() -> None:
+    """Call it before making something whose finaliser runs our code."""
     if _note not in gc.callbacks:
         gc.callbacks.append(_note)
         runtime.put(_Watch())

@@ -10,6 +10,7 @@ from types import AsyncGeneratorType, CodeType, FrameType, FunctionType, Generat
 from typing import Any
 
 from wakeline._runtime.faults import contained, warn_once
+from wakeline.calls import finalisers
 from wakeline.pipeline import scope
 
 MAX_REMEMBERED = 10_000
@@ -48,6 +49,7 @@ def hold(call: Any, result: Any, trace: _Trace) -> Any:
         return None
 
     def inside(body: Any) -> Any:
+        finalisers.watch()
         begun = _Begun(call)
         traced = trace(lambda: body, isinstance(body, AsyncGeneratorType), lambda *_: begun)()
         begun.unread = weakref.finalize(traced, call.finish)

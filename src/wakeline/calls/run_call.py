@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from opentelemetry import trace
+from opentelemetry import context, trace
 from opentelemetry.trace import Link, Span, SpanContext
 
 from wakeline._runtime.faults import contained, report
@@ -217,8 +217,12 @@ class RunCall(Call):
         stale, self._stale = self._stale, None
         current = trace.get_current_span().get_span_context() if stale else None
         if stale and any(each.context is current for each in stale.outwards()):
-            with trace.use_span(trace.INVALID_SPAN):
+            outer = context.get_current()
+            try:
+                context.attach(trace.set_span_in_context(trace.INVALID_SPAN))
                 self.open(links)
+            finally:
+                context.attach(outer)  # `detach` would swallow an interrupt
         else:
             self.open(links)
 

@@ -9,7 +9,7 @@ from functools import partial, wraps
 from types import BuiltinFunctionType, CoroutineType, FrameType, FunctionType, MethodType
 from typing import Any, Protocol, TypeAlias, cast
 
-from wakeline.calls import returned_work
+from wakeline.calls import finalisers, returned_work
 from wakeline.calls.pickling import DecoratedFunction, DecoratedObject, at_its_name
 from wakeline.pipeline import scope
 from wakeline.pipeline.records import CallRecord, Labels
@@ -166,6 +166,7 @@ def _deferred(call: Around, work: Any) -> Coroutine[Any, Any, Any]:
             work.close()
         call.finish(CancelledError())
 
+    finalisers.watch()
     call.deferred, coroutine = True, finish()
     unstarted = weakref.finalize(coroutine, abandon)
     return coroutine
@@ -206,6 +207,7 @@ class _Inside:
     """A generator's own context: current while its body runs, and never between its items."""
 
     def __init__(self, call: Around) -> None:
+        finalisers.watch()
         call.enter()
         self._own = scope.snapshot()
         self._outer: scope.Snapshot | None = None

@@ -2,9 +2,10 @@
 
 import re
 import time
-from contextlib import suppress
 from datetime import UTC, datetime
 from uuid import UUID
+
+from wakeline._runtime.interrupts import suppress
 
 RECENT_SECONDS = 600
 

@@ -170,20 +170,24 @@ def _read_request(client: Any, operation: str, request: Fields) -> Exchange:
 def _call(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
     if not args or args[0] not in _PAID or (exchange := _open(client, args)) is None:
         return wrapped(*args, **kwargs)
-    with exchange:
-        try:
-            reply = wrapped(*args, **kwargs)
-        except Exception as error:
-            _read_metadata(exchange, getattr(error, "response", None))
-            raise
-    _read_metadata(exchange, reply)
-    with contained("reading a reply"):
-        if exchange.streamed:
-            setattr(reply.get("stream") or reply["body"], TAP, Tap(exchange))
-            return reply
-        exchange.take_reply(reply)
-    exchange.finish()
-    return reply
+    try:
+        with exchange:
+            try:
+                reply = wrapped(*args, **kwargs)
+            except Exception as error:
+                _read_metadata(exchange, getattr(error, "response", None))
+                raise
+        _read_metadata(exchange, reply)
+        with contained("reading a reply"):
+            if exchange.streamed:
+                setattr(reply.get("stream") or reply["body"], TAP, Tap(exchange))
+                return reply
+            exchange.take_reply(reply)
+        exchange.finish()
+        return reply
+    except BaseException as error:
+        exchange.recover(error)
+        raise
 
 
 def _attempt(wrapped: Any, _endpoint: Any, args: Any, kwargs: Any) -> Any:

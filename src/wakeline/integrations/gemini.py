@@ -194,17 +194,25 @@ def _open(client: Any, args: Any, kwargs: Any) -> Exchange | None:
 def _request(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
     if (exchange := _open(client, args, kwargs)) is None:
         return wrapped(*args, **kwargs)
-    with exchange:
-        response = wrapped(*args, **kwargs)
-    return _settled(exchange, response)
+    try:
+        with exchange:
+            response = wrapped(*args, **kwargs)
+        return _settled(exchange, response)
+    except BaseException as error:
+        exchange.recover(error)
+        raise
 
 
 async def _request_async(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
     if (exchange := _open(client, args, kwargs)) is None:
         return await wrapped(*args, **kwargs)
-    async with exchange:
-        response = await wrapped(*args, **kwargs)
-    return _settled(exchange, response)
+    try:
+        async with exchange:
+            response = await wrapped(*args, **kwargs)
+        return _settled(exchange, response)
+    except BaseException as error:
+        exchange.recover(error)
+        raise
 
 
 def _settled(exchange: Exchange, response: Any) -> Any:
@@ -218,17 +226,25 @@ def _request_streamed(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Iter
         if (exchange := _open(client, args, kwargs)) is None:
             yield from chunks
             return
-        with exchange:  # the request is sent on the first read
-            first = list(islice(chunks, 1))
-        yield from Tap(exchange).follow(chain(first, chunks), "closed")
+        try:
+            with exchange:  # the request is sent on the first read
+                first = list(islice(chunks, 1))
+            yield from Tap(exchange).follow(chain(first, chunks), "closed")
+        except BaseException as error:
+            exchange.recover(error)
+            raise
 
 
 async def _request_streamed_async(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
     if (exchange := _open(client, args, kwargs)) is None:
         return await wrapped(*args, **kwargs)
-    async with exchange:
-        chunks = await wrapped(*args, **kwargs)
-    return Tap(exchange).follow_async(chunks, "closed")
+    try:
+        async with exchange:
+            chunks = await wrapped(*args, **kwargs)
+        return Tap(exchange).follow_async(chunks, "closed")
+    except BaseException as error:
+        exchange.recover(error)
+        raise
 
 
 def _attempt(wrapped: Any, _client: Any, args: Any, kwargs: Any) -> Any:

@@ -168,18 +168,26 @@ class _Calls:
         if kwargs.get(flag):
             return wrapped(*args, **kwargs)
         exchange = or_unread(read, args, kwargs)
-        with exchange, _own_stops():
-            result = wrapped(*args, **kwargs)
-        return self._settled(exchange, result)
+        try:
+            with exchange, _own_stops():
+                result = wrapped(*args, **kwargs)
+            return self._settled(exchange, result)
+        except BaseException as error:
+            exchange.recover(error)
+            raise
 
     async def call_async(
         self, read: Read, _flag: str, wrapped: Any, _: Any, args: Any, kwargs: Any
     ) -> Any:
         exchange = or_unread(read, args, kwargs)
-        async with exchange:
-            with _own_stops():
-                result = await wrapped(*args, **kwargs)
-        return self._settled(exchange, result)
+        try:
+            async with exchange:
+                with _own_stops():
+                    result = await wrapped(*args, **kwargs)
+            return self._settled(exchange, result)
+        except BaseException as error:
+            exchange.recover(error)
+            raise
 
     def _settled(self, exchange: Exchange, result: Any) -> Any:
         if isinstance(exchange, Embeddings) and exchange.is_read:  # by `_note_cache_misses`

@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Any, ClassVar, NamedTuple
 
 from wakeline._runtime.faults import contained, report
+from wakeline._runtime.interrupts import is_interrupt
 from wakeline._runtime.settings import settings
 from wakeline.calls import exceptions, policies
 from wakeline.calls.model_call import ModelCall
@@ -35,6 +36,8 @@ class Setting(NamedTuple):
 
 class Exchange:
     """`with exchange:` goes around the client's call, and `finish` follows the reply.
+
+    Give `recover` whatever comes out of the two, since a signal handler can raise between them.
 
     A subclass knows one API's shapes. It defines `tokens`, `read` and `prompt`, and for streams
     `add` and `is_plain`. Whatever the first four raise is contained.
@@ -272,28 +275,50 @@ class Exchange:
     def finish(self, error: BaseException | None = None, stream_end: str | None = None) -> None:
         if self._finished:
             return
-        self._finished = True
-        if self.served_by_inner is False and error is None:
-            self.call.billable = True  # the inner call failed, or was for something else
         try:
-            self._record_header(stream_end)
-        except Exception as fault:
-            report("recording a reply", fault)
-        try:
-            self._record_usage(error, stream_end)
-        except Exception as fault:
-            report("recording usage", fault)
-        if settings.capture_content:
-            with contained("recording a reply's content"):
-                self._record_answers(whole=error is None and stream_end in (None, "exhausted"))
-        if self._notes_calls:
-            from wakeline.integrations.models import gate_checks
+            self._finished = True
+            if self.served_by_inner is False and error is None:
+                self.call.billable = True  # the inner call failed, or was for something else
+            try:
+                self._record_header(stream_end)
+            except Exception as fault:
+                report("recording a reply", fault)
+            try:
+                self._record_usage(error, stream_end)
+            except Exception as fault:
+                report("recording usage", fault)
+            if settings.capture_content:
+                with contained("recording a reply's content"):
+                    self._record_answers(whole=error is None and stream_end in (None, "exhausted"))
+            if self._notes_calls:
+                from wakeline.integrations.models import gate_checks
 
-            gate_checks.read_reply(self.call, self.answers.get(0, ()))
-        if self.part_of:
-            self.part_of.end_part(self.call, error)
-        else:
-            self.call.finish(error)
+                gate_checks.read_reply(self.call, self.answers.get(0, ()))
+            if self.part_of:
+                self.part_of.end_part(self.call, error)
+            else:
+                self.call.finish(error)
+        except BaseException as interrupt:
+            self.recover(interrupt)
+            raise
+
+    def recover(self, error: BaseException) -> None:
+        """After an interrupt, leave its call ended, and no later request taken for its own."""
+        if not is_interrupt(error):
+            return
+        self.at_work = False
+        if sending.get() is self:
+            outer = self._token.old_value if hasattr(self, "_token") else None
+            sending.set(outer if isinstance(outer, Exchange) else None)
+        if self.part_of:  # which ends its open parts itself
+            return
+        if self.call.started_ns and not self.call.ended_ns:
+            with contained("recording an interrupted reply"):  # which is still paid for
+                how = "cancelled" if self._returned else None
+                self._record_header(how)
+                self._record_usage(error, how)
+        self._finished = True
+        self.call.recover(error)
 
     def disown(self) -> None:
         """Leave the recording of this exchange to another process."""

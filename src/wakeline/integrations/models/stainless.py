@@ -58,18 +58,26 @@ def patch_client(patches: Patches, package: str, opener: Opener) -> None:
         exchange, args = prepare(client, args, kwargs)
         if exchange is None:
             return wrapped(*args, **kwargs)
-        with exchange:
-            result = wrapped(*args, **kwargs)
-        _settle(exchange, result)
+        try:
+            with exchange:
+                result = wrapped(*args, **kwargs)
+            _settle(exchange, result)
+        except BaseException as error:
+            exchange.recover(error)
+            raise
         return result
 
     async def request_async(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
         exchange, args = prepare(client, args, kwargs)
         if exchange is None:
             return await wrapped(*args, **kwargs)
-        async with exchange:
-            result = await wrapped(*args, **kwargs)
-        _settle(exchange, result)
+        try:
+            async with exchange:
+                result = await wrapped(*args, **kwargs)
+            _settle(exchange, result)
+        except BaseException as error:
+            exchange.recover(error)
+            raise
         return result
 
     base = f"{package}._base_client"

@@ -34,9 +34,9 @@ class Tap:
     def follow(self, chunks: Iterable[Any], dropped: str = "abandoned") -> Iterator[Any]:
         """`dropped` is what it means when this generator is closed."""
         exchange, take = self.exchange, self.take
-        skim = exchange.skimmer()
-        iterator = iter(chunks)
         try:
+            iterator = iter(chunks)
+            skim = exchange.skimmer()
             self._reading = True
             for chunk in iterator:
                 if (exchange.skimming and skim(chunk)) or take(chunk):
@@ -55,8 +55,8 @@ class Tap:
 
     async def follow_async(self, chunks: Any, dropped: str = "abandoned") -> AsyncIterator[Any]:
         exchange, take = self.exchange, self.take
-        skim = exchange.skimmer()
         try:
+            skim = exchange.skimmer()
             self._reading = True
             async for chunk in chunks:
                 if (exchange.skimming and skim(chunk)) or take(chunk):
@@ -146,7 +146,8 @@ class Tap:
 
     # Bound here, since the module's names may be gone by the time this runs at exit.
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not is_finalizing():
+        # An interrupt may have cut `__init__` short.
+        if not is_finalizing() and hasattr(self, "on_end"):
             self.end("abandoned")
 
 

@@ -31,9 +31,13 @@ def sender(read: Read, follow: Follow) -> Wrapper:
     def send(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
         if (transfer := transfer_of(read, client, args, kwargs)) is None:
             return wrapped(*args, **kwargs)
-        with transfer:
-            response = wrapped(*args, **kwargs)
-        transfer.answered(response, follow)
+        try:
+            with transfer:
+                response = wrapped(*args, **kwargs)
+            transfer.answered(response, follow)
+        except BaseException as error:
+            transfer.recover(error)
+            raise
         return response
 
     return send
@@ -43,9 +47,13 @@ def async_sender(read: Read, follow: Follow) -> Wrapper:
     async def send(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
         if (transfer := transfer_of(read, client, args, kwargs)) is None:
             return await wrapped(*args, **kwargs)
-        async with transfer:
-            response = await wrapped(*args, **kwargs)
-        transfer.answered(response, follow)
+        try:
+            async with transfer:
+                response = await wrapped(*args, **kwargs)
+            transfer.answered(response, follow)
+        except BaseException as error:
+            transfer.recover(error)
+            raise
         return response
 
     return send
@@ -158,6 +166,7 @@ def _first_attempt(request: Any) -> Exchange | None:
     try:
         is_it = request.method == "POST" and request.url._uri_reference.path.endswith(own.path)
     except Exception:
+        pass_on()
         return None
     return own if is_it else None
 

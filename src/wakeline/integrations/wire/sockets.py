@@ -104,18 +104,26 @@ def _transfer_of(socket: Any, args: Any, kwargs: Any) -> Transfer | None:
 def _send(wrapped: Any, socket: Any, args: Any, kwargs: Any) -> Any:
     if (transfer := _transfer_of(socket, args, kwargs)) is None:
         return wrapped(*args, **kwargs)
-    with transfer:
-        result = wrapped(*args, **kwargs)
-    socket._wakeline.sent(transfer)
+    try:
+        with transfer:
+            result = wrapped(*args, **kwargs)
+        socket._wakeline.sent(transfer)
+    except BaseException as error:
+        transfer.recover(error)
+        raise
     return result
 
 
 async def _send_async(wrapped: Any, socket: Any, args: Any, kwargs: Any) -> Any:
     if (transfer := _transfer_of(socket, args, kwargs)) is None:
         return await wrapped(*args, **kwargs)
-    async with transfer:
-        result = await wrapped(*args, **kwargs)
-    socket._wakeline.sent(transfer)
+    try:
+        async with transfer:
+            result = await wrapped(*args, **kwargs)
+        socket._wakeline.sent(transfer)
+    except BaseException as error:
+        transfer.recover(error)
+        raise
     return result
 
 

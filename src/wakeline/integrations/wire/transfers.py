@@ -67,6 +67,9 @@ class Transfer:
                 return
         exchange.finish()
 
+    def recover(self, error: BaseException) -> None:
+        self.exchange.recover(error)
+
 
 class Attempt:
     """A request of a client whose own integration has gated the call, and will read the reply."""
@@ -89,6 +92,9 @@ class Attempt:
         self.__exit__(*outcome)
 
     def answered(self, response: Any, follow: object) -> None:
+        pass
+
+    def recover(self, error: BaseException) -> None:
         pass
 
 
