@@ -13,7 +13,7 @@ from tests.store.contract import count, counter, ids
 from tests.store.support import Saved, run_row, select, start_python
 from tests.support.receiver import HttpReceiver
 from wakeline._runtime import faults
-from wakeline.store import active, engine, spool
+from wakeline.store import active, engine, spool, writer
 from wakeline.store import store as store_module
 
 PRELUDE = """
