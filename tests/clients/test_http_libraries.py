@@ -9,12 +9,14 @@ import httpx
 import httpx2
 import pytest
 import requests
+import websocket
 from aiohttp import test_utils, web
 from urllib3 import Retry
 
 import wakeline
 from tests.providers.apis import said, tokens
 from tests.support.providers import GPT, HELLO, Events, Reply, chat_chunks, chat_reply, failure
+from tests.support.sockets import listening
 from tests.support.wire import calls, in_pieces, totals
 
 PATH, ASK = "/v1/chat/completions", {"model": GPT, "messages": HELLO}
@@ -183,3 +185,19 @@ async def test_a_websocket_of_aiohttp_is_gated(traced):
             for _ in range(2):
                 await socket.send_json(turn)
     assert (heard, totals(traced)) == ([turn], (1, None, True))
+
+
+def test_websocket_client_is_gated_and_can_still_ping_and_close(traced):
+    turn, budget = '{"type": "response.create"}', wakeline.Budget(model_calls=1)
+    with listening() as (url, heard):
+        socket = websocket.create_connection(f"{url}/v1/realtime?model=m")
+        with pytest.raises(wakeline.BudgetExceeded), wakeline.agent("a", budget=budget):
+            try:
+                socket.send(turn)
+                socket.send_bytes(turn.encode())
+            finally:
+                socket.ping("still here")
+                pong = socket.recv_frame().data
+                socket.close()
+    assert (heard, totals(traced)) == ([turn], (1, None, True))
+    assert pong == b"still here"

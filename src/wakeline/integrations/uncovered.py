@@ -15,6 +15,7 @@ from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.calls.model_call import outer_view
 from wakeline.gates import admission
 from wakeline.integrations.patching import Patches
+from wakeline.integrations.wire import SOCKETS
 from wakeline.pipeline import assumed_usage, scope
 from wakeline.schema.errors import BudgetExceeded
 
@@ -65,12 +66,7 @@ _ON_HTTP: dict[str, tuple[tuple[str, ...], Describe]] = {
     "httpx2": _HTTPX,
     "requests": (("Session.send",), partial(_http, "requests")),
     "aiohttp": (("ClientSession._request",), partial(_http, "aiohttp")),
-    "aiohttp.client_ws": (
-        ("ClientWebSocketResponse.send_str", "ClientWebSocketResponse.send_bytes"),
-        _socket,
-    ),
-    "websockets.asyncio.client": (("ClientConnection.send",), _socket),
-    "websockets.sync.client": (("ClientConnection.send",), _socket),
+    **{module: (methods, _socket) for module, methods in SOCKETS.items()},
 }
 _ELSEWHERE: dict[str, tuple[tuple[str, ...], Describe]] = {
     "botocore.client": (("BaseClient._make_api_call",), _bedrock),

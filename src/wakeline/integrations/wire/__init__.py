@@ -9,6 +9,13 @@ from wakeline.integrations.patching import Patches
 _LIBRARIES = ("httpx", "httpx2", "requests", "aiohttp")
 # The clients of one generator, which take any exception for a lost connection and try again.
 _RETRYING = ("openai", "anthropic", "groq", "cerebras.cloud.sdk", "together", "perplexity")
+# Where each WebSocket client sends a message
+SOCKETS = {
+    "aiohttp.client_ws": ("ClientWebSocketResponse.send_str", "ClientWebSocketResponse.send_bytes"),
+    "websocket._core": ("WebSocket.send_frame",),
+    "websockets.asyncio.client": ("ClientConnection.send",),
+    "websockets.sync.client": ("ClientConnection.send",),
+}
 
 
 def patch(patches: Patches) -> None:
@@ -19,9 +26,8 @@ def patch(patches: Patches) -> None:
         on_import(library, "http_libraries", f"patch_{library.rstrip('2')}")
     for package in _RETRYING:
         on_import(f"{package}._base_client", "http_libraries", "let_stops_out")
-    on_import("aiohttp", "sockets", "patch_aiohttp")
-    for way in "asyncio", "sync":
-        on_import(f"websockets.{way}.client", "sockets", "patch_websockets")
+    for module in SOCKETS:
+        on_import(module, "sockets", "patch")
 
 
 def _patch(ours: str, function: str, patches: Patches, module: ModuleType) -> None:

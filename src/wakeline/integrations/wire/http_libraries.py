@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from functools import wraps
+from functools import partial, wraps
 from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,12 +12,11 @@ from wakeline._runtime.settings import settings
 from wakeline.integrations.models.exchange import Exchange, sending
 from wakeline.integrations.patching import Patches, Wrapper
 from wakeline.integrations.wire.recognition import PATH_HINTS, Post, names_a_provider
-from wakeline.integrations.wire.transfers import Attempt, transfer_of
+from wakeline.integrations.wire.transfers import Attempt, Follow, gated, gated_async, transfer_of
 from wakeline.schema.errors import RunStopped
 
 Read = Callable[[Any, Any, Any], Post | None]
 """Given the instance and the arguments of a sending method: its request, if that is a POST."""
-Follow = Callable[[Exchange, Any], object]
 _Header = tuple[bytes, bytes, bytes]  # in httpx: its name, that in lower case, and its value
 
 # One look-up rules out most paths.
@@ -28,35 +27,11 @@ _other_services: dict[str, tuple[int, _Header] | None] = {}
 
 
 def sender(read: Read, follow: Follow) -> Wrapper:
-    def send(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
-        if (transfer := transfer_of(read, client, args, kwargs)) is None:
-            return wrapped(*args, **kwargs)
-        try:
-            with transfer:
-                response = wrapped(*args, **kwargs)
-            transfer.answered(response, follow)
-        except BaseException as error:
-            transfer.recover(error)
-            raise
-        return response
-
-    return send
+    return gated(partial(transfer_of, read), follow)
 
 
 def async_sender(read: Read, follow: Follow) -> Wrapper:
-    async def send(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
-        if (transfer := transfer_of(read, client, args, kwargs)) is None:
-            return await wrapped(*args, **kwargs)
-        try:
-            async with transfer:
-                response = await wrapped(*args, **kwargs)
-            transfer.answered(response, follow)
-        except BaseException as error:
-            transfer.recover(error)
-            raise
-        return response
-
-    return send
+    return gated_async(partial(transfer_of, read), follow)
 
 
 def post_to(url: str, header: Callable[[str], Any], body: object) -> Post | None:

@@ -2,19 +2,22 @@
 
 import re
 from collections.abc import Callable
+from inspect import iscoroutinefunction
+from operator import attrgetter
 from types import ModuleType
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from wakeline._runtime.faults import report
+from wakeline._runtime.faults import contained, report
 from wakeline.calls.model_call import note_unseen_request
 from wakeline.gates import admission
 from wakeline.integrations.models.exchange import Unread, sending
-from wakeline.integrations.models.fields import Fields, fields, word
+from wakeline.integrations.models.fields import NOTHING, Fields, fields, word
 from wakeline.integrations.models.http import decoded
 from wakeline.integrations.patching import Patches
+from wakeline.integrations.wire import SOCKETS
 from wakeline.integrations.wire.recognition import Found, Post, provider_of
-from wakeline.integrations.wire.transfers import Transfer, is_ignored
+from wakeline.integrations.wire.transfers import Follow, Transfer, gated, gated_async, is_ignored
 from wakeline.pipeline import scope
 
 # For a host and a client that name no provider
@@ -22,18 +25,19 @@ _BY_ADDRESS = {r"/realtime/?\?(.*&)?(model|deployment)=": "openai", r"\.BidiGene
 # A message's kind is its type, or else its first key.
 _TURN = r"(?i)response\.create|client_?content|tool_?response"
 _FREE = r"setup|conversation\.item\..*|.*\.(update|cancel|clear|close)"
+_CONTROL_FRAMES = 8  # the first opcode of those that close, ping and pong
 
 
 class _Session:
     """Each turn is a model call. Other input, such as speech, is one for a run that has none."""
 
     def __init__(self, url: str, header: Callable[[str], Any]) -> None:
-        parts = urlsplit(url)
+        parts = urlsplit(url := re.sub("^ws", "http", url))
         self._post = Post(parts.hostname or "", parts.path, url, header, None)
         by_address = (name for shape, name in _BY_ADDRESS.items() if re.search(shape, url))
         self._provider = provider_of(self._post) or next(by_address, "")
         self._model = next(iter(parse_qs(parts.query).get("model", ())), None)
-        self._counted_in: object = self  # the latest call's run, or None outside any
+        self.counted_in: object = self  # the latest call's run, or None outside any
 
     def read(self, data: object) -> tuple[Fields, bool] | None:
         """The message, and whether it is a turn. None unless it puts a model to work."""
@@ -50,17 +54,22 @@ class _Session:
         return message, "text" in inner or bool(re.fullmatch(_TURN, kind))
 
     def transfer_for(self, message: Fields, is_turn: bool) -> Transfer | None:
-        if is_turn or self._counted_in != _run_id():
-            return Transfer(
-                self._post, Found(Unread, self._provider, {**message, "model": self._model})
-            )
+        if is_turn or self.counted_in != _run_id():
+            found = Found(Unread, self._provider, {**message, "model": self._model})
+            return _Message(self._post, found, self)
         if call := scope.current():
             admission.check_stops(call)
         return None
 
-    def sent(self, transfer: Transfer) -> None:
-        self._counted_in = _run_id()
-        transfer.exchange.finish()
+
+class _Message(Transfer):
+    def __init__(self, post: Post, found: Found, session: _Session) -> None:
+        super().__init__(post, found)
+        self._session = session
+
+    def answered(self, response: Any, follow: Follow) -> None:
+        self._session.counted_in = _run_id()
+        follow(self.exchange, response)
 
 
 def _run_id() -> str | None:
@@ -72,14 +81,19 @@ def work_in(socket: Any, args: Any, kwargs: Any) -> tuple[Fields, bool] | None:
     """As `_Session.read`, given the instance and the arguments of a sending method."""
     if (session := getattr(socket, "_wakeline", None)) is None:
         session = socket._wakeline = _Session(*_handshake(socket))
-    return session.read(args[0] if args else kwargs.get("message", kwargs.get("data")))
+    data = args[0] if args else kwargs.get("message", kwargs.get("data", kwargs.get("frame")))
+    if hasattr(data, "opcode"):  # a frame of websocket-client's
+        return session.read(data.data) if data.opcode < _CONTROL_FRAMES else None
+    return session.read(data)
 
 
 def _handshake(socket: Any) -> tuple[str, Callable[[str], Any]]:
     """The URL and the headers of the request that opened it."""
     if hasattr(socket, "_response"):  # aiohttp's
         sent = socket._response.request_info
-        return re.sub("^ws", "http", str(sent.url)), sent.headers.get
+        return str(sent.url), sent.headers.get
+    if hasattr(socket, "handshake_response"):  # websocket-client's, opened before it was patched
+        return f"https://{getattr(socket.sock, 'server_hostname', None) or ''}", NOTHING.get
 
     def header(name: str) -> str | None:
         return next(iter(request.headers.get_all(name)), None)
@@ -101,37 +115,18 @@ def _transfer_of(socket: Any, args: Any, kwargs: Any) -> Transfer | None:
     return socket._wakeline.transfer_for(*work) if work else None
 
 
-def _send(wrapped: Any, socket: Any, args: Any, kwargs: Any) -> Any:
-    if (transfer := _transfer_of(socket, args, kwargs)) is None:
-        return wrapped(*args, **kwargs)
-    try:
-        with transfer:
-            result = wrapped(*args, **kwargs)
-        socket._wakeline.sent(transfer)
-    except BaseException as error:
-        transfer.recover(error)
-        raise
+def patch(patches: Patches, module: ModuleType) -> None:
+    for method in SOCKETS[module.__name__]:
+        is_async = iscoroutinefunction(attrgetter(method)(module))
+        send = (gated_async if is_async else gated)(_transfer_of, lambda sent, _: sent.finish())
+        patches.wrap(module, method, send)
+    if module.__name__ == "websocket._core":
+        patches.wrap(module, "WebSocket.connect", _note_address)
+
+
+def _note_address(wrapped: Any, socket: Any, args: Any, kwargs: Any) -> Any:
+    """websocket-client does not keep it."""
+    result = wrapped(*args, **kwargs)
+    with contained("recognising a request"):
+        socket._wakeline = _Session(args[0] if args else kwargs["url"], NOTHING.get)
     return result
-
-
-async def _send_async(wrapped: Any, socket: Any, args: Any, kwargs: Any) -> Any:
-    if (transfer := _transfer_of(socket, args, kwargs)) is None:
-        return await wrapped(*args, **kwargs)
-    try:
-        async with transfer:
-            result = await wrapped(*args, **kwargs)
-        socket._wakeline.sent(transfer)
-    except BaseException as error:
-        transfer.recover(error)
-        raise
-    return result
-
-
-def patch_websockets(patches: Patches, client: ModuleType) -> None:
-    send = _send_async if ".asyncio." in client.__name__ else _send
-    patches.wrap(client, "ClientConnection.send", send)
-
-
-def patch_aiohttp(patches: Patches, aiohttp: ModuleType) -> None:
-    for method in "send_str", "send_bytes":
-        patches.wrap(aiohttp, f"ClientWebSocketResponse.{method}", _send_async)

@@ -9,9 +9,12 @@ from wakeline._runtime.faults import contained, report, warn_once
 from wakeline._runtime.settings import settings
 from wakeline.calls.model_call import ModelCall, note_unseen_request, outer_view
 from wakeline.integrations.models.exchange import Exchange, Unread, or_unread, sending
+from wakeline.integrations.patching import Wrapper
 from wakeline.integrations.wire import recognition
 from wakeline.integrations.wire.recognition import Found, Post
 from wakeline.pipeline import scope
+
+Follow = Callable[[Exchange, Any], object]
 
 
 def enclosing(operation: str) -> ModelCall | None:
@@ -56,7 +59,7 @@ class Transfer:
     async def __aexit__(self, *outcome: Any) -> None:
         self.__exit__(*outcome)
 
-    def answered(self, response: Any, follow: Callable[[Exchange, Any], object]) -> None:
+    def answered(self, response: Any, follow: Follow) -> None:
         exchange = self.exchange
         with contained("following a reply"):
             status = getattr(response, "status_code", None) or response.status
@@ -96,6 +99,42 @@ class Attempt:
 
     def recover(self, error: BaseException) -> None:
         pass
+
+
+Find = Callable[[Any, Any, Any], Transfer | Attempt | None]
+"""Given the instance and the arguments of a sending method: what goes around it, if anything."""
+
+
+def gated(find: Find, follow: Follow) -> Wrapper:
+    def send(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
+        if (transfer := find(client, args, kwargs)) is None:
+            return wrapped(*args, **kwargs)
+        try:
+            with transfer:
+                response = wrapped(*args, **kwargs)
+            transfer.answered(response, follow)
+        except BaseException as error:
+            transfer.recover(error)
+            raise
+        return response
+
+    return send
+
+
+def gated_async(find: Find, follow: Follow) -> Wrapper:
+    async def send(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
+        if (transfer := find(client, args, kwargs)) is None:
+            return await wrapped(*args, **kwargs)
+        try:
+            async with transfer:
+                response = await wrapped(*args, **kwargs)
+            transfer.answered(response, follow)
+        except BaseException as error:
+            transfer.recover(error)
+            raise
+        return response
+
+    return send
 
 
 def transfer_of(read: Callable[..., Post | None], *request: Any) -> Transfer | Attempt | None:
