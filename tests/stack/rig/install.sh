@@ -80,7 +80,9 @@ install_prometheus() {
 }
 
 fingerprint() {
-    declare -f "install_$1"
+    local recipe
+    recipe=$(declare -f "install_$1")
+    echo "${recipe//\$UNOPTIMISED/$UNOPTIMISED}"
     if [[ -v FILES[$1] ]]; then cat "$HERE/${FILES[$1]}"; fi
 }
 
