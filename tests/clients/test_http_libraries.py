@@ -1,6 +1,8 @@
 """Raw HTTP, through each library and each way to read a body."""
 
 import gzip
+import io
+import json
 import threading
 import zlib
 
@@ -201,3 +203,35 @@ def test_websocket_client_is_gated_and_can_still_ping_and_close(traced):
                 socket.close()
     assert (heard, totals(traced)) == ([turn], (1, None, True))
     assert pong == b"still here"
+
+
+async def transcribe_with_aiohttp(url):
+    form = aiohttp.FormData({"model": "whisper-1"})
+    form.add_field("file", b"RIFF", filename="a.wav")
+    async with aiohttp.ClientSession() as session, session.post(url, data=form) as response:
+        await response.read()
+
+
+async def transcribe_with_requests(url):
+    requests.post(url, data={"model": "whisper-1"}, files={"file": b"RIFF"})
+
+
+@pytest.mark.parametrize("transcribe", [transcribe_with_aiohttp, transcribe_with_requests])
+async def test_a_form_names_its_model(transcribe, server, traced):
+    server.reply = {"text": "Hello"}
+    with wakeline.agent("a"):
+        await transcribe(f"{server.url}/v1/audio/transcriptions")
+    assert [call["gen_ai.request.model"] for call in calls(traced)] == ["whisper-1"]
+    assert b"RIFF" in server.seen[0][2] and totals(traced) == (1, None, True)
+
+
+@pytest.mark.parametrize(("post", "body"), [(requests.post, "data"), (httpx.post, "content")])
+def test_a_body_in_a_bytes_io_is_read_and_not_used_up(post, body, server, traced):
+    server.reply, asked = {}, json.dumps({"model": "text-embedding-3-small", "input": "a"}).encode()
+    with (
+        pytest.raises(wakeline.BudgetExceeded),
+        wakeline.agent("a", budget=wakeline.Budget(model_calls=1)),
+    ):
+        for _ in range(2):
+            post(f"{server.url}/v1/embeddings", **{body: io.BytesIO(asked)})
+    assert [sent for _, _, sent in server.seen] == [asked]

@@ -8,6 +8,7 @@ from openai.resources.responses import Responses
 from websockets.sync.client import connect
 
 import wakeline
+from tests.support import internals
 from tests.support.providers import GPT
 from tests.support.sockets import listening
 from tests.support.wire import calls, totals
@@ -58,7 +59,10 @@ async def test_responses_on_a_socket_spend_a_cost_budget(wakeline_capture):
 
 
 @on_a_recent_client
-async def test_speech_counts_once_in_a_run_and_stops_with_it(wakeline_capture):
+async def test_a_little_speech_counts_once_in_a_run_and_stops_with_it(
+    wakeline_capture, monkeypatch
+):
+    internals.set_limits(monkeypatch, speech_seconds=3600)
     with listening() as (url, heard):
         client = openai.AsyncOpenAI(api_key="test", websocket_base_url=url)
         async with client.realtime.connect(model="gpt-realtime") as session:
@@ -73,7 +77,8 @@ async def test_speech_counts_once_in_a_run_and_stops_with_it(wakeline_capture):
     assert kinds(heard) == [*["input_audio_buffer.append"] * 3, "response.cancel"] * 2
 
 
-def test_gemini_live_is_known_by_its_address(wakeline_capture):
+def test_gemini_live_is_known_by_its_address(wakeline_capture, monkeypatch):
+    internals.set_limits(monkeypatch, speech_seconds=3600)
     path = "/ws/google.ai.generativelanguage.v1beta.GenerativeService.BidiGenerateContent"
     with listening() as (url, _), wakeline.agent("a"), connect(url + path) as socket:
         socket.send(json.dumps({"setup": {"model": "models/gemini-live"}}))
@@ -125,3 +130,39 @@ def test_with_http_off_a_budget_says_that_it_cannot_count_a_socket(wakeline_capt
         with pytest.raises(wakeline.BudgetExceeded), strict:
             socket.send(turn)
     assert heard == [turn]
+
+
+SPEECH = '{"type": "input_audio_buffer.append", "audio": "AAAA"}'
+
+
+@pytest.mark.parametrize(
+    ("path", "switch"),
+    [
+        ("/v1/realtime?model=gpt-realtime", {"agent": "voice"}),
+        ("/openai/realtime?deployment=gpt-realtime", {"model": "gpt-realtime"}),
+    ],
+)
+def test_a_kill_switch_stops_speech_at_once(path, switch, wakeline_capture):
+    with (
+        listening() as (url, heard),
+        connect(url + path) as socket,
+        pytest.raises(wakeline.RunPaused),
+        wakeline.agent("voice"),
+    ):
+        socket.send(SPEECH)
+        wakeline.disable(**switch)
+        socket.send(SPEECH)
+    assert heard == [SPEECH]
+
+
+def test_speech_that_goes_on_keeps_spending_a_budget(wakeline_capture, monkeypatch):
+    internals.set_limits(monkeypatch, speech_seconds=0)
+    with (
+        listening() as (url, heard),
+        connect(f"{url}/v1/realtime?intent=transcription") as socket,
+        pytest.raises(wakeline.BudgetExceeded),
+        wakeline.agent("voice", budget=Budget(model_calls=3)),
+    ):
+        for _ in range(5):
+            socket.send(SPEECH)
+    assert (len(heard), totals(wakeline_capture)) == (3, (3, None, True))

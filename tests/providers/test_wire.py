@@ -149,6 +149,8 @@ def test_an_error_in_a_stream_fails_the_call(traced):
         ("POST", "https://chat.test/api/chat", {"messages": HELLO}),
         ("POST", "https://forms.test/surveys/1/responses", {"input": "yes"}),
         ("POST", "https://cars.test/images/generations", {"model": "Golf"}),
+        ("POST", "https://shop.test/images/generations", {"prompt": "a cat"}),
+        ("POST", "https://shop.test/products/rerank", {"documents": ["a", "b"]}),
         ("GET", "https://api.openai.com/v1/chat/completions", None),
         ("DELETE", "https://api.openai.com/v1/responses/resp_1", None),
         ("POST", "https://api.openai.com/v1/responses/resp_1/cancel", None),
@@ -191,6 +193,30 @@ def test_what_cannot_be_priced_is_gated_and_not_free(url, traced):
     assert len(server.requests) == 1 and totals(traced) == (1, None, True)
 
 
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/images/generations", {"json": {"model": "m", "prompt": "a cat"}}),
+        ("/v1/images/edits", {"data": {"model": "m", "prompt": "a"}, "files": {"image": b"1"}}),
+        ("/v1/audio/speech", {"json": {"model": "m", "input": "Hello"}}),
+        ("/v1/audio/transcriptions", {"data": {"model": "m"}, "files": {"file": b"1"}}),
+        ("/v2/rerank", {"json": {"model": "m", "query": "a", "documents": ["b"]}}),
+        ("/v1/ocr", {"json": {"model": "m", "document": {}}}),
+    ],
+)
+def test_other_paid_work_is_known_at_any_host_and_by_its_model(path, body, wakeline_capture):
+    sent = []
+    transport = httpx.MockTransport(lambda request: sent.append(request) or httpx.Response(200))
+    client = httpx.Client(transport=transport)
+    with wakeline.agent("a"):
+        client.post(GATEWAY + path, **body)
+    assert totals(wakeline_capture) == (1, None, True)
+    wakeline.disable(model="m")
+    with pytest.raises(wakeline.RunPaused):
+        client.post(GATEWAY + path, **body)
+    assert len(sent) == 1
+
+
 def test_a_known_client_is_known_at_a_gateway_and_raises_the_stop(traced):
     server = Server({"data": []})
     client = server.openai(base_url=GATEWAY, max_retries=2)
@@ -202,7 +228,7 @@ def test_a_known_client_is_known_at_a_gateway_and_raises_the_stop(traced):
 
 
 def test_a_known_client_is_known_at_a_host_that_another_client_has_used(traced):
-    url = f"{GATEWAY}/v1/images/generations"
+    url = f"{GATEWAY}/v1/batches"
     with spent():
         post(Server(Reply("{}")), url)
     with pytest.raises(wakeline.BudgetExceeded), spent():

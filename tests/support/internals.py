@@ -34,6 +34,7 @@ LIMITS = {
     "store_upkeep_every": "wakeline.store.store.UPKEEP_EVERY",
     "search_batch": "wakeline.reports.search.PAGE",
     "search_seconds": "wakeline.reports.search.SEARCH_SECONDS",
+    "speech_seconds": "wakeline.integrations.wire.sockets.SPEECH_SECONDS",
     "poll_seconds": "wakeline.gates.polling.POLL_SECONDS",
     "expiry_head_start": "wakeline.gates.expiries.HEAD_START_SECONDS",
     "continuation_lease": "wakeline.gates.continuations.LEASE_SECONDS",

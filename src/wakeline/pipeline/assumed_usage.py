@@ -65,9 +65,9 @@ def in_place_of(call: CallRecord, gap: Gap) -> tuple[float, int] | None:
         warn_once(
             ("budget", "usage", call.model),
             "A call to %r did not report all its usage, so budgets count an estimate from its"
-            " request and its streamed text. For chat streams set stream_usage=True;"
-            " Budget(strict=True) stops the run instead.",
+            " request and its streamed text.%s Budget(strict=True) stops the run instead.",
             call.model,
+            " For chat streams set stream_usage=True." if call.operation == "chat" else "",
         )
         told = call.tokens.total if call.tokens else 0
         return max(0, guessed.cost - (call.cost or 0)), max(0, guessed.tokens - told)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial, wraps
+from io import BytesIO
 from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,6 +11,7 @@ from urllib.parse import urlsplit
 from wakeline._runtime.interrupts import pass_on
 from wakeline._runtime.settings import settings
 from wakeline.integrations.models.exchange import Exchange, sending
+from wakeline.integrations.models.fields import word
 from wakeline.integrations.patching import Patches, Wrapper
 from wakeline.integrations.wire.recognition import PATH_HINTS, Post, names_a_provider
 from wakeline.integrations.wire.transfers import Attempt, Follow, gated, gated_async, transfer_of
@@ -150,8 +152,11 @@ def read_httpx(_client: Any, args: Any, kwargs: Any) -> Post | None:
     request = args[-1] if args else kwargs["request"]
     if request.method != "POST":
         return None
-    url = request.url
-    return Post(url.host, url.path, url, request.headers.get, getattr(request, "_content", None))
+    url, stream = request.url, request.stream
+    if (body := getattr(request, "_content", None)) is None:
+        form = {each.name: getattr(each, "value", "") for each in getattr(stream, "fields", ())}
+        body = form or _in_memory(getattr(stream, "_stream", None))
+    return Post(url.host, url.path, url, request.headers.get, body)
 
 
 def _follow_httpx(exchange: Exchange, response: Any) -> None:
@@ -179,6 +184,8 @@ def read_requests(_session: Any, args: Any, kwargs: Any) -> Post | None:
 
 
 def _in_memory(body: object) -> object:
+    if type(body) is BytesIO:
+        return body.getvalue()[body.tell() :]
     return body if isinstance(body, bytes | bytearray | str) else None
 
 
@@ -224,6 +231,8 @@ def read_aiohttp(session: Any, args: Any, kwargs: Any) -> Post | None:
     if (body := given.get("json")) is None:
         data = given.get("data")
         body = _in_memory(getattr(data, "_value", data))  # a `Payload` holds its bytes there
+        if data is not None and hasattr(data, "add_field"):
+            body = {about["name"]: word(value) or "" for about, _, value in data._fields}
     return Post(url.host or "", url.path, url, header, body)
 
 

@@ -36,11 +36,13 @@ def _reader(place: str) -> type[Exchange]:
 _RESPONSES_PROMPTS = ("input", "prompt", "instructions", "previous_response_id", "conversation")
 _RAW_PREDICT = ":rawPredict :streamRawPredict"
 _CHAT, _MESSAGES = "openai.chat:Chat", "anthropic.messages_api:Messages"
+_UNREAD = "models.exchange:Unread"
 _SHAPES = (
     Shape("/api/chat", "ollama:Chat", "ollama", ("messages",), plain=True),
     Shape("/api/generate", "ollama:Generate", "ollama", ("prompt", "images"), plain=True),
     Shape("/api/embed /api/embeddings", "ollama:Embed", "ollama", ("input", "prompt"), plain=True),
     Shape("/chat/completions", _CHAT, "openai", ("messages",)),
+    Shape("/agents/completions", _CHAT, "mistral_ai", ("messages",)),
     Shape("/completions", _CHAT, "openai", ("messages",), plain=True),
     Shape("/completions", "openai.chat:Completion", "openai", ("prompt",), plain=True),
     Shape(
@@ -72,10 +74,23 @@ _SHAPES = (
     Shape(
         "/v1/embed /v2/embed", "cohere:Embed", "cohere", ("texts", "inputs", "images"), plain=True
     ),
+    # Paid work that gateways pass on too
+    Shape("/images/generations /images/edits", _UNREAD, "openai", ("prompt",), plain=True),
+    Shape("/audio/speech", _UNREAD, "openai", ("input",), plain=True),
+    Shape(
+        "/audio/transcriptions /audio/translations",
+        _UNREAD,
+        "openai",
+        ("file", "file_url", "url"),
+        plain=True,
+    ),
+    Shape("/rerank", _UNREAD, "cohere", ("documents",), plain=True),
+    Shape("/ocr", _UNREAD, "mistral_ai", ("document",), plain=True),
 )
 PATH_HINTS = (
     *("chat", "generate", "embed", "embeddings", "completions", "responses", "compact"),
     *("messages", "Content", "Contents", "redict"),
+    *("generations", "edits", "speech", "transcriptions", "translations", "rerank", "/ocr"),
 )
 _MODEL_IN_PATH = r"/(?:models?|deployments)/(?!chat/|embeddings$)([^/:]+)"
 
@@ -111,6 +126,7 @@ _FREE = r"""
 """
 _STORED_CONVERSATION = r"/conversations(/[^/]+)?/?$"  # Mistral's ask a model
 _WORK = "(?i)image|video|audio|batch|rerank|ocr"
+_FORM_FIELD = rb'form-data; name="(\w+)"(?:\r\n\r\n([^\r]{0,200})\r\n)?'
 
 
 class Post(NamedTuple):
@@ -120,7 +136,7 @@ class Post(NamedTuple):
     path: str
     url: object
     header: Callable[[str], Any]
-    body: object  # bytes, text or JSON data. None if reading it would use it up.
+    body: object  # bytes, text, JSON data or a form's fields. None if reading it would use it up.
 
 
 class Found(NamedTuple):
@@ -162,13 +178,13 @@ def recognise(post: Post) -> Found | None:
         provider = "litellm" if re.search(_LITELLM_WORK, post.path) else None
     if not shapes and (provider is None or _is_free(post.path, provider)):
         return None
-    request = _json_of(post)
+    request = _fields_of(post)
     if request is None:
         for shape in shapes:
             if provider or not shape.plain:
                 return Found(shape.reader, provider or shape.maker, NOTHING, shape.reader_at)
         if shapes and "json" in (post.header("content-type") or "") and _is_opaque(post):
-            raise Undecided
+            raise Undecided(f"{post.host}, at {shapes[0].endings.split()[0]}")
     else:
         names_model = provider or word(request.get("model")) or "/deployments/" in post.path
         for shape in shapes:
@@ -220,8 +236,11 @@ def _is_free(path: str, provider: str) -> bool:
     return re.search(_FREE, path, re.VERBOSE | re.IGNORECASE) is not None
 
 
-def _json_of(post: Post) -> Fields | None:
+def _fields_of(post: Post) -> Fields | None:
     body = post.body
+    if isinstance(body, bytes) and body.startswith(b"--"):  # multipart; a file's value is empty
+        parts = re.findall(_FORM_FIELD, body)
+        return {name.decode(): value.decode(errors="replace") for name, value in parts}
     if isinstance(body, bytes | bytearray | str):
         body = decoded(body)
     return fields(body) if isinstance(body, dict) else None

@@ -6,10 +6,10 @@ from inspect import iscoroutinefunction
 from operator import attrgetter
 from types import ModuleType
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from wakeline._runtime.faults import contained, report
-from wakeline.calls.model_call import note_unseen_request
+from wakeline.calls.model_call import ModelCall, note_unseen_request
 from wakeline.gates import admission
 from wakeline.integrations.models.exchange import Unread, sending
 from wakeline.integrations.models.fields import NOTHING, Fields, fields, word
@@ -21,23 +21,29 @@ from wakeline.integrations.wire.transfers import Follow, Transfer, gated, gated_
 from wakeline.pipeline import scope
 
 # For a host and a client that name no provider
-_BY_ADDRESS = {r"/realtime/?\?(.*&)?(model|deployment)=": "openai", r"\.BidiGenerate": "gcp.gemini"}
+_BY_ADDRESS = {
+    r"/v1/realtime/?(\?|$)|/realtime/?\?(.*&)?(model|deployment)=": "openai",
+    r"\.BidiGenerate": "gcp.gemini",
+}
 # A message's kind is its type, or else its first key.
 _TURN = r"(?i)response\.create|client_?content|tool_?response"
 _FREE = r"setup|conversation\.item\..*|.*\.(update|cancel|clear|close)"
 _CONTROL_FRAMES = 8  # the first opcode of those that close, ping and pong
+# The server takes turns by itself while it hears speech, so budgets and limits must keep counting.
+SPEECH_SECONDS = 10.0
 
 
 class _Session:
-    """Each turn is a model call. Other input, such as speech, is one for a run that has none."""
+    """Each turn is a model call. Other input, such as speech, is one every `SPEECH_SECONDS`."""
 
     def __init__(self, url: str, header: Callable[[str], Any]) -> None:
         parts = urlsplit(url := re.sub("^ws", "http", url))
         self._post = Post(parts.hostname or "", parts.path, url, header, None)
         by_address = (name for shape, name in _BY_ADDRESS.items() if re.search(shape, url))
         self._provider = provider_of(self._post) or next(by_address, "")
-        self._model = next(iter(parse_qs(parts.query).get("model", ())), None)
-        self.counted_in: object = self  # the latest call's run, or None outside any
+        query = dict(parse_qsl(parts.query))
+        self._model = query.get("model") or query.get("deployment")
+        self.latest: ModelCall | None = None
 
     def read(self, data: object) -> tuple[Fields, bool] | None:
         """The message, and whether it is a turn. None unless it puts a model to work."""
@@ -54,11 +60,17 @@ class _Session:
         return message, "text" in inner or bool(re.fullmatch(_TURN, kind))
 
     def transfer_for(self, message: Fields, is_turn: bool) -> Transfer | None:
-        if is_turn or self.counted_in != _run_id():
+        latest, here = self.latest, scope.current()
+        if (
+            is_turn
+            or latest is None
+            or latest.run is not (here.run if here else None)
+            or latest.now_ns() - latest.started_ns > SPEECH_SECONDS * 1e9
+        ):
             found = Found(Unread, self._provider, {**message, "model": self._model})
             return _Message(self._post, found, self)
-        if call := scope.current():
-            admission.check_stops(call)
+        admission.check_switches(latest)
+        admission.check_stops(here or latest)
         return None
 
 
@@ -68,13 +80,8 @@ class _Message(Transfer):
         self._session = session
 
     def answered(self, response: Any, follow: Follow) -> None:
-        self._session.counted_in = _run_id()
+        self._session.latest = self.exchange.part_of or self.exchange.call
         follow(self.exchange, response)
-
-
-def _run_id() -> str | None:
-    call = scope.current()
-    return call.run.id if call and call.run else None
 
 
 def work_in(socket: Any, args: Any, kwargs: Any) -> tuple[Fields, bool] | None:

@@ -149,13 +149,14 @@ def transfer_of(read: Callable[..., Post | None], *request: Any) -> Transfer | A
                 return None if is_ignored(post) else Attempt(outer)
         if is_ignored(post) or (found := recognition.recognise(post)) is None:
             return None
-    except recognition.Undecided:
+    except recognition.Undecided as where:
         message = (
-            "wakeline cannot tell whether a request with a streamed or compressed body is a"
-            " model's, so its run's cost is partial. Use wakeline.model or ignore_hosts."
+            "wakeline cannot tell whether a request to %s is a model's, as its body is streamed or"
+            " compressed. Its run's cost is partial. Send it plain, or use wakeline.model or"
+            " ignore_hosts."
         )
         if outer_view(scope.current()) is None:
-            warn_once("undecided", message)
+            warn_once(("undecided", str(where)), message, str(where))
             note_unseen_request()
         return None
     except Exception as error:
