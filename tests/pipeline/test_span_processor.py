@@ -1,4 +1,5 @@
 import gc
+import signal
 import subprocess
 import sys
 import time
@@ -14,6 +15,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 import wakeline
 from tests.pipeline.spans import PRICES, agent, all_runs, chat, feed, ids, span, tool, usage
+from tests.store.support import start_python
 from tests.support.providers import GPT, HELLO, Server, chat_reply
 
 
@@ -322,3 +324,60 @@ def test_labels_are_the_same_with_and_without_instrument(their_tracer, instrumen
         "acme": 2,
         "own": 1,
     }
+
+
+ALONE = """
+import multiprocessing, os, signal, wakeline
+from opentelemetry.sdk.trace import TracerProvider
+from tests.pipeline.spans import agent
+
+provider = TracerProvider()
+provider.add_span_processor(wakeline.SpanProcessor())
+
+def job(name):
+    provider.get_tracer("theirs").start_span("agent", attributes=agent(name)).end()
+"""
+ENDINGS = {
+    "SIGTERM": ("job('a'); signal.raise_signal(signal.SIGTERM)", -signal.SIGTERM),
+    "a pool": ("with multiprocessing.get_context('fork').Pool(1) as pool: pool.map(job, 'a')", 0),
+    "a fork": ("os.wait() if os.fork() else (job('a'), os._exit(0))", 0),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_what_it_holds_is_stored_however_the_process_ends(ending, tmp_path):
+    code, status = ENDINGS[ending]
+    start_python(ALONE + code, store=tmp_path / "runs.db").finish(status, quiet=False)
+    wakeline.instrument(store=tmp_path / "runs.db")
+    assert [run.agent for run in all_runs()] == ["a"]
+
+
+def test_it_handles_sigterm_until_its_own_shutdown():
+    processor = wakeline.SpanProcessor()
+    wakeline.instrument()
+    wakeline.shutdown()
+    assert callable(signal.getsignal(signal.SIGTERM))
+    processor.shutdown()
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+
+
+def test_it_takes_prices_from_the_environment(monkeypatch):
+    monkeypatch.setenv("WAKELINE_PRICES", '{"m": {"input": 30000, "output": 0}}')
+    root = span(agent())
+    feed([span(chat(100), root), root], prices=None)
+    assert [run.cost for run in all_runs()] == [3]
+
+
+def test_its_exporter_gets_a_call_that_only_the_global_provider_has_a_span_of():
+    provider, exporter = TracerProvider(shutdown_on_exit=False), InMemorySpanExporter()
+    provider.add_span_processor(wakeline.SpanProcessor(exporter))
+    wakeline.instrument()
+
+    def answer(_):
+        provider.get_tracer("theirs").start_span("chat", attributes=chat(100)).end()
+        return chat_reply()
+
+    Server(answer).openai().chat.completions.create(model=GPT, messages=HELLO)
+    provider.shutdown()
+    costs = [each.attributes.get("wakeline.cost") for each in exporter.get_finished_spans()]
+    assert costs == [pytest.approx(0.000075)]

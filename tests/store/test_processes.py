@@ -242,3 +242,32 @@ def test_a_crashed_run_keeps_its_record_and_can_be_continued(start):
     with wakeline.context(run_id="job"), wakeline.agent("a") as run:
         assert run.latest_checkpoint.state == {"done": 1}
     assert wakeline.inspect("job").run.status == "completed"
+
+
+@pytest.mark.parametrize("patience", [30, 0], ids=["it is waited for", "it began too late"])
+def test_a_child_can_use_a_module_that_another_thread_was_importing(patience, start):
+    code = f"""
+        import importlib.machinery, sys, time
+        from wakeline._runtime import forks
+        forks.MAX_WAIT, parent = {patience}, os.getpid()
+        began, forked = threading.Event(), threading.Event()
+        get_code = importlib.machinery.SourceFileLoader.get_code
+
+        def slowly(loader, name):
+            if name == "wakeline.reports.search" and os.getpid() == parent:
+                began.set()
+                forked.wait(0.2 if forks.MAX_WAIT else 30)
+            return get_code(loader, name)
+
+        importlib.machinery.SourceFileLoader.get_code = slowly
+        threading.Thread(target=lambda: wakeline.list_runs).start()
+        began.wait()
+        if not os.fork():
+            signal.alarm(20)
+            loaded = "wakeline.reports.search" in sys.modules
+            print(loaded, wakeline.list_runs(), flush=True)
+            os._exit(0)
+        forked.set()
+        os.wait()
+    """
+    assert start(code).finish(quiet=False) == f"{bool(patience)} []\n"

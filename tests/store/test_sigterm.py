@@ -63,3 +63,19 @@ def test_terminate_ends_a_forked_worker_that_is_in_native_code(busy, runs, start
     """)
     start(code).finish()
     assert sorted(delivered(receiver)) == completed() == runs
+
+
+def test_a_process_that_is_forked_while_this_one_ends_does_not_outlive_it(start):
+    code = """
+        from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+        class Respawning(InMemorySpanExporter):
+            def shutdown(self):
+                if not os.fork():
+                    os._exit(0)
+                print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+        wakeline.instrument()
+        processor = wakeline.SpanProcessor(Respawning())
+        work("a")
+        signal.raise_signal(signal.SIGTERM)
+    """
+    assert int(start(code).finish(-signal.SIGTERM, quiet=False)) == -signal.SIGTERM

@@ -1,11 +1,12 @@
 """Carry threads, locks and connections safely across `fork`.
 
 A child inherits locks whose holders do not exist in it, and SQLite's belief that it holds file
-locks that were not inherited. So a fork waits for delicate work, and the child starts afresh.
-An object takes part as a `ForkAware`, and a module through `register`.
+locks that were not inherited. So a fork waits for delicate work and for our imports, and the child
+starts afresh. An object takes part as a `ForkAware`, and a module through `register`.
 """
 
 import os
+import sys
 import threading
 import time
 import weakref
@@ -22,6 +23,9 @@ _aware: "weakref.WeakValueDictionary[int, ForkAware]" = weakref.WeakValueDiction
 _hooks: dict[str, list[Hook]] = {"before": [], "in_parent": [], "in_child": []}
 _gate = threading.RLock()
 _busy_threads: set[int] = set()
+_our_threads: list[int | None] = []  # at the latest fork
+# Nothing public says which thread is importing what.
+_module_locks = getattr(sys.modules.get("_frozen_importlib"), "_module_locks", {})
 
 
 class ForkAware:
@@ -65,8 +69,11 @@ def postponed() -> Iterator[None]:
 def _before() -> None:
     _call("preparing to fork", _hooks["before"][::-1])
     _gate.acquire()
+    _our_threads[:] = (one.ident for one in threading.enumerate() if "wakeline-" in one.name)
     deadline = time.monotonic() + MAX_WAIT
-    while _busy_threads - {threading.get_ident()} and time.monotonic() < deadline:
+    while time.monotonic() < deadline and (
+        _busy_threads - {threading.get_ident()} or _unfinished_imports()
+    ):
         time.sleep(0.001)
     _call("preparing to fork", [holder.before_fork for holder in _holders()])
 
@@ -82,8 +89,20 @@ def _in_child() -> None:
     global _gate
     _gate = threading.RLock()
     _busy_threads.clear()
+    for name in _unfinished_imports():  # one may have begun after the wait
+        del _module_locks[name]
+        if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+            del sys.modules[name]
     afresh: list[Hook] = [holder.start_afresh for holder in _holders()]
     _call("starting a forked process", afresh + _hooks["in_child"])
+
+
+def _unfinished_imports() -> list[str]:
+    """The modules that other threads are importing for us. A child would wait for them for ever."""
+    owners = {name: getattr(lock(), "owner", None) for name, lock in _module_locks.copy().items()}
+    ours = {*_our_threads, *(owners[name] for name in owners if name.startswith("wakeline."))}
+    ours -= {None, threading.get_ident()}
+    return [name for name, owner in owners.items() if owner in ours]
 
 
 def _holders() -> list[ForkAware]:

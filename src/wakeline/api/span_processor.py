@@ -16,11 +16,12 @@ from wakeline._runtime.backlog import Backlog, Undelivered
 from wakeline._runtime.faults import contained, count_drop
 from wakeline._runtime.settings import settings
 from wakeline.calls import delivery, finalisers, foreign, span_hook
+from wakeline.calls.model_call import ModelCall
 from wakeline.content.capture_mode import content_mode
-from wakeline.pipeline import kept_traces, scope, screening
+from wakeline.pipeline import kept_traces, observers, scope, screening
 from wakeline.pipeline.assembler import Assembler
 from wakeline.pipeline.records import NO_LABELS, CallRecord
-from wakeline.pricing.prices import PriceBook, processors_books
+from wakeline.pricing.prices import PriceBook, prices_from_environment, processors_books
 from wakeline.schema.errors import ConfigurationError
 from wakeline.store import active
 
@@ -53,6 +54,7 @@ class SpanProcessor(sdk.SpanProcessor):
     ) -> None:
         if exporter is not None and not hasattr(exporter, "export"):
             raise ConfigurationError(f"exporter must be a SpanExporter, not {exporter!r}")
+        prices = prices_from_environment() if prices is None else prices
         self._book = book = None if prices is None else PriceBook(prices)
         inherits = capture_content is None and settings.content_on_spans
         self._keeps_content = inherits or content_mode(capture_content).on_spans
@@ -77,12 +79,17 @@ class SpanProcessor(sdk.SpanProcessor):
         kept_traces.watchers.append(self._take_copy)
         exits.flushers.append(self._flush)
         exits.hooks.append(self.shutdown)
+        _announce()
 
     def on_start(self, span: sdk.Span, parent_context: context.Context | None = None) -> None:
         with contained("reading a span"):
             # Such a span counts against budgets at once, so it cannot wait for its trace.
-            if settings.instrumented or scope.current(trace.get_current_span(parent_context)):
+            enclosing = scope.current(trace.get_current_span(parent_context))
+            if settings.instrumented or enclosing:
                 span_hook.started(span, parent_context)
+                # It may be dropped as a second view of a call whose own span is another provider's.
+                if isinstance(enclosing, ModelCall) and enclosing.is_recorded:
+                    self._live[enclosing.context.span_id] = cast(sdk.Span, enclosing.span)
             elif not screening.is_ours(span):
                 if (given := scope.labels(None)) is not NO_LABELS:
                     setattr(span, _GIVEN, given)
@@ -122,6 +129,7 @@ class SpanProcessor(sdk.SpanProcessor):
             active.release(self._store)
             if self._exporter:
                 self._exporter.shutdown()
+            _announce()
 
     def _flush(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
@@ -153,3 +161,8 @@ class SpanProcessor(sdk.SpanProcessor):
         if cast(SpanExporter, self._exporter).export(copies) is SpanExportResult.FAILURE:
             raise Undelivered("refused them")
         self._has_failed = earlier
+
+
+def _announce() -> None:
+    for notify in observers.processors:
+        notify()

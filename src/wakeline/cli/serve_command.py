@@ -16,9 +16,9 @@ import typer
 from wakeline._runtime.settings import settings
 from wakeline.api.fleet_verbs import login
 from wakeline.cli.output import BAD_USAGE, fail, note, say
+from wakeline.pricing.prices import prices_from_environment
 from wakeline.schema import policy_file
 from wakeline.schema.errors import StoreError
-from wakeline.setup.configuration import prices_from_environment
 from wakeline.store import active
 from wakeline.store.engine import Outdated
 

@@ -5,9 +5,7 @@ import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
-import requests  # noqa: F401  (the client would import it later, where a fork may interrupt)
-
-from wakeline._runtime import forks, otel_internals
+from wakeline._runtime import otel_internals
 from wakeline.otlp.transport import Outcome, Response, Transport
 
 _RETRYABLE = frozenset({429, 502, 503, 504})
@@ -58,8 +56,8 @@ class HttpTransport:
 
 
 def _parsed(body: bytes) -> Response:
-    with forks.postponed():
-        from wakeline.otlp.protobuf_messages import parse_response
+    from wakeline.otlp.protobuf_messages import parse_response
+
     return parse_response(body)
 
 

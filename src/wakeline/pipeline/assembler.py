@@ -15,6 +15,7 @@ from itertools import islice
 
 from opentelemetry.sdk.trace import ReadableSpan
 
+from wakeline._runtime import exits
 from wakeline._runtime.faults import contained, count_drop
 from wakeline._runtime.forks import ForkAware
 from wakeline._runtime.worker import Worker
@@ -110,7 +111,7 @@ class Assembler(ForkAware):
 
     def _work(self, *, everything: bool = False, ended: bool = False) -> float | None:
         """Returns the seconds until there is more to do."""
-        with self._lock:
+        with exits.uninterrupted(), self._lock:
             if self._is_working:  # a subscriber has ended a span, or asked for a flush
                 return None
             self._is_working = True

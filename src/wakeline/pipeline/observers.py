@@ -15,6 +15,8 @@ occurrences: list[Callable[[CallRecord | None, str, dict[str, Any]], None]] = []
 standstills: list[Callable[[LiveRun], None]] = []
 # Called when a gate needs the clients patched, as it may without `instrument()`.
 patchers: list[Callable[[], None]] = []
+# Called when a `SpanProcessor` has been made or shut down.
+processors: list[Callable[[], None]] = []
 
 
 def need_patches() -> None:

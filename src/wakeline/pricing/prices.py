@@ -1,14 +1,15 @@
 """What a model call cost: what its reply states, else the user's rates, else genai-prices'."""
 
+import json
+import os
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from ipaddress import ip_address
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
-from wakeline._runtime import forks
 from wakeline._runtime.faults import contained
 from wakeline.pricing.charges import Bill, Charges, PriceExtra, combined, is_fee
 from wakeline.pricing.model_names import is_release_of
@@ -163,6 +164,18 @@ class PriceBook:
 processors_books: list[PriceBook] = []
 
 
+def prices_from_environment() -> Any:
+    name = "WAKELINE_PRICES"
+    return prices_from_json(name, os.environ.get(name, "").strip() or None)
+
+
+def prices_from_json(source: str, value: Any) -> Any:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise ConfigurationError(f"{source} is not valid JSON: {error}") from None
+
+
 def _model_key(model: object) -> str:
     if not isinstance(model, str) or not model.strip():
         raise ConfigurationError(f"each key of prices must be a model's name, not {model!r}")
@@ -204,15 +217,6 @@ def warm() -> None:
 def _load() -> None:
     with contained("loading prices"):
         _list_prices()
-
-
-def _finish_loading() -> None:
-    # A child forked in the middle of an import would inherit half a module.
-    if _loader is not None and _loader.is_alive():
-        _loader.join(timeout=10)
-
-
-forks.register(before=_finish_loading)
 
 
 @lru_cache(maxsize=256)

@@ -1,6 +1,5 @@
 """`instrument()`'s options: from its arguments, else the environment, else their defaults."""
 
-import json
 import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, cast, get_args
@@ -12,6 +11,7 @@ from wakeline.content.capture_mode import NO, YES, content_mode
 from wakeline.events.subscribe import check_subscriber
 from wakeline.integrations import registry
 from wakeline.otlp import endpoint as endpoints
+from wakeline.pricing.prices import prices_from_json
 from wakeline.schema import labels
 from wakeline.schema.errors import ConfigurationError
 from wakeline.store import active
@@ -80,7 +80,7 @@ def resolve(given: Mapping[str, Any]) -> Options:
         redact=given.get("redact"),
         metrics=_flag(*option("metrics"), default=True),
         integrations=integrations,
-        prices=_prices(*option("prices")),
+        prices=prices_from_json(*option("prices")),
         observer=given.get("observer"),
         approver=given.get("approver"),
         policy=_policy(option("policy")[1]),
@@ -134,17 +134,6 @@ def _flag(source: str, value: object, *, default: bool) -> bool:
     if _word(value) not in YES + NO:
         raise ConfigurationError(f"{source} must be true or false, not {value!r}")
     return _word(value) in YES
-
-
-def prices_from_environment() -> Any:
-    return _prices("WAKELINE_PRICES", os.environ.get("WAKELINE_PRICES", "").strip() or None)
-
-
-def _prices(source: str, value: Any) -> Any:
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except ValueError as error:
-        raise ConfigurationError(f"{source} is not valid JSON: {error}") from None
 
 
 def _hosts(source: str, value: Any) -> tuple[tuple[str, int | None], ...]:

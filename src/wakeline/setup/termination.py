@@ -10,13 +10,14 @@ import threading
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from wakeline._runtime import exits, hard_exit
+from wakeline._runtime import exits, forks, hard_exit
 from wakeline._runtime.faults import contained
 from wakeline._runtime.state import runtime
 from wakeline.calls import finalisers
 from wakeline.calls.call import Call
 from wakeline.otlp.exporter import IDLE_TIMEOUT
 from wakeline.otlp.span_queue import open_queues
+from wakeline.pipeline import observers
 from wakeline.pipeline.records import live
 from wakeline.store import active
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 MAX_POSTPONEMENTS = 4
 
 _postponements = 0
+_is_dying = False
 _watchdog: "Watchdog | None" = None
 
 
@@ -34,6 +36,10 @@ def install() -> None:
         exits.hooks.append(_at_exit)
     exits.watch_worker_exit(at_work=False)
     hard_exit.guard()
+    _handle_sigterm()
+
+
+def _handle_sigterm() -> None:
     if _replace_handler(signal.SIG_DFL, _on_sigterm) and sys.platform == "linux":
         with contained("handling SIGTERM"):
             _stand_by()
@@ -51,9 +57,30 @@ def _stand_by() -> None:
 
 
 def uninstall() -> None:
-    _replace_handler(_on_sigterm, signal.SIG_DFL)
-    if _watchdog:
-        _watchdog.stand_by()
+    if not exits.flushers:  # a `SpanProcessor` outlives `shutdown()`
+        _replace_handler(_on_sigterm, signal.SIG_DFL)
+        if _watchdog:
+            _watchdog.stand_by()
+
+
+def _follow_processors() -> None:
+    if exits.flushers:
+        _handle_sigterm()
+    elif not runtime.settings.instrumented:
+        uninstall()
+
+
+def _in_child() -> None:
+    if _is_dying:  # as a pool replaces its workers, which would then be left behind
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+        signal.raise_signal(signal.SIGTERM)
+    if exits.flushers:
+        hard_exit.guard()
+
+
+observers.processors.append(_follow_processors)
+forks.register(in_child=_in_child)
 
 
 def _replace_handler(old: object, new: "signal._HANDLER") -> bool:
@@ -83,12 +110,14 @@ def _end_interrupted_runs() -> None:
 
 
 def _on_sigterm(number: int, frame: FrameType | None) -> None:
+    global _is_dying
     # A host's own handler may call the one that it replaced. The host then decides what follows.
     if signal.getsignal(number) is not _on_sigterm:
         return
     # The first process of a container ignores a signal that it does not handle.
     if os.getpid() == 1:
         return
+    _is_dying = True
     exits.when_safe(_finish_and_die)
 
 
@@ -102,6 +131,8 @@ def _finish_and_die() -> None:
 
 
 def _flush_and_die() -> None:
+    global _is_dying
+    _is_dying = True
     try:
         # On a thread, as the interrupted code may hold the lock of a span or of its processor.
         ending = threading.Thread(target=_end_spans_of_open_runs, daemon=True)
