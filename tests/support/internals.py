@@ -40,6 +40,7 @@ LIMITS = {
     "continuation_retries": "wakeline.gates.continuations.RETRY_AFTER",
     "webhook_retries": "wakeline.gates.webhooks.RETRY_AFTER",
     "finaliser_patience": "wakeline._runtime.lost_interrupts.PATIENCE",
+    "lease_heartbeat": "wakeline.ledger.journal.HEARTBEAT",
     "postgres_silent_for": "wakeline.store.postgres.SILENT_FOR",
 }
 

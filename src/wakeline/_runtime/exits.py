@@ -5,9 +5,10 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from wakeline._runtime.faults import contained
+from wakeline._runtime.interrupts import contextmanager
 
 hooks: list[Callable[[], object]] = []
 """Called at the end, last first."""

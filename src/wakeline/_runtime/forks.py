@@ -10,9 +10,9 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 
 from wakeline._runtime.faults import contained
+from wakeline._runtime.interrupts import contextmanager
 
 MAX_WAIT = 5.0
 

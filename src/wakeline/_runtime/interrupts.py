@@ -1,4 +1,4 @@
-"""Tell the program's interrupts from our own errors.
+"""Tell the program's interrupts from our own errors, and stand in for what mishandles them.
 
 A signal handler runs between any two instructions of the main thread, and what it raises comes
 out there. It may be of any class, so only its traceback shows where it came from.
@@ -6,13 +6,25 @@ out there. It may be of any class, so only its traceback shows where it came fro
 
 import contextlib
 import inspect
+import os
 import signal
+import stat
 import sys
-from collections.abc import Iterable
-from functools import partial
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from fnmatch import fnmatchcase
+from functools import partial, wraps
 from itertools import pairwise
+from operator import methodcaller
+from pathlib import Path
+from threading import TIMEOUT_MAX
 from traceback import walk_tb
 from types import FrameType, TracebackType
+from typing import Any, ParamSpec, TypeVar, cast
+
+P = ParamSpec("P")
+T = TypeVar("T")
+AnyPath = str | os.PathLike[str]
 
 
 def is_interrupt(error: BaseException) -> bool:
@@ -82,3 +94,112 @@ class suppress(contextlib.suppress):
         trace: TracebackType | None,
     ) -> bool:
         return super().__exit__(kind, error, trace) and not (error and is_interrupt(error))
+
+
+def contextmanager(
+    function: Callable[P, Iterator[T]],
+) -> Callable[P, contextlib.AbstractContextManager[T]]:
+    """For a generator that holds a lock or a transaction. Only a `with` statement can use it.
+
+    An interrupt in `contextlib`'s `__enter__` or `__exit__` leaves the generator at its `yield`
+    for as long as the traceback lives. This one is closed when the statement is left.
+    """
+    make = contextlib.contextmanager(function)
+
+    @wraps(function)
+    def block(*args: P.args, **kwargs: P.kwargs) -> contextlib.AbstractContextManager[T]:
+        return cast(contextlib.AbstractContextManager[T], _Block(make(*args, **kwargs)))
+
+    return block
+
+
+class _Block:
+    def __init__(self, manager: Any) -> None:
+        self._manager = manager
+
+    def __enter__(self) -> Any:
+        return self._manager.__enter__()
+
+    @property
+    def __exit__(self) -> Any:
+        # Only the statement holds `leave`. The callback is all C, so no signal is handled in it.
+        leave: Any = partial(self._manager.__exit__)
+        close = partial(next, map(methodcaller("close"), [self._manager.gen]))
+        leave.watch = weakref.ref(leave, close)
+        return leave
+
+
+@contextmanager
+def acquired(lock: Any, timeout: float) -> Iterator[bool]:
+    """`with lock`, but it gives False if the lock is not free in time."""
+    held: list[bool] = []
+    try:
+        # One call takes the lock and notes that, as a signal is handled after any call.
+        held.extend(map(lock.acquire, [True], [min(max(timeout, 0), TIMEOUT_MAX)]))
+        yield held[0]
+    finally:
+        if held == [True]:
+            lock.release()
+
+
+# The standard library's forms of these take a handler's `TimeoutError` for a missing file.
+
+
+def _mode(path: AnyPath, *, follow: bool = True) -> int:
+    try:
+        return os.stat(path, follow_symlinks=follow).st_mode
+    except (OSError, ValueError):
+        pass_on()
+        return 0
+
+
+def exists(path: AnyPath) -> bool:
+    return bool(_mode(path))
+
+
+def lexists(path: AnyPath) -> bool:
+    return bool(_mode(path, follow=False))
+
+
+def isdir(path: AnyPath) -> bool:
+    return stat.S_ISDIR(_mode(path))
+
+
+def isfile(path: AnyPath) -> bool:
+    return stat.S_ISREG(_mode(path))
+
+
+def islink(path: AnyPath) -> bool:
+    return stat.S_ISLNK(_mode(path, follow=False))
+
+
+def realpath(path: AnyPath, _followed: tuple[str, ...] = ()) -> str:
+    with suppress(OSError):
+        return os.path.realpath(path, strict=True)
+    folder, name = os.path.split(Path(path).absolute())
+    if not name:
+        return folder
+    folder = realpath(folder, _followed)
+    path = os.path.normpath(os.path.join(folder, name))
+    if path in _followed or not islink(path):
+        return path
+    return realpath(os.path.join(folder, os.readlink(path)), (*_followed, path))
+
+
+def make_folder(folder: Path, mode: int = 0o777, *, parents: bool = True) -> None:
+    """Unless it is there already."""
+    if parents and folder.parent != folder and not lexists(folder.parent):
+        make_folder(folder.parent)
+    try:
+        os.mkdir(folder, mode)
+    except OSError:
+        pass_on()
+        if not isdir(folder):
+            raise
+
+
+def matching(folder: Path, pattern: str) -> list[Path]:
+    """`glob` for one level."""
+    with suppress(OSError):
+        return [folder / name for name in os.listdir(folder) if fnmatchcase(name, pattern)]
+    return []

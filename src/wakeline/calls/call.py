@@ -199,9 +199,13 @@ class Call(CallRecord):
         if inherited or self.plan is not None:
             from wakeline.ledger.declarations import Plan
 
+            recording = None
             try:
-                self._recording = (self.plan or Plan()).open(self, inherited)
+                if recording := (self.plan or Plan()).open(self, inherited):
+                    recording.start()
+                self._recording = recording
             except BaseException as error:
+                self._recording = recording
                 self.finish(error)
                 raise
 
@@ -250,6 +254,9 @@ class Call(CallRecord):
             self._recording = None
             try:
                 recording.close(error)
+            except BaseException:  # an interrupt, and the folders may still be watched
+                recording.close(error)
+                raise
             finally:
                 Call.finish(self, error, result)
         if self.ended_ns or not self.started_ns:

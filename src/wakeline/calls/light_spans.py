@@ -92,14 +92,15 @@ class LightSpan(trace.Span):
             if self._full is None:
                 plain = self._plain
                 is_open = plain.end_time is None
-                self._full = _FullSpan(
+                full = _FullSpan(
                     **plain.fields(),
                     limits=limits_of(self.tracer),
                     span_processor=self.tracer.span_processor if is_open else sdk.SpanProcessor(),
                 )
-                self._full.start(plain.start_time)
+                full.start(plain.start_time)
                 if not is_open:
-                    self._full.end(plain.end_time)
+                    full.end(plain.end_time)
+                self._full = full  # last, or an interrupt would leave one that never started
             return self._full
 
     def __getattr__(self, name: str) -> Any:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from wakeline._runtime.faults import contained, count_drop, warn_once
 from wakeline._runtime.forks import ForkAware
+from wakeline._runtime.interrupts import acquired
 from wakeline._runtime.state import Part, Stage, runtime
 from wakeline._runtime.worker import Worker
 from wakeline.events import loops
@@ -326,13 +327,13 @@ class _Settler(Part, ForkAware):
     def write(self, wait: float) -> None:
         """When it returns, all that was added before the call is in the store."""
         notices: list[Notice] = []
-        if not self._writing.acquire(timeout=wait):
-            raise Busy("the store is busy")
         try:
-            for _ in range(0, len(self._tickets), TICKETS_PER_WRITE):
-                notices += self._write_some(wait)
+            with acquired(self._writing, wait) as held:
+                if not held:
+                    raise Busy("the store is busy")
+                for _ in range(0, len(self._tickets), TICKETS_PER_WRITE):
+                    notices += self._write_some(wait)
         finally:
-            self._writing.release()
             _publish(notices)
 
     def _write_some(self, wait: float) -> list[Notice]:
@@ -358,13 +359,12 @@ class _Settler(Part, ForkAware):
 
     def hand_over(self, timeout: float) -> None:
         """The store is about to be read or closed. Its writer can spool what is left."""
-        if self.flush(min(timeout, SETTLE_WAIT)) or not self._writing.acquire(timeout=SETTLE_WAIT):
+        if self.flush(min(timeout, SETTLE_WAIT)):
             return
-        try:
-            if self._store and (tickets := [self._tickets.popleft() for _ in self._tickets.copy()]):
+        with acquired(self._writing, SETTLE_WAIT) as held:
+            if held and self._store and self._tickets:
+                tickets = [self._tickets.popleft() for _ in self._tickets.copy()]
                 self._store.later(partial(_write, tickets=tickets))
-        finally:
-            self._writing.release()
 
     def close(self) -> None:
         self.hand_over(SETTLE_WAIT)

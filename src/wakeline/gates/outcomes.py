@@ -1,11 +1,11 @@
 """Outcomes and named scores: what a test, a judge or a person found out about a run."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from numbers import Number
 from typing import Any
 
+from wakeline._runtime.interrupts import contextmanager
 from wakeline._runtime.settings import settings
 from wakeline.content import rendering
 from wakeline.otlp import log_export

@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
-from wakeline._runtime.interrupts import suppress
+from wakeline._runtime.interrupts import matching, suppress
 from wakeline.ledger.journal import Journal, time_of_death
 from wakeline.ledger.watched_paths import is_real_folder, overlap
 from wakeline.store import Store, Tx, change_tables, run_table
@@ -97,7 +97,7 @@ def _delete_unused(journal: Journal) -> None:
         for sha256 in set(journal.backups.hashes()) - journal.hashes() - journal.index.hashes():
             journal.backups.path(sha256).unlink(missing_ok=True)
         in_use = {journal.lease_path(call.id) for call in journal.calls()}
-    for path in *journal.backups.folder.glob("*.part"), *journal.folder.glob("*.lease"):
+    for path in *matching(journal.backups.folder, "*.part"), *matching(journal.folder, "*.lease"):
         with suppress(OSError):
             is_stale = os.path.getmtime(path) < time.time() - _DAY
             if is_stale and path not in in_use and time_of_death(path) is not None:

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from wakeline._runtime.interrupts import pass_on
+from wakeline._runtime.interrupts import make_folder, matching, pass_on
 from wakeline.ledger.file_access import read_chunks
 from wakeline.ledger.file_states import State
 from wakeline.ledger.reader_process import CHUNK
@@ -42,7 +42,7 @@ class Backups:
 
     def add(self, source: str, content: bytes | None = None) -> tuple[str, int]:
         """Copy a file in. Returns the hash and size of what was copied, as it may be changing."""
-        self.folder.mkdir(exist_ok=True)
+        make_folder(self.folder, parents=False)
         disk = shutil.disk_usage(self.folder)
         if disk.total and os.lstat(source).st_size > disk.free - min(_RESERVE, disk.total // 20):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -51,7 +51,7 @@ class Backups:
             with os.fdopen(descriptor, "wb") as copy, closing(read_chunks(source)) as original:
                 sha256 = copy_and_hash(original if content is None else [content], copy)
                 size = copy.tell()
-            self.path(sha256).parent.mkdir(exist_ok=True)
+            make_folder(self.path(sha256).parent, parents=False)
             os.replace(scratch, self.path(sha256))
         except BaseException:
             Path(scratch).unlink(missing_ok=True)  # an interrupt may come after the rename
@@ -80,7 +80,8 @@ class Backups:
                 raise DamagedBackup(f"its backup, {self.path(sha256)}, is damaged")
 
     def hashes(self) -> Iterator[str]:
-        return (path.parent.name + path.name for path in self.folder.glob("??/*"))
+        folders = matching(self.folder, "??")
+        return (folder.name + path.name for folder in folders for path in matching(folder, "*"))
 
 
 def syncs_all_at_once(files: int) -> bool:

@@ -1,8 +1,6 @@
 """Recognises the files that make up one database, which are backed up and restored together."""
 
-import os
-
-from wakeline._runtime.interrupts import pass_on
+from wakeline._runtime.interrupts import lexists, pass_on
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.file_states import State
 
@@ -32,7 +30,7 @@ def is_database(main: str, state: State | None, backups: Backups, had_log: bool)
     """An encrypted database has no header, and is known by its whole pages and its log."""
     if state is None or state.kind != "file" or (state.size or 0) % _SMALLEST_PAGE:
         return False
-    if had_log or any(os.path.lexists(main + suffix) for suffix in LOGS):
+    if had_log or any(lexists(main + suffix) for suffix in LOGS):
         return True
     if state.sha256 is None:
         return False

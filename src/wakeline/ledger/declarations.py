@@ -28,7 +28,7 @@ class Plan:
             resolve_areas(watch)
 
     def open(self, execution: CallRecord, inherited: "tuple[Area, ...]") -> "Recording | None":
-        """Runs just before the body. If it raises, the body must not run.
+        """Runs just before the body, and gives a recording that has yet to be started.
 
         `inherited` is what the run around it watches. The call watches that too, so that its own
         changes are tied to it.

@@ -3,7 +3,7 @@
 import hashlib
 import os
 
-from wakeline._runtime.interrupts import suppress
+from wakeline._runtime.interrupts import isfile, suppress
 from wakeline.ledger.file_access import list_folder, read_chunks
 from wakeline.ledger.file_states import State
 
@@ -32,7 +32,7 @@ def read_refs(path: str) -> State:
         if name.startswith("refs/") and not name.startswith("refs/remotes/"):
             refs.setdefault(name, commit)
     head = refs["HEAD"].removeprefix("ref: ")
-    if os.path.isfile(path):  # the other branches belong to other work trees
+    if isfile(path):  # the other branches belong to other work trees
         refs = {name: refs[name] for name in ("HEAD", head) if name in refs}
     refs = {name: value for name, value in refs.items() if value}
     if refs.keys() <= {"HEAD"} and not _is_commit(head):
@@ -49,7 +49,7 @@ def _is_commit(text: str) -> bool:
 
 def _ref_files(path: str) -> dict[str, str]:
     own = shared = path
-    if os.path.isfile(path):  # a work tree or a submodule
+    if isfile(path):  # a work tree or a submodule
         own = os.path.join(os.path.dirname(path), _text(path).removeprefix("gitdir: "))
         shared = os.path.join(own, _text(os.path.join(own, "commondir")))
     files = {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import queue
 import sys
 import threading
 import time
@@ -9,10 +10,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 from wakeline._runtime import forks
-from wakeline._runtime.interrupts import pass_on, suppress
+from wakeline._runtime.interrupts import exists, make_folder, pass_on, suppress
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.file_index import Index, under
 from wakeline.ledger.journal_file import Database, data_folder
@@ -70,14 +71,14 @@ class Journal:
     def existing(cls) -> "Journal | None":
         """The journal, unless nothing was ever watched here. Reading creates nothing."""
         journal = cls()
-        return journal if journal.database.path.exists() else None
+        return journal if exists(journal.database.path) else None
 
     def open(self) -> None:
         self.database.open()
-        if not self.backups.folder.exists():  # new, or removed by a person to free some space
+        if not exists(self.backups.folder):  # new, or removed by a person to free some space
             with self.database.transaction():
                 self.index.distrust()
-                self.backups.folder.mkdir(exist_ok=True)
+                make_folder(self.backups.folder, parents=False)
 
     def lease_path(self, call_id: str) -> Path:
         return self.folder / f"{call_id}.lease"
@@ -303,30 +304,41 @@ class Lease:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._file = path.open("wb", buffering=0)
+        self._file: IO[bytes] | None = None
+        # Not an `Event`, whose lock stays held after an interrupt.
+        self._released: queue.SimpleQueue[bool] = queue.SimpleQueue()
+
+    def take(self) -> None:
         _held.add(self)
+        self._file = self._path.open("wb", buffering=0)
         _lock(self._file.fileno())
-        self._released = threading.Event()
         threading.Thread(target=self._beat, name="wakeline-watch", daemon=True).start()
 
     def release(self, *, settled: bool) -> None:
         """Let go. If the call's changes were not settled, the next scan recovers them."""
-        self._released.set()
-        self._file.close()
-        _held.discard(self)
+        if self not in _held:
+            return
+        self._released.put(True)
+        if self._file:
+            self._file.close()
         if not settled:
             time.sleep(HEARTBEAT / 2)  # so that the last beat is clearly later than the last change
         with suppress(OSError):
             self._path.unlink() if settled else os.utime(self._path)
+        _held.discard(self)  # last, so that an interrupted `release` can be repeated
 
     @staticmethod
     def leave_to_parent() -> None:
         """A forked child shares each lock, and would keep it after its parent's death."""
         while _held:
-            _held.pop()._file.close()
+            if file := _held.pop()._file:
+                file.close()
 
     def _beat(self) -> None:
-        while not self._released.wait(HEARTBEAT):
+        while True:
+            with suppress(queue.Empty):
+                if self._released.get(timeout=HEARTBEAT):
+                    return
             with suppress(OSError):
                 os.utime(self._path)
 

@@ -8,11 +8,11 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from wakeline._runtime import forks
+from wakeline._runtime.interrupts import contextmanager, exists, make_folder
 from wakeline.schema.errors import StoreError
 from wakeline.store.spool import user_data
 
@@ -56,7 +56,7 @@ class Database:
     def open(self) -> None:
         """Create the file if it is not there: for the first time, or because it was removed."""
         with self._using():
-            if not self.path.exists():
+            if not exists(self.path):
                 _disconnect()
             self._connection()
 
@@ -97,7 +97,7 @@ class Database:
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # backups include files like .env
+    make_folder(path.parent, 0o700)  # backups include files like .env
     connection = sqlite3.connect(
         path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
     )

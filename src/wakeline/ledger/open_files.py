@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
-from wakeline._runtime.interrupts import suppress
+from wakeline._runtime.interrupts import isdir, suppress
 from wakeline.ledger.reader_process import CAREFULLY
 
 _PROC = "/proc"
@@ -31,7 +31,7 @@ def holders_of(paths: Collection[str]) -> dict[str, list[Holder]]:
     """Only for the paths that have any. Windows itself refuses to replace an open file."""
     found: dict[str, list[Holder]] = {}
     if paths and os.name != "nt":
-        search = _from_proc if os.path.isdir(f"{_PROC}/self/fdinfo") else _from_lsof
+        search = _from_proc if isdir(f"{_PROC}/self/fdinfo") else _from_lsof
         for path, holder in search(frozenset(paths), _by_id(paths)):
             found.setdefault(path, []).append(holder)
     return found

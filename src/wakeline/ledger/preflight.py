@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from wakeline._runtime.interrupts import pass_on
+from wakeline._runtime.interrupts import exists, isdir, islink, lexists, pass_on, realpath
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.file_access import names_in
 from wakeline.ledger.file_states import State, read_state
@@ -45,7 +45,7 @@ def preflight(target: str | os.PathLike[str], *, risk: ChangeRisk | str | None =
     stated = None if risk is None else ChangeRisk(risk)
     path, journal = _locate(name), Journal()
     entries = _entries(name, path, journal)
-    if os.path.lexists(path):
+    if lexists(path):
         backup, rehearsal = _file_checks(rehearse(path, journal))
     else:
         backup, rehearsal = _other_checks(entries)
@@ -63,12 +63,12 @@ def _locate(name: str) -> str:
     path = Path(os.path.expanduser(name))
     if "\0" in name:
         return name
-    return str(path.parent.resolve() / path.name if os.path.islink(path) else path.resolve())
+    return os.path.join(realpath(path.parent), path.name) if islink(path) else realpath(path)
 
 
 def _entries(name: str, path: str, journal: Journal) -> list[Change]:
     found = {}
-    if journal.database.path.exists():
+    if exists(journal.database.path):
         found = {entry.change.id: entry.change for entry in journal.entries_under(path)}
     with suppress(StoreError), active.require().reading() as tx:
         found |= {
@@ -110,9 +110,9 @@ def _ledger_check(path: str, entries: list[Change], journal: Journal) -> Check:
         last = entries[-1]
         detail = f"{plural(len(entries), 'change')} on record, the last in run {last.run_id}"
         return Check(name="ledger", passed=True, detail=detail)
-    calls = journal.calls() if journal.database.path.exists() else []
+    calls = journal.calls() if exists(journal.database.path) else []
     calls = [call for call in calls if time_of_death(journal.lease_path(call.id)) is None]
-    is_dir = os.path.isdir(path)
+    is_dir = isdir(path)
     if any(area.covers(path, is_folder=is_dir) for call in calls for area in call.areas):
         return Check(name="ledger", passed=True, detail="it is being watched")
     return Check(name="ledger", passed=False, detail="it has no entry, and is not being watched")
@@ -163,7 +163,7 @@ def _files(target: str) -> Iterator[str]:
     pending = [target]
     while pending:
         path = pending.pop()
-        if os.path.islink(path) or not os.path.isdir(path):
+        if islink(path) or not isdir(path):
             yield path
             continue
         try:
@@ -175,7 +175,7 @@ def _files(target: str) -> Iterator[str]:
 
 def _has_backup(path: str, state: State, journal: Journal) -> bool:
     """A copy counts only if it is on record for this path, or no rollback would find it."""
-    if state.kind == "folder" or not journal.database.path.exists():
+    if state.kind == "folder" or not exists(journal.database.path):
         return False
     known = journal.index.file(*os.path.split(path))
     return (

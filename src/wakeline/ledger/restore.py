@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from wakeline._runtime.interrupts import pass_on, suppress
+from wakeline._runtime.interrupts import lexists, make_folder, matching, pass_on, realpath, suppress
 from wakeline.ledger.backups import Backups, syncs_all_at_once
 from wakeline.ledger.file_access import overwrite
 from wakeline.ledger.file_states import State, is_folder
@@ -104,7 +104,7 @@ def _clear(step: Step) -> None:
     with _opened_parent(step):
         _scratch(step.path).unlink(missing_ok=True)
         if is_folder(step.current):
-            for leftover in Path(step.path).glob(f"{SCRATCH_PREFIX}*"):
+            for leftover in matching(Path(step.path), f"{SCRATCH_PREFIX}*"):
                 leftover.unlink()
             os.rmdir(step.path)
         else:
@@ -180,7 +180,7 @@ def _staged(step: Step, backups: Backups, *, sync: bool) -> Iterator[Path]:
 
 
 def _move_in(scratch: Path, step: Step) -> None:
-    if os.path.lexists(step.path):
+    if lexists(step.path):
         _unprotect(step)
     scratch.replace(step.path)  # never writes through a symlink or a hard link
 
@@ -210,11 +210,11 @@ def _scratch(path: str) -> Path:
 def _opened_parent(step: Step) -> Iterator[None]:
     """Makes sure that a step's folder is really inside the area, is there, and can be written."""
     parent = os.path.dirname(step.path)
-    if os.path.realpath(parent) != parent:
+    if realpath(parent) != parent:
         raise OSError("its folder is now reached through a symlink")
     inside = is_within(parent, step.area.root)
     if inside and is_real_folder(os.path.dirname(step.area.root)):
-        os.makedirs(parent, exist_ok=True)
+        make_folder(Path(parent))
     mode = stat.S_IMODE(os.stat(parent).st_mode)
     locked = inside and not os.access(parent, os.W_OK)
     if locked:

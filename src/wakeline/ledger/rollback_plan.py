@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from wakeline._runtime.interrupts import pass_on, suppress
+from wakeline._runtime.interrupts import lexists, pass_on, suppress
 from wakeline.ledger import database_files
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.file_access import list_folder, names_in
@@ -388,7 +388,7 @@ def _check_parent(plan: RollbackPlan, step: Step, force: bool) -> None:
     while not (
         is_folder(plan.steps[parent].wanted) if parent in plan.steps else is_real_folder(parent)
     ):
-        if not force or os.path.lexists(parent) or not is_within(parent, step.area.root):
+        if not force or lexists(parent) or not is_within(parent, step.area.root):
             reason = "its folder is gone, or is no longer a folder"
             if not is_within(parent, step.area.root):
                 reason = f"{parent} is gone and is not watched; make that folder again first"

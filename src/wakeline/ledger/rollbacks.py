@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import PurePath
 
-from wakeline._runtime.interrupts import suppress
+from wakeline._runtime.interrupts import exists, realpath, suppress
 from wakeline.ledger import recording
 from wakeline.ledger.file_access import names_in
 from wakeline.ledger.journal import Entry, Journal
@@ -61,9 +61,13 @@ def apply_plan(
         execution, areas, active.at_hand(), inside=inside + paused, undoes=history.run_id
     )
     try:
+        watching.start()
         failures = apply_steps(list(plan.steps.values()), journal.backups)
     finally:
-        recording.publish_changes(execution, watching.finish())
+        try:
+            recording.publish_changes(execution, watching.finish())
+        finally:
+            watching.finish()  # the first may have been interrupted
     for path, reason in failures.items():
         plan.give_up(plan.steps[path], plan.conflicts, reason)
 
@@ -124,7 +128,7 @@ def in_this_copy(entry: Entry, store: str) -> Entry | None:
     root = moved(entry.area.root)
     if root == entry.area.root or not is_real_folder(os.path.dirname(root)):
         # A store that was moved, and not copied, is still the one of that folder.
-        return None if os.path.exists(entry.store) else entry
+        return None if exists(entry.store) else entry
     area = replace(entry.area, root=root, store_files=tuple(map(moved, entry.area.store_files)))
     change = entry.change.model_copy(update={"target": moved(entry.change.target), "folder": root})
     return replace(entry, area=area, change=change)
@@ -138,7 +142,7 @@ def original_of_here(roots: Iterable[str]) -> str | None:
     for root in roots:
         for name in os.curdir, os.path.basename(root):
             with suppress(OSError):
-                twin = os.path.realpath(name)
+                twin = realpath(name)
                 if not overlap(twin, root) and _plain_names(twin) == _plain_names(root) != set():
                     return root
     return None

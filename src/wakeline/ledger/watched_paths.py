@@ -2,7 +2,6 @@
 
 import os
 import re
-import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,7 +10,7 @@ from typing import Any
 
 from pathspec import GitIgnoreSpec
 
-from wakeline._runtime.interrupts import pass_on
+from wakeline._runtime.interrupts import isdir, pass_on, realpath
 from wakeline.schema.changes import Folder, Watch
 from wakeline.schema.errors import ConfigurationError
 
@@ -73,11 +72,7 @@ def overlap(one: str, other: str) -> bool:
 
 def is_real_folder(path: str) -> bool:
     """Whether a folder is there, and is reached through no symlink."""
-    try:  # `isdir` would take a handler's `TimeoutError` for a folder that is gone
-        return stat.S_ISDIR(os.stat(path).st_mode) and os.path.realpath(path, strict=True) == path
-    except (OSError, ValueError):
-        pass_on()
-        return False
+    return isdir(path) and realpath(path) == path
 
 
 def resolve_areas(watch: Watched, store_files: Sequence[str] = ()) -> tuple[Area, ...]:
@@ -108,7 +103,7 @@ def _root(folder: object) -> str:
     except (OSError, RuntimeError, ValueError) as error:
         pass_on()
         raise ConfigurationError(f"The folder {name!r} cannot be watched: {error}") from None
-    if not path.is_dir():
+    if not isdir(path):
         raise ConfigurationError(f"watch= takes folders, and {str(path)!r} is not one")
     return str(path)
 

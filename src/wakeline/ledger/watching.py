@@ -9,7 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from wakeline._runtime.faults import contained, logger, warn_once
-from wakeline._runtime.interrupts import pass_on, suppress
+from wakeline._runtime.interrupts import is_interrupt, pass_on, realpath, suppress
 from wakeline.ledger import recording
 from wakeline.ledger.attribution import settle
 from wakeline.ledger.journal import Call, Entry, Journal, Lease
@@ -56,7 +56,7 @@ def _waits(root: LiveRun) -> bool:
 
 
 class Watching:
-    """Creating it scans the folders, and raises if a change there could not be undone.
+    """Call `finish` even if `start` raises, and again if `finish` is interrupted.
 
     The areas in `limited` are the call's own, and are held to their limits.
     """
@@ -93,44 +93,53 @@ class Watching:
             notified=execution.notified,
             undoes=undoes,
         )
+        self._execution, self._limited = execution, limited
+        self._lease = Lease(journal.lease_path(self._call.id))
+        self._scan_is_due = False
+        self._settled = True
+
+    def start(self) -> None:
+        """Scan the folders, and raise if a change there could not be undone."""
+        journal, call = self._journal, self._call
         try:
             journal.open()
-            if store and not undoes:
-                recording.start_mirroring(self._run, store, journal)
-            self._lease = Lease(journal.lease_path(self._call.id))
-            try:
-                survey = settle(
-                    journal, areas, starting=self._call, limited=limited, waiting=self._waiting
-                )
-            except BaseException:
-                self._lease.release(settled=True)
-                raise
-        except OSError as error:
-            pass_on()
-            raise StoreError(
-                f"watching needs the folder {journal.folder}: {error}. "
-                "Set WAKELINE_DATA_DIR to one that can be written"
-            ) from error
-        _calls[execution] = self._call.id
-        _open[self._call.id] = self
-        try:
-            self._note_wait()  # one may have begun or ended during the scan
-            if limited:
-                self._log_start(survey)
-            self._warn_of_failures(survey)
-            self._publish()  # what the calls around this one changed comes first in the ledger
-        except BaseException:  # an interrupt; a call left open would be blamed for later changes
-            self.finish()
+            if self._store and not call.undoes:
+                recording.start_mirroring(self._run, self._store, journal)
+            self._lease.take()
+            survey = settle(
+                journal, call.areas, starting=call, limited=self._limited, waiting=self._waiting
+            )
+            self._scan_is_due, self._settled = True, False
+        except BaseException as error:
+            if is_interrupt(error):  # a call left in the journal would be blamed for later changes
+                with suppress(*_JOURNAL_ERRORS):
+                    if call in journal.calls():
+                        journal.remove_calls([call])
+            elif isinstance(error, OSError):
+                raise StoreError(
+                    f"watching needs the folder {journal.folder}: {error}. "
+                    "Set WAKELINE_DATA_DIR to one that can be written"
+                ) from error
             raise
+        _calls[self._execution] = call.id
+        _open[call.id] = self
+        self._note_wait()  # one may have begun or ended during the scan
+        if self._limited:
+            self._log_start(survey)
+        self._warn_of_failures(survey)
+        self._publish()  # what the calls around this one changed comes first in the ledger
 
     def finish(self) -> list[Change]:
         """The call's entries. It has run by now, so a failure here is no reason to fail it."""
         if self._pid != os.getpid():
             return []  # a forked child is leaving the block, and its parent may still be in it
-        settled = False
         try:
-            self._warn_of_failures(settle(self._journal, self._call.areas, ending=self._call))
-            settled = True
+            if not self._scan_is_due:
+                return []
+            self._scan_is_due = False  # an interrupt does not wait for a second scan
+            survey = settle(self._journal, self._call.areas, ending=self._call)
+            self._settled = True
+            self._warn_of_failures(survey)
             self._point_to_shared_changes()
             published = self._publish()
             entries = [entry.change for entry in self._journal.entries_of_call(self._call.id)]
@@ -143,8 +152,8 @@ class Watching:
             warn_once(("journal", type(error)), message, self._journal.folder, error)
             return []
         finally:
-            del _open[self._call.id]  # only now, so that a wait that begins in the scan is noted
-            self._lease.release(settled=settled)
+            _open.pop(self._call.id, None)  # only now, so that a wait during the scan is noted
+            self._lease.release(settled=self._settled)
 
     @staticmethod
     def follow_standstill(root: LiveRun) -> None:
@@ -169,7 +178,7 @@ class Watching:
             return
         with suppress(*_JOURNAL_ERRORS, ValueError):  # then the change stays in doubt
             folder, name = os.path.split(os.path.abspath(change.target))
-            path = os.path.join(os.path.realpath(folder), name)
+            path = os.path.join(realpath(folder), name)
             watched = (area for each in _open_in(root) for area in each._call.areas)
             if areas := [area for area in watched if is_within(path, area.root)]:
                 settle(Journal(), areas, reported=path)
@@ -241,6 +250,8 @@ observers.standstills.append(Watching.follow_standstill)
 
 
 class Recording:
+    """Call `close` even if `start` raises, and again if `close` is interrupted."""
+
     def __init__(
         self,
         execution: CallRecord,
@@ -251,6 +262,11 @@ class Recording:
         self._execution = execution
         self._watching: Watching | None = None
         self._entry: Change | None = None
+        self._declared = watch, action, inherited
+
+    def start(self) -> None:
+        """If it raises, the body must not run."""
+        execution, (watch, action, inherited) = self._execution, self._declared
         run = recording.run_of(execution)
         store = run.require_store()
         self._own_areas = own = () if watch is None else resolve_areas(watch, store_files(store))
@@ -258,16 +274,13 @@ class Recording:
             recording.append(run, store, [])  # refuses if the store is down
         if areas := tuple(dict.fromkeys(own + inherited)):
             self._watching = Watching(execution, areas, store, limited=own)
+            self._watching.start()
         if execution is run.call:
             run.watched = areas
         if action is not None:
-            try:
-                # Before the body, so that a call that kills the process is still on record.
-                self._entry = recording.write(execution, self._describe_call(action))
-                recording.publish_changes(execution, [self._entry])
-            except BaseException as error:
-                self.close(error)
-                raise
+            # Before the body, so that a call that kills the process is still on record.
+            self._entry = recording.write(execution, self._describe_call(action))
+            recording.publish_changes(execution, [self._entry])
 
     def close(self, error: BaseException | None) -> None:
         if self._execution is (run := recording.run_of(self._execution)).call:

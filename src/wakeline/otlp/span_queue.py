@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from wakeline._runtime import exits
 from wakeline._runtime.faults import count_drop, report
 from wakeline._runtime.forks import ForkAware
+from wakeline._runtime.interrupts import acquired
 from wakeline._runtime.worker import Worker
 from wakeline.otlp.encoding import ResourceScope, encode_span
 from wakeline.otlp.endpoint import Endpoint
@@ -88,16 +89,12 @@ class SpanQueue(ForkAware):
 
     def hand_over(self, timeout: float, most: int = MAX_QUEUED) -> bool:
         """Encode the queued spans for the store and the exporter, on this thread."""
-        with exits.uninterrupted():
-            if not self._encoding.acquire(timeout=min(max(timeout, 0), threading.TIMEOUT_MAX)):
-                return False
-            try:
+        with exits.uninterrupted(), acquired(self._encoding, timeout) as held:
+            if held:
                 queue = self._queue
                 for left in range(min(len(queue), most), 0, -SPANS_PER_STEP):
                     self._encode([queue.popleft() for _ in range(min(left, SPANS_PER_STEP))])
-            finally:
-                self._encoding.release()
-        return True
+        return held
 
     def flush(self, timeout: float) -> bool:
         """True if every span since the last flush is stored and delivered."""

@@ -17,6 +17,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 from wakeline._runtime.faults import contained, count_drop
 from wakeline._runtime.forks import ForkAware
+from wakeline._runtime.interrupts import acquired
 from wakeline._runtime.worker import Worker
 from wakeline.otlp.span_queue import SpanQueue
 from wakeline.otlp.span_rows import characters_in
@@ -97,11 +98,9 @@ class Assembler(ForkAware):
 
     def settle_ended(self, timeout: float) -> None:
         # With a limit, since a subscriber of another assembler may be the one who reads.
-        if self._lock.acquire(timeout=timeout):
-            try:
+        with acquired(self._lock, timeout) as held:
+            if held:
                 self._work(ended=True)
-            finally:
-                self._lock.release()
 
     def close(self, timeout: float) -> None:
         self._work(everything=True)

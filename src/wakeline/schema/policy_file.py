@@ -12,6 +12,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
+from wakeline._runtime.interrupts import pass_on
 from wakeline.schema import fleet_rules
 from wakeline.schema.enums import Action, ChangeRisk
 from wakeline.schema.errors import ConfigurationError
@@ -79,6 +80,7 @@ def _parse(path: Path) -> dict[str, Any]:
             raise ConfigurationError(f"it is larger than {MAX_BYTES >> 20} MiB")
         return tomllib.loads(data.decode("utf-8-sig"))
     except OSError as error:
+        pass_on()
         raise ConfigurationError(f"it cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ConfigurationError("it is not UTF-8 text: save it in that encoding") from None

@@ -1,10 +1,10 @@
 """Durations and dates, as people type them."""
 
 import re
-from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from time import strptime
 
+from wakeline._runtime.interrupts import suppress
 from wakeline.schema.durations import typed_seconds
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.limits import seconds

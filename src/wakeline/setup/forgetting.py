@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from wakeline._runtime.interrupts import matching
 from wakeline.ledger.backup_cleanup import drop_changes
 from wakeline.otlp.protobuf_messages import without_spans
 from wakeline.pipeline.records import MAX_NAME_LENGTH
@@ -54,7 +55,7 @@ def forget(
             left += [f"{kept} backups that other runs' rollbacks need"] if kept else []
     if not dry_run and (remains := store.engine.scrub()):
         left.append(remains)
-    if spooled := list(store.engine.spool.glob("*.json.gz")):
+    if spooled := matching(store.engine.spool, "*.json.gz"):
         left.append(f"{len(spooled)} files of writes that wait in {store.engine.spool}")
     return Forgotten(
         dry_run=dry_run,

@@ -11,6 +11,7 @@ from typing import Literal
 
 from pydantic import computed_field
 
+from wakeline._runtime.interrupts import isdir, pass_on
 from wakeline.integrations import registry
 from wakeline.otlp import endpoint, exporter
 from wakeline.otlp.transport import Outcome
@@ -119,6 +120,7 @@ def _check_integrations(import_libraries: bool) -> list[IntegrationCheck]:
                         with suppress(ModuleNotFoundError):  # it is an optional part
                             importlib.import_module(module)
                 except Exception as error:
+                    pass_on()
                     detail = f"importing {trigger} raised {error!r}"
                     unimportable[found.name] = found._replace(state="failed", detail=detail)
         statuses = [unimportable.get(found.name, found) for found in registry.status()]
@@ -140,7 +142,7 @@ def _check_store() -> tuple[StoreCheck, list[WaitingSpans] | None, list[Loss] | 
                 Loss(what=what, cause=cause, number=number, last_at=moment(last_ns))
                 for what, cause, number, last_ns in drops.recorded(tx)
             ]
-        _check_writing(store, exists=size > 0)
+        _check_writing(store, is_made=size > 0)
     except (ConfigurationError, StoreError) as error:
         check = StoreCheck(state="broken", location=location, size=size, problem=str(error))
     else:
@@ -152,12 +154,12 @@ def _is_unmade(store: Store) -> bool:
     return isinstance(store.engine, SQLite) and not os.access(store.engine.path, os.F_OK)
 
 
-def _check_writing(store: Store, *, exists: bool) -> None:
-    if exists:
+def _check_writing(store: Store, *, is_made: bool) -> None:
+    if is_made:
         store.open(wait=LOCK_WAIT)
     elif isinstance(store.engine, SQLite):
-        above = next(filter(os.path.exists, Path(store.engine.path).parents))
-        if not above.is_dir() or not os.access(above, os.W_OK | os.X_OK):
+        above = next(filter(exists, Path(store.engine.path).parents))
+        if not isdir(above) or not os.access(above, os.W_OK | os.X_OK):
             raise StoreError(f"it cannot be made, since {above} is not a writable folder")
 
 
@@ -174,6 +176,7 @@ def _check_endpoint(url: str | None) -> EndpointCheck:
     try:
         transport = exporter.connect(destination)
     except Exception as error:  # its message may quote a header
+        pass_on()
         problem: str | None = f"its exporter cannot be set up ({type(error).__name__})"
     else:
         try:

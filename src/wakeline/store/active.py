@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from wakeline._runtime import exits
 from wakeline._runtime.faults import warn_once
-from wakeline._runtime.interrupts import pass_on, suppress
+from wakeline._runtime.interrupts import isdir, isfile, pass_on, realpath, suppress
 from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.schema.errors import ConfigurationError, StoreError
 from wakeline.store.engine import Busy, Engine, Misconfigured, report_outage
@@ -158,7 +158,7 @@ def existing() -> "Store | None":
     """As `current`, but a default that nothing has created is not chosen."""
     if not runtime.get(_Stores).chosen and _named(None) is True:
         with suppress(OSError):  # the working folder is gone
-            return current() if _nearest().is_file() else None
+            return current() if isfile(_nearest()) else None
         return None
     return current()
 
@@ -230,10 +230,10 @@ def _postgres(url: str) -> Engine:
 def _file(named: str) -> Path:
     if named == ":memory:":
         raise ValueError("a store is a file; pass store=False to keep nothing")
-    path = Path(named).expanduser().resolve()
-    if path.name == FOLDER or (path / FILE).is_file():
+    path = Path(realpath(Path(named).expanduser()))
+    if path.name == FOLDER or isfile(path / FILE):
         return path / FILE
-    if path.is_dir() or named.endswith(("/", os.sep)):
+    if isdir(path) or named.endswith(("/", os.sep)):
         return path / FOLDER / FILE
     return path
 
@@ -241,4 +241,4 @@ def _file(named: str) -> Path:
 def _nearest() -> Path:
     here = Path.cwd()
     places = (folder / FOLDER / FILE for folder in (here, *here.parents))
-    return next(filter(os.path.isfile, places), here / FOLDER / FILE).resolve()
+    return Path(realpath(next(filter(isfile, places), here / FOLDER / FILE)))

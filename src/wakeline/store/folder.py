@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+from wakeline._runtime.interrupts import make_folder
+
 FOLDER = ".wakeline"
 
 
 def make_private_folder(folder: Path) -> None:
     """Only its user can enter it, and git ignores it."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    make_folder(folder, 0o700)
     (folder / ".gitignore").write_text("*\n")

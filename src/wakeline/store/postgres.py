@@ -4,7 +4,6 @@ import itertools
 import re
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import platformdirs
 import psycopg
 
-from wakeline._runtime.interrupts import suppress
+from wakeline._runtime.interrupts import contextmanager, suppress
 from wakeline.schema.errors import StoreError
 from wakeline.store import format_2, migrations
 from wakeline.store.engine import Engine, Misconfigured, Mode, Params, Row, Tx, storable

@@ -9,7 +9,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -19,6 +19,7 @@ from psycopg.adapt import Buffer, Loader
 from psycopg.conninfo import conninfo_to_dict
 
 from wakeline._runtime.forks import ForkAware
+from wakeline._runtime.interrupts import contextmanager
 from wakeline.schema.errors import ConfigurationError, StoreError
 from wakeline.store.engine import CHECK_IT, Busy, Misconfigured, Row, Unavailable
 

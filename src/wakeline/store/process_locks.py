@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from wakeline._runtime.forks import ForkAware
-from wakeline._runtime.interrupts import pass_on, suppress
+from wakeline._runtime.interrupts import exists, make_folder, pass_on, suppress
 
 if sys.platform != "win32":
     import fcntl
@@ -32,10 +32,10 @@ class Presence(ForkAware):
 
     def hold(self, owner: str) -> None:
         with self._changing:
-            if self._held and self._held[0].exists():
+            if self._held and exists(self._held[0]):
                 return
             self._let_go()
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_folder(self._folder, 0o700)
             self._sweep()
             path = self._folder / owner
             descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o644)

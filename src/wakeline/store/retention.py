@@ -4,9 +4,9 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
+from wakeline._runtime.interrupts import contextmanager
 from wakeline.schema.attributes import CONTENT, OTHER_CONTENT
 from wakeline.store import meters, run_table, score_tables, spans
 from wakeline.store.engine import Row, Tx, in_parts, marks

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from wakeline._runtime.faults import count_drop, warn_once
-from wakeline._runtime.interrupts import pass_on, suppress
+from wakeline._runtime.interrupts import make_folder, pass_on, realpath, suppress
 from wakeline.schema.errors import StoreError
 from wakeline.store.engine import Engine, Mode, Params, Row, Tx, Unavailable
 from wakeline.store.migrations import MIGRATIONS
@@ -90,7 +90,7 @@ class Spool:
         }
         text = json.dumps(content, default=_from_bytes)
         for folder in self.folder.parent, self.folder:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_folder(folder, 0o700)
         scratch = self.folder / f"{time.time_ns()}-{self._engine.owner}"
         try:
             with scratch.open("xb") as file:
@@ -126,7 +126,7 @@ def user_data() -> Path:
 
     given = os.environ.get("WAKELINE_DATA_DIR")
     folder = Path(given).expanduser() if given else platformdirs.user_data_path("wakeline", False)
-    return folder.resolve()
+    return Path(realpath(folder))
 
 
 def _read(path: Path) -> dict[str, Any] | None:

@@ -7,12 +7,12 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from wakeline._runtime import forks
 from wakeline._runtime.faults import warn_once
-from wakeline._runtime.interrupts import pass_on
+from wakeline._runtime.interrupts import contextmanager, exists, pass_on
 from wakeline.schema.errors import StoreError
 from wakeline.store import migrations
 from wakeline.store.engine import (
@@ -132,7 +132,13 @@ class SQLite(Engine):
                         yield tx
                         tx.execute("COMMIT")
                     finally:
-                        self._release(tx.connection)
+                        try:
+                            self._end(tx.connection)
+                        except BaseException:  # an interrupt, and it may still hold the lock
+                            self._end(tx.connection)
+                            raise
+                        finally:
+                            self._put_back(tx.connection)
                     return
             time.sleep(0.001)
 
@@ -213,8 +219,8 @@ class SQLite(Engine):
             pass_on()
             raise self.failure(error) from error
         connection = tx.connection
-        self._in_use.add(connection)
         try:
+            self._in_use.add(connection)
             if mode is Mode.READ:
                 tx.execute("BEGIN")
                 return tx
@@ -225,7 +231,8 @@ class SQLite(Engine):
             migrations.is_current(tx)  # a newer wakeline may have taken the store over
         except BaseException as error:
             connection.reusable &= isinstance(error, Busy)
-            self._release(connection)
+            self._end(connection)
+            self._put_back(connection)
             raise
         return tx
 
@@ -258,7 +265,7 @@ class SQLite(Engine):
         file, address = _file_id(self.path), f"{self.path.as_uri()}?mode=rw"
         # Reading a WAL database makes side files. Where none can be made, read the file as it is.
         writable = os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
-        if frozen := not writable and not Path(f"{self.path}-wal").exists():
+        if frozen := not writable and not exists(f"{self.path}-wal"):
             if mode is not Mode.READ:
                 raise Misconfigured(f"the store at {self.location} is read-only. {_ALLOW_WRITING}")
             address = f"{self.path.as_uri()}?immutable=1"
@@ -290,16 +297,18 @@ class SQLite(Engine):
         tx.execute(f"PRAGMA journal_size_limit = {32 << 20}")
         tx.execute("PRAGMA secure_delete = FAST")
 
-    def _release(self, connection: _Connection) -> None:
+    def _end(self, connection: _Connection) -> None:
         try:
             connection.rollback()
         except sqlite3.Error:
             connection.reusable = False
+        self._in_use.discard(connection)
+
+    def _put_back(self, connection: _Connection) -> None:
         if connection.reusable and len(self._idle) < MAX_IDLE:
             self._idle.append(connection)
         else:
             connection.close()
-        self._in_use.discard(connection)
 
     def _close_idle(self) -> None:
         with suppress(IndexError):
@@ -318,10 +327,10 @@ def _file_id(path: Path) -> FileId:
 def _create(path: Path) -> None:
     """Make an empty file that only its user can read, in a folder that git ignores."""
     folder = path.parent
-    if not folder.exists() or folder.name == FOLDER:
+    if not exists(folder) or folder.name == FOLDER:
         make_private_folder(folder)
     sides = (Path(f"{path}-wal"), Path(f"{path}-shm"))
-    leftovers = [side for side in sides if side.exists()]
+    leftovers = [side for side in sides if exists(side)]
     with suppress(FileExistsError):
         path.touch(mode=0o600, exist_ok=False)
         for side in leftovers:  # of a deleted store: they describe pages that are gone

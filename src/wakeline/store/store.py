@@ -4,12 +4,13 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Protocol
 
 from wakeline._runtime import exits
 from wakeline._runtime.faults import unrecorded_drops, warn_once
 from wakeline._runtime.forks import ForkAware
+from wakeline._runtime.interrupts import contextmanager
 from wakeline.schema.errors import StoreError
 from wakeline.store import drops, run_table
 from wakeline.store.engine import Engine, Job, Mode, Tx

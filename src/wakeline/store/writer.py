@@ -14,7 +14,7 @@ from wakeline._runtime import exits, forks
 from wakeline._runtime.diagnostics import MEMORY
 from wakeline._runtime.faults import contained, count_drop, warn_once
 from wakeline._runtime.forks import ForkAware
-from wakeline._runtime.interrupts import is_interrupt
+from wakeline._runtime.interrupts import acquired, is_interrupt, pass_on
 from wakeline._runtime.worker import Worker
 from wakeline.schema.errors import StoreError
 from wakeline.schema.rows import RunRow
@@ -97,15 +97,12 @@ class Writer(ForkAware):
         cause = self.cause_of_backlog()
         with exits.uninterrupted():
             # A thread that does not let go is stuck in the store. It finds its batch gone.
-            held = self._draining.acquire(timeout=RETRY_AFTER)
-            try:
-                rest = _take(self._jobs, len(self._jobs))
+            with acquired(self._draining, RETRY_AFTER):
+                rest: list[Job] = []
+                _move(self._jobs, len(self._jobs), rest)
                 self._take_rows()
                 rows, tried, token = list(self._rows.values()), self._batch, self._token
                 self._rows, self._batch = {}, []
-            finally:
-                if held:
-                    self._draining.release()
             if not (rows or tried or rest):
                 return
             if not isinstance(self.failure, Misconfigured):  # or nobody would ever take them in
@@ -113,6 +110,7 @@ class Writer(ForkAware):
                     puts = [partial(run_table.put, row=row) for row in rows]
                     self._spool.keep(puts, [j.work for j in tried], token, [j.work for j in rest])
                 except OSError as error:
+                    pass_on()
                     cause += f", and {self._spool.folder} cannot keep them ({error})"
                 else:
                     message = "wakeline left its last writes in %s for the next process, as %s."
@@ -135,38 +133,40 @@ class Writer(ForkAware):
         deadline = time.monotonic() + wait
         self._stuck_since = self._stuck_since or time.monotonic()
         self._spool.take_in(wait)  # those writes are older
-        with exits.uninterrupted():
-            if not self._draining.acquire(timeout=max(deadline - time.monotonic(), 0)):
+        with exits.uninterrupted(), acquired(self._draining, deadline - time.monotonic()) as held:
+            if not held:
                 raise Busy(self.cause_of_backlog())
-            try:
-                # Counted before the runs are taken, so that a job always follows its run's row.
-                left = len(self._jobs)
-                self._take_rows()
-                while self._rows or self._batch or left:
-                    if not self._batch:  # else it is being tried again, under the same token
-                        count = min(left, JOBS_PER_BATCH)
-                        self._token, left = os.urandom(8).hex(), left - count
-                        self._batch = _take(self._jobs, count)
-                    self._write(max(deadline - time.monotonic(), 0.05))
-                self._stuck_since = None
-            finally:
-                self._draining.release()
+            # Counted before the runs are taken, so that a job always follows its run's row.
+            left = len(self._jobs)
+            self._take_rows()
+            while self._rows or self._batch or left:
+                if not self._batch:  # else it is being tried again, under the same token
+                    count = min(left, JOBS_PER_BATCH)
+                    self._token, left = os.urandom(8).hex(), left - count
+                    self._batch = []
+                    _move(self._jobs, count, self._batch)
+                self._write(max(deadline - time.monotonic(), 0.05))
+            self._stuck_since = None
 
     def _is_idle(self) -> bool:
-        if self._changed or self._jobs or not self._draining.acquire(blocking=False):
+        if self._changed or self._jobs:
             return False
-        try:
-            return not (self._rows or self._batch)
-        finally:
-            self._draining.release()
+        with acquired(self._draining, 0) as held:
+            return held and not (self._rows or self._batch)
 
     def _take_rows(self) -> None:
         changed, rows = self._changed, self._rows
         with forks.postponed():  # `row` takes its run's lock, which a child may need
             for run_id in list(changed):
                 with contained("describing a run"):
-                    if run := changed.pop(run_id, None):
-                        rows[run_id] = run.row()
+                    if run := changed.get(run_id):
+                        try:
+                            changed.pop(run_id, None)
+                            rows[run_id] = run.row()
+                        except BaseException as error:
+                            if is_interrupt(error):
+                                changed[run_id] = run
+                            raise
         if (excess := len(rows) - MAX_WAITING_RUNS) > 0:
             for run_id in list(islice(rows, excess)):
                 del rows[run_id]
@@ -221,13 +221,10 @@ class Writer(ForkAware):
         return self._upkeep()
 
 
-def _take(jobs: deque[Job], count: int) -> list[Job]:
+def _move(jobs: deque[Job], count: int, into: list[Job]) -> None:
     """Fewer, if a finaliser or the process's exit has taken some since they were counted."""
-    taken: list[Job] = []
-    with suppress(IndexError):
-        while len(taken) < count:
-            taken.append(jobs.popleft())
-    return taken
+    with suppress(IndexError):  # in one call, so that an interrupt loses none
+        into.extend(islice(iter(jobs.popleft, None), count))
 
 
 def _settle(jobs: list[Job], refused: dict[int, str]) -> None:

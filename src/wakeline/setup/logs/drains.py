@@ -9,6 +9,7 @@ from itertools import groupby
 from pathlib import Path
 
 from wakeline._runtime.backlog import Undelivered
+from wakeline._runtime.interrupts import isdir, make_folder, pass_on, suppress
 from wakeline.otlp import log_export
 from wakeline.schema import attributes
 from wakeline.schema.errors import ConfigurationError
@@ -20,8 +21,9 @@ def _json_lines(entries: list[Entry]) -> str:
 
 
 def _prepare(path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.touch(mode=0o600)
+    make_folder(path.parent)
+    with suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)
 
 
 def console_json(entries: list[Entry]) -> None:
@@ -36,10 +38,11 @@ class DailyFile:
     """
 
     def __init__(self, path: Path) -> None:
-        self.path = path / "wakeline.jsonl" if path.is_dir() else path
+        self.path = path / "wakeline.jsonl" if isdir(path) else path
         try:
             self._append(datetime.now(UTC).date().isoformat(), "")
         except OSError as error:
+            pass_on()
             raise ConfigurationError(
                 f"the log cannot be written to {path}: {error}. Give it another path"
             ) from error
@@ -73,10 +76,11 @@ class SqliteTable:
     """
 
     def __init__(self, path: Path) -> None:
-        self.path = path / "logs.db" if path.is_dir() else path
+        self.path = path / "logs.db" if isdir(path) else path
         try:
             self([])
         except (OSError, Undelivered) as error:
+            pass_on()
             raise ConfigurationError(
                 f"the log cannot be written to {path}: {error}. Give it another path"
             ) from error

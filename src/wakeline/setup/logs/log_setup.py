@@ -12,7 +12,7 @@ from opentelemetry.sdk.resources import Resource
 
 from wakeline._runtime import diagnostics as modules
 from wakeline._runtime.faults import logger
-from wakeline._runtime.interrupts import pass_on
+from wakeline._runtime.interrupts import isdir, pass_on
 from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.events import event_log
 from wakeline.otlp import log_export
@@ -138,9 +138,9 @@ def _own_folder() -> Path:
     """The nearest `.wakeline`, else a new one here, which is private and which git ignores."""
     here = Path.cwd()
     nearest = (folder / FOLDER for folder in (here, *here.parents))
-    folder = next(filter(Path.is_dir, nearest), here / FOLDER)
+    folder = next(filter(isdir, nearest), here / FOLDER)
     try:
-        if not folder.is_dir():
+        if not isdir(folder):
             make_private_folder(folder)
     except OSError as error:
         pass_on()
