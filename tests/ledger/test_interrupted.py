@@ -11,10 +11,12 @@ from concurrent.futures import Future
 from pathlib import Path
 
 import pytest
+from opentelemetry import trace
 
 import wakeline
 from tests.ledger.trees import changes_of
 from tests.support import internals
+from wakeline._runtime.interrupts import realpath
 
 # An interrupt between opening a file and keeping it leaves the file to Python to close.
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -104,7 +106,7 @@ def on_another_thread(work):
     "functions",
     [
         r"wakeline\.ledger\.journal_file\.Database\.transaction|.*\.attribution\.settle$",
-        r"wakeline\.ledger\.(journal\.Lease|watching\.\w+\.(start|finish|close)$)",
+        r"wakeline\.ledger\.(journal\.Lease|watching\.Watching\.(start|finish)$)",
     ],
 )
 def test_an_interrupted_call_can_be_rolled_back_and_the_next_is_recorded(work, functions):
@@ -150,6 +152,23 @@ def test_the_store_takes_a_write_after_an_interrupted_one():
         assert wakeline.list_runs(status="running") == [], place
 
 
+def test_a_span_that_is_interrupted_as_it_is_first_touched_still_ends():
+    wakeline.instrument()
+    runs = []
+
+    def job():
+        with wakeline.agent("toucher") as run:
+            runs.append(run.id)
+            trace.get_current_span().add_event("touched")
+
+    def place_of(frame, _):
+        near = "in_full" in (frame.f_code.co_name, frame.f_back.f_code.co_name)
+        return near and spot(frame)
+
+    for place in everywhere(job, place_of):
+        assert wakeline.inspect(runs[-1]).run.status == "failed", place
+
+
 def test_an_interrupt_is_not_taken_for_a_missing_file(work):
     (work / ".git" / "refs" / "heads").mkdir(parents=True)
     (work / ".git" / "HEAD").write_text("ref: refs/heads/main\n")
@@ -169,6 +188,26 @@ def test_an_interrupt_is_not_taken_for_a_missing_file(work):
 
     edit()
     assert list(everywhere(edit, place_of))
+
+
+def test_an_interrupt_is_not_taken_for_a_wrong_setting():
+    Path("policy.toml").touch()
+
+    def set_up():
+        wakeline.instrument(policy="policy.toml", log=wakeline.Log(drain="file"))
+
+    set_up()
+    functions = r"wakeline\.(schema\.policy_file\._parse|setup\.logs\.drains)"
+    assert list(everywhere(set_up, within(functions)))
+
+
+@pytest.mark.parametrize(
+    "name", ["link/src", "link/new/file", "dangling", "dangling/..", "new/../link", "loop/a", "/"]
+)
+def test_a_path_is_resolved_as_the_standard_library_does(work, name):
+    for link, target in ("link", work), ("dangling", "link/gone"), ("loop", "loop"):
+        Path(link).symlink_to(target)
+    assert realpath(name) == os.path.realpath(name)
 
 
 def test_no_method_of_a_path_that_swallows_an_interrupt_is_used():
