@@ -191,10 +191,11 @@ def test_an_interrupt_is_not_taken_for_a_missing_file(work):
 
 
 def test_an_interrupt_is_not_taken_for_a_wrong_setting():
-    Path("policy.toml").touch()
+    Path("policy.toml").write_text("[tools]\n")
 
     def set_up():
-        wakeline.instrument(policy="policy.toml", log=wakeline.Log(drain="file"))
+        wakeline.shutdown()
+        wakeline.instrument(policy="policy.toml", log=wakeline.Log("prod", drain="file"))
 
     set_up()
     functions = r"wakeline\.(schema\.policy_file\._parse|setup\.logs\.drains)"
