@@ -16,7 +16,7 @@ from opentelemetry import trace
 import wakeline
 from tests.ledger.trees import changes_of
 from tests.support import internals
-from wakeline._runtime.interrupts import realpath
+from wakeline._runtime.paths import realpath
 
 # An interrupt between opening a file and keeping it leaves the file to Python to close.
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -218,5 +218,4 @@ def test_no_method_of_a_path_that_swallows_an_interrupt_is_used():
     )
     source = Path(wakeline.__file__).parent
     files = [file for file in source.rglob("*.py") if source / "cli" not in file.parents]
-    files.remove(source / "integrations" / "patching.py")
     assert [file for file in files if swallows.search(file.read_text())] == []

@@ -6,17 +6,13 @@ out there. It may be of any class, so only its traceback shows where it came fro
 
 import contextlib
 import inspect
-import os
 import signal
-import stat
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from fnmatch import fnmatchcase
 from functools import partial, wraps
 from itertools import pairwise
 from operator import methodcaller
-from pathlib import Path
 from threading import TIMEOUT_MAX
 from traceback import walk_tb
 from types import FrameType, TracebackType
@@ -24,7 +20,6 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 P = ParamSpec("P")
 T = TypeVar("T")
-AnyPath = str | os.PathLike[str]
 
 
 def is_interrupt(error: BaseException) -> bool:
@@ -140,66 +135,3 @@ def acquired(lock: Any, timeout: float) -> Iterator[bool]:
     finally:
         if held == [True]:
             lock.release()
-
-
-# The standard library's forms of these take a handler's `TimeoutError` for a missing file.
-
-
-def _mode(path: AnyPath, *, follow: bool = True) -> int:
-    try:
-        return os.stat(path, follow_symlinks=follow).st_mode
-    except (OSError, ValueError):
-        pass_on()
-        return 0
-
-
-def exists(path: AnyPath) -> bool:
-    return bool(_mode(path))
-
-
-def lexists(path: AnyPath) -> bool:
-    return bool(_mode(path, follow=False))
-
-
-def isdir(path: AnyPath) -> bool:
-    return stat.S_ISDIR(_mode(path))
-
-
-def isfile(path: AnyPath) -> bool:
-    return stat.S_ISREG(_mode(path))
-
-
-def islink(path: AnyPath) -> bool:
-    return stat.S_ISLNK(_mode(path, follow=False))
-
-
-def realpath(path: AnyPath, _followed: tuple[str, ...] = ()) -> str:
-    with suppress(OSError):
-        return os.path.realpath(path, strict=True)
-    folder, name = os.path.split(Path(path).absolute())
-    if not name:
-        return folder
-    folder = realpath(folder, _followed)
-    path = os.path.normpath(os.path.join(folder, name))
-    if path in _followed or not islink(path):
-        return path
-    return realpath(os.path.join(folder, os.readlink(path)), (*_followed, path))
-
-
-def make_folder(folder: Path, mode: int = 0o777, *, parents: bool = True) -> None:
-    """Unless it is there already."""
-    if parents and folder.parent != folder and not lexists(folder.parent):
-        make_folder(folder.parent)
-    try:
-        os.mkdir(folder, mode)
-    except OSError:
-        pass_on()
-        if not isdir(folder):
-            raise
-
-
-def matching(folder: Path, pattern: str) -> list[Path]:
-    """`glob` for one level."""
-    with suppress(OSError):
-        return [folder / name for name in os.listdir(folder) if fnmatchcase(name, pattern)]
-    return []

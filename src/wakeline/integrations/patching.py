@@ -13,6 +13,7 @@ from typing import Any
 import wrapt
 
 from wakeline._runtime.faults import contained, warn_once
+from wakeline._runtime.paths import isdir, isfile
 from wakeline.calls.pickling import asked_by_cloudpickle
 
 Wrapper = Callable[[Callable[..., Any], Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -184,10 +185,10 @@ def _is_gone(module: str) -> bool:
     while below and f"{package}.{below[0]}" in sys.modules:
         package += f".{below.pop(0)}"
     source = Path(getattr(sys.modules.get(package), "__file__", None) or "")
-    if not below or source.suffix != ".py" or not source.is_file():  # as in a frozen program
+    if not below or source.suffix != ".py" or not isfile(source):  # as in a frozen program
         return False
     place = source.parent.joinpath(*below)
-    return not (place.is_dir() or place.with_suffix(".py").is_file())
+    return not (isdir(place) or isfile(place.with_suffix(".py")))
 
 
 def _unwrap(owner: Any, name: str, handle: Any) -> None:

@@ -147,6 +147,8 @@ def attribute(
                 doubt = "after_death"  # only a later heartbeat proves that the process lived
             elif call.lineage[0] in waiting_runs and path != reported:
                 doubt = "while_waiting"
+            if doubt in ("after_death", "while_waiting"):
+                caveat += "; may be a person's change"
             if call.undoes:
                 caveat += f"; rolling back run {call.undoes}"
             change = Change(

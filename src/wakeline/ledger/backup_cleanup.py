@@ -5,7 +5,8 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
-from wakeline._runtime.interrupts import matching, suppress
+from wakeline._runtime.interrupts import suppress
+from wakeline._runtime.paths import matching
 from wakeline.ledger.journal import Journal, time_of_death
 from wakeline.ledger.watched_paths import is_real_folder, overlap
 from wakeline.store import Store, Tx, change_tables, run_table

@@ -11,7 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from wakeline._runtime.interrupts import make_folder, matching, pass_on
+from wakeline._runtime.interrupts import pass_on
+from wakeline._runtime.paths import make_folder, matching
 from wakeline.ledger.file_access import read_chunks
 from wakeline.ledger.file_states import State
 from wakeline.ledger.reader_process import CHUNK

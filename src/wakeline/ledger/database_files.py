@@ -1,6 +1,7 @@
 """Recognises the files that make up one database, which are backed up and restored together."""
 
-from wakeline._runtime.interrupts import lexists, pass_on
+from wakeline._runtime.interrupts import pass_on
+from wakeline._runtime.paths import lexists
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.file_states import State
 

@@ -3,7 +3,8 @@
 import hashlib
 import os
 
-from wakeline._runtime.interrupts import isfile, suppress
+from wakeline._runtime.interrupts import suppress
+from wakeline._runtime.paths import isfile
 from wakeline.ledger.file_access import list_folder, read_chunks
 from wakeline.ledger.file_states import State
 

@@ -2,9 +2,7 @@
 
 import json
 import os
-import queue
 import sys
-import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -13,7 +11,10 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 from wakeline._runtime import forks
-from wakeline._runtime.interrupts import exists, make_folder, pass_on, suppress
+from wakeline._runtime.interrupts import pass_on, suppress
+from wakeline._runtime.paths import exists, make_folder
+from wakeline._runtime.state import Part, Stage, runtime
+from wakeline._runtime.worker import Worker
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.file_index import Index, under
 from wakeline.ledger.journal_file import Database, data_folder
@@ -305,20 +306,17 @@ class Lease:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._file: IO[bytes] | None = None
-        # Not an `Event`, whose lock stays held after an interrupt.
-        self._released: queue.SimpleQueue[bool] = queue.SimpleQueue()
 
     def take(self) -> None:
         _held.add(self)
         self._file = self._path.open("wb", buffering=0)
         _lock(self._file.fileno())
-        threading.Thread(target=self._beat, name="wakeline-watch", daemon=True).start()
+        runtime.get(_Heartbeat).worker.nudge()
 
     def release(self, *, settled: bool) -> None:
         """Let go. If the call's changes were not settled, the next scan recovers them."""
         if self not in _held:
             return
-        self._released.put(True)
         if self._file:
             self._file.close()
         if not settled:
@@ -334,13 +332,23 @@ class Lease:
             if file := _held.pop()._file:
                 file.close()
 
-    def _beat(self) -> None:
-        while True:
-            with suppress(queue.Empty):
-                if self._released.get(timeout=HEARTBEAT):
-                    return
+    @staticmethod
+    def beat() -> float | None:
+        for lease in _held.copy():
             with suppress(OSError):
-                os.utime(self._path)
+                os.utime(lease._path)
+        return HEARTBEAT if _held else None
+
+
+class _Heartbeat(Part):
+    stage = Stage.THREADS
+
+    def __init__(self) -> None:
+        self.worker = Worker("watch", Lease.beat, HEARTBEAT)
+
+    def close(self) -> None:
+        if not _held:
+            self.worker.stop()
 
 
 def time_of_death(path: Path) -> float | None:

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from wakeline._runtime import forks
-from wakeline._runtime.interrupts import contextmanager, exists, make_folder
+from wakeline._runtime.interrupts import contextmanager
+from wakeline._runtime.paths import exists, make_folder
 from wakeline.schema.errors import StoreError
 from wakeline.store.spool import user_data
 

@@ -6,7 +6,8 @@ import subprocess
 from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
-from wakeline._runtime.interrupts import isdir, suppress
+from wakeline._runtime.interrupts import suppress
+from wakeline._runtime.paths import isdir
 from wakeline.ledger.reader_process import CAREFULLY
 
 _PROC = "/proc"

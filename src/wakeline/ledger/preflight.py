@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from wakeline._runtime.interrupts import exists, isdir, islink, lexists, pass_on, realpath
+from wakeline._runtime.interrupts import pass_on
+from wakeline._runtime.paths import exists, isdir, islink, lexists, realpath
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.file_access import names_in
 from wakeline.ledger.file_states import State, read_state

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from wakeline._runtime.interrupts import lexists, make_folder, matching, pass_on, realpath, suppress
+from wakeline._runtime.interrupts import pass_on, suppress
+from wakeline._runtime.paths import lexists, make_folder, matching, realpath
 from wakeline.ledger.backups import Backups, syncs_all_at_once
 from wakeline.ledger.file_access import overwrite
 from wakeline.ledger.file_states import State, is_folder

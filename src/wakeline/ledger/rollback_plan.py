@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from wakeline._runtime.interrupts import lexists, pass_on, suppress
+from wakeline._runtime.interrupts import pass_on, suppress
+from wakeline._runtime.paths import lexists
 from wakeline.ledger import database_files
 from wakeline.ledger.backups import Backups
 from wakeline.ledger.file_access import list_folder, names_in

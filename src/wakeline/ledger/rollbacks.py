@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import PurePath
 
-from wakeline._runtime.interrupts import exists, realpath, suppress
+from wakeline._runtime.interrupts import suppress
+from wakeline._runtime.paths import exists, realpath
 from wakeline.ledger import recording
 from wakeline.ledger.file_access import names_in
 from wakeline.ledger.journal import Entry, Journal

@@ -10,7 +10,8 @@ from typing import Any
 
 from pathspec import GitIgnoreSpec
 
-from wakeline._runtime.interrupts import isdir, pass_on, realpath
+from wakeline._runtime.interrupts import pass_on
+from wakeline._runtime.paths import isdir, realpath
 from wakeline.schema.changes import Folder, Watch
 from wakeline.schema.errors import ConfigurationError
 

@@ -9,7 +9,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from wakeline._runtime.faults import contained, logger, warn_once
-from wakeline._runtime.interrupts import is_interrupt, pass_on, realpath, suppress
+from wakeline._runtime.interrupts import is_interrupt, pass_on, suppress
+from wakeline._runtime.paths import realpath
 from wakeline.ledger import recording
 from wakeline.ledger.attribution import settle
 from wakeline.ledger.journal import Call, Entry, Journal, Lease

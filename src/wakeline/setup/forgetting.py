@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from wakeline._runtime.interrupts import matching
+from wakeline._runtime.paths import matching
 from wakeline.ledger.backup_cleanup import drop_changes
 from wakeline.otlp.protobuf_messages import without_spans
 from wakeline.pipeline.records import MAX_NAME_LENGTH

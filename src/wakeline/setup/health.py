@@ -11,7 +11,8 @@ from typing import Literal
 
 from pydantic import computed_field
 
-from wakeline._runtime.interrupts import exists, isdir, pass_on
+from wakeline._runtime.interrupts import pass_on
+from wakeline._runtime.paths import exists, isdir
 from wakeline.integrations import registry
 from wakeline.otlp import endpoint, exporter
 from wakeline.otlp.transport import Outcome

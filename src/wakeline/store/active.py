@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from wakeline._runtime import exits
 from wakeline._runtime.faults import warn_once
-from wakeline._runtime.interrupts import isdir, isfile, pass_on, realpath, suppress
+from wakeline._runtime.interrupts import pass_on, suppress
+from wakeline._runtime.paths import isdir, isfile, realpath
 from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.schema.errors import ConfigurationError, StoreError
 from wakeline.store.engine import Busy, Engine, Misconfigured, report_outage

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from wakeline._runtime.interrupts import make_folder
+from wakeline._runtime.paths import make_folder
 
 FOLDER = ".wakeline"
 

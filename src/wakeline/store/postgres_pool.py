@@ -19,7 +19,7 @@ from psycopg.adapt import Buffer, Loader
 from psycopg.conninfo import conninfo_to_dict
 
 from wakeline._runtime.forks import ForkAware
-from wakeline._runtime.interrupts import contextmanager
+from wakeline._runtime.interrupts import acquired, contextmanager
 from wakeline.schema.errors import ConfigurationError, StoreError
 from wakeline.store.engine import CHECK_IT, Busy, Misconfigured, Row, Unavailable
 
@@ -94,19 +94,16 @@ class Pool(ForkAware):
 
     @contextmanager
     def connection(self, wait: float, begin: Callable[[Connection], None]) -> Iterator[Connection]:
-        slots = self._slots
-        if not slots.acquire(timeout=wait):
-            raise Busy(
-                f"all {MAX_CONNECTIONS} connections to {self.location} are in use: try again"
-            )
-        try:
+        with acquired(self._slots, wait) as has_slot:
+            if not has_slot:
+                raise Busy(
+                    f"all {MAX_CONNECTIONS} connections to {self.location} are in use: try again"
+                )
             connection = self._begun(begin)
             try:
                 yield connection
             finally:
                 self._release(connection)
-        finally:
-            slots.release()
 
     def close(self) -> None:
         with suppress(IndexError):

@@ -11,7 +11,8 @@ import time
 from pathlib import Path
 
 from wakeline._runtime.forks import ForkAware
-from wakeline._runtime.interrupts import exists, make_folder, pass_on, suppress
+from wakeline._runtime.interrupts import pass_on, suppress
+from wakeline._runtime.paths import exists, make_folder
 
 if sys.platform != "win32":
     import fcntl

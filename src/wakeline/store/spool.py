@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from wakeline._runtime.faults import count_drop, warn_once
-from wakeline._runtime.interrupts import make_folder, pass_on, realpath, suppress
+from wakeline._runtime.interrupts import pass_on, suppress
+from wakeline._runtime.paths import make_folder, realpath
 from wakeline.schema.errors import StoreError
 from wakeline.store.engine import Engine, Mode, Params, Row, Tx, Unavailable
 from wakeline.store.migrations import MIGRATIONS

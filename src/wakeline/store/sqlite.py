@@ -12,7 +12,8 @@ from pathlib import Path
 
 from wakeline._runtime import forks
 from wakeline._runtime.faults import warn_once
-from wakeline._runtime.interrupts import contextmanager, exists, pass_on
+from wakeline._runtime.interrupts import contextmanager, pass_on
+from wakeline._runtime.paths import exists
 from wakeline.schema.errors import StoreError
 from wakeline.store import migrations
 from wakeline.store.engine import (

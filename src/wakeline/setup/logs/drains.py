@@ -9,7 +9,8 @@ from itertools import groupby
 from pathlib import Path
 
 from wakeline._runtime.backlog import Undelivered
-from wakeline._runtime.interrupts import isdir, make_folder, pass_on, suppress
+from wakeline._runtime.interrupts import pass_on, suppress
+from wakeline._runtime.paths import isdir, make_folder
 from wakeline.otlp import log_export
 from wakeline.schema import attributes
 from wakeline.schema.errors import ConfigurationError

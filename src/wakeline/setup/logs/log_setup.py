@@ -12,7 +12,8 @@ from opentelemetry.sdk.resources import Resource
 
 from wakeline._runtime import diagnostics as modules
 from wakeline._runtime.faults import logger
-from wakeline._runtime.interrupts import isdir, pass_on
+from wakeline._runtime.interrupts import pass_on
+from wakeline._runtime.paths import isdir
 from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.events import event_log
 from wakeline.otlp import log_export
