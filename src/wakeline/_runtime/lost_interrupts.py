@@ -43,7 +43,7 @@ def _hook(
     is_finalizing: Callable[[], bool] = sys.is_finalizing,
 ) -> None:
     error, dropper = lost.exc_value, sys._getframe().f_back
-    if not is_finalizing() and error is not None and dropper and _is_lost_by_us(error):
+    if not is_finalizing() and error is not None and dropper and _is_lost_by_us(error, dropper):
         pending = _Pending(error, dropper)
         if pending.add():
             pending.add()  # Python may overlook a call that adds itself again, unless another waits
@@ -51,13 +51,15 @@ def _hook(
     before(lost)
 
 
-def _is_lost_by_us(error: BaseException) -> bool:
+def _is_lost_by_us(error: BaseException, dropper: FrameType) -> bool:
     landed = interrupted_frame(error)
     if landed is None and isinstance(error, KeyboardInterrupt):  # its handler has no frame
         frames = [frame for frame, _ in walk_tb(error.__traceback__)]
         if frames and threading.current_thread() is threading.main_thread():
             landed = frames[-1]
-    return landed is not None and (package_of(landed) in _WEAK or left_our_code(error))
+    if landed is None:
+        return False
+    return package_of(landed) in _WEAK or package_of(dropper) == "wakeline" or left_our_code(error)
 
 
 class _Pending:

@@ -35,12 +35,13 @@ class _Reader:
         self.socket, theirs = socket.socketpair()
         self.socket.settimeout(None)
         try:
-            with theirs:
+            # After an interrupt `subprocess` may close a `DEVNULL` twice, and so another's file.
+            with theirs, open(os.devnull, "wb") as nowhere:
                 subprocess.run(
                     [_interpreter(), "-I", "-S", reader_process.__file__],
                     stdin=theirs.fileno(),
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
+                    stdout=nowhere,
+                    stderr=nowhere,
                     cwd="/",
                     start_new_session=True,  # Ctrl-C is for the host, whose last scan comes after
                     check=True,
