@@ -54,7 +54,7 @@ def test_the_key_matters():
 
 def test_another_process_agrees():
     value = "{'tags': {'a', 'b', 'c', 'd'}, 'thing': object()}"
-    code = f"from wakeline.content import digest; print(digest({value}, {KEY}))"
+    code = f"from wakeline.content.digests import digest; print(digest({value}, {KEY}))"
     environment = os.environ | {"PYTHONHASHSEED": "7"}
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
     assert printed.strip() == digest(eval(value), KEY)

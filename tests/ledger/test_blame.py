@@ -59,6 +59,8 @@ def test_a_run_that_catches_its_stop_and_waits_is_not_at_work(work, stop):
         wakeline.resume(run.id) if paused else wakeline.approve(caught.value.approval_id)
         step()
         (work / "after").touch()
+    changes = wakeline.inspect(run.id).changes
+    assert [c.target for c in changes if "a person's" in c.description] == [str(work / "theirs")]
     assert rolled_back(run.id) == (["after", "before", "step"], ["theirs"])
 
 

@@ -392,3 +392,18 @@ def test_the_programs_own_finalisers_and_hook_are_left_alone(discarded):
     assert [type(error) for error in discarded] == [TooLong, ZeroDivisionError]
     wakeline.shutdown()
     assert sys.unraisablehook is hook
+
+
+def test_an_interrupted_flush_loses_no_span(monkeypatch):
+    internals.set_limits(monkeypatch, span_delay=3600)
+    wakeline.instrument()
+    with wakeline.agent("a") as run:
+        wakeline.tool("look")(len)("")
+
+    def handler(number, frame):
+        raise TooLong
+
+    with monkeypatch.context() as patch, handled_by(handler), pytest.raises(TooLong):
+        internals.spy(patch, "make a span's row", lambda *_: signal.raise_signal(signal.SIGUSR1))
+        wakeline.flush()
+    assert [span.name for span in wakeline.get_trace(run.id).spans] == ["a", "look"]

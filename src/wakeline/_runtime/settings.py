@@ -1,7 +1,6 @@
 """What `instrument()` chose, where every call can read it."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from opentelemetry import trace
@@ -25,31 +24,31 @@ def _own_tracer(provider: trace.TracerProvider) -> trace.Tracer:
     return private_tracer(provider.get_tracer(SCOPE, __version__))
 
 
-@dataclass(slots=True, eq=False, repr=False)
 class Settings:
     """The defaults are what decorated code gets before `instrument()`, and after `shutdown()`."""
 
-    instrumented: bool = False
-    tracer: trace.Tracer = field(default_factory=lambda: FollowingTracer(_own_tracer))
-    # Records for the store what a host's sampler drops.
-    unsampled_tracer: trace.Tracer | None = None
-    # The same as `tracer`, while light spans can stand in for its own.
-    light_tracer: "Tracer | None" = None
-    content_on_spans: bool = False
-    content_in_events: bool = False
-    capture_content: bool = False  # either of the two
-    redact: Callable[[str], str] | None = None
-    max_attribute_length: int | None = None
-    stream_usage: bool = False
-    ignore_hosts: tuple[tuple[str, int | None], ...] = ()  # patterns, each with its port if any
-    host_spans: HostSpans = "runs"
-    approver: Approver | None = None
-    policy: "Policy | None" = None  # declares gates, so it outlives `shutdown()`
-    metric_labels: tuple[str, ...] = ()
-    backdate_ns: int = 0  # the demo's, for its past week
+    def __init__(self) -> None:
+        self.policy: Policy | None = None  # declares gates, so it outlives `shutdown()`
+        self.reset()
 
     def reset(self) -> None:
-        Settings.__init__(self, policy=self.policy)
+        self.instrumented = False
+        self.tracer: trace.Tracer = FollowingTracer(_own_tracer)
+        # Records for the store what a host's sampler drops.
+        self.unsampled_tracer: trace.Tracer | None = None
+        # The same as `tracer`, while light spans can stand in for its own.
+        self.light_tracer: Tracer | None = None
+        self.content_on_spans = False
+        self.content_in_events = False
+        self.capture_content = False  # either of the two
+        self.redact: Callable[[str], str] | None = None
+        self.max_attribute_length: int | None = None
+        self.stream_usage = False
+        self.ignore_hosts: tuple[tuple[str, int | None], ...] = ()  # patterns, each with any port
+        self.host_spans: HostSpans = "runs"
+        self.approver: Approver | None = None
+        self.metric_labels: tuple[str, ...] = ()
+        self.backdate_ns = 0  # the demo's, for its past week
 
 
 settings = Settings()

@@ -69,9 +69,10 @@ class Runtime:
             self._held.pop(kind, None)
         return held
 
-    def flush(self, timeout: float) -> bool:
+    def flush(self, timeout: float, *stages: Stage) -> bool:
+        """The parts of these stages, or of all."""
         deadline, done = time.monotonic() + timeout, True
-        for stage in Stage:
+        for stage in stages or Stage:
             for part in self._parts(stage):
                 done &= part.flush(max(deadline - time.monotonic(), 0))
         return done

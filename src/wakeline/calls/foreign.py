@@ -1,7 +1,6 @@
 """What wakeline knows about a span that someone else made, while it is open."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace import ReadableSpan
@@ -12,18 +11,21 @@ from wakeline.pipeline.records import NO_LABELS, Labels
 NOTE = "_wakeline_note"
 
 
-@dataclass(slots=True, eq=False, repr=False)
 class Note:
     """Kept on the span itself, so that it goes when the span does."""
 
-    parent: SpanContext | None  # of the copy
-    # Set while the span has yet to say what it is. Some say so only after they have started.
-    read: Callable[[Span], None] | None = None
     given: Labels = NO_LABELS  # by `context`, where the span started
     on_end: Callable[[], None] | None = None
     claimed: bool = False  # a call makes the copy, or there is none
     ended: bool = False
     skipped: bool = False  # what starts under it from now on hangs from its parent
+
+    def __init__(
+        self, parent: SpanContext | None, read: Callable[[Span], None] | None = None
+    ) -> None:
+        self.parent = parent  # of the copy
+        # Set while the span has yet to say what it is. Some say so only after they have started.
+        self.read = read
 
 
 def note_on(span: Span) -> Note:

@@ -11,7 +11,6 @@ from wakeline._runtime.settings import settings
 from wakeline.calls import exceptions, foreign
 from wakeline.calls.call import Call
 from wakeline.gates import admission
-from wakeline.otlp import log_export
 from wakeline.pipeline import (
     assumed_usage,
     event_data,
@@ -231,6 +230,8 @@ class ModelCall(Call):
         """The convention's log-based event. It goes where the span goes, so only if sampled."""
         if self.operation == "embeddings" or not self.context.trace_flags.sampled:
             return
+        from wakeline.otlp import log_export
+
         whose = event_data.whose(self)
         attributes = {
             **span_attributes.opening(self)[1],

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
+from wakeline._runtime.state import Stage, runtime
 from wakeline.cli import result_files
 from wakeline.cli.output import BAD_USAGE, fail, note, print_json, say, say_lines, styled
 from wakeline.cli.result_files import OUTCOMES, Result
@@ -108,14 +109,14 @@ def score(
 def _recording() -> Iterator[Evaluation]:
     from opentelemetry.sdk.resources import Resource
 
-    from wakeline.otlp import endpoint, log_export
+    from wakeline.otlp import endpoint
 
     active.require().record_crashes()
     if (collector := endpoint.resolve(None)) and collector.logs:
-        log_export.configure(collector.logs, Resource.create())
+        runtime.put(endpoint.LogTarget(collector.logs, Resource.create()))
     with evaluation() as results:
         yield results
-    if not log_export.flush(timeout=2):
+    if not runtime.flush(2, Stage.LOG_EXPORT):
         note("It is stored, but the collector has not taken its event.")
 
 

@@ -1,15 +1,18 @@
 """With no store to carry a pause or an abort to a forked worker, shared memory does."""
 
-import mmap
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from wakeline._runtime import forks
 from wakeline.pipeline.records import LiveRun, Signal, live
 
+if TYPE_CHECKING:
+    from mmap import mmap
+
 _ACTIONS = ("", "pause", "abort")
 _SIZE = 4096  # one byte for the action, and then its reason
 
-_shared: WeakKeyDictionary[LiveRun, mmap.mmap] = WeakKeyDictionary()
+_shared: WeakKeyDictionary[LiveRun, "mmap"] = WeakKeyDictionary()
 
 
 def is_shared(run: LiveRun) -> bool:
@@ -34,7 +37,9 @@ def read(run: LiveRun) -> Signal | None:
 def _share() -> None:
     for run in live.copy().values():
         if run.store is None and run not in _shared:
-            _shared[run] = mmap.mmap(-1, _SIZE)
+            from mmap import mmap
+
+            _shared[run] = mmap(-1, _SIZE)
             write(run)
 
 

@@ -16,7 +16,6 @@ from opentelemetry.sdk.trace import Event
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext
 
-from wakeline.content import shortening
 from wakeline.otlp.plain_spans import EndedSpan, PlainSpan
 from wakeline.otlp.span_rows import as_dict, jsonable
 
@@ -158,6 +157,8 @@ def _fit(value: object) -> object:
     """`value` within `MAX_VALUE_BYTES`, with each cut marked. Text that is JSON stays JSON."""
     import pydantic_core
 
+    from wakeline.content import shortening
+
     if isinstance(value, bytes):
         return value[: MAX_VALUE_BYTES // 2]  # Jaeger spells them in hex
     if not isinstance(value, str):
@@ -178,6 +179,8 @@ def _fit(value: object) -> object:
 
 
 def _fit_data(data: object) -> object:
+    from wakeline.content import shortening
+
     room = MAX_VALUE_BYTES  # in characters, which may take several bytes each
     while True:
         short = shortening.shorten(data, room)

@@ -2,13 +2,16 @@
 
 import re
 from hashlib import sha256
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from wakeline._runtime.faults import warn_once
 from wakeline.otlp import otel_variables
 from wakeline.otlp.otel_variables import OTLP
 from wakeline.schema.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.resources import Resource
 
 Signal = Literal["traces", "metrics", "logs"]
 Protocol = Literal["http", "grpc"]
@@ -42,6 +45,13 @@ class Destination(NamedTuple):
         """Names the destination in the outbox. A changed password leaves it the same."""
         address = re.sub(r"//[^/]*@", "//", self.url, count=1)
         return sha256(f"{self.protocol} {address}".encode("utf-8", "replace")).hexdigest()[:32]
+
+
+class LogTarget:
+    """The runtime holds one while logs go to our endpoint. `log_export` is loaded on first use."""
+
+    def __init__(self, destination: Destination, resource: "Resource | None") -> None:
+        self.destination, self.resource = destination, resource
 
 
 class Endpoint(NamedTuple):

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Mapping
 from inspect import signature
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from opentelemetry import context, trace
 from opentelemetry.sdk.resources import Resource
@@ -15,7 +15,7 @@ from wakeline._runtime.diagnostics import COMMS
 from wakeline._runtime.faults import contained
 from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.otlp import otel_variables
-from wakeline.otlp.endpoint import Destination
+from wakeline.otlp.endpoint import Destination, LogTarget
 from wakeline.otlp.transport import OptionalSignal, import_before_exit
 from wakeline.schema.attributes import SCOPE
 from wakeline.schema.version import __version__
@@ -114,8 +114,9 @@ class _Sender(threading.local):
 class _LogExport(Part):
     stage = Stage.LOG_EXPORT
 
-    def __init__(self, destination: Destination, resource: Resource | None) -> None:
-        self.send = _Sender(destination, resource, OptionalSignal("logs"))
+    def __init__(self) -> None:
+        target = cast(LogTarget, runtime.find(LogTarget))
+        self.send = _Sender(target.destination, target.resource, OptionalSignal("logs"))
         self.backlog = Backlog(
             "log events", "the exporter", self.send, batch=BATCH, limit=MAX_WAITING
         )
@@ -127,14 +128,8 @@ class _LogExport(Part):
         self.backlog.close()
 
 
-def configure(destination: Destination | None, resource: Resource | None) -> None:
-    runtime.drop(_LogExport)
-    if destination:
-        runtime.put(_LogExport(destination, resource))
-
-
-def host_has_provider() -> bool:
-    return hasattr(_api().get_logger_provider(), "force_flush")
+def _export() -> _LogExport | None:
+    return runtime.get(_LogExport) if runtime.find(LogTarget) else None
 
 
 def emit(
@@ -143,7 +138,7 @@ def emit(
     """Emit a log-based event about a span, without its `None` values. It never raises or waits."""
     with contained("emitting a log-based event"):
         record = LogRecord(name, attributes, trace_id, span_id, time.time_ns())
-        if export := runtime.find(_LogExport):
+        if export := _export():
             import_before_exit()
             export.backlog.put(record)
         else:
@@ -152,14 +147,9 @@ def emit(
 
 def send(records: list[LogRecord]) -> None:
     """Deliver now. With an endpoint this waits for it, so it belongs on a background thread."""
-    if export := runtime.find(_LogExport):
+    if export := _export():
         export.send(records)
         return
     logger = _api().get_logger_provider().get_logger(SCOPE, __version__)
     for record in records:
         _write(logger, record)
-
-
-def flush(timeout: float) -> bool:
-    export = runtime.find(_LogExport)
-    return export is None or export.flush(timeout)

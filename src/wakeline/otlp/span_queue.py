@@ -7,6 +7,7 @@ import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from functools import partial
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 from wakeline._runtime import exits
@@ -93,7 +94,13 @@ class SpanQueue(ForkAware):
             if held:
                 queue = self._queue
                 for left in range(min(len(queue), most), 0, -SPANS_PER_STEP):
-                    self._encode([queue.popleft() for _ in range(min(left, SPANS_PER_STEP))])
+                    taken: list[_Queued] = []
+                    try:
+                        taken += map(deque.popleft, repeat(queue, min(left, SPANS_PER_STEP)))
+                        self._encode(taken)
+                    except BaseException:  # an interrupt. The store keeps a repeated span once
+                        queue.extendleft(reversed(taken))
+                        raise
         return held
 
     def flush(self, timeout: float) -> bool:

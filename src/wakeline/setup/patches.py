@@ -5,7 +5,7 @@ from typing import Any
 from wakeline._runtime.settings import settings
 from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.calls import finalisers, policies
-from wakeline.integrations import registry, threads, uncovered, unfollowed
+from wakeline.integrations import registry, threads, unfollowed
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import observers
 
@@ -30,6 +30,8 @@ def install(integrations: Any = None) -> None:
 
 def _for_gates() -> None:
     """After `instrument()`, its choice of integrations stands."""
+    from wakeline.integrations import uncovered
+
     if not settings.instrumented and runtime.find(_ThreadPatches) is None:
         install()
     else:

@@ -21,11 +21,10 @@ Read = Callable[[Any, Any, Any], Post | None]
 """Given the instance and the arguments of a sending method: its request, if that is a POST."""
 _Header = tuple[bytes, bytes, bytes]  # in httpx: its name, that in lower case, and its value
 
-# One look-up rules out most paths.
-_LAST_LETTERS = frozenset((hint + "/" * n)[-4:] for hint in PATH_HINTS for n in range(5))
+_ENDINGS = (*PATH_HINTS, "/")
 _MAX_HOSTS = 1024
 # Hosts that are no provider's, each with the place and the User-Agent of a client that is none's
-_other_services: dict[str, tuple[int, _Header] | None] = {}
+_other_services: dict[str, tuple[int, bytes]] = {}
 
 
 def sender(read: Read, follow: Follow) -> Wrapper:
@@ -59,7 +58,17 @@ def patch_httpx(patches: Patches, httpx: ModuleType) -> None:
     def send(
         client: Any, request: Any, *, auth: Any = unset, follow_redirects: Any = unset, **more: Any
     ) -> Any:
-        if _is_known_other(request) and not more:
+        try:  # is it like one that did not matter? A function for this would add 0.5% to it
+            url = request.url._uri_reference
+            is_other = (
+                (known := _other_services.get(url.host))
+                and request.headers._list[known[0]][2] == known[1]
+                and not url.path.endswith(_ENDINGS)
+            )
+        except Exception:
+            pass_on()
+            is_other = False
+        if is_other and not more:
             return plain(client, request, auth=auth, follow_redirects=follow_redirects)
         more["auth"], more["follow_redirects"] = auth, follow_redirects
         if not (_matters(request) and patches.active):
@@ -75,7 +84,7 @@ def patch_httpx(patches: Patches, httpx: ModuleType) -> None:
 
     @wraps(plain_async)
     async def send_async(client: Any, request: Any, **kwargs: Any) -> Any:
-        if _is_known_other(request) or not (_matters(request) and patches.active):
+        if not (_matters(request) and patches.active):
             return await plain_async(client, request, **kwargs)
         if own := _first_attempt(request):
             with Attempt(own):
@@ -95,29 +104,16 @@ def patch_httpx(patches: Patches, httpx: ModuleType) -> None:
     put(httpx.AsyncClient, send_async)
 
 
-def _is_known_other(request: Any) -> bool:
-    """Whether it is like one that did not matter. Nearly all other requests pay for no more.
-
-    httpx decodes a URL or a header each time it is asked, so these read what it holds.
-    """
-    try:
-        url = request.url._uri_reference
-        if (known := _other_services.get(url.host)) is None:
-            return False
-        path = url.path
-        is_alike = request.headers._list[known[0]] == known[1]
-        return is_alike and path[-4:] not in _LAST_LETTERS and "%" not in path
-    except Exception:
-        pass_on()
-        return False
-
-
 def _matters(request: Any) -> bool:
+    """False for nearly all other requests, which pay for no more than this.
+
+    httpx decodes a URL or a header each time it is asked, so this reads what it holds.
+    """
     try:
         if request.method != "POST":
             return False
         url = request.url._uri_reference
-        if url.path.rstrip("/").endswith(PATH_HINTS) or "%" in url.path:
+        if url.path.rstrip("/").endswith(PATH_HINTS):
             return True
         return _is_for_a_provider(url.host, request.headers._list)
     except Exception:  # another release: `read_httpx` uses the public names
@@ -126,13 +122,17 @@ def _matters(request: Any) -> bool:
 
 
 def _is_for_a_provider(host: str, headers: list[_Header]) -> bool:
-    client = next((each for each in enumerate(headers) if each[1][1] == b"user-agent"), None)
-    if names_a_provider(host, client[1][2] if client else b""):
-        return True
-    if len(_other_services) >= _MAX_HOSTS:
-        _other_services.clear()
-    _other_services[host] = client
-    return False
+    for place, (_, name, client_name) in enumerate(headers):
+        if name == b"user-agent":
+            if _other_services.get(host) == (place, client_name):
+                return False
+            if names_a_provider(host, client_name):
+                return True
+            if len(_other_services) >= _MAX_HOSTS:
+                _other_services.clear()
+            _other_services[host] = place, client_name
+            return False
+    return names_a_provider(host, b"")
 
 
 def _first_attempt(request: Any) -> Exchange | None:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import time
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,13 +10,13 @@ from typing import TYPE_CHECKING
 from opentelemetry.sdk.resources import Resource
 
 from wakeline._runtime import diagnostics as modules
+from wakeline._runtime import otel_internals
 from wakeline._runtime.faults import logger
 from wakeline._runtime.interrupts import pass_on
 from wakeline._runtime.paths import isdir
 from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.events import event_log
-from wakeline.otlp import log_export
-from wakeline.otlp.endpoint import Endpoint
+from wakeline.otlp.endpoint import Endpoint, LogTarget
 from wakeline.otlp.transport import import_before_exit
 from wakeline.schema.errors import ConfigurationError
 from wakeline.store.folder import FOLDER, make_private_folder
@@ -55,17 +54,17 @@ def configure(
         chosen = log_option.parse(log)
     names = modules.parse(diagnostics or os.environ.get("WAKELINE_DIAGNOSTICS", ""))
     destination = endpoint.logs if endpoint else None
-    if chosen and chosen.drain == "otlp" and not (destination or log_export.host_has_provider()):
+    if chosen and chosen.drain == "otlp" and not (destination or _host_has_provider()):
         raise ConfigurationError(
             "the otlp log drain has nowhere to send: set an endpoint, or a logger provider"
         )
     handler = _handler(chosen) if chosen else None
 
-    deadline = time.monotonic() + _RECONFIGURE_SECONDS
-    runtime.get(_Logging).flush(_RECONFIGURE_SECONDS)
-    log_export.flush(max(deadline - time.monotonic(), 0))
-    runtime.drop(_Logging)
-    log_export.configure(destination, resource)
+    runtime.flush(_RECONFIGURE_SECONDS, Stage.LOGS, Stage.LOG_EXPORT)
+    runtime.close(Stage.LOGS, Stage.LOG_EXPORT)
+    runtime.drop(LogTarget)
+    if destination:
+        runtime.put(LogTarget(destination, resource))
     applied = runtime.get(_Logging)
     modules.switch(names)
     if chosen and handler is not None:
@@ -76,6 +75,11 @@ def configure(
     elif names and not _console_is_taken and not logger.hasHandlers():
         # With no handler anywhere, `logging` would show nothing below a warning.
         applied.attach(logging.getLogger("wakeline.diagnostics"), _coloured())
+
+
+def _host_has_provider() -> bool:
+    api = otel_internals.logs_module("opentelemetry.{}logs")
+    return hasattr(api.get_logger_provider(), "force_flush")
 
 
 class _Logging(Part):
