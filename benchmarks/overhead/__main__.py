@@ -53,7 +53,10 @@ def start(sink, rows, names, rounds):
         return [(name, row.mode) for name in names if name in ("wakeline", *row.peers)]
 
     distinct = dict.fromkeys(setup for row in rows for setup in setups(row))
-    samples = measure.start_up(sink, distinct, times=1 + 2 * rounds)
+    # With few contenders there is time for more starts, which a close ratio needs.
+    samples = measure.start_up(
+        sink, distinct, times=max(1 + 2 * rounds, 24 * rounds // len(distinct))
+    )
     lines = [
         (
             row.title,

@@ -240,9 +240,9 @@ class Call(CallRecord):
     def capture(self, attribute: str, value: object) -> None:
         """Record content, if the user asked for it."""
         if settings.content_on_spans:
-            from wakeline.content import rendering
+            from wakeline.content.rendering import render
 
-            self.attributes[attribute] = rendering.render(value)
+            self.attributes[attribute] = render(value)
 
     def item_reader(self) -> Callable[[Any], None] | None:
         """What to show each item to, if its function is a generator."""
@@ -401,11 +401,11 @@ class Call(CallRecord):
         """The exception as an event, if content is on."""
         if error is not None and self.status is FAILED and settings.content_on_spans:
             with contained("recording an exception"):
-                from wakeline.content import rendering
+                from wakeline.content.rendering import render_text
 
                 details = {
                     attr.EXCEPTION_TYPE: exceptions.type_name(error),
-                    attr.EXCEPTION_MESSAGE: rendering.render_text(_message_of(error)),
+                    attr.EXCEPTION_MESSAGE: render_text(_message_of(error)),
                 }
                 return [Event("exception", details, self.ended_ns)]
         return ()

@@ -176,14 +176,13 @@ class ModelCall(Call):
             self.attributes.setdefault(attr.USAGE_UNKNOWN, why)
 
     def capture(self, attribute: str, value: object) -> None:
-        from wakeline.content import rendering
+        from wakeline.content.rendering import redacted, render, render_recurring
 
         if settings.content_on_spans:
             recurs = attribute == attr.TOOL_DEFINITIONS
-            render = rendering.render_recurring if recurs else rendering.render
-            self.attributes[attribute] = render(value)
+            self.attributes[attribute] = render_recurring(value) if recurs else render(value)
         if settings.content_in_events:
-            self._content = {**(self._content or {}), attribute: rendering.redacted(value)}
+            self._content = {**(self._content or {}), attribute: redacted(value)}
 
     @property
     def wants_text(self) -> bool:
