@@ -200,6 +200,7 @@ def test_what_cannot_be_priced_is_gated_and_not_free(url, traced):
         ("/v1/images/edits", {"data": {"model": "m", "prompt": "a"}, "files": {"image": b"1"}}),
         ("/v1/audio/speech", {"json": {"model": "m", "input": "Hello"}}),
         ("/v1/audio/transcriptions", {"data": {"model": "m"}, "files": {"file": b"1"}}),
+        ("/v1/audio/transcriptions", {"data": {"file_url": "https://a.test/a", "model": "m"}}),
         ("/v2/rerank", {"json": {"model": "m", "query": "a", "documents": ["b"]}}),
         ("/v1/ocr", {"json": {"model": "m", "document": {}}}),
     ],

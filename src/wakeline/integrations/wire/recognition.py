@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 from wakeline.integrations.models.exchange import Exchange, Unread
 from wakeline.integrations.models.fields import NOTHING, Fields, fields, items, word
@@ -241,6 +241,8 @@ def _fields_of(post: Post) -> Fields | None:
     if isinstance(body, bytes) and body.startswith(b"--"):  # multipart; a file's value is empty
         parts = re.findall(_FORM_FIELD, body)
         return {name.decode(): value.decode(errors="replace") for name, value in parts}
+    if isinstance(body, bytes) and re.match(rb"\w+=", body):  # a form with no file
+        return dict(parse_qsl(body.decode(errors="replace")))
     if isinstance(body, bytes | bytearray | str):
         body = decoded(body)
     return fields(body) if isinstance(body, dict) else None
