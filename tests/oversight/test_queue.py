@@ -68,6 +68,19 @@ def test_a_wrong_filter_is_named(wrong):
         wakeline.list_approvals(**wrong)
 
 
+@pytest.mark.parametrize(
+    ("risk", "said"), [("irreversible", "; it is declared irreversible"), ("reversible", "")]
+)
+def test_a_request_says_that_its_tool_can_do_grave_harm(risk, said):
+    @wakeline.tool(approval=True, risk=risk)
+    def wire(amount): ...
+
+    with pytest.raises(wakeline.ApprovalRequired), wakeline.agent("treasury"):
+        wire(5)
+    [asked] = wakeline.list_approvals()
+    assert asked.reason == f"this tool always needs approval{said}"
+
+
 def test_of_people_who_decide_at_once_the_later_ones_learn_who_was_first():
     approval_id, together = Desk().ask().approval_id, threading.Barrier(4)
 

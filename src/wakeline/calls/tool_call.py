@@ -18,7 +18,7 @@ from wakeline.pipeline import observers
 from wakeline.pipeline.records import CallRecord, LiveRun, digest_key
 from wakeline.pipeline.steps import pipeline
 from wakeline.schema import attributes as attr
-from wakeline.schema.enums import COMPLETED, TOOL, Kind
+from wakeline.schema.enums import COMPLETED, GRAVE_RISKS, TOOL, Kind
 
 if TYPE_CHECKING:
     from wakeline.calls.resumption import Resumption
@@ -176,6 +176,8 @@ class ToolCall(Call):
         if (asking := strictest(rules, self.arguments)) is None:
             return None
         rule, reason = asking
+        if policy.risk in GRAVE_RISKS:
+            reason += f"; it is declared {policy.risk}"
         observers.need_patches()  # so that the run's next model call stops too
         subject.run = self.run
         question = Question(
