@@ -1,11 +1,13 @@
-"""An Agents SDK conversation that the server keeps goes on after a stop."""
+"""An Agents SDK conversation, on the server or in a session, goes on after a stop."""
 
 from functools import partial
 
+import agents
 import pytest
 
+import wakeline
 from tests.frameworks.drivers import openai_agents as sdk
-from tests.frameworks.scenario import ANSWER
+from tests.frameworks.scenario import ANSWER, LOOK, REFUND
 from tests.frameworks.test_stops import AT_ONCE, WAYS, Talk
 
 
@@ -31,3 +33,31 @@ async def test_a_finished_call_of_a_stopped_turn_keeps_its_result(how, goes_on):
     await talk.stop("approval")
     await (talk.goes_on_unbroken() if goes_on else talk.say("Anything new?"))
     assert (len(talk.looked), str(talk.model.kept).count("shipped")) == (1, 1)
+
+
+@pytest.mark.parametrize("how", ["run", "stream"])
+@pytest.mark.parametrize("kept", ["on the server", "in a session"])
+@pytest.mark.parametrize("way", ["approval", "pause", "model_calls"])
+async def test_it_goes_on_with_the_agent_that_it_had_been_handed_to(way, kept, how):
+    checks = []
+
+    def check(*_):
+        checks.append(1)
+        return agents.GuardrailFunctionOutput(None, False)
+
+    def behind_two_handoffs(refunds):
+        refunds.name, model = "refunds", refunds.model
+        billing = refunds.clone(name="billing", tools=[], handoffs=[agents.handoff(refunds)])
+        allow = agents.InputGuardrail(check, run_in_parallel=False)
+        first = agents.Agent("support", model=model, handoffs=[billing], input_guardrails=[allow])
+        if kept == "in a session":
+            return partial(getattr(sdk, how), first, session=agents.SQLiteSession("visit"))
+        return partial(getattr(sdk, how), first, conversation_id="conv_1")
+
+    handoffs = [[(f"transfer_to_{name}", {})] for name in ("billing", "refunds")]
+    talk = Talk(sdk, behind_two_handoffs, (*handoffs, LOOK[:1], REFUND))
+    await talk.stop(way)
+    await talk.goes_on_unbroken()
+    runs = sorted((each.agent, each.status) for each in wakeline.list_runs())
+    assert runs == [(name, "completed") for name in ("billing", "refunds", "support")]
+    assert len(checks) == 2

@@ -2,21 +2,24 @@
 
 import contextlib
 import copy
+import functools
 import pickle
+from typing import Annotated
 
 import agents
 import pytest
 from google.adk.tools import FunctionTool
 from google.adk.tools.base_toolset import BaseToolset
-from langchain_core.tools import BaseTool, StructuredTool, Tool
+from langchain_core.tools import BaseTool, InjectedToolArg, InjectedToolCallId, StructuredTool, Tool
+from langgraph.prebuilt import InjectedState
 from mcp import Client
 from mcp.server.mcpserver import MCPServer
-from pydantic_ai import CombinedToolset, FunctionToolset
+from pydantic_ai import CombinedToolset, FunctionToolset, ToolOutput
 
 import wakeline
-from tests.frameworks.drivers import google_adk, openai_agents, pydantic_ai
+from tests.frameworks.drivers import google_adk, langchain, openai_agents, pydantic_ai
 from tests.frameworks.scenario import ANSWER, REFUND, Model
-from tests.frameworks.test_declared_gates import refund_into
+from tests.frameworks.test_declared_gates import WAYS, attempt, declared, refund_into
 from tests.support import providers
 
 ARGUMENTS = REFUND[0][1]
@@ -50,12 +53,74 @@ async def test_a_name_is_found_under_pydantic_ais_toolsets(name, denied, caplog)
     assert (asked, ran, "matched no tool" in caplog.text) == ([name], [], False)
 
 
-async def test_a_name_that_only_ends_alike_is_another_tool(denied):
+@pytest.mark.parametrize("name", ["preview_refund", "give"])
+async def test_a_tool_that_the_program_renamed_is_another_and_that_is_said(name, denied, caplog):
     asked, ran = denied(), []
     wakeline.configure_tool("refund", approval=True)
-    tool = pydantic_ai.tool(refund_into(ran), name="preview_refund")
+    tool = pydantic_ai.tool(refund_into(ran), name=name)
     await pydantic_ai.agent("support", "", [tool], Model([(tool.name, ARGUMENTS)], ANSWER)).run("")
     assert (asked, ran) == ([], [900])
+    assert "configure_tool('refund') has matched no tool" in caplog.text
+
+
+@pytest.mark.parametrize("name", [None, "finish"])
+async def test_a_name_holds_for_an_output_function(name):
+    answers, ran = [False, True], []
+    wakeline.instrument(approver=lambda _: answers.pop(0))
+    wakeline.configure_tool(name or "refund", approval=True)
+    asks = [[(name or "final_result", {**ARGUMENTS, "amount": amount})] for amount in (900, 90)]
+    agent = pydantic_ai.agent("support", "", [], Model(*asks))
+    result = await agent.run("Hello", output_type=ToolOutput(refund_into(ran), name=name))
+    assert (result.output, answers, ran) == ("refunded", [], [90])
+
+
+def vetted_by_pydantic_ai(function):
+    return pydantic_ai, pydantic_ai.tool(function, args_validator=lambda ctx, **_: None)
+
+
+def vetted_by_a_guardrail(function):
+    allow = agents.ToolInputGuardrail(lambda _: agents.ToolGuardrailFunctionOutput.allow())
+    return openai_agents, openai_agents.tool(function, tool_input_guardrails=[allow])
+
+
+@pytest.mark.parametrize("vetted", [vetted_by_pydantic_ai, vetted_by_a_guardrail])
+async def test_no_correction_gets_round_a_tools_own_check(vetted):
+    wakeline.instrument()
+    (request,) = await attempt(*vetted(wakeline.tool(approval=True)(refund_into([]))))
+    with pytest.raises(wakeline.ConfigurationError, match="'amount' cannot be corrected"):
+        wakeline.approve(request.id, arguments={"amount": 9999})
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("marker", [InjectedToolArg, InjectedState("account")])
+def test_an_approval_is_for_the_value_that_the_program_supplies(marker, way):
+    wakeline.instrument()
+    paid = []
+
+    def pay(
+        amount: int, account: Annotated[str, marker], call: Annotated[str, InjectedToolCallId]
+    ) -> None:
+        """Pay."""
+        paid.append(account)
+
+    tool = declared(langchain, pay, way)
+
+    def pay_to(account, call_id):
+        arguments = {"amount": 5, "account": account}
+        with (
+            wakeline.context(run_id="job"),
+            contextlib.suppress(wakeline.ApprovalRequired),
+            wakeline.agent("desk"),
+        ):
+            tool.invoke({"type": "tool_call", "id": call_id, "name": "pay", "args": arguments})
+        return wakeline.list_approvals()
+
+    (request,) = pay_to("alice", "first")
+    assert (request.arguments, request.captured["account"]) == ({"amount": 5}, "alice")
+    wakeline.approve(request.id)
+    assert (len(pay_to("bob", "second")), paid) == (1, [])
+    pay_to("alice", "third")
+    assert paid == ["alice"]
 
 
 async def test_a_name_is_found_under_adks_prefix(denied):
@@ -124,12 +189,21 @@ async def test_an_approval_is_for_one_mcp_server():
     assert ran == [900]
 
 
+def logged(function):
+    return functools.wraps(function)(lambda **arguments: function(**arguments))
+
+
+@pytest.mark.parametrize("between", [[], [logged, wakeline.tool]])
 @pytest.mark.parametrize("integrations", [None, []])
-async def test_a_decorator_holds_above_one_that_registers_the_function(integrations, denied):
+async def test_a_decorator_holds_above_one_that_registers_the_function(
+    integrations, between, denied
+):
     asked, ran = denied(integrations=integrations), []
     agent, server = pydantic_ai.agent("support", "", [], Model(REFUND, ANSWER)), MCPServer("shop")
     for register in agent.tool_plain, server.tool():
-        wakeline.tool(approval=True)(register(refund_into(ran)))
+        function = refund_into(ran)
+        for decorator in register, *between, wakeline.tool(approval=True):
+            function = decorator(function)
     with contextlib.suppress(wakeline.ApprovalDenied):
         await agent.run("Hello")
     async with Client(server) as client:

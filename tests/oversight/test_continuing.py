@@ -149,7 +149,15 @@ def test_parallel_children_ask_together(send, sent):
     assert (sorted(sent), wakeline.inspect(state.run.id).run.status) == (["x", "y"], "completed")
 
 
-@pytest.mark.parametrize("outcome", [threading.Lock, lambda: (1, 2), lambda: 1 / 0])
+def test_a_pair_comes_back_as_a_pair(send):
+    made = []
+    fetch = wakeline.tool("fetch", approval=True)(lambda: made.append(1) or ("ok", {"id": 1}))
+    results = []
+    approve_until_done(wakeline.agent("a")(lambda: (results.append(fetch()), send("x"))), most=2)
+    assert (made, results) == ([1], [("ok", {"id": 1})] * 2)
+
+
+@pytest.mark.parametrize("outcome", [threading.Lock, lambda: [(1, 2)], lambda: 1 / 0])
 def test_a_call_that_left_no_result_needs_a_new_approval_that_says_so(send, blocked, outcome):
     risky = wakeline.tool("risky", approval=True)(lambda: outcome())
 

@@ -4,8 +4,13 @@ import asyncio
 import contextvars
 import os
 import shutil
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import starmap
+from multiprocessing.pool import ThreadPool
 
 import pytest
 from greenlet import greenlet
@@ -132,9 +137,33 @@ def test_a_returned_generator_ends_its_run_when_it_is_read_or_dropped():
     assert runs == [(0, "completed"), (3, "completed")]
 
 
-def test_returned_work_that_cannot_be_held_is_warned_of(caplog):
-    wakeline.agent("planner", budget=Budget(tool_calls=1))(lambda: lambda: search())()
+@pytest.mark.parametrize(
+    "work", [lambda: search(), partial(search), map(search, []), starmap(search, [])]
+)
+def test_returned_work_that_cannot_be_held_is_warned_of(work, caplog):
+    wakeline.agent("planner", budget=Budget(tool_calls=1))(lambda: work)()
     assert "planner returned work" in caplog.text
+
+
+def test_the_callbacks_of_futures_and_pools_spend_the_budget():
+    wakeline.instrument()
+    refused, added = [], threading.Event()
+
+    def callback(_):
+        refused.append(is_refused(wakeline.BudgetExceeded))
+
+    with (
+        ThreadPool(1) as pool,
+        pytest.raises(wakeline.BudgetExceeded),
+        wakeline.agent("a", budget=Budget(tool_calls=0)),
+    ):
+        with ThreadPoolExecutor(1) as executor:
+            executor.submit(added.wait).add_done_callback(callback)
+            added.set()
+        pool.apply_async(int, callback=callback).wait()
+        pool.map_async(int, ["x"], error_callback=callback).wait()
+        search()
+    assert refused == [True] * 3
 
 
 async def test_a_shared_worker_is_told_to_detach():

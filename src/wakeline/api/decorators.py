@@ -55,7 +55,7 @@ def _tool_call(
 ) -> ToolCall:
     arguments = signature.bind(args, kwargs)
     call = ToolCall(name, arguments, policy, returns=signature.returns, aliases=aliases)
-    call.signature, call.positional = signature, args
+    call.signature, call.positional, call.keywords = signature, args, kwargs
     return call
 
 
@@ -250,11 +250,10 @@ class ToolScope(Scope[None]):
         if name := tool_objects.name_of(target):
             self._guard(target, name)
             return target
-        decorated = super().__call__(target)
-        if self._policy.gated:
-            for slot in tool_objects.registered(target):
-                slot.wrap(lambda _: decorated)  # type: ignore[arg-type,return-value]
-        return decorated
+        decorate: Any = super().__call__
+        for slot in tool_objects.registered(target) if self._policy.gated else ():
+            slot.wrap(decorate)
+        return super().__call__(target)
 
     def _guard(self, tool: object, name: str) -> None:
         """A framework's tool object stays what it is, and its functions get the gates."""

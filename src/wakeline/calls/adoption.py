@@ -173,7 +173,7 @@ def _read_tool(call: ToolCall, attributes: Attributes) -> None:
         call.risk = policy.risk
         call.error_expected = call.error_type in {each.__name__ for each in policy.expected_errors}
         call.expected_errors = policy.expected_errors
-        missed_gates.saw(call.run, (call.name,))  # so that its result is not reported as well
+        missed_gates.saw(call.run, [call.name])  # so that its result is not reported as well
         if policy.gated:
             missed_gates.report(
                 call.run,

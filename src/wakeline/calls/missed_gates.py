@@ -1,7 +1,7 @@
 """Keep count of the calls that gates have seen, and speak up about those that they have not."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from weakref import WeakKeyDictionary
 
 from wakeline._runtime.faults import warn_once
@@ -27,6 +27,9 @@ class Sightings:
     def __init__(self) -> None:
         self.called: set[str] = set()  # the declared names that a call has had
         self.offered: set[str] = set()  # and those that a model was offered
+        # For each of the others, the tools that may yet turn out to be it under a prefix
+        self.lookalikes: dict[str, set[str]] = {}
+        self.seen_tools: set[str] = set()  # the lookalikes that have been called
         self.outside = Tally()
         self._of_runs: WeakKeyDictionary[LiveRun, Tally] = WeakKeyDictionary()
 
@@ -36,12 +39,16 @@ class Sightings:
         return self._of_runs.get(run.root) or self._of_runs.setdefault(run.root, Tally())
 
 
-def saw(run: LiveRun | None, names: Iterable[str], *, is_new: bool = True) -> None:
-    """A call of a tool with these names has reached the gates."""
-    for name in set(names):
+def saw(
+    run: LiveRun | None, names: Sequence[str], aliases: Iterable[str] = (), *, is_new: bool = True
+) -> None:
+    """A call has reached the gates. A declaration by name finds its `names`, not its `aliases`."""
+    sightings = runtime.get(Sightings)
+    for tools in sightings.lookalikes.copy().values():
+        sightings.seen_tools |= tools & {names[0], names[0].casefold()}
+    for name in {*names, *policies.must_ask.intersection(aliases)}:
         filed = {name.casefold()} if name.casefold() in policies.from_file else ()
         if filed or name in policies.by_name or name in policies.must_ask:
-            sightings = runtime.get(Sightings)
             sightings.called.update([name], filed)
             sightings.tally(run).unanswered[name] += is_new
 

@@ -4,6 +4,7 @@ import dis
 import gc
 import weakref
 from collections.abc import Callable
+from functools import partial
 from itertools import takewhile
 from operator import attrgetter
 from types import AsyncGeneratorType, CodeType, FrameType, FunctionType, GeneratorType
@@ -16,6 +17,7 @@ from wakeline.pipeline import scope
 MAX_REMEMBERED = 10_000
 
 _GENERATORS = (GeneratorType, AsyncGeneratorType)
+_LAZY = (*_GENERATORS, FunctionType, partial, map, filter)
 _DATA = frozenset({str, dict, list, int, float, bool})
 _BODIES = ("body_iterator", "_iterator", "response")  # in Starlette, Django and Werkzeug
 # Prefixes of the instructions between the value of a `return` and the call of its block's exit
@@ -62,7 +64,8 @@ def hold(call: Any, result: Any, trace: _Trace) -> Any:
         held = getattr(result, "__dict__", {}) if is_response else {}
         members = result[:3] if type(result) is tuple else ()
         if held.get("background") or any(
-            type(each) in (*_GENERATORS, FunctionType) for each in (result, *members)
+            type(each) in _LAZY or type(each).__module__ == "itertools"
+            for each in (result, *members)
         ):
             _warn(call)
         for name in _BODIES:

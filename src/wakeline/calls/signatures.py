@@ -3,7 +3,7 @@
 import inspect
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from inspect import Parameter
 from typing import TYPE_CHECKING, Any, get_type_hints
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from wakeline.gates.approval_requests import Identity
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
-_MAX_WRAPPERS = 100
+MAX_WRAPPERS = 100
 
 
 class Signature:
@@ -58,8 +58,8 @@ class Signature:
             bound.pop(name, None)
         return bound
 
-    def identity(self, args: tuple[Any, ...] = ()) -> "Identity":
-        """Which function this is, for an approval. `args` are those of a call."""
+    def identity(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> "Identity":
+        """Which function this is, for an approval of a call with `args` and `keywords`."""
         from wakeline.content.closures import Captured
         from wakeline.content.fingerprints import Global, code_of
         from wakeline.gates.approval_requests import Identity
@@ -69,7 +69,7 @@ class Signature:
         bound: dict[str, Any] = {}
         owners = list(args[:1]) if hidden[:1] in (["self"], ["cls"]) else []
         layers = []
-        for _ in range(_MAX_WRAPPERS):
+        for _ in range(MAX_WRAPPERS):
             layers.append(function)
             if isinstance(function, partial):
                 inner = Signature(function.func)
@@ -90,11 +90,17 @@ class Signature:
             function = type(function)
         classes = [each if issubclass(type(each), type) else type(each) for each in owners]
         by_class = [f"self ({each.__name__})" for each in classes[:1]]
-        by_class += [name for name in hidden if name not in ("self", "cls")]
+        passed = {**dict(zip(self._positional, args, strict=False)), **keywords}
+        supplied = {
+            each.name: passed[each.name]
+            for each in _parameters(self._function)
+            if each.name in passed and _is_supplied(each)
+        }
+        by_class += [name for name in hidden if name not in ("self", "cls", *supplied)]
         origin: list[object] = [Global.of(each) for each in (function, *classes)]
         if getattr(function, "__name__", None) == "<lambda>":  # its name tells nothing
             origin.append(code_of(function.__code__))
-        captured = Captured(layers, bound, _injected_types())
+        captured = Captured(layers, bound, supplied, _injected_types())
         return Identity((), tuple(origin), bound, tuple(by_class), captured)
 
     def _takes(self, name: str) -> bool:
@@ -163,6 +169,10 @@ def _is_injected(parameter: Parameter) -> bool:
     """What a framework passes for its own use is no part of what the model asked for."""
     is_named = parameter.name in known.all.injected_names
     return is_named or _injected_types().search(str(parameter.annotation)) is not None
+
+
+def _is_supplied(parameter: Parameter) -> bool:
+    return any(re.search(each, str(parameter.annotation)) for each in known.all.supplied_types)
 
 
 def _injected_types() -> re.Pattern[str]:

@@ -49,10 +49,12 @@ class ToolCall(Call):
     # What the tool raised, if the framework turns that into a message for the model
     swallowed: BaseException | None = None
     parameters: "Parameters | None" = None  # from a framework whose arguments can be corrected
+    was_vetted = False  # by a check of the tool's own, which a correction would get round
     changes: Mapping[str, Any] = {}  # what a person has corrected
     # Which tool it is, beside its name
     signature: Signature | None = None  # of a decorated function
     positional: tuple[Any, ...] = ()  # that function's arguments, with `self`
+    keywords: Mapping[str, Any] = {}  # with those that the model does not see
     function: Callable[..., Any] | None = None  # of a framework's tool
     namespace: tuple[str, ...] = ()  # or its server's name
     address: object = None  # of its server
@@ -156,7 +158,7 @@ class ToolCall(Call):
         if settings.policy:
             policy = filed_policies.stricter_tool(policy, declared)
         if policies.by_name or policies.must_ask or policies.from_file:
-            missed_gates.saw(self.run, (*names, *self.aliases), is_new=self._host is None)
+            missed_gates.saw(self.run, names, self.aliases, is_new=self._host is None)
         if policy is not NO_POLICY:
             self.risk, self.plan = policy.risk, policy.plan
             self.expected_errors = policy.expected_errors
@@ -189,7 +191,7 @@ class ToolCall(Call):
             reason,
             self.labels.custom,
             identity=self._identity(subject),
-            parameters=self.parameters or self._own_parameters(),
+            parameters=None if subject.was_vetted else self.parameters or self._own_parameters(),
             after_json=self._may_be_restored(self.run),
         )
         return ApprovalGate(subject, question)
@@ -217,7 +219,7 @@ class ToolCall(Call):
         from wakeline.gates.approval_requests import Identity
 
         signature = self.signature or (Signature(self.function) if self.function else None)
-        own = signature.identity(self.positional) if signature else Identity()
+        own = signature.identity(self.positional, self.keywords) if signature else Identity()
         return own._replace(
             namespace=subject.namespace or self.namespace,
             origin=(*own.origin, subject.address or self.address),

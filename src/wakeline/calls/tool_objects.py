@@ -7,6 +7,7 @@ from functools import lru_cache, partialmethod
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
+from wakeline.calls.signatures import MAX_WRAPPERS
 from wakeline.pipeline.traits import known
 
 Function = Callable[..., Any]
@@ -109,12 +110,19 @@ def _follow(holder: Any, base: type, path: str) -> Slot | None:
 
 
 def registered(function: object) -> list[Slot]:
-    """Where `function` is held by a decorator that registers it and returns it unchanged.
+    """Where `function`, or one that it wraps, is held by a decorator that returns it unchanged."""
+    slots: list[Slot] = []
+    if packages := [name for name in known.all.registering_packages if name in sys.modules]:
+        for _ in range(MAX_WRAPPERS):
+            slots += _holding(function, packages)
+            if (function := getattr(function, "__wrapped__", None)) is None:
+                break
+    return slots
 
-    Nothing leads from the function to that tool, so the garbage collector is asked.
-    """
-    packages = [name for name in known.all.registering_packages if name in sys.modules]
-    if not packages or (code := getattr(function, "__code__", None)) is None:
+
+def _holding(function: object, packages: list[str]) -> list[Slot]:
+    """Nothing leads from a function to its tool, so the garbage collector is asked."""
+    if (code := getattr(function, "__code__", None)) is None:
         return []
     frame: Any = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("wakeline."):
@@ -122,16 +130,16 @@ def registered(function: object) -> list[Slot]:
     decoration = (code, frame.f_code, frame.f_lasti, sys.getrefcount(function))
     if decoration in _unregistered:
         return []
-    slots = [
-        slot
+    slots = {
+        (id(slot.holder), slot.attribute): slot  # two holders may lead to one
         for holder in _holders(function)
         if str(type(holder).__module__).partition(".")[0] in packages
         for slot in slots_of(holder)
         if slot.function is function
-    ]
+    }
     if not slots and len(_unregistered) < MAX_REMEMBERED:
         _unregistered.add(decoration)
-    return slots
+    return list(slots.values())
 
 
 def _holders(function: object) -> Iterator[object]:

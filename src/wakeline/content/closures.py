@@ -33,10 +33,17 @@ class _TooLarge(Exception):
 
 
 class Captured:
-    """`layers` is a function, and the wrappers around it. `contexts` matches class names."""
+    """`layers` is a function, and the wrappers around it. `contexts` matches class names.
+
+    The arguments that the program has `supplied` through a framework count as variables too.
+    """
 
     def __init__(
-        self, layers: Iterable[object], bound: Mapping[str, Any], contexts: re.Pattern[str]
+        self,
+        layers: Iterable[object],
+        bound: Mapping[str, Any],
+        supplied: Mapping[str, Any],
+        contexts: re.Pattern[str],
     ) -> None:
         self.compared: dict[str, object] = dict(bound)
         self.unmarked: dict[str, object] = {}  # those with a request's id or time, without it
@@ -44,6 +51,8 @@ class Captured:
         self._contexts, self._left = contexts, 0
         self._hides_marks = self._met_mark = False
         self._functions = _own(layers)  # and those that they have captured
+        for name, value in supplied.items():
+            self._read(name, value, is_state=False)
         for function in self._functions:
             changed = _changed_by(function.__code__)
             for name, value in _variables(function):

@@ -7,6 +7,7 @@ from wakeline.content.introspection import is_loaded
 
 MAX_RESULT_BYTES = 32 * 1024 * 1024
 DEFERRED = ",deferred"
+_UNDECLARED: dict[str, Any] = {"plain": Any, "tuple": tuple}
 
 
 class Replay(NamedTuple):
@@ -21,7 +22,7 @@ def dump(result: object, annotation: Any, *, deferred: bool = False) -> str | No
     if not is_loaded(result):
         return None  # pydantic would load it or use it up
     # The annotation may not describe what was really returned, so plain JSON gets a try too.
-    for described, label in ((annotation, "typed"), (Any, "plain")):
+    for label, described in {"typed": annotation, **_UNDECLARED}.items():
         try:
             adapter = TypeAdapter(described)
             text = adapter.dump_json(result, round_trip=True, by_alias=True, warnings=False)
@@ -41,7 +42,8 @@ def load(kept: str | None, annotation: Any) -> Replay | None:
         return None
     label, _, text = kept.partition(":")
     try:
-        result = TypeAdapter(annotation if label.startswith("typed") else Any).validate_json(text)
+        described = _UNDECLARED.get(label.removesuffix(DEFERRED), annotation)
+        result = TypeAdapter(described).validate_json(text)
         return Replay(result, label.endswith(DEFERRED))
     except (ValidationError, PydanticUserError):
         return None

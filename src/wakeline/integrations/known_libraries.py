@@ -36,6 +36,8 @@ LIBRARIES = {
             *("ToolRuntime", "RunnableConfig"),
             *(r"\w*CallbackManagerForToolRun", r"Injected\w+"),
         ),
+        # With brackets, `InjectedState` names one field.
+        supplied_types=("InjectedToolArg", r"InjectedState(\(| object)"),
     ),
     "langgraph": Traits(
         exceptions={

@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from pydantic_ai import DeferredToolRequests, ModelResponse, RunContext, ToolReturn
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Instrumentation
 from pydantic_ai.capabilities.abstract import DurableTraits
-from pydantic_ai.exceptions import ApprovalRequired, ToolFailed
+from pydantic_ai.exceptions import ApprovalRequired, ModelRetry, ToolFailed
 from pydantic_ai.toolsets import AbstractToolset, PrefixedToolset, RenamedToolset, WrapperToolset
 
 from wakeline._runtime.faults import contained
-from wakeline.calls import exceptions
+from wakeline.calls import exceptions, policies
 from wakeline.calls.call import Call
 from wakeline.calls.model_call import ModelCall
 from wakeline.calls.resumption import Resumption
@@ -51,6 +52,7 @@ def patch(patches: Patches) -> None:
         handler = f"CombinedCapability.on_{step}_error"
         patches.wrap("pydantic_ai.capabilities.combined", handler, stops.never_handled)
     patches.wrap("pydantic_ai._fallback", "FallbackChain.falls_back", _note_rejection)
+    patches.wrap("pydantic_ai._output", "execute_output_function", _with_gates)
 
 
 def _with_capabilities(wrapped: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
@@ -166,6 +168,32 @@ async def _note_rejection(wrapped: Any, _chain: object, args: Any, kwargs: Any) 
     return falls_back
 
 
+def _with_gates(wrapped: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
+    """An output function is a tool only if something was declared for its name."""
+    schema, *rest = args
+
+    async def call_function(arguments: dict[str, Any], ctx: RunContext[Any]) -> Any:
+        own = getattr(schema.function, "__name__", "")
+        names = [name for name in (own, ctx.tool_name) if name and policies.named(name)]
+        if not names:
+            return await schema.call(arguments, ctx)
+        signature = Signature(schema.function)
+        call = framework_calls.tool_call(
+            names[0],
+            signature.bind((), arguments),
+            returns=signature.returns,
+            function=schema.function,
+            own_names=tuple(names),
+            call_id=ctx.tool_call_id,
+        )
+        try:
+            return await framework_calls.traced_tool(call, partial(schema.call, arguments, ctx))
+        except ApprovalDenied as denial:
+            raise ModelRetry(str(denial)) from None
+
+    return wrapped(SimpleNamespace(call=call_function), *rest, **kwargs)
+
+
 def _unwrapped(name: str, tool: Any) -> tuple[Any, list[str], Any]:
     """Follow a tool down its toolsets. Returns it there, each name on the way, and the toolset."""
     names, toolset = [name], getattr(tool, "source_toolset", tool.toolset)
@@ -215,6 +243,7 @@ class GatedToolset(WrapperToolset[Any]):
 
         declared = tool.tool_def.parameters_json_schema
         call.parameters = corrections.Parameters(lambda: declared, correct)
+        call.was_vetted = tool.args_validator_func is not None
         call.at_end(partial(_count_once, call))
         try:
             result = await framework_calls.traced_tool(

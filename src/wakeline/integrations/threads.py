@@ -16,6 +16,7 @@ from wakeline.pipeline import scope
 from wakeline.pipeline.records import NO_LABELS
 
 _POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
+_CALLBACKS = ("callback", "error_callback")
 _RESPONSES = {
     "django.http.response": "StreamingHttpResponse.__init__",
     "starlette.responses": "StreamingResponse.__init__",
@@ -31,6 +32,9 @@ def patch(patches: Patches) -> None:
     def patch_pool(module: ModuleType) -> None:
         def submit(wrapped: Function, pool: object, args: Any, kwargs: Any) -> Any:
             carrying = _carrying if isinstance(pool, module.ThreadPool) else process_pools.carrying
+            if here := _here():  # callbacks run on a thread of the pool's own
+                args = (*args[:3], *(_carrying(here, a) if callable(a) else a for a in args[3:]))
+                kwargs |= {k: _carrying(here, kwargs[k]) for k in _CALLBACKS if kwargs.get(k)}
             return _submit(carrying, wrapped, pool, args, kwargs)
 
         patches.wrap(module, "Pool.__init__", _without_lending)
@@ -44,6 +48,9 @@ def patch(patches: Patches) -> None:
     patches.wrap("threading", "Thread.start", _start)
     patch_executor("thread", "ThreadPoolExecutor", _carrying)
     patch_executor("process", "ProcessPoolExecutor", process_pools.carrying)
+    patches.when_imported(
+        "concurrent.futures", partial(patches.wrap, name="Future.add_done_callback", wrapper=_add)
+    )
     patches.when_imported("multiprocessing.pool", patch_pool)
     greenlets.patch(patches, _loan)
     patches.when_imported(
@@ -93,6 +100,13 @@ def _submit(carrying: Function, wrapped: Function, pool: object, args: Any, kwar
     elif "func" in kwargs:
         kwargs = {**kwargs, "func": carrying(here, kwargs["func"])}
     return _without_lending(wrapped, pool, args, kwargs)
+
+
+def _add(wrapped: Function, _: object, args: Any, kwargs: Any) -> Any:
+    """A future's callback runs on whichever thread ends it."""
+    if args and (here := _here()):
+        args = (_carrying(here, args[0]), *args[1:])
+    return wrapped(*args, **kwargs)
 
 
 def _carrying(here: scope.Snapshot, work: Function) -> Function:

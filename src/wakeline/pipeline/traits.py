@@ -47,6 +47,7 @@ class Traits(NamedTuple):
     # What it passes a tool for its own use: patterns of annotations, and parameters' names
     injected_types: tuple[str, ...] = ()
     injected_names: tuple[str, ...] = ()
+    supplied_types: tuple[str, ...] = ()  # those of them that carry a value of the program's
     label_attributes: tuple[str, ...] = ()  # never content
 
 

@@ -32,6 +32,8 @@ class ToolRun:
             parse=partial(self._parse, call_id),
             tool=tool,
         )
+        if isinstance(given, dict):
+            self._call.keywords = given
 
     def allow_corrections(self, replace_input: Callable[[Any], object]) -> None:
         def schema() -> Any:

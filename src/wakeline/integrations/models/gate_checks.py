@@ -93,11 +93,11 @@ def _note_offer(call: CallRecord, offered: set[str], tally: Tally, in_framework:
     for table, names in ((policies.by_name, offered), (policies.from_file, folded)):
         for name in table.copy():
             # Whether a framework added a prefix or a namespace is known only at the tool's call.
-            may_match = in_framework and any(
-                each.endswith(f"_{name}") or each in name.split(".") for each in names
-            )
-            if name in names or may_match:
+            alike = {each for each in names if each.endswith(f"_{name}") or each in name.split(".")}
+            if name in names:
                 sightings.offered.add(name)
+            elif in_framework and alike:
+                sightings.lookalikes[name] = alike
     is_first = not tally.offered
     if len(tally.offered) < MAX_REMEMBERED:
         tally.offered |= offered
@@ -109,9 +109,11 @@ def _note_offer(call: CallRecord, offered: set[str], tally: Tally, in_framework:
 
 def _warn_of_unmatched(sightings: Sightings, tally: Tally) -> None:
     for name in {*policies.by_name, *policies.from_file} - sightings.called - sightings.offered:
+        if (alike := sightings.lookalikes.get(name, set())) - sightings.seen_tools:
+            continue
         from difflib import get_close_matches
 
-        close = get_close_matches(name, tally.offered, n=1)
+        close = sorted(alike) or get_close_matches(name, tally.offered, n=1)
         warn_once(
             ("unmatched", name),
             "%s has matched no tool so far: no model was offered one of that name.%s",

@@ -7,6 +7,7 @@ own steps are wrapped. The SDK's tracing is left as it is.
 import sys
 from contextlib import suppress
 from contextvars import ContextVar
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -101,20 +102,43 @@ async def _within(chain: AgentChain, step: Step) -> Any:
 
 def _run(step: Step, _: Any, args: Any, kwargs: Any) -> Step:
     given = dict(zip(("starting_agent", "input"), args, strict=False)) | kwargs
-    return partial(_within, AgentChain(given["starting_agent"], given["input"], kwargs), step)
+    chain = AgentChain(given["starting_agent"], given["input"], kwargs)
+
+    async def run() -> Any:
+        if agent := await chain.agent_to_go_on():
+            _keep_guardrails(given["starting_agent"], kwargs)
+            if args:
+                args[0] = agent
+            else:
+                kwargs["starting_agent"] = agent
+        return await step()
+
+    return partial(_within, chain, run)
+
+
+def _keep_guardrails(first: Any, kwargs: Any) -> None:
+    """The stop may have come before the first agent's input guardrails had given a verdict."""
+    config = kwargs.get("run_config") or {}
+    config = sys.modules["agents"].RunConfig(**config) if isinstance(config, dict) else copy(config)
+    config.input_guardrails = [*first.input_guardrails, *(config.input_guardrails or ())]
+    kwargs["run_config"] = config
 
 
 def _run_streamed(step: Step, _: Any, args: Any, kwargs: Any) -> Step:
     given = kwargs["run_state" if kwargs.get("is_resumed_state") else "starting_input"]
     chain = AgentChain(kwargs["starting_agent"], given, kwargs)
-    return partial(_stream, chain, step, kwargs["streamed_result"])
+    return partial(_stream, chain, step, kwargs)
 
 
-async def _stream(chain: AgentChain, step: Step, streamed: Any) -> None:
-    started = False
+async def _stream(chain: AgentChain, step: Step, kwargs: Any) -> None:
+    started, streamed = False, kwargs["streamed_result"]
 
     async def loop() -> Any:
         nonlocal started
+        if agent := await chain.agent_to_go_on():
+            _keep_guardrails(kwargs["starting_agent"], kwargs)
+            kwargs["starting_agent"] = kwargs["run_state"]._current_agent = agent
+            sys.modules[_LOOP]._publish_streamed_result_agent(streamed, agent)
         started = True
         await step()
         return streamed

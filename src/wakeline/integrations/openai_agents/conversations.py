@@ -59,17 +59,29 @@ class ServerConversation:
         self.replay: Any = None  # the stopped attempt's reply, to use in place of a request
         call.at_end(self._keep_if_stopped)
 
-    async def open(self, given: Any) -> None:
-        self._prompt = _as_items(given)
+    async def _left_by_a_stop(self, given: Any) -> tuple[dict[str, Any] | None, bool]:
+        """What is stored, and whether this is that run again with the same prompt."""
         store = self._call.run.store
         left = await loops.in_thread(partial(self._load, store)) if store else None
         if not (store and left):
+            return None, False
+        is_repeat = left["prompt"] == self._digest(store, _as_items(given))
+        return left, is_repeat and left["run_id"] == self._call.run.root.id
+
+    async def goes_on_with(self, agent: str, given: Any) -> bool:
+        _, goes_on = await self._left_by_a_stop(given)
+        if goes_on:
+            self._agent = agent
+        return goes_on
+
+    async def open(self, given: Any) -> None:
+        self._prompt = _as_items(given)
+        left, goes_on = await self._left_by_a_stop(given)
+        if not left:
             return
         self._is_stored = True
         finished = left["finished"]
-        is_repeat = left["prompt"] == self._digest(store, self._prompt)
-        goes_on = is_repeat and left["run_id"] == self._call.run.root.id
-        if goes_on and left["reply"] and left["agent"] == self._call.name:
+        if goes_on and left["reply"] and left["agent"] == self._agent:
             self.replay = left["reply"]
             self._turn.finished_calls.update(finished)
             # An approved call's result is given again by its gate.

@@ -12,7 +12,7 @@ from wakeline.calls.call import NO_RESULT, Call, Outcome, handoff_call
 from wakeline.calls.resumption import Resumption
 from wakeline.calls.run_call import INTERRUPTED, RunCall
 from wakeline.integrations.models.fields import fields, word
-from wakeline.integrations.openai_agents.conversations import ServerConversation
+from wakeline.integrations.openai_agents.conversations import ServerConversation, without_repeat
 from wakeline.pipeline import scope
 from wakeline.pipeline.records import MAX_NAME_LENGTH
 from wakeline.schema.enums import Kind
@@ -42,6 +42,9 @@ class AgentChain:
         )
         self._handed_on: list[Call] = []
         self._has_had_a_turn = False
+        self._first, self._session = first, options.get("session")
+        self._given = None if state else given
+        self._passed_on: list[str] = []  # the handoffs that an earlier attempt made
         conversation = (
             word(fields(options.get("run_config")).get("group_id"))
             or word(options.get("conversation_id"))
@@ -59,6 +62,21 @@ class AgentChain:
     def agent(self) -> str:
         return self._latest.name
 
+    async def agent_to_go_on(self) -> Any:
+        """The agent that a stop met after a handoff, if the conversation has that handoff."""
+        if self._given is None or self.call.run.root.attempt == 1:
+            return None
+        for path in self._unfinished_paths():
+            if agent := _reached(self._first, path):
+                if self.on_server:
+                    goes_on = await self.on_server.goes_on_with(path[-1], self._given)
+                else:
+                    session = self._session
+                    goes_on = session is not None and not await without_repeat(self._given, session)
+                self._passed_on = path if goes_on else []
+                return agent if goes_on else None
+        return None
+
     @contextmanager
     def turn_of(self, agent: str) -> Iterator[None]:
         """Make `agent`'s run current, after a handoff if the last turn was another's."""
@@ -66,11 +84,13 @@ class AgentChain:
         is_resuming = self._resumption.resuming and not self._has_had_a_turn
         self._has_had_a_turn = True
         if is_resuming:
-            for each in self._unfinished_down_to(name):
+            for each in next((path for path in self._unfinished_paths() if path[-1] == name), ()):
                 self._open_agent(each, Resumption(resuming=True))
-        if name != self._latest.name:
-            self._open_next(handoff_call(name, parent=self._latest))
-            self._open_agent(name, Resumption())
+        passed_on, self._passed_on = self._passed_on, []
+        for each in *passed_on, name:
+            if each != self._latest.name:
+                self._open_next(handoff_call(each, parent=self._latest))
+                self._open_agent(each, Resumption())
         before, latest = scope.snapshot(), self._latest
         if latest is not self.call:
             latest.enter()
@@ -90,8 +110,8 @@ class AgentChain:
         call.begin()
         self._handed_on.append(call)
 
-    def _unfinished_down_to(self, name: str) -> list[str]:
-        """The agents that the run had been handed to when it paused, in that order."""
+    def _unfinished_paths(self) -> list[list[str]]:
+        """The agents down to each one that was at work when the run stopped, the longest first."""
         with self.call.run.lock:
             rows = {row.id: row for row, _ in self.call.run.root.unfinished.values()}
         paths = []
@@ -100,9 +120,9 @@ class AgentChain:
             while row.parent_id in rows and row.parent_id != self.call.run.id:
                 row = rows[row.parent_id]
                 path.insert(0, row.agent)
-            if row.parent_id == self.call.run.id and path[-1] == name:
+            if row.parent_id == self.call.run.id:
                 paths.append(path)
-        return max(paths, key=len, default=[])
+        return sorted(paths, key=len, reverse=True)
 
     def _end_all(self, error: BaseException | None, result: Any) -> Outcome:
         if result is not NO_RESULT:
@@ -135,6 +155,15 @@ class AgentChain:
             message = f"Max turns ({streamed.max_turns}) exceeded"
             return None if streamed._max_turns_handled else sdk.MaxTurnsExceeded(message)
         return None if streamed._cancel_mode == "none" else asyncio.CancelledError()
+
+
+def _reached(agent: Any, path: list[str]) -> Any:
+    """The agent at the end of these handoffs, or None if there are no such handoffs."""
+    for name in path:
+        offered = getattr(agent, "handoffs", ())
+        targets = (to() if (to := getattr(each, "_agent_ref", None)) else each for each in offered)
+        agent = next((each for each in targets if getattr(each, "name", None) == name), None)
+    return agent
 
 
 def _bookmark(interruptions: Any) -> object:

@@ -66,6 +66,7 @@ def _function_call(step: Step, _: Any, args: Any, kwargs: Any) -> Step:
         kwargs["arguments"] = context.tool_arguments = json.dumps(written | changes)
 
     call.parameters = corrections.Parameters(lambda: tool.params_json_schema, correct)
+    call.was_vetted = bool(tool.tool_input_guardrails)
     return partial(_invoke, call, step, tool, context)
 
 
