@@ -362,6 +362,8 @@ def _within(
     def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
         with block(), closing(function(*args, **kwargs)) as items:
             yield from filter(take, items)
+        if note := give(""):
+            yield note
 
     async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         with block():
@@ -369,6 +371,8 @@ def _within(
                 async for item in items:
                     if take(item):
                         yield item
+        if note := give(""):
+            yield note
 
     if inspect.isasyncgenfunction(function):
         return async_generator

@@ -152,3 +152,19 @@ def test_a_denied_function_does_not_ask_again(how):
     wakeline.instrument(approver=lambda request: bool(asked.append(request)))
     finish(paying(log := [], how), how)
     assert (len(asked), log) == (1, ["charge", "ship"])
+
+
+def test_the_model_is_told_that_a_generator_was_corrected(refunds):
+    def refund(order: str, amount: int):
+        """Pay an order back."""
+        yield f"refunded {amount}"
+
+    model = Model(REFUND, ANSWER)
+    agent = Agent(name="support", model=driver.chat_model(model), tools=[refund])
+    with pytest.raises(wakeline.ApprovalRequired) as stop:
+        agent.run(QUESTION)
+    wakeline.approve(stop.value.approval_id, arguments={"amount": 75})
+    with wakeline.context(run_id=stop.value.run_id):
+        agent.run(QUESTION)
+    told = model.bodies[-1]["messages"][-1]["content"]
+    assert told.startswith("refunded 75") and told.endswith('changed to: {"amount": 75}')
