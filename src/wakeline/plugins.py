@@ -287,6 +287,8 @@ class Tool(_Step):
         returns: The result's type, if not the one that `function` declares. An approved call's
             result is kept, to be given again when its run is continued.
         call_id: The model's id for this call.
+        tell: Takes the model a note of a person's correction. Without it, the note is added to a
+            result that is plain data.
     """
 
     _call: ToolCall
@@ -300,7 +302,9 @@ class Tool(_Step):
         aliases: tuple[str, ...] = (),
         returns: Any = None,
         call_id: str | None = None,
+        tell: Callable[[str], object] | None = None,
     ) -> None:
+        self._tell = tell
         signature = self._signature = Signature(function) if function else None
         self._call = framework_calls.tool_call(
             name,
@@ -327,9 +331,12 @@ class Tool(_Step):
         return call
 
     def _give(self, result: Any) -> Any:
-        """Only text can take a note of a correction and still be what the framework expects."""
-        is_text = isinstance(result, str)
-        return corrections.with_note(result, self._call.changes) if is_text else result
+        if changes := self._call.changes:
+            if self._tell:
+                self._tell(corrections.note(changes))
+            elif isinstance(result, str | dict | int | float | None) or _is_data_list(result):
+                return corrections.with_note(result, changes)
+        return result
 
     def _is_open(self) -> bool:
         """Whether this is the current call again, as when an override calls its base class."""
@@ -339,6 +346,11 @@ class Tool(_Step):
         given, again = outer.arguments, ours.arguments
         same = given.keys() == again.keys() and all(given[key] is again[key] for key in given)
         return same and outer.dispatched
+
+
+def _is_data_list(result: object) -> bool:
+    """A list of the framework's own objects has no place for a note."""
+    return isinstance(result, list) and all(isinstance(each, str | dict) for each in result)
 
 
 def _within(

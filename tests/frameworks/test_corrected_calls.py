@@ -38,3 +38,24 @@ async def test_the_tool_gets_the_correction_and_the_model_is_told(driver, way):
     assert (refunds, told()) == ([75], not own_loop)
     await attempt()
     assert (refunds, told()) == ([75], not own_loop)
+
+
+async def test_the_model_is_told_beside_a_result_that_is_no_text(driver):
+    def refund(order: str, amount: int) -> dict:
+        """Pay an order back."""
+        return {"receipt": "R-1"}
+
+    wakeline.instrument()
+    tool = driver.tool(wakeline.tool(approval=True)(refund))
+    shop = Shop(driver, REFUND, tools=[tool])
+    with (
+        pytest.raises(wakeline.ApprovalRequired) as stop,
+        wakeline.context(run_id="job"),
+        wakeline.agent("desk"),
+    ):
+        await shop.run()
+    wakeline.approve(stop.value.approval_id, arguments={"amount": 75})
+    with wakeline.context(run_id="job"), wakeline.agent("desk"):
+        await shop.run()
+    last, own_loop = json.dumps(shop.model.bodies[-1]), driver.__name__.endswith("reference")
+    assert ("R-1" in last, "A person corrected" in last) == (True, not own_loop)

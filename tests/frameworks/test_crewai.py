@@ -61,6 +61,21 @@ def test_a_crew_is_blocked_with_no_retry_and_continued(how):
     assert [kind for kind, _ in model.seen] == ["system", "user", "call", "result"]
 
 
+def test_a_batch_is_continued_as_one_run_and_pays_each_input_once():
+    wakeline.instrument()
+    wakeline.configure_tool("refund", approval=True)
+    refunds, run_id = [], None
+    crew = crew_of(driver.agent("support", "Help.", [refund_tool(refunds)], Model(REFUND, ANSWER)))
+    for _ in range(2):
+        with pytest.raises(wakeline.ApprovalRequired) as stop, wakeline.context(run_id=run_id):
+            crew.kickoff_for_each([{}, {}])
+        wakeline.approve(stop.value.approval_id)
+        run_id = stop.value.run_id
+    with wakeline.context(run_id=run_id):
+        assert [each.raw for each in crew.kickoff_for_each([{}, {}])] == [ANSWER] * 2
+    assert (refunds, outermost().agent) == ([900, 900], "desk batch")
+
+
 def test_an_async_tasks_time_limit_does_not_count_the_wait():
     waits = [2.2, 0]
     wakeline.instrument(approver=lambda _: asyncio.sleep(waits.pop(), True))

@@ -56,15 +56,27 @@ async def test_the_conversation_goes_on_as_if_it_had_not_stopped(refunds, kept):
     assert roles(model) == ["user", "assistant", "tool", "assistant", "user"]
 
 
-async def test_a_stop_after_a_handoff_leaves_each_message_once(refunds):
+@pytest.mark.parametrize("kept", ["ctx", "memory"])
+async def test_a_stop_after_a_handoff_goes_on_with_that_agent(refunds, kept):
     model = Model([("handoff", {"to_agent": "support", "reason": "money"})], REFUND, ANSWER)
     agents = [driver.agent("triage", None, [], model), support(model, refunds)]
     for agent in agents:
         agent.description = agent.name
     workflow = AgentWorkflow(agents, root_agent="triage")
-    await block_and_continue(workflow, ctx=Context(workflow))
+    holder = Context(workflow) if kept == "ctx" else Memory.from_defaults()
+    await block_and_continue(workflow, **{kept: holder})
     assert roles(model) == ["user", "assistant", "tool", "assistant", "tool"]
     assert (outermost().agent, refunds) == ("AgentWorkflow", [900])
+
+
+async def test_a_stop_outside_an_agent_is_raised_and_not_returned_as_text(refunds):
+    llm = driver.chat_model(Model(REFUND))
+    tools = [driver.tool(lambda order, amount: refunds.append(amount), name="refund")]
+    with pytest.raises(wakeline.ApprovalRequired):
+        llm.predict_and_call(tools, QUESTION)
+    with pytest.raises(wakeline.ApprovalRequired):
+        await llm.apredict_and_call(tools, QUESTION)
+    assert refunds == []
 
 
 async def test_the_request_shows_bound_arguments_and_no_context(refunds):

@@ -62,6 +62,17 @@ def test_the_models_code_cannot_catch_a_stop(refunds):
     assert (refunds, outermost().cost) == ([900], pytest.approx(2 * COST_OF_A_TURN))
 
 
+def test_code_gets_a_corrected_calls_own_result_and_the_model_a_note(refunds):
+    agent = smolagents.CodeAgent([refund_tool(refunds)], Coder(model_id=GPT), verbosity_level=-1)
+    with pytest.raises(wakeline.ApprovalRequired) as stop:
+        agent.run("Refund it.")
+    wakeline.approve(stop.value.approval_id, arguments={"amount": 75})
+    with wakeline.context(run_id=stop.value.run_id):
+        assert agent.run("Refund it.") == "refunded"
+    assert refunds == [75]
+    assert 'changed to: {"amount": 75}' in agent.memory.steps[-1].observations
+
+
 def test_a_kept_memory_has_the_task_once_and_no_error(refunds):
     model = Model(REFUND, ANSWER)
     agent = driver.agent("support", "Help.", [refund_tool(refunds)], model)

@@ -234,6 +234,34 @@ async def test_a_langchain_tool_that_is_a_class_asks_once_and_can_be_copied(inte
     assert [request.arguments for request in asked] == [ARGUMENTS] * 2
 
 
+@pytest.mark.parametrize("integrations", [None, []])
+async def test_a_decorator_on_a_tools_class_gates_each_call(integrations, denied):
+    asked = denied(integrations=integrations)
+
+    @wakeline.tool(approval=True)
+    class Refund(BaseTool):
+        name: str = "refund"
+        description: str = "Pay an order back."
+
+        def _run(self, order: str, amount: int) -> str:
+            return "refunded"
+
+    tool = Refund()
+    with pytest.raises(wakeline.ApprovalDenied):
+        tool.invoke(ARGUMENTS)
+    with pytest.raises(wakeline.ApprovalDenied):
+        await tool.ainvoke(ARGUMENTS)
+    assert asked == ["refund"] * 2
+
+
+def test_a_gate_on_another_callable_class_says_that_it_holds_no_calls(caplog):
+    @wakeline.tool(approval=True)
+    class Refund:
+        def __call__(self): ...
+
+    assert "gates the making of a Refund, not its calls" in caplog.text
+
+
 class Lookup(BaseTool):
     name: str = "lookup"
     description: str = "Find an order."

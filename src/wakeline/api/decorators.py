@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, TypeVar, overload
 
+from wakeline._runtime.faults import warn_once
 from wakeline._runtime.settings import settings
 from wakeline.api.blocks import Decorated, Handle, MakeCall, Prepare, Scope
 from wakeline.api.run_handle import Check, Model, Retrieval, Run
@@ -250,6 +251,9 @@ class ToolScope(Scope[None]):
         if name := tool_objects.name_of(target):
             self._guard(target, name)
             return target
+        if self._policy.gated and isinstance(target, type) and tool_objects.is_called(target):
+            message = "wakeline.tool gates the making of a %s, not its calls: decorate its method."
+            warn_once(("tool class", target.__name__), message, target.__name__)
         decorate: Any = super().__call__
         for slot in tool_objects.registered(target) if self._policy.gated else ():
             slot.wrap(decorate)

@@ -34,6 +34,8 @@ class Slot(NamedTuple):
         holder, name = self.holder, self.attribute
         if isinstance(holder, CellType):
             holder.cell_contents = decorate(self.function)
+        elif isinstance(holder, type):
+            type.__setattr__(holder, name, decorate(self.function))
         elif name in vars(holder):
             vars(holder)[name] = decorate(self.function)  # past any validation or freezing
         else:  # a method: a class of its own keeps each copy of the tool bound to itself
@@ -61,21 +63,36 @@ def _rebuild(name: str, decorate: Any, build: Function, *arguments: Any) -> Any:
 
 
 def name_of(tool: object) -> str | None:
-    """The name that the model knows it by, or None if it is no framework's tool."""
-    kind: type = type(tool)
-    is_known = any(base.__module__.startswith(known.all.tool_modules) for base in kind.__mro__)
-    if not (is_known or _paths(kind, len(known.all.tool_functions))):
+    """The name that the model knows it by, or None if it is no framework's tool or tool class."""
+    kind = _class_of(tool)
+    if not _is_a_frameworks(kind):
         return None
     for holder in tool, getattr(tool, "metadata", None):
         name = getattr(holder, "tool_name", None) or getattr(holder, "name", None)
         if isinstance(name, str):
             return name
-    return None
+    if tool is not kind or not slots_of(kind):
+        return None
+    name = getattr(getattr(kind, "model_fields", {}).get("name"), "default", None)
+    return name if isinstance(name, str) else kind.__name__
+
+
+def is_called(kind: type) -> bool:
+    """Whether its instances are the tools."""
+    return _is_a_frameworks(kind) or any("__call__" in vars(base) for base in kind.__mro__)
+
+
+def _is_a_frameworks(kind: type) -> bool:
+    is_known = any(base.__module__.startswith(known.all.tool_modules) for base in kind.__mro__)
+    return is_known or bool(_paths(kind, len(known.all.tool_functions)))
+
+
+def _class_of(tool: object) -> type:
+    return tool if isinstance(tool, type) else type(tool)
 
 
 def slots_of(tool: object) -> list[Slot]:
-    kind: type = type(tool)
-    for base, paths in _paths(kind, len(known.all.tool_functions)):
+    for base, paths in _paths(_class_of(tool), len(known.all.tool_functions)):
         if slots := [slot for path in paths if (slot := _follow(tool, base, path))]:
             return slots
     return []

@@ -31,6 +31,8 @@ def patch(patches: Patches) -> None:
     cover(patches, "crewai")
     for method in "kickoff", "akickoff":
         patches.wrap(crewai.Crew, method, _run_crew)
+    for method in "kickoff_for_each", "kickoff_for_each_async", "akickoff_for_each":
+        patches.wrap(crewai.Crew, method, _run_batch)
     for method in "kickoff_async", "resume_async":  # the blocking forms call these
         patches.wrap(runtime.Flow, method, _run_flow)
     hold_timeouts(patches, "crewai.agent.core")
@@ -56,6 +58,13 @@ def _run_crew(wrapped: Any, crew: Any, args: Any, kwargs: Any) -> Any:
         return wrapped(*args, **kwargs)
     given = args[0] if args else kwargs.get("inputs")
     return _as_run(crew.name or "crew", wrapped, given, workflow=True)(*args, **kwargs)
+
+
+def _run_batch(wrapped: Any, crew: Any, args: Any, kwargs: Any) -> Any:
+    """One run around all, or a continued batch would give a later input's run to its first."""
+    if crew.stream:
+        return wrapped(*args, **kwargs)
+    return Run(f"{crew.name or 'crew'} batch", workflow=True).wrap(wrapped)(*args, **kwargs)
 
 
 def _run_flow(wrapped: Any, flow: Any, args: Any, kwargs: Any) -> Any:

@@ -1,7 +1,9 @@
 """LlamaIndex. Its dispatcher swallows what a handler raises, so no handler can be a gate."""
 
 import dataclasses
+import json
 import sys
+from contextlib import suppress
 from contextvars import ContextVar
 from copy import copy
 from functools import partial
@@ -15,8 +17,8 @@ _AGENTS = "llama_index.core.agent.workflow"
 _LOOP = "workflows.runtime.control_loop"
 _LEAST_EXTENSION = 0.05  # seconds
 _current: ContextVar[Run | None] = ContextVar("wakeline.llama_index_run", default=None)
-# The memory that an agent is about to put its question in
-_starting: ContextVar[Any] = ContextVar("wakeline.llama_index_memory", default=None)
+# The memory that an agent is about to put its question in, and its context's store
+_starting: ContextVar[Any] = ContextVar("wakeline.llama_index_memory", default=(None, None))
 
 
 def patch(patches: Patches) -> None:
@@ -43,6 +45,8 @@ def patch(patches: Patches) -> None:
     patches.when_imported("llama_index.core.tools.types", patch_tools)
     patches.when_imported("llama_index.core.base.base_retriever", patch_retrievers)
     patches.when_imported(_AGENTS, patch_agents)
+    patches.wrap_later("llama_index.core.tools.calling", "call_tool", _call_tool)
+    patches.wrap_later("llama_index.core.tools.calling", "acall_tool", _call_tool_async)
     patches.wrap("workflows.plugins.basic", "BasicRuntime.get_or_register", _register)
     patches.wrap(f"{_LOOP}.runner", "_ControlLoopRunner.pop_due_ticks", _extend_timeout)
     patches.wrap(f"{_LOOP}.runner", "_decide_retry_delay", _unless_refused)
@@ -116,20 +120,51 @@ async def _start_afresh(wrapped: Any, _: object, args: Any, kwargs: Any) -> None
     for turns in "scratchpad", "current_reasoning", "current_tool_calls":
         if await store.get(turns, default=None):
             await store.set(turns, [])
-    _starting.set(await store.get("memory"))
+    _starting.set((await store.get("memory"), store))
 
 
 async def _put_once(wrapped: Any, memory: Any, args: Any, kwargs: Any) -> Any:
-    if _starting.get() is memory and args:
-        _starting.set(None)
-        for earlier in reversed(await memory.aget_all()):
+    starting, store = _starting.get()
+    if starting is memory and args:
+        _starting.set((None, None))
+        history = await memory.aget_all()
+        for at, earlier in reversed(list(enumerate(history))):
             if earlier.role == args[0].role == "user" and earlier.blocks == args[0].blocks:
-                return None
+                return await _follow_handoffs(history[at:], store)
             # A handoff saves its turns before the question has an answer.
             asks_for_tools = any(block.block_type == "tool_call" for block in earlier.blocks)
             if earlier.role != "tool" and not asks_for_tools:
                 break
     return await wrapped(*args, **kwargs)
+
+
+async def _follow_handoffs(turns: list[Any], store: Any) -> None:
+    """A new context would start with the root agent, though the memory has it hand the work on."""
+    done = await store.get("handoff_output_prompt", default="")
+    results = [turn.content or "" for turn in turns if turn.role == "tool"]
+    for block in (block for turn in turns for block in turn.blocks):
+        if done and block.block_type == "tool_call" and block.tool_name == "handoff":
+            with suppress(ValueError, LookupError, TypeError):  # then it handed nothing on
+                given = block.tool_kwargs
+                given = json.loads(given) if isinstance(given, str) else given
+                if any(result.startswith(done.format(**given)) for result in results):
+                    await store.set("current_agent_name", given["to_agent"])
+
+
+def _raise_stop(output: Any) -> Any:
+    """Outside an agent, a tool's error is returned as text."""
+    error = output.exception
+    if error and is_refusal(error) and not isinstance(error, ApprovalDenied):
+        raise error
+    return output
+
+
+def _call_tool(wrapped: Any, _: object, args: Any, kwargs: Any) -> Any:
+    return _raise_stop(wrapped(*args, **kwargs))
+
+
+async def _call_tool_async(wrapped: Any, _: object, args: Any, kwargs: Any) -> Any:
+    return _raise_stop(await wrapped(*args, **kwargs))
 
 
 class _Use:

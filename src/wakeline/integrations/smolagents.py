@@ -2,7 +2,8 @@
 
 import inspect
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from copy import copy
 from typing import Any
 
@@ -16,11 +17,16 @@ class _Stop(BaseException):
     """smolagents tells the model of any `Exception`, and the model's own code can catch one."""
 
 
+# Takes a note to the model. The model's code must get a tool's result as it is.
+_tell: ContextVar[Callable[[str], object]] = ContextVar("wakeline.tell", default=lambda _: None)
+
+
 def patch(patches: Patches) -> None:
     cover(patches, "smolagents")
     patches.wrap(smolagents.MultiStepAgent, "_run_stream", _run)
     patches.wrap_overrides(smolagents.Tool, "__call__", _use_tool, gate=True)
-    patches.wrap(smolagents.ToolCallingAgent, "execute_tool_call", _telling_denials)
+    patches.wrap(smolagents.ToolCallingAgent, "execute_tool_call", _telling_decisions)
+    patches.wrap("smolagents.local_python_executor", "evaluate_call", _printing_notes)
     for method in "generate", "generate_stream":
         patches.wrap_overrides(smolagents.Model, method, _ask_model)
     patches.wrap("smolagents.utils", "Retrying.__call__", _not_retrying_stops)
@@ -55,7 +61,13 @@ def _use_tool(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
         given = args[0]
     else:
         given |= dict(zip(_parameters(tool), args, strict=False))
-    return Tool(tool.name, given, function=_function(tool)).wrap(wrapped)(*args, **kwargs)
+
+    def use(**now: Any) -> Any:
+        """By keyword, so that a person can correct a positional argument too."""
+        is_corrected = any(now[name] is not given[name] for name in given)
+        return wrapped(**kwargs | now) if is_corrected else wrapped(*args, **kwargs)
+
+    return Tool(tool.name, given, function=_function(tool), tell=_tell.get()).wrap(use)(**given)
 
 
 def _function(tool: Any) -> Any:
@@ -72,14 +84,31 @@ def _parameters(tool: Any) -> Iterator[str]:
     yield from (f"*{place}" for place in itertools.count())
 
 
-def _telling_denials(wrapped: Any, _: object, args: Any, kwargs: Any) -> Any:
-    """As an error it would come with "Please try again", and lose the turn's other results."""
+def _telling(tell: Callable[[str], object], wrapped: Any, args: Any, kwargs: Any) -> Any:
+    token = _tell.set(tell)
     try:
         return wrapped(*args, **kwargs)
+    finally:
+        _tell.reset(token)
+
+
+def _printing_notes(wrapped: Any, _: object, args: Any, kwargs: Any) -> Any:
+    return _telling(
+        lambda note: args[1]["_print_outputs"].append(f"{note}\n"), wrapped, args, kwargs
+    )
+
+
+def _telling_decisions(wrapped: Any, _: object, args: Any, kwargs: Any) -> Any:
+    """As an error a denial would come with "Please try again", and lose the turn's results."""
+    notes: list[str] = []
+    try:
+        result = _telling(notes.append, wrapped, args, kwargs)
     except smolagents.AgentError as error:
         if isinstance(error.__cause__, ApprovalDenied):
             return str(error.__cause__)
         raise
+    is_media = isinstance(result, smolagents.AgentImage | smolagents.AgentAudio)
+    return "\n\n".join([str(result), *notes]) if notes and not is_media else result
 
 
 def _ask_model(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
