@@ -1,6 +1,7 @@
 """Tests of `parent_run_id` that run on both databases. `target` is the store's address."""
 
 import asyncio
+import uuid
 from contextlib import contextmanager
 
 import pytest
@@ -196,3 +197,69 @@ def test_a_child_that_starts_before_its_parent_is_stored_inherits_later(target, 
         assert "The parent run slow cannot be read" in caplog.text
         start_python(code, store=target).finish()
         until(lambda: child.trace.run.labels == {"tenant": "acme"})
+
+
+def test_rules_and_filters_for_an_agent_cover_its_children_in_other_processes(target):
+    with started() as top, wakeline.agent("helper") as helper:
+        pass
+    wakeline.flush()
+    wakeline.set_limit("none", per="day", model_calls=0, where={"agent": "router"})
+    with start_python(SERVICE, store=target) as service:
+        assert [tell(service, line) for line in (helper.id, "spend")] == ["in", "BudgetExceeded"]
+        service.finish()
+    wakeline.disable(tool="refund", where={"agent": "Router"})
+    with child_of(top.id) as middle:
+        pass
+    wakeline.flush()
+    with pytest.raises(wakeline.ApprovalDenied), child_of(middle.id), wakeline.tool("refund"):
+        pass
+    with pytest.raises(wakeline.ApprovalRequired) as stop, child_of(helper.id):
+        wakeline.tool("pay", approval=True)(lambda: None)()
+    for agent in "ROUTER", "helper", "Billing":
+        assert [each.id for each in wakeline.list_approvals(agent=agent)] == [
+            stop.value.approval_id
+        ]
+    assert wakeline.list_approvals(agent="other") == []
+    wakeline.disable(agent="router")
+    with pytest.raises(wakeline.RunPaused, match="agent router"), child_of(middle.id):
+        pass
+
+
+def test_calls_outside_any_run_have_the_parents_labels_limits_and_budget(target, caplog):
+    budget = wakeline.Budget(model_calls=2, shared=True)
+    with wakeline.context(user_id="ann", labels={"tenant": "acme"}), started(budget=budget) as run:
+        pass
+    wakeline.flush()
+    wakeline.set_limit("t", per="day", tool_calls=0, where={"tenant": "acme", "agent": "router"})
+
+    @wakeline.tool
+    async def look(): ...
+
+    with wakeline.context(parent_run_id=run.id):
+        with pytest.raises(wakeline.BudgetExceeded, match="the limit 't'"):
+            asyncio.run(look())
+        spend()
+        spend()
+        with pytest.raises(wakeline.BudgetExceeded, match="router ran out"):
+            spend()
+    [row] = wakeline.costs(by=["tenant", "user_id"])
+    assert (row.key, row.calls) == ({"tenant": "acme", "user_id": "ann"}, 2)
+    assert caplog.text.count("outside any run") == 1
+
+
+def test_a_generated_id_may_be_typed_in_other_forms_but_a_chosen_one_may_not(target, caplog):
+    with wakeline.context(labels={"tenant": "acme"}):
+        with started() as run:
+            pass
+        with wakeline.context(run_id="job-10"), wakeline.agent("router"):
+            pass
+    wakeline.flush()
+    for typed in run.id[:8], run.id.upper(), uuid.UUID(run.id):
+        with child_of(typed):
+            pass
+    assert [each.labels for each in run.trace.descendants] == [{"tenant": "acme"}] * 3
+    assert "cannot be read" not in caplog.text
+    with child_of("job-1") as child:
+        pass
+    assert child.trace.run.labels == {}
+    assert "no run in this store has that id" in caplog.text

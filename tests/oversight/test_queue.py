@@ -29,6 +29,12 @@ def settle():
     stop_listening()
 
 
+def test_a_subscriber_names_its_agent_in_any_letter_case():
+    wakeline.on_decided((told := []).append, agent="BÜRO")
+    wakeline.approve(asked := Desk("Büro").ask().approval_id)
+    assert until(lambda: told)[0].id == asked
+
+
 def test_requests_are_listed_and_filtered():
     a = Desk().ask(tenant="acme", plan="free").approval_id
     b = Desk().ask(tenant="Acme").approval_id

@@ -13,7 +13,7 @@ from wakeline.events import loops
 from wakeline.gates import budgets, human_waits, kill_switch, rule_book, watcher
 from wakeline.pipeline import assumed_usage, diagnostic_log, observers, publish
 from wakeline.pipeline.records import CallRecord, LiveRun, Signal
-from wakeline.schema.enums import MODEL
+from wakeline.schema.enums import MODEL, RUN_KINDS
 from wakeline.schema.errors import ApprovalRequired, RunAborted, RunPaused, RunStopped
 from wakeline.schema.fleet_rules import LimitRule, SharedBudget
 
@@ -36,8 +36,10 @@ def admit(
     if execution.admitted:
         execution.admitted = False
         return
+    if execution.labels.parent_run_id:
+        _join_parent(execution)
     rules = rule_book.current()
-    if rules is None and not (execution.run and execution.run.shared):
+    if rules is None and not (execution.run or execution).shared:
         _admit_to_run(execution, count, despite_approvals, replaying)
         return
     if not settings.instrumented:
@@ -46,6 +48,15 @@ def admit(
     _admit_to_run(execution, count, despite_approvals, replaying)
     if count and (limits := rule_book.limits_on(execution, rules)):
         _admit_to_limits(execution, limits)
+
+
+def _join_parent(execution: CallRecord, *, may_read: bool = True) -> bool:
+    """A call outside any run has no run to inherit for it. False if that needs a read."""
+    if execution.run or execution.kind in RUN_KINDS:
+        return True
+    from wakeline.gates import remote_parents
+
+    return remote_parents.join_call(execution, may_read=may_read)
 
 
 def check_switches(execution: CallRecord, *, replaying: bool = False) -> None:
@@ -90,10 +101,11 @@ def _admit_to_limits(execution: CallRecord, limits: list[LimitRule]) -> None:
             each.stops.setdefault("budget", stop)
     subject = metering.subject_of(execution)
     publish.occurred(subject, "budget.exceeded", refusal.data)
+    source = "limit" if stop.name else "budget"
     if refusal.is_first and run:
-        publish.escalation(run, "limit" if stop.name else "budget", str(stop))
+        publish.escalation(run, source, str(stop))
     elif refusal.is_first:
-        publish.occurred(subject, "escalation.raised", {"source": "limit", "reason": str(stop)})
+        publish.occurred(subject, "escalation.raised", {"source": source, "reason": str(stop)})
     raise copy(stop)
 
 
@@ -108,6 +120,8 @@ def count_ungated(execution: CallRecord) -> None:
     """A call that passed no gate, such as another instrumentor's, has ended. Limits count it."""
     with contained("counting a call against its limits"):
         is_uncounted = execution.billable and not execution.metered
+        if is_uncounted and execution.labels.parent_run_id:
+            _join_parent(execution)
         if is_uncounted and (limits := rule_book.limits_on(execution, rule_book.current())):
             from wakeline.gates.metering import Ticket
 
@@ -177,6 +191,8 @@ def check_stops(execution: CallRecord) -> None:
 
 async def prepare(execution: CallRecord, *, despite_approvals: bool = False) -> None:
     """Await it before `admit`, to do on a thread what would wait for the store or the disk."""
+    if execution.labels.parent_run_id and not _join_parent(execution, may_read=not loops.running()):
+        await loops.in_thread(partial(_join_parent, execution))
     if rule_book.is_stale() and loops.running():
         await loops.in_thread(rule_book.current)
     rules = rule_book.current()

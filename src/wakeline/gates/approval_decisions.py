@@ -32,7 +32,7 @@ def list_approvals(
 
     Args:
         status: Another `ApprovalStatus`, or None for any. Those come newest first.
-        agent: The one that asked, or that of the outermost run.
+        agent: The one that asked, or any around it in any process. Letter case is ignored.
         labels: Only the requests that have all of these.
         limit: The most to return. None gives all.
     """

@@ -56,7 +56,7 @@ def on_decided(
     if not isinstance(agent, str | None):
         raise ConfigurationError(f"agent must be an agent's name, not {agent!r}")
     active.require()
-    subscriber = _Subscriber(fn, agent)
+    subscriber = _Subscriber(fn, agent and agent.casefold())
     watch()
     return subscriber.cancel
 
@@ -152,7 +152,7 @@ class _Continuations(Poller, ForkAware):
                 return
             run, request = ready
             subscribers = _subscribers()  # they may have changed while the store was busy
-            if not (subscriber := subscribers.get(run.agent) or subscribers.get(None)):
+            if not (subscriber := subscribers.get(run.agent.casefold()) or subscribers.get(None)):
                 deliveries.put_off(tx, held, deliveries.after(0))
                 return
             if gave_up := found.attempts > len(RETRY_AFTER):

@@ -10,7 +10,7 @@ from wakeline.schema import labels
 from wakeline.schema.fleet_rules import Caller
 from wakeline.schema.policy_file import Policy
 from wakeline.schema.rows import RunRow
-from wakeline.store import Tx, active, run_table, spans
+from wakeline.store import Tx, active, remote_runs, run_table, spans
 from wakeline.store.spans import SpanRow
 
 _ROUNDING = 1e-12
@@ -40,6 +40,7 @@ class _Replay:
         self.policy, self.tx, self.since_ns = policy, tx, since_ns
         self.found: dict[Effect, None] = {}
         self.lineages: dict[str, list[RunRow]] = {}
+        self.above: dict[str | None, list[str]] = {None: []}
         self.stopped: set[str] = set()
         # By a run's id, or by a limit's name, key and window
         self.used: defaultdict[object, Counter[Any]] = defaultdict(Counter)
@@ -50,7 +51,10 @@ class _Replay:
             return
         root = lineage[-1] if lineage else None
         user_id = call.attributes.get(attr.USER_ID) or (lineage[0].user_id if lineage else None)
-        caller = Caller([run.agent for run in lineage], user_id, labels.of_span(call.attributes))
+        agents = [run.agent for run in lineage] + self._agents_above(
+            root.parent_id if root else None
+        )
+        caller = Caller(agents, user_id, labels.of_span(call.attributes))
         limits = {
             (rule.name, rule.key_of(caller), rule.window(call.started_ns / 1e9)): rule
             for rule in self.policy.limits
@@ -92,6 +96,13 @@ class _Replay:
             if allowed is not None and budget.strict and used.get(f"unknown {field}"):
                 return f"agents.{run.agent}.strict"
         return None
+
+    def _agents_above(self, parent_id: str | None) -> list[str]:
+        """Those in other processes."""
+        if parent_id not in self.above:
+            line = remote_runs.lineage_of_typed(self.tx, str(parent_id))
+            self.above[parent_id] = [each.row.agent for each in line]
+        return self.above[parent_id]
 
     def _lineage(self, run_id: str) -> list[RunRow]:
         """The run, then those around it in its process."""

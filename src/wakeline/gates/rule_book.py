@@ -132,12 +132,13 @@ def caller_of(call: CallRecord) -> Caller:
     agents = [run.agent for run in call.run.lineage] if call.run else []
     if call.kind in RUN_KINDS and not (call.run and call.run.call is call):
         agents.insert(0, call.name)  # its own run has yet to be made
+    agents += (call.run.root.call if call.run else call).agents_above
     return Caller(agents, call.labels.user_id, call.labels.custom)
 
 
 def limits_on(call: CallRecord, rules: Rules | None) -> list[LimitRule]:
     """The limits and shared budgets that count this call."""
-    shared = call.run.shared if call.run else ()
+    shared = (call.run or call).shared
     if not (rules or shared):
         return []
     limits = [*shared, *(rules.limits if rules else ())]

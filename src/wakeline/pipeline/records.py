@@ -95,6 +95,9 @@ class CallRecord:
     reason: str | None = None
 
     # What the gates note
+    # From `parent_run_id`, on an outermost run's own call or on a call outside any run
+    agents_above: tuple[str, ...] = ()  # innermost first
+    shared: tuple[SharedBudget, ...] = ()  # only outside a run, which keeps its own
     counted = False  # already in its runs' call counts
     estimate: Callable[[], Tokens] | None = None  # from the request; asked for only under a budget
     reserved: tuple[float, int] | None = None  # dollars and tokens held while in flight

@@ -23,7 +23,7 @@ _SNAPSHOT = r"(?:[-@](?:\d{3,8}|\d\d-\d\d(?:\d\d)?|v\d+|latest)|:\w+|\[\d+m\])*"
 class Caller(NamedTuple):
     """Whose call it is."""
 
-    agents: Sequence[str]  # the runs around it, innermost first
+    agents: Sequence[str]  # the runs around it in any process, innermost first
     user_id: str | None
     labels: Mapping[str, str]
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from wakeline.schema import labels
 from wakeline.schema.enums import ApprovalStatus
 from wakeline.schema.errors import ApprovalNotFound
+from wakeline.store import run_table
 from wakeline.store.engine import Tx, in_parts, marks
 
 if TYPE_CHECKING:
@@ -124,6 +125,9 @@ _SELECT = (
 )
 _UNDECIDED = "NOT EXISTS (SELECT 1 FROM decisions d WHERE d.approval_id = approvals.id)"
 _OPEN = "a.cancelled + a.waived = 0 AND d.approval_id IS NULL"
+_UNDER_AGENT = """(a.agent IN ({0}) OR EXISTS (WITH RECURSIVE line (member) AS (
+        SELECT a.caller_id UNION SELECT parent_id FROM runs JOIN line ON runs.id = member
+    ) SELECT 1 FROM line JOIN runs ON runs.id = member WHERE runs.agent || '' IN ({0})))"""
 _WITH_STATUS = {
     ApprovalStatus.PENDING: f"{_OPEN} AND a.expires_ns > ?",
     ApprovalStatus.EXPIRED: f"{_OPEN} AND a.expires_ns <= ?",
@@ -154,8 +158,9 @@ def select(
     tests = [_WITH_STATUS[status] if status else "1 = 1"]
     params: list[Any] = [time.time_ns()] * tests[0].count("?")
     if agent is not None:
-        tests.append("? IN (a.agent, (SELECT agent FROM runs WHERE runs.id = a.run_id))")
-        params.append(agent)
+        names = [agent, *run_table.agents_called(tx, [agent])]
+        tests.append(_UNDER_AGENT.format(marks(len(names))))
+        params += names * 2
     for name, value in having.items():
         # Whether the JSON has this pair. SQLite's LIKE would ignore letter case.
         tests.append("replace(a.labels, ?, '') <> a.labels")

@@ -9,6 +9,7 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
+from wakeline.store import run_table
 from wakeline.store.engine import Tx, marks
 
 EXPIRIES = "expiry"
@@ -96,6 +97,9 @@ def due(
     """Those that have been due for `since` seconds, oldest first, of runs of any of `agents`."""
     condition = "queue = ? AND due_ns <= ?"
     if agents:
+        if not due(tx, queue, 1, since=since):  # so that an idle poll looks up no names
+            return []
+        agents = [*agents, *run_table.agents_called(tx, agents)]
         condition += f" AND (SELECT agent FROM runs WHERE id = run_id) IN ({marks(len(agents))})"
     sql = f"SELECT {_COLUMNS} FROM deliveries WHERE {condition} ORDER BY due_ns, id LIMIT {limit:d}"
     return [Delivery(*row) for row in tx.query(sql, (queue, after(-since), *agents))]

@@ -4,6 +4,7 @@ A stored row totals its own process alone, so each call is in one outermost row 
 writes another's. What such children used is added to their ancestors when those are read.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -127,3 +128,17 @@ def lineages(tx: Tx, run_ids: Collection[str]) -> dict[str, list[Ancestor]]:
             each = found[each].row.parent_id
         lines[run_id] = list(line.values())
     return lines
+
+
+def lineage_of_typed(tx: Tx, typed: str) -> list[Ancestor]:
+    """A generated id may be cut short, in capitals or written as a UUID.
+
+    One that a programmer chose must be exact: `job-1` may be yet to come when `job-10` is stored.
+    """
+    if line := lineages(tx, [typed]).get(typed):
+        return line
+    if re.fullmatch("[0-9a-f]{8,32}", start := typed.lower().replace("-", "")):
+        ids = tx.query("SELECT id FROM runs WHERE id >= ? AND id < ? LIMIT 2", [start, start + "g"])
+        if len(ids) == 1 and re.fullmatch("[0-9a-f]{32}", whole := ids[0][0]):
+            return lineages(tx, [whole])[whole]
+    return []

@@ -1,7 +1,7 @@
 """The `runs` table. A running run whose process has died reads as failed, and crashed."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from wakeline.schema import labels
 from wakeline.schema.errors import RunNotFound
@@ -67,6 +67,16 @@ def get(tx: Tx, run_id: str) -> RunRow | None:
 def with_ids(tx: Tx, run_ids: Sequence[str]) -> list[RunRow]:
     parts = in_parts(run_ids)
     return [row for some in parts for row in where(tx, f"id IN ({marks(len(some))})", some)]
+
+
+def agents_called(tx: Tx, names: Iterable[str]) -> list[str]:
+    """The stored spellings of these names, in any letter case. Each is one step in an index."""
+    sql = """WITH RECURSIVE known (name) AS (
+        SELECT MIN(agent) FROM runs UNION ALL
+        SELECT (SELECT MIN(agent) FROM runs WHERE agent > name) FROM known WHERE name IS NOT NULL
+    ) SELECT name FROM known WHERE name IS NOT NULL"""
+    folded = {name.casefold() for name in names}
+    return [name for (name,) in tx.query(sql) if name.casefold() in folded]
 
 
 def resolve(tx: Tx, ref: str) -> RunRow:
