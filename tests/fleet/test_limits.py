@@ -303,3 +303,12 @@ def test_usage_of_all_zeros_is_unknown_unless_a_price_is_stated(stated, calls, c
         chat()
     assert wakeline.inspect(run.id).run.cost == cost
     assert 1 + admitted(2, chat) == calls
+
+
+def test_a_limit_that_is_raised_is_announced_again(events):
+    for allowed, more in (5, 5), (5, 0), (20, 15):
+        wakeline.set_limit("m", per="month", model_calls=allowed)
+        assert admitted(30) == more
+    assert [each["used"] for each in events("limit.warning")] == [4, 16]
+    assert [each["used"] for each in events("limit.spent")] == [5, 20]
+    assert len(events("escalation.raised")) == 2

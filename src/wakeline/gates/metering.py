@@ -64,6 +64,11 @@ class Allowance(NamedTuple):
                 return quantity
         return None
 
+    def is_news(self, tx: Tx, notice: str) -> bool:
+        """Each is told once in a window, and again if the limit's amounts change."""
+        amounts = [getattr(self.rule, quantity) for quantity in QUANTITIES]
+        return meters.is_news(tx, self.meter, self.start, self.end, f"{notice} {amounts}")
+
     def data(self, quantity: str, usage: Usage) -> dict[str, Any]:
         used = getattr(usage, quantity)
         return {
@@ -220,7 +225,7 @@ def _notices(tx: Tx, call: CallRecord, allowance: Allowance, total: Usage) -> It
     spent = meters.spent(tx, allowance.meter, allowance.start, total)
     for kind, share in ("limit.warning", WARN_AT), ("limit.spent", 1):
         quantity = allowance.reached(spent, QUANTITIES, share)
-        if quantity and meters.is_news(tx, allowance.meter, allowance.start, allowance.end, kind):
+        if quantity and allowance.is_news(tx, kind):
             yield call, kind, allowance.data(quantity, spent)
 
 
@@ -244,7 +249,7 @@ def _refusal(
         name=rule.name,
         resets_at=allowance.resets_at,
     )
-    is_first = meters.is_news(tx, allowance.meter, allowance.start, allowance.end, "refused")
+    is_first = allowance.is_news(tx, "refused")
     return Refusal(allowance, error, data, is_first)
 
 
