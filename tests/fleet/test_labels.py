@@ -1,4 +1,6 @@
 import asyncio
+import enum
+import itertools
 
 import pytest
 
@@ -90,3 +92,20 @@ def test_a_continued_run_can_gain_a_label_but_not_change_one():
     labels = {"tenant": "acme", "plan": "gold"}
     assert wakeline.context(run_id=run_id, labels=labels)(support)() == "done"
     assert wakeline.inspect(run_id).run.labels == labels
+
+
+Plan = enum.Enum("Plan", {"FREE": "free"}, type=str)
+
+
+@pytest.mark.parametrize(
+    ("forms", "stored"), [((Plan.FREE, "free"), "free"), ((True, "true", "True"), "true")]
+)
+def test_labels_rules_and_filters_share_one_form_of_a_value(forms, stored):
+    wakeline.instrument()
+    for given, asked in itertools.product(forms, repeat=2):
+        wakeline.set_limit("none", per="day", tool_calls=0, where={"plan": asked})
+        refused = pytest.raises(wakeline.BudgetExceeded)
+        with refused, wakeline.context(labels={"plan": given}), wakeline.agent("a") as run:
+            wakeline.tool("look")(len)("")
+        found = wakeline.list_runs(labels={"plan": asked})
+        assert {each.id: each.labels for each in found}[run.id] == {"plan": stored}

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
+from enum import Enum
 from typing import Any
 
 from wakeline.schema.attributes import LABEL_PREFIX
@@ -20,6 +21,12 @@ RESERVED = frozenset(
 _NAME = re.compile(r"[^\W\d][\w.-]{0,63}")
 
 
+def as_text(value: object) -> str:
+    """The one form of a value in labels, `where` and filters, whether it is given or typed."""
+    text = str(value.value if isinstance(value, Enum) else value)
+    return word if (word := text.lower()) in ("true", "false") else text
+
+
 def checked(given: object, reserved: frozenset[str] = RESERVED) -> FrozenDict:
     """Values become text, and one that is None is left out."""
     if not isinstance(given, Mapping):
@@ -34,8 +41,9 @@ def checked(given: object, reserved: frozenset[str] = RESERVED) -> FrozenDict:
         if name in reserved:
             raise ConfigurationError(f"{name!r} is a key of wakeline's own: rename that label")
         if value is not None:
+            text = str(value) if name == "user_id" else as_text(value)  # as `context` has each
             # It is not cut, since two tenants would then share their limits.
-            if len(text := str(value)) > MAX_VALUE_LENGTH:
+            if len(text) > MAX_VALUE_LENGTH:
                 raise ConfigurationError(
                     f"the label {name!r} has {len(text):,} characters; the limit is"
                     f" {MAX_VALUE_LENGTH}. Use an id in its place"
@@ -71,7 +79,7 @@ def merged(outer: FrozenDict, inner: FrozenDict) -> FrozenDict:
 
 def of_span(attributes: Mapping[str, Any]) -> FrozenDict:
     found = [
-        (name.removeprefix(LABEL_PREFIX), str(value)[:MAX_VALUE_LENGTH])
+        (name.removeprefix(LABEL_PREFIX), as_text(value)[:MAX_VALUE_LENGTH])
         for name, value in attributes.items()
         if name.startswith(LABEL_PREFIX)
     ]
