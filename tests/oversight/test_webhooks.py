@@ -60,6 +60,14 @@ def test_a_request_and_its_outcome_are_sent_once_and_without_content(receiver, q
     assert len({id_ for _, id_, _ in receiver.attempts}) == len(receiver.attempts) == 3
 
 
+def test_content_given_as_text_is_read_as_a_word(receiver):
+    send_to(receiver, content="false")
+    Desk().ask()
+    assert "arguments" not in until(lambda: receiver.data("approval.requested"))[0]
+    with pytest.raises(wakeline.ConfigurationError, match="true or false"):
+        send_to(receiver, content="never")
+
+
 def test_content_is_sent_if_asked_for(receiver):
     send_to(receiver, content=True)
     wakeline.approve(Desk().ask().approval_id, arguments={"amount": 5}, note="less")

@@ -73,3 +73,13 @@ def test_their_name_goes_on_each_decision_in_the_store_that_was_named(
     assert [switch.by for switch in wakeline.list_disabled()] == ["on-call"]
     assert wakeline.inspect(first).outcome.passed
     assert len(wakeline.list_runs(agent="third")) == 1
+
+
+@pytest.mark.parametrize(("read_only", "switches"), [("false", 1), ("True", 0)])
+def test_read_only_given_as_text_is_read_as_a_word(read_only, switches):
+    wakeline.instrument()
+    app = wakeline.web.app(authorize=lambda _: "ann", read_only=read_only)
+    client = TestClient(app, headers={"origin": "http://testserver"})
+    client.post("/costs/switches", data={"kind": "tool", "name": "pay"})
+    assert len(wakeline.list_disabled(history="no")) == switches
+    assert wakeline.Budget(shared="false").shared is False

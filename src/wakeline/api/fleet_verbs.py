@@ -20,6 +20,7 @@ from wakeline.schema.fleet_rules import (
     checked_where,
     limit_rule,
 )
+from wakeline.schema.limits import flag
 from wakeline.schema.record import moment
 from wakeline.store import Tx, active, deliveries, meters, rule_tables
 
@@ -170,6 +171,7 @@ def enable(
 
 def list_disabled(*, history: bool = False) -> list[Switch]:
     """The kill switches in force, oldest first. With `history`, those that were lifted too."""
+    history = flag("history", history)
     with active.require().reading() as tx:
         found = [_record(switch) for switch in rule_tables.switches(tx)]
         found += [_record(*each) for each in rule_tables.lifted_switches(tx)] if history else []

@@ -11,6 +11,7 @@ from wakeline.pipeline import scope
 from wakeline.pipeline.records import MAX_NAME_LENGTH, NO_LABELS
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.labels import checked, merged, within_limit
+from wakeline.schema.limits import flag
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -138,7 +139,7 @@ def context(
             raise ConfigurationError(
                 f"{name} must have 1 to {MAX_NAME_LENGTH} characters, and cannot be 'last'"
             )
-    more: dict[str, Any] = {"detached": True} if detached else {}
+    more: dict[str, Any] = {"detached": True} if flag("detached", detached) else {}
     if labels is not None and (own := checked(labels)):
         more["custom"] = own
     return Context({**{name: text[:MAX_NAME_LENGTH] for name, text in given.items()}, **more})

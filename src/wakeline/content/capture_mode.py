@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from wakeline._runtime.faults import warn_once
 from wakeline.schema.errors import ConfigurationError
+from wakeline.schema.limits import NO, YES
 
 OWN_VARIABLE = "WAKELINE_CAPTURE_CONTENT"
 STANDARD_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
-YES, NO = ("true", "1", "yes", "on"), ("false", "0", "no", "off")
 
 
 class ContentMode(NamedTuple):

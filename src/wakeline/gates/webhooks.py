@@ -23,6 +23,7 @@ from wakeline.gates.polling import Poller
 from wakeline.schema import labels
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.events import CONTENT_FREE_KINDS
+from wakeline.schema.limits import flag
 from wakeline.schema.version import __version__
 from wakeline.store import Store, Tx, approvals, deliveries
 from wakeline.store import run_table as stored_runs
@@ -72,6 +73,7 @@ class Webhook:
         settle("url", _address("url", self.url))
         settle("_key", _key(self.secret))
         settle("kinds", _kinds(self.kinds))
+        settle("content", flag("a Webhook's content", self.content))
         if self.link is not None:
             # The address that `wakeline serve` prints has a token, which must not be passed on.
             parts = urlsplit(_address("link", self.link))

@@ -11,6 +11,16 @@ from wakeline.schema.durations import typed_seconds
 from wakeline.schema.errors import ConfigurationError
 
 Duration = float | timedelta | str
+YES, NO = ("true", "1", "yes", "on"), ("false", "0", "no", "off")
+
+
+def flag(name: str, value: object, *, default: bool = False) -> bool:
+    """It may come as text from a variable, and `"false"` must not count as true."""
+    if value is None:
+        return default
+    if (word := str(value).strip().lower()) not in YES + NO:
+        raise ConfigurationError(f"{name} must be true or false, not {value!r}")
+    return word in YES
 
 
 def amount(name: str, value: object, *, most: float = math.inf, whole: bool = False) -> float:
@@ -77,6 +87,7 @@ class Budget:
     def __post_init__(self) -> None:
         _check(self, counts=("tokens", "model_calls", "tool_calls"), shares=("risk",))
         _to_seconds(self, "seconds")
+        object.__setattr__(self, "shared", flag("Budget(shared=)", self.shared))
         if self.cost is not None:
             object.__setattr__(self, "cost", amount("Budget(cost=)", self.cost))
 

@@ -7,13 +7,14 @@ from urllib.parse import urlsplit
 
 from wakeline._runtime.settings import HostSpans
 from wakeline.calls import filed_policies
-from wakeline.content.capture_mode import NO, YES, content_mode
+from wakeline.content.capture_mode import content_mode
 from wakeline.events.subscribe import check_subscriber
 from wakeline.integrations import registry
 from wakeline.otlp import endpoint as endpoints
 from wakeline.pricing.prices import prices_from_json
 from wakeline.schema import labels
 from wakeline.schema.errors import ConfigurationError
+from wakeline.schema.limits import flag
 from wakeline.store import active
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ def resolve(given: Mapping[str, Any]) -> Options:
         content_on_spans=on_spans,
         content_in_events=in_events,
         redact=given.get("redact"),
-        metrics=_flag(*option("metrics"), default=True),
+        metrics=flag(*option("metrics"), default=True),
         integrations=integrations,
         prices=prices_from_json(*option("prices")),
         observer=given.get("observer"),
@@ -88,7 +89,7 @@ def resolve(given: Mapping[str, Any]) -> Options:
         webhooks=_webhooks(given),
         log=option("log")[1],
         diagnostics=option("diagnostics")[1],
-        stream_usage=_flag(*option("stream_usage"), default=False),
+        stream_usage=flag(*option("stream_usage")),
         host_spans=_host_spans(*option("host_spans")),
         ignore_hosts=_hosts(*option("ignore_hosts")),
     )
@@ -126,14 +127,6 @@ def _webhooks(given: Mapping[str, Any]) -> tuple[Any, ...]:
 
 def _word(value: object) -> str:
     return str(value).strip().lower().replace("-", "_")
-
-
-def _flag(source: str, value: object, *, default: bool) -> bool:
-    if value is None:
-        return default
-    if _word(value) not in YES + NO:
-        raise ConfigurationError(f"{source} must be true or false, not {value!r}")
-    return _word(value) in YES
 
 
 def _hosts(source: str, value: Any) -> tuple[tuple[str, int | None], ...]:

@@ -11,6 +11,7 @@ from wakeline.pipeline.records import MAX_NAME_LENGTH
 from wakeline.schema import labels as custom_labels
 from wakeline.schema.attributes import RUN_ID
 from wakeline.schema.errors import ConfigurationError
+from wakeline.schema.limits import flag
 from wakeline.schema.maintenance import Forgotten
 from wakeline.store import active
 from wakeline.store.erasure import Erasure, Subject, keys_of_span
@@ -37,7 +38,7 @@ def forget(
         keys["user_id"] = str(user_id)[:MAX_NAME_LENGTH]
     if not keys or "" in keys.values():
         raise ConfigurationError("say whom to forget: give a user_id, labels or both, none empty")
-    store = active.require()
+    dry_run, store = flag("dry_run", dry_run), active.require()
     if not store.engine.exists():
         return Forgotten(dry_run=dry_run, not_reached=_OUT_OF_REACH)
     store.flush()

@@ -7,6 +7,7 @@ from starlette.routing import Router
 from starlette.types import ASGIApp
 
 from wakeline.schema.errors import ConfigurationError
+from wakeline.schema.limits import flag
 from wakeline.store import active
 from wakeline.web.guard import Authorize, Guard
 from wakeline.web.ingest import Receiver
@@ -38,6 +39,7 @@ def app(
     """
     if not callable(authorize):
         raise ConfigurationError(f"authorize must be a function of the request, not {authorize!r}")
+    read_only = flag("read_only", read_only)
     own = None if store is None else active.beside(store, may_upgrade=not read_only)
     if store is not None and own is None:
         raise ConfigurationError("the web app needs a store: give a path or a postgresql:// URL")
