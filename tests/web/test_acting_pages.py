@@ -303,7 +303,7 @@ def test_looking_at_a_crashed_runs_changes_records_nothing_until_a_person_asks(c
         ("Pay", "Agent = Clerk, User-ID=7, tenant=acme", None),
         ("pa", "", "tool 'pa'"),
         ("pay", "tenant=Acme", "tenant 'Acme'"),
-        ("pay", "tennant=acme", "tennant 'acme'"),
+        ("pay", "tennant=acme", "label 'tennant'"),
         ("pay", "agent=clerc", "agent 'clerc'"),
         ("pay", "user_id=8", "user_id '8'"),
     ],

@@ -3,13 +3,15 @@
 import getpass
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 
+from wakeline._runtime.faults import warn_once
 from wakeline._runtime.interrupts import pass_on
 from wakeline._runtime.settings import settings
 from wakeline.gates import rule_book
 from wakeline.gates.metering import Allowance
 from wakeline.gates.supervision import MAX_REASON_LENGTH
+from wakeline.reports import spelling
 from wakeline.schema.errors import ConfigurationError, InvalidTransition
 from wakeline.schema.fleet import Limit, LimitUsage, Switch
 from wakeline.schema.fleet_rules import (
@@ -53,24 +55,44 @@ def set_limit(
         on_outage: Whether to `"refuse"` or `"allow"` calls while the store cannot be reached.
     """
     options = dict(locals())
-    rule, store = limit_rule(options.pop("name"), options), active.require()
+    rule = put_limit(limit_rule(options.pop("name"), options))
+    _warn_of_doubts(spelling.parts_of_limit(rule))
+
+
+def put_limit(rule: LimitRule) -> LimitRule:
+    """Returns it as it is stored: a limit keeps the first spelling of its name."""
+    store = active.require()
     with store.transaction() as tx:
-        _check_room("limits", [each for each in rule_tables.limits(tx) if each.name != rule.name])
+        tx.lock("limits")
+        names = _limit_names(tx)
+        rule = rule._replace(name=names.pop(rule.name.casefold(), rule.name))
+        _check_room("limits", names)
         rule_tables.put_limit(tx, rule)
     rule_book.changed(store)
+    return rule
 
 
 def remove_limit(name: str) -> None:
     """Remove a limit that `set_limit` made. Raises `InvalidTransition` if there is none."""
     name, store = checked_name("a limit's name", name), active.require()
     with store.transaction(create=False) as tx:
-        if name not in (names := [rule.name for rule in rule_tables.limits(tx)]):
+        if name.casefold() not in (names := _limit_names(tx)):
             raise InvalidTransition(
-                f"the store has no limit {name!r}; it has {', '.join(names[:20]) or 'none'}."
+                f"the store has no limit {name!r}; it has"
+                f" {', '.join([*names.values()][:20]) or 'none'}."
                 " A policy's limits are removed in its file"
             )
-        rule_tables.remove_limit(tx, name)
+        rule_tables.remove_limit(tx, names[name.casefold()])
     rule_book.changed(store)
+
+
+def _limit_names(tx: Tx) -> dict[str, str]:
+    return {rule.name.casefold(): rule.name for rule in rule_tables.limits(tx)}
+
+
+def _warn_of_doubts(parts: Iterable[spelling.Part]) -> None:
+    for doubt in spelling.doubts(parts, if_unused=False):
+        warn_once(doubt, "A limit or kill switch may cover no call. %s", doubt)
 
 
 def list_limits() -> list[Limit]:
@@ -130,7 +152,14 @@ def disable(
         reason: Kept on record, and part of the error, which a model may be shown.
         by: Who decides. By default, this process's login.
     """
-    wanted, store = _switch(agent, tool, model, where, reason, by), active.require()
+    switch = put_switch(agent=agent, tool=tool, model=model, where=where, reason=reason, by=by)
+    _warn_of_doubts(spelling.parts_of_switch(switch))
+    return switch
+
+
+def put_switch(**options: object) -> Switch:
+    """As `disable`, for a caller that shows doubts about the spelling itself."""
+    wanted, store = _switch(**options), active.require()
     with store.transaction() as tx:
         tx.lock("switches")
         standing = rule_tables.switches(tx)
@@ -187,7 +216,12 @@ def login() -> str | None:
 
 
 def _switch(
-    agent: object, tool: object, model: object, where: object, reason: object, by: object
+    agent: object = None,
+    tool: object = None,
+    model: object = None,
+    where: object = None,
+    reason: object = None,
+    by: object = None,
 ) -> SwitchRule:
     targets = {"agent": agent, "tool": tool, "model": model}
     if len(named := [kind for kind, name in targets.items() if name is not None]) != 1:
@@ -211,7 +245,7 @@ def _namesakes(switches: list[SwitchRule], wanted: SwitchRule) -> list[SwitchRul
     return [each for each in switches if (each.kind, each.name.casefold()) == target]
 
 
-def _check_room(what: str, others: list[LimitRule] | list[SwitchRule]) -> None:
+def _check_room(what: str, others: Sized) -> None:
     if len(others) >= MAX_RULES:
         raise ConfigurationError(f"a store holds at most {MAX_RULES:,} {what}: remove one first")
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from wakeline.cli import (
     compare_command,
@@ -84,6 +85,18 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+class _OneValueEach(TyperCommand):
+    """The parser keeps only the last value of an option, so `--tool a --tool b` would miss a."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(args=list(args))
+        for option in given:
+            takes_one = not (option.multiple or getattr(option, "is_flag", False))
+            if takes_one and option.name != "store" and given.count(option) > 1:
+                fail(f"{option.opts[0]} takes one value: run the command once for each", BAD_USAGE)
+        return super().parse_args(ctx, args)
+
+
 def add(panel: str, *functions: Callable[..., None], **options: Any) -> None:
     """Each function becomes a command of its name, listed under `panel` in the help."""
     for function in functions:
@@ -113,7 +126,8 @@ add("Trace", run_command.run, context_settings={"allow_interspersed_args": False
 add("Trace", search_commands.runs, trace_commands.show, trace_commands.tail, demo.demo)
 add("Trace", search_commands.costs, search_commands.failures, trace_commands.diff)
 add("Trace", serve_command.serve)
-add("Oversee", oversight_commands.approvals, oversight_commands.approve, oversight_commands.deny)
+add("Oversee", oversight_commands.approvals, cls=_OneValueEach)
+add("Oversee", oversight_commands.approve, oversight_commands.deny)
 add(
     "Oversee",
     oversight_commands.pause,
@@ -130,14 +144,15 @@ add(
     outcome_commands.score,
     score_commands.report,
 )
-add("Fleet", fleet_commands.limits, fleet_commands.set_limit, fleet_commands.remove_limit)
-add("Fleet", fleet_commands.disabled, fleet_commands.disable, fleet_commands.enable)
+_add_fleet = functools.partial(add, "Fleet", cls=_OneValueEach)
+_add_fleet(fleet_commands.limits, fleet_commands.set_limit, fleet_commands.remove_limit)
+_add_fleet(fleet_commands.disabled, fleet_commands.disable, fleet_commands.enable)
 _policy = typer.Typer(no_args_is_help=True, help="Check a policy file.")
-_policy.command()(as_command(fleet_commands.check))
+_policy.command(cls=_OneValueEach)(as_command(fleet_commands.check))
 app.add_typer(_policy, name="policy", rich_help_panel="Fleet")
 add("Undo", ledger_commands.changes, ledger_commands.rollback, ledger_commands.verify)
 add("Maintain", doctor_command.doctor, maintenance_commands.cleanup, maintenance_commands.export)
-add("Maintain", maintenance_commands.forget)
+add("Maintain", maintenance_commands.forget, cls=_OneValueEach)
 
 
 def main() -> None:

@@ -1,20 +1,30 @@
 """The commands for limits, kill switches and policy files."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import wakeline
-from wakeline.api.fleet_verbs import limits_with
-from wakeline.cli.output import NEGATIVE_ANSWER, Column, note, print_json, print_table, say
+from wakeline.api.fleet_verbs import limits_with, put_limit, put_switch
+from wakeline.cli.output import (
+    NEGATIVE_ANSWER,
+    Column,
+    note,
+    note_doubts,
+    print_json,
+    print_table,
+    say,
+)
 from wakeline.cli.shared_options import By, Json, option
 from wakeline.gates import policy_replay
-from wakeline.reports.search import doubt_about
+from wakeline.reports import spelling
 from wakeline.schema import policy_file
+from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.fleet import Limit, LimitUsage, Switch
-from wakeline.schema.fleet_rules import QUANTITIES, said, typed_where
+from wakeline.schema.fleet_rules import QUANTITIES, clock_time, limit_rule, said, typed_where
 from wakeline.schema.formats import format_cost, format_time, plural, short_id
 from wakeline.schema.times import parse_moment
 
@@ -51,10 +61,10 @@ def limits(
 def set_limit(
     name: Name,
     per: Annotated[str, option("WINDOW", "hour, day or month.")],
-    cost: Annotated[float | None, option("DOLLARS", "The most that model calls may cost.")] = None,
-    tokens: Annotated[int | None, option("N", "The most tokens, in and out.")] = None,
-    model_calls: Annotated[int | None, option("N", "The most model calls.")] = None,
-    tool_calls: Annotated[int | None, option("N", "The most tool calls.")] = None,
+    cost: Annotated[str | None, option("DOLLARS", "The most that model calls may cost.")] = None,
+    tokens: Annotated[str | None, option("N", "The most tokens, in and out.")] = None,
+    model_calls: Annotated[str | None, option("N", "The most model calls.")] = None,
+    tool_calls: Annotated[str | None, option("N", "The most tool calls.")] = None,
     each: Annotated[
         str | None,
         option("KEY", "agent, user_id or a label: each of its values has its own allowance."),
@@ -75,23 +85,40 @@ def set_limit(
       wakeline set-limit daily --per day --cost 50 --each tenant
       wakeline set-limit free --per hour --model-calls 100 --where plan=free
     """
-    wakeline.set_limit(
-        name,
-        per=per,
-        cost=cost,
-        tokens=tokens,
-        model_calls=model_calls,
-        tool_calls=tool_calls,
-        each=each,
-        where=typed_where(where, "--where"),
-        timezone=timezone,
-        on_outage=on_outage,
-    )
-    [limit] = [limit for limit in limits_with(()) if limit.name == name.strip()]
+    options = {
+        "per": per,
+        "cost": _number("--cost", cost, "$"),
+        "tokens": _number("--tokens", tokens),
+        "model_calls": _number("--model-calls", model_calls),
+        "tool_calls": _number("--tool-calls", tool_calls),
+        "each": each,
+        "where": typed_where(where, "--where"),
+        "timezone": timezone,
+        "on_outage": on_outage,
+    }
+    rule = put_limit(limit_rule(name, options))
+    [limit] = [limit for limit in limits_with(()) if limit.name == rule.name]
     if as_json:
         print_json(limit)
     else:
         _print_limits([limit])
+    note_doubts(spelling.parts_of_limit(rule))
+
+
+def _number(flag: str, typed: str | None, unit: str = "") -> float | None:
+    """As `wakeline limits` prints one. Any other comma, as in `0,500`, may be a decimal point."""
+    if typed is None:
+        return None
+    text = typed.strip().removeprefix(unit)
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", text):
+        text = text.replace(",", "")
+    try:
+        return float(text)
+    except ValueError:
+        example = "0.02 or 50" if unit else "1000000"
+        raise ConfigurationError(
+            f"{flag} takes a number such as {example}, not {typed!r}"
+        ) from None
 
 
 def remove_limit(name: Name) -> None:
@@ -120,12 +147,9 @@ def disable(
     Example: wakeline disable --tool refund --where tenant=acme --reason "pays twice"
     """
     scope = typed_where(where, "--where")
-    switch = wakeline.disable(
-        agent=agent, tool=tool, model=model, where=scope, reason=reason, by=by
-    )
+    switch = put_switch(agent=agent, tool=tool, model=model, where=scope, reason=reason, by=by)
     _report(switch, "disabled", as_json)
-    if doubt := doubt_about(switch):
-        note(doubt)
+    note_doubts(spelling.parts_of_switch(switch))
 
 
 def enable(
@@ -198,12 +222,19 @@ def check(
         say(f"{file} is valid: ", ", ".join(plural(n, noun) for noun, n in sizes.items()), ".")
         if effects is not None:
             print_table(
-                ["Run", "Agent", "Would", "Because of"],
-                ([e.run_id and short_id(e.run_id), e.agent, e.effect, e.key] for e in effects),
+                ["Run", "Agent", "Would", "Because of", "For", Column("Calls", right=True)],
+                map(_effect_row, effects),
                 empty="It would have stopped no stored run, and made none ask.",
             )
+    if start:
+        note_doubts(spelling.parts_of_policy(policy))
     if mistakes:
         raise typer.Exit(NEGATIVE_ANSWER)
+
+
+def _effect_row(e: policy_replay.Effect) -> list[object]:
+    run = short_id(e.run_id) if e.run_id else "(no run)"
+    return [run, e.agent, e.effect, e.key, e.whose, f"{e.calls:,}"]
 
 
 def _print_limits(found: list[Limit]) -> None:
@@ -216,7 +247,7 @@ def _print_limits(found: list[Limit]) -> None:
             if limit.each:
                 whose[limit.each] = "(each)" if usage is None else usage.key or "(none)"
             per = f"{limit.per}, {limit.timezone}"
-            resets = usage and format_time(usage.resets_at)
+            resets = usage and clock_time(usage.resets_at, limit.timezone)
             rows.append([name, said(whose) or "everyone", per, _used(limit, usage), resets])
     columns: list[Column | str] = ["Limit", "For", Column("Per", spare=1), "Used", "Resets"]
     print_table(columns, rows, empty="The store has no limit. `wakeline set-limit` makes one.")

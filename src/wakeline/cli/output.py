@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from wakeline.reports import spelling
 from wakeline.schema.formats import printable
 
 NEGATIVE_ANSWER = 1
@@ -87,6 +88,11 @@ def styled_lines(text: str, style: str = "") -> Text:
 def note(message: str) -> None:
     """A hint or an empty state. It goes to stderr, so that a pipe gets data alone."""
     say(message, style="dim", stderr=True)
+
+
+def note_doubts(parts: Iterable[spelling.Part]) -> None:
+    for doubt in spelling.doubts(parts):
+        note(doubt)
 
 
 def fail(message: object, code: int = NEGATIVE_ANSWER) -> NoReturn:

@@ -16,6 +16,7 @@ from wakeline.cli.trace_commands import how_to_continue
 from wakeline.gates.correction_fields import typed_value
 from wakeline.schema.enums import RunStatus
 from wakeline.schema.errors import ConfigurationError
+from wakeline.schema.fleet_rules import said
 from wakeline.schema.formats import format_time, short_id
 from wakeline.schema.labels import pairs
 from wakeline.schema.oversight import ApprovalRequest, Decision
@@ -76,11 +77,13 @@ def approvals(
     if as_json:
         print_json(requests)
         return
+    whose = _whose(requests)
     print_table(
         [
             "Approval",
             Column("Run", spare=2),
             Column("Agent", spare=1),
+            *([Column("For", wrap=True)] if whose else []),
             Column("Call", wrap=True),
             Column("Expires", spare=3) if waiting else "Status",
             Column("Reason", wrap=True),
@@ -90,6 +93,7 @@ def approvals(
                 short_id(request.id),
                 short_id(request.run_id),
                 request.agent,
+                *([whose.get(request.id)] if whose else []),
                 _call(request),
                 format_time(request.expires_at) if waiting else status(request.status),
                 request.reason,
@@ -100,6 +104,17 @@ def approvals(
     )
     if requests and waiting:
         note("Decide with `wakeline approve APPROVAL` or `wakeline deny APPROVAL`.")
+
+
+def _whose(requests: list[ApprovalRequest]) -> dict[str, str]:
+    """The user and the labels of each request that has any."""
+    with active.require().reading() as tx:
+        users = stored_approvals.users(tx, [request.id for request in requests])
+    found = {
+        each.id: ({"user_id": users[each.id]} if each.id in users else {}) | each.labels
+        for each in requests
+    }
+    return {request_id: said(keys) for request_id, keys in found.items() if keys}
 
 
 def approve(

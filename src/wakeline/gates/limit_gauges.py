@@ -60,7 +60,7 @@ def gauges(limit: Limit) -> list[Gauge]:
 
 def unknown_limits(known: Collection[Limit], most: int) -> list[UnknownLimit]:
     """A policy file's limits are not in the store, but their usage is."""
-    names, now = {limit.name for limit in known}, time.time()
+    names, now = {limit.name.casefold() for limit in known}, time.time()
     windows = [LimitRule("", per).window(now) for per in ("day", "month")]
     with active.require().reading() as tx:
         named = [row for row in meters.named_since(tx, windows[1][0]) if row[1] not in names]

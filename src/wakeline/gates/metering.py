@@ -22,7 +22,7 @@ from wakeline.pipeline import assumed_usage, publish
 from wakeline.pipeline.records import CallRecord
 from wakeline.schema.enums import Kind
 from wakeline.schema.errors import BudgetExceeded, StoreError
-from wakeline.schema.fleet_rules import QUANTITIES, LimitRule, SharedBudget, zone
+from wakeline.schema.fleet_rules import QUANTITIES, LimitRule, SharedBudget, clock_time
 from wakeline.store import Store, Tx, active, meters
 from wakeline.store.engine import Busy
 from wakeline.store.meters import UNITS_PER_DOLLAR, Usage
@@ -240,7 +240,7 @@ def _refusal(
     message = (
         f"the limit {rule.name!r} is reached{whose}: {show(data['used'])} used of"
         f" {show(data['allowed'])} this {rule.per}{rest}. It resets at"
-        f" {allowance.resets_at.astimezone(zone(rule.timezone)):%Y-%m-%d %H:%M %Z}"
+        f" {clock_time(allowance.resets_at, rule.timezone)}"
     )
     error = BudgetExceeded(
         message,

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from wakeline.pipeline.assumed_usage import ASSUMED_DOLLARS_PER_TOKEN
 from wakeline.schema import attributes as attr
 from wakeline.schema import labels
-from wakeline.schema.fleet_rules import Caller
+from wakeline.schema.fleet_rules import Caller, said
 from wakeline.schema.policy_file import Policy
 from wakeline.schema.rows import RunRow
 from wakeline.store import Tx, active, remote_runs, run_table, spans
@@ -17,12 +17,18 @@ _ROUNDING = 1e-12
 
 
 class Effect(NamedTuple):
-    """`run_id` is the outermost run, or None for calls outside any. `key` is the policy's."""
+    """`run_id` is the outermost run, or None for calls outside any. `key` is the policy's.
+
+    `whose` is the allowance of a limit, as in `tenant=acme`. A run's calls after its stop are not
+    among `calls`.
+    """
 
     run_id: str | None
     agent: str | None
     effect: Literal["stop", "ask"]
     key: str
+    whose: str | None = None
+    calls: int = 0
 
 
 def effects(policy: Policy, since: datetime) -> list[Effect]:
@@ -32,13 +38,13 @@ def effects(policy: Policy, since: datetime) -> list[Effect]:
         replay = _Replay(policy, tx, int(since.timestamp() * 1e9))
         for call in spans.calls_since(tx, max(int(start * 1e9), 0)):
             replay.take(call)
-    return list(replay.found)
+    return [effect._replace(calls=calls) for effect, calls in replay.found.items()]
 
 
 class _Replay:
     def __init__(self, policy: Policy, tx: Tx, since_ns: int) -> None:
         self.policy, self.tx, self.since_ns = policy, tx, since_ns
-        self.found: dict[Effect, None] = {}
+        self.found: Counter[Effect] = Counter()
         self.lineages: dict[str, list[RunRow]] = {}
         self.above: dict[str | None, list[str]] = {None: []}
         self.stopped: set[str] = set()
@@ -62,20 +68,23 @@ class _Replay:
         }
         run_id, agent = (root.id, root.agent) if root else (None, None)
         if call.started_ns >= self.since_ns:
-            stops = [(run, key) for run in lineage[::-1] if (key := self._budget_key(run, call))]
-            refusals: list[tuple[RunRow | None, str]] = [*stops]
+            refusals: list[tuple[RunRow | None, str, str | None]] = [
+                (run, key, None) for run in lineage[::-1] if (key := self._budget_key(run, call))
+            ]
             for meter, rule in limits.items():
                 for quantity in rule.quantities(str(call.kind)):
                     if self.used[meter][quantity] >= getattr(rule, quantity) - _ROUNDING:
-                        refusals.append((root, f"limits.{rule.name}.{quantity}"))
+                        each = {rule.each: meter[1] or "(none)"} if rule.each else {}
+                        whose = said({**rule.where, **each}) or None
+                        refusals.append((root, f"limits.{rule.name}.{quantity}", whose))
             if refusals:
-                run, key = refusals[0]
+                run, key, whose = refusals[0]
                 self.stopped.update([run.id] if run else [])
-                self.found[Effect(run_id, agent, "stop", key)] = None
+                self.found[Effect(run_id, agent, "stop", key, whose)] += 1
                 return
             tool = self.policy.tools.get(call.name.casefold()) if call.kind == "tool" else None
             if tool and tool.approval is not None:
-                self.found[Effect(run_id, agent, "ask", f"tools.{call.name}.approval")] = None
+                self.found[Effect(run_id, agent, "ask", f"tools.{call.name}.approval")] += 1
         for meter_or_run in (*limits, *(run.id for run in lineage)):
             self.used[meter_or_run].update(_usage(call))
         if lineage and (risk := call.attributes.get(attr.RISK_SCORE)) is not None:

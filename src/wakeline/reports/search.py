@@ -13,8 +13,6 @@ from wakeline.schema import attributes as names
 from wakeline.schema import labels as custom_labels
 from wakeline.schema.enums import RunStatus
 from wakeline.schema.errors import ConfigurationError, StoreError
-from wakeline.schema.fleet import Switch
-from wakeline.schema.fleet_rules import stands_for
 from wakeline.schema.limits import amount
 from wakeline.schema.rows import RunRow
 from wakeline.schema.runs import RunRecord
@@ -131,25 +129,6 @@ def known_names(of: Literal["labels", "agents", "calls"]) -> list[str]:
     """What to offer in a form. `calls` are models and tools."""
     with active.require().reading() as tx:
         return run_search.names(tx, of)
-
-
-def doubt_about(switch: Switch) -> str | None:
-    """A mistyped switch stops nothing, so say which part of it no stored run has."""
-    named = [(kind, name) for kind in ("tool", "agent", "model") if (name := getattr(switch, kind))]
-    for key, value in (*named, *switch.where.items()):
-        if not _was_seen(key, value, is_name=(key, value) in named or key == "agent"):
-            return f"No stored run has the {key} {value!r}, so check its spelling."
-    return None
-
-
-def _was_seen(key: str, value: str, *, is_name: bool) -> bool:
-    if is_name:
-        known = known_names("agents" if key == "agent" else "calls")
-        is_all = len(known) < run_search.MAX_NAMES
-        return not is_all or any(stands_for(key, value, each) for each in known)
-    if key == "user_id":
-        return bool(list_runs(user_id=value, limit=1))
-    return bool(list_runs(labels={key: value}, limit=1))
 
 
 def checked_filter(

@@ -133,6 +133,10 @@ def zone(name: str) -> tzinfo:
     return ZoneInfo(name)
 
 
+def clock_time(moment: datetime, timezone: str) -> str:
+    return f"{moment.astimezone(zone(timezone)):%Y-%m-%d %H:%M %Z}"
+
+
 def limit_rule(name: object, options: Mapping[str, Any]) -> LimitRule:
     """Raises `ConfigurationError` for the first option that is wrong."""
     given = {key: check(key, value) for key, value in options.items() if value is not None}
@@ -164,6 +168,8 @@ def check(option: str, value: Any) -> Any:
 def checked_name(what: str, name: object) -> str:
     if not isinstance(name, str) or not 0 < len(name.strip()) <= MAX_NAME_LENGTH:
         raise ConfigurationError(f"{what} must be 1 to {MAX_NAME_LENGTH} characters, not {name!r}")
+    if name.strip() == "*":
+        raise ConfigurationError(f"{what} cannot be '*': there are no wildcards, so name each one")
     return name.strip()
 
 
@@ -176,6 +182,11 @@ def checked_where(where: object) -> Mapping[str, str]:
         # Left out, None would widen the rule to everyone. As text, a list would match nobody.
         if value is None or isinstance(value, list | tuple | set | Mapping):
             raise ConfigurationError(f"where needs one value for {key!r}, not {value!r}")
+        if isinstance(value, str) and value.strip() == "*":
+            raise ConfigurationError(
+                f"where has no wildcards: leave {key!r} out to cover all its values. A limit's"
+                " `each` gives every one its own allowance"
+            )
     return labels.checked({_key("where", key): value for key, value in where.items()}, _NOT_KEYS)
 
 

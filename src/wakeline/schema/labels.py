@@ -52,15 +52,26 @@ def checked(given: object, reserved: frozenset[str] = RESERVED) -> FrozenDict:
     return within_limit(labels)
 
 
-def pairs(typed: Iterable[str] | None, what: str, *, strip: bool = True) -> dict[str, str] | None:
-    """From texts such as `tenant=acme`. Without `strip`, a value keeps the spaces around it."""
+def pairs(
+    typed: Iterable[str] | None, what: str, *, strip: bool = True, split: bool = True
+) -> dict[str, str] | None:
+    """From texts such as `tenant=acme` or, with `split`, `tenant=acme,plan=free`.
+
+    Without `strip`, a value is taken as it is, with its spaces and commas.
+    """
     found: dict[str, str] = {}
-    for each in typed or ():
+    for each in (p for text in typed or () for p in (_split(text) if strip and split else [text])):
         name, equals, value = each.partition("=")
         name, value = name.strip(), value.strip() if strip else value
         if not (name and equals) or found.setdefault(name, value) != value:
             raise ConfigurationError(f"{what} takes NAME=VALUE, once for each name, not {each!r}")
     return found or None
+
+
+def _split(text: str) -> list[str]:
+    """A comma within a value stays, as in `firm=Acme, Inc` and `dn=cn=ann,ou=sales`."""
+    parts = re.split(rf",(?=\s*{_NAME.pattern}\s*=)", text)
+    return parts if all(part.count("=") == 1 for part in parts) else [text]
 
 
 def within_limit(labels: Mapping[str, str]) -> FrozenDict:

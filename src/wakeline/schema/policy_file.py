@@ -92,6 +92,7 @@ class _Reader:
     def __init__(self) -> None:
         self.policy = Policy({}, {}, [])
         self.mistakes: list[Mistake] = []
+        self._limits: dict[str, LimitRule] = {}
 
     @contextmanager
     def at(self, *key: str) -> Iterator[None]:
@@ -147,7 +148,9 @@ class _Reader:
     def _limit(self, key: Key, table: dict[str, Any]) -> None:
         options = self._options(key, table, LimitRule._fields[1:], fleet_rules.check)
         if len(options) == len(table):  # or a wrong option would be called missing as well
-            self.policy.limits.append(fleet_rules.limit_rule(key[1], options))
+            rule = fleet_rules.limit_rule(key[1], options)
+            _put(self._limits, key[1], rule)
+            self.policy.limits.append(rule)
 
 
 def _put(table: dict[str, Any], name: str, entry: object) -> None:

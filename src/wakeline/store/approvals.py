@@ -205,6 +205,15 @@ def asked_by(tx: Tx, run_ids: Sequence[str]) -> list[ApprovalRow]:
     ]
 
 
+def users(tx: Tx, ids: Sequence[str]) -> dict[str, str]:
+    """The user of the run that asked, for each of these requests that has one."""
+    sql = """SELECT a.id, user_id FROM approvals a JOIN runs ON runs.id = a.caller_id
+        WHERE user_id IS NOT NULL AND a.id IN ({})"""
+    return dict(
+        row for some in in_parts(ids) for row in tx.query(sql.format(marks(len(some))), some)
+    )
+
+
 def pending(tx: Tx) -> list[ApprovalRow]:
     return _where(tx, _WITH_STATUS[ApprovalStatus.PENDING], time.time_ns())
 

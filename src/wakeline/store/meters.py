@@ -46,7 +46,7 @@ _ROWS = "SELECT * FROM meters WHERE meter = ? AND seconds = ? AND start >= ? AND
 
 
 def meter_of(name: str, each: str | None, key: str | None) -> str:
-    return blake2b(json.dumps([name, each, key]).encode(), digest_size=16).hexdigest()
+    return blake2b(json.dumps([name.casefold(), each, key]).encode(), digest_size=16).hexdigest()
 
 
 def lock(tx: Tx, meters: Iterable[str]) -> None:
@@ -97,7 +97,7 @@ def settle(tx: Tx, meter: str, hold_id: str, at: int, usage: Usage) -> None:
 
 def name(tx: Tx, meter: str, limit: str, each: str, key: str | None) -> None:
     """The only place where a key can be read. Usage does not depend on it."""
-    row = meter, limit, each, key
+    row = meter, limit.casefold(), each, key
     tx.insert("meter_keys (meter, limit_name, label, value)", [row], "ON CONFLICT DO NOTHING")
 
 
@@ -105,7 +105,7 @@ def keys(tx: Tx, limit: str, each: str, start: int) -> list[str | None]:
     """Those with usage on the day of `start` or later."""
     sql = """SELECT value FROM meter_keys WHERE limit_name = ? AND label = ? AND EXISTS
         (SELECT 1 FROM meters WHERE meter = meter_keys.meter AND seconds = ? AND start >= ?)"""
-    return [key for (key,) in tx.query(sql, [limit, each, DAY, start - start % DAY])]
+    return [key for (key,) in tx.query(sql, [limit.casefold(), each, DAY, start - start % DAY])]
 
 
 def named_since(tx: Tx, start: int) -> list[tuple[str, str, str, str | None]]:

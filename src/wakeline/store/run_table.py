@@ -79,6 +79,18 @@ def agents_called(tx: Tx, names: Iterable[str]) -> list[str]:
     return [name for (name,) in tx.query(sql) if name.casefold() in folded]
 
 
+def any_has(tx: Tx, key: str | None = None, value: str | None = None) -> bool:
+    """Whether there is a run, with this label or `user_id` if given, and with this value."""
+    if key is None:
+        source = "runs"
+    elif key == "user_id":
+        source = "runs WHERE user_id = ?"
+    else:
+        source = "run_labels WHERE name = ?" + ("" if value is None else " AND value = ?")
+    params = [value] if key == "user_id" else [each for each in (key, value) if each is not None]
+    return tx.one(f"SELECT 1 FROM {source} LIMIT 1", params) is not None
+
+
 def resolve(tx: Tx, ref: str) -> RunRow:
     """Find a run by its id, by the start of its id, or as `last`."""
     if row := get(tx, ref):

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from functools import partial
 
 from starlette.requests import Request
@@ -10,8 +9,9 @@ from starlette.responses import Response
 
 from wakeline.api import fleet_verbs
 from wakeline.gates import limit_gauges
+from wakeline.reports import spelling
 from wakeline.reports.costs import as_cells
-from wakeline.reports.search import doubt_about, known_names
+from wakeline.reports.search import known_names
 from wakeline.reports.spend_over_time import MAX_SERIES, Period, Spend, spend_over_time
 from wakeline.schema.errors import ConfigurationError, InvalidTransition
 from wakeline.schema.fleet import Switch
@@ -112,17 +112,17 @@ def _switches(request: Request, form: Form, problem: str = "") -> Response:
 
 
 def disable(request: Request, form: Form) -> Response:
-    scope = re.split(r",(?=[^,=]*=)", form.get("where", ""))  # a comma within a value stays
     try:
-        switch = fleet_verbs.disable(
+        switch = fleet_verbs.put_switch(
             **{kind: form.get("name", "") for kind in _KINDS if kind == form.get("kind")},
-            where=typed_where(filter(str.strip, scope), '"Only for"'),
+            where=typed_where(filter(str.strip, [form.get("where", "")]), '"Only for"'),
             reason=form.get("reason", "").strip(),
             by=request.state.person,
         )
     except ConfigurationError as error:
         return _switches(request, form, f"Nothing was switched off: {error}")
-    return _switched(request, switch, "off", doubt_about(switch))
+    doubts = spelling.doubts(spelling.parts_of_switch(switch))
+    return _switched(request, switch, "off", " ".join(doubts))
 
 
 def enable(request: Request, form: Form) -> Response:

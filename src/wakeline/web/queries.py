@@ -26,4 +26,5 @@ def zone_of(request: Request) -> tzinfo:
 
 
 def labels_in(request: Request) -> dict[str, str]:
-    return pairs(filter(str.strip, request.query_params.getlist("label")), "a label") or {}
+    given = filter(str.strip, request.query_params.getlist("label"))
+    return pairs(given, "a label", split=False) or {}  # a link has a stored value as it is
