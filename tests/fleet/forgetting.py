@@ -1,5 +1,7 @@
 """Tests of `forget` that run on both databases. `target` is the store's address."""
 
+from contextlib import nullcontext, suppress
+
 import pytest
 
 import wakeline
@@ -108,3 +110,42 @@ def test_filters_combine_and_unfinished_runs_and_rules_are_left(target):
     for wide in {}, {"user_id": ""}, {"user_id": "zoë", "labels": {"tenant": None}}:
         with pytest.raises(wakeline.ConfigurationError):
             wakeline.forget(**wide)
+
+
+def work(user, tenant, *, in_run=True, calls=1):
+    labels = {"tenant": tenant, "email": f"{user}@mail"}
+    run = wakeline.agent("support") if in_run else nullcontext()
+    with suppress(wakeline.BudgetExceeded), wakeline.context(user_id=user, labels=labels), run:
+        for _ in range(calls):
+            spend()
+
+
+@pytest.mark.parametrize("in_run", [True, False])
+def test_a_tenants_total_stands_when_its_users_are_forgotten(target, in_run):
+    def calls():
+        return {row.key["tenant"]: row.calls for row in wakeline.costs(by="tenant")}
+
+    wakeline.instrument(integrations=[])
+    for user in "ann", "ann", "bob":
+        work(user, "acme", in_run=in_run)
+    for user in "ann", "bob":
+        assert wakeline.forget(user_id=user).not_reached[0].endswith("totals stand: tenant")
+        assert (calls(), tables_holding(f"{user}@mail".encode())) == ({"acme": 3}, set())
+    wakeline.forget(labels={"tenant": "acme"})
+    assert (calls(), tables_holding(b"acme")) == ({None: 3}, set())
+
+
+def test_a_tenants_users_leave_the_limits_unless_they_work_for_another(target):
+    wakeline.instrument(integrations=[])
+    wakeline.set_limit("users", per="month", model_calls=2, each="user_id")
+    work("zelda", "acme", calls=3)
+    with wakeline.agent("batch"):
+        work("yuri", "acme", in_run=False, calls=3)
+    for tenant in "acme", "zeta":
+        work("both", tenant)
+    hint = cli("forget", "--label", "tenant=ACME", "--yes").stderr
+    assert "Did you mean 'acme'?" in hint
+    wakeline.forget(labels={"tenant": "acme"})
+    assert [row.key for row in wakeline.list_limits()[0].usage] == ["both"]
+    assert tables_holding(b"zelda") == tables_holding(b"yuri") == set()
+    assert [each.cause for each in wakeline.failures()] == ["limit spent"]

@@ -16,6 +16,7 @@ from wakeline.cli.output import (
     console,
     fail,
     note,
+    note_doubts,
     print_fields,
     print_json,
     print_table,
@@ -24,8 +25,9 @@ from wakeline.cli.output import (
 from wakeline.cli.shared_options import Json, Labels, Yes
 from wakeline.otlp import exporter
 from wakeline.otlp.endpoint import resolve
+from wakeline.reports import spelling
 from wakeline.schema.errors import ConfigurationError
-from wakeline.schema.labels import pairs
+from wakeline.schema.labels import checked, pairs
 from wakeline.schema.times import parse_duration
 from wakeline.store import active, outbox
 
@@ -189,11 +191,19 @@ def forget(
       wakeline forget --label tenant=acme --yes
     """
     labels = pairs(label, "--label")
+
+    def attempt(*, dry_run: bool) -> "Forgotten":
+        found = wakeline.forget(user_id=user_id, labels=labels, dry_run=dry_run)
+        if not (found.runs or found.spans or found.skipped):
+            user = {"user_id": user_id} if user_id else {}
+            note_doubts(spelling.parts_of({**checked(labels or {}), **user}))
+        return found
+
     if not (yes or dry_run):
-        plan = wakeline.forget(user_id=user_id, labels=labels, dry_run=True)
+        plan = attempt(dry_run=True)
         if not confirm(f"Forget {plan.runs:,} runs and {plan.spans:,} spans for good?"):
             fail("nothing was changed; pass --yes to forget without being asked")
-    done = wakeline.forget(user_id=user_id, labels=labels, dry_run=dry_run)
+    done = attempt(dry_run=dry_run)
     if as_json:
         print_json(done)
     else:

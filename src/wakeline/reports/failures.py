@@ -81,7 +81,7 @@ def _cause(tx: Tx, run: RunRow) -> str:
     failed = spans.failed_in_runs(tx, family)
     if run.reason in ("budget_exceeded", "limit_exceeded"):
         spent = [_spent(event) for span in failed for event in span.events]
-        return next(filter(None, reversed(spent)), "budget spent")
+        return next(filter(None, reversed(spent)), run.reason.replace("_exceeded", " spent"))
     origin = origin_of(run, failed)
     kind, name = (origin.kind, origin.name) if origin and origin.kind else (run.kind, run.agent)
     what = "approval denied" if run.reason == "approval_denied" else run.reason or "an error"

@@ -49,7 +49,7 @@ def doubts(parts: Iterable[Part], *, if_unused: bool = True) -> list[str]:
     if parts := list(parts):
         # What it doubts is already in force, so a failure here must not read as its failure.
         with suppress(StoreError), active.require().reading() as tx:
-            is_used = if_unused or run_table.any_has(tx)
+            is_used = if_unused or not run_table.is_empty(tx)
             for what, meant in filter(None, (_unseen(tx, part) for part in parts)):
                 if is_used or meant:
                     hint = f" Did you mean {meant!r}?" if meant else ""
@@ -65,12 +65,12 @@ def _unseen(tx: Tx, part: Part) -> tuple[str, str | None] | None:
         if len(known) >= run_search.MAX_NAMES or any(stands_for(key, value, n) for n in known):
             return None
         return f"{key} {value!r}", _nearest(value, known)
-    if key not in _OWN_KEYS and not run_table.any_has(tx, key):
+    if key not in _OWN_KEYS and not run_table.having(tx, key):
         return f"label {key!r}", _nearest(key, [*_OWN_KEYS, *run_search.names(tx, "labels")])
-    if value is None or run_table.any_has(tx, key, value):
+    if value is None or run_table.having(tx, key, value):
         return None
     cases = value.lower(), value.upper(), value.title()
-    return f"{key} {value!r}", next((c for c in cases if run_table.any_has(tx, key, c)), None)
+    return f"{key} {value!r}", next((c for c in cases if run_table.having(tx, key, c)), None)
 
 
 def _nearest(typed: str, known: list[str]) -> str | None:

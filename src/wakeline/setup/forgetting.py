@@ -19,6 +19,7 @@ from wakeline.store.erasure import Erasure, Subject, keys_of_span
 _OUT_OF_REACH = (
     "spans, logs and webhooks that were already sent, or that a running process still holds",
     "log files, copies of the store, and the spool and ledger backups of other machines",
+    "the keys that limits list, such as a tenant's users, if their calls are no longer stored",
     "run ids that you chose, and the names of agents, tools, phases, cases and versions",
 )
 
@@ -46,6 +47,8 @@ def forget(
     with store.reading() if dry_run else store.transaction() as tx:
         found = Erasure(tx, Subject(keys))
         left = [f"{rule}, which is in force and names them" for rule in found.rules_in_force()]
+        if names := ", ".join(sorted({name for name, _ in found.kept})):
+            left.append(f"the labels that others have too, so that totals stand: {names}")
         without = partial(without_spans, is_unwanted=partial(_is_theirs, found))
         waiting = found.clear_outbox(without, dry_run=dry_run)
         backups = 0

@@ -9,10 +9,14 @@ from wakeline.schema import attributes as attr
 from wakeline.schema import labels
 from wakeline.schema.enums import FINISHED
 from wakeline.schema.rows import RunRow
-from wakeline.store import change_tables, run_search, run_table, spans
+from wakeline.store import change_tables, run_search, run_table, spans, spending
 from wakeline.store.engine import Tx, in_parts, marks
 from wakeline.store.spans import SpanRow
 
+Key = tuple[str, str]  # a label or `user_id`, and its value
+
+# How many runs beside theirs are looked at, for one that is somebody else's
+_OTHERS = 1000
 # A forgotten run's rows in these tables are deleted. Decisions go with their approvals.
 _DELETED = ("bookmarks", "checkpoints", "commits", "deliveries", "escalations", "run_labels")
 _BLANKED = {"outcomes": "note", "scores": "note", "signals": "reason"}
@@ -41,14 +45,9 @@ class Subject(NamedTuple):
         return all(found.get(name) in (None, value) for name, value in self.keys.items())
 
     @property
-    def only_key(self) -> tuple[str, str] | None:
+    def only_key(self) -> Key | None:
         """A limit's key is theirs only if that alone names them."""
         return next(iter(self.keys.items())) if len(self.keys) == 1 else None
-
-    @property
-    def phrase(self) -> str | None:
-        """How a limit's refusal names them."""
-        return "for {} {!r}".format(*self.only_key) if self.only_key else None
 
 
 def keys_of_span(attributes: Mapping[str, Any], user_id: str | None = None) -> dict[str, Any]:
@@ -59,19 +58,28 @@ def _keys_of_run(row: RunRow) -> dict[str, Any]:
     return {**labels.decode(row.labels), "user_id": row.user_id}
 
 
+def _present(found: Iterable[Mapping[str, Any]]) -> set[Key]:
+    return {(name, str(value)) for keys in found for name, value in keys.items() if value}
+
+
 class Erasure:
     """Building it only reads."""
 
     def __init__(self, tx: Tx, subject: Subject) -> None:
         self._tx, self.subject = tx, subject
         self.unfinished: set[str] = set()
-        self.runs = self._find_runs()
+        self._rows = self._find_runs()
+        self.runs = {row.id for row in self._rows}
         self.spans = self._find_spans()
         self.span_ids = {(span.trace_id, span.span_id) for span in self.spans}
         self.approvals = self._find_approvals()
         self.changes = self._find_changes()
+        self._own, shared = self._sort_keys()
+        # A label that others have too names nobody, and totals by it need it.
+        asked = () if "user_id" in subject.keys else subject.keys.items()
+        self.kept = {key for key in shared if key[0] != "user_id" and key not in asked}
 
-    def _find_runs(self) -> set[str]:
+    def _find_runs(self) -> list[RunRow]:
         tx, keys = self._tx, dict(self.subject.keys)
         wanted = run_search.Filter(user_id=keys.pop("user_id", None), labels=keys)
         tests, params = run_search.conditions(wanted)
@@ -81,7 +89,7 @@ class Erasure:
         ) SELECT member FROM family"""
         rows = run_table.where(tx, f"id IN ({theirs})", params)
         rows = [row for row in rows if self.subject.may_be_in(_keys_of_run(row))]
-        return {row.id for row in self._finished(rows)}
+        return self._finished(rows)
 
     def _finished(self, rows: list[RunRow]) -> list[RunRow]:
         """A run that waits or goes on needs its data, and that of the runs inside it."""
@@ -151,6 +159,39 @@ class Erasure:
             if change.run_id in self.runs or change.execution_id in calls
         }
 
+    def _sort_keys(self) -> tuple[set[Key], set[Key]]:
+        """Of the keys on their runs and calls: those that are theirs alone, and the rest."""
+        tx, theirs = self._tx, self.runs | self.unfinished
+        named = {key} if (key := self.subject.only_key) else set()
+        of_runs = _present(map(_keys_of_run, self._rows))
+        keys = of_runs | _present(keys_of_span(span.attributes) for span in self.spans)
+
+        def is_others(key: Key, run_id: str | None, user_id: str | None) -> bool:
+            # One user's label, such as an address, is no less personal under another tenant.
+            is_same_user = key[0] != "user_id" and ("user_id", user_id) in keys
+            return run_id not in theirs and not is_same_user
+
+        shared = {
+            key
+            for key in keys - named
+            if any(
+                is_others(key, *run)
+                for run in run_table.having(tx, *key, limit=len(theirs) + _OTHERS)
+            )
+        }
+        if left := keys - of_runs - named - shared:  # no index has the labels of calls
+            for span, run in spending.model_calls(tx, 0, spending.END_OF_TIME):
+                if (span.trace_id, span.span_id) not in self.span_ids:
+                    found = keys_of_span(span.attributes, run.user_id)
+                    both = left & _present([found])
+                    shared |= {key for key in both if is_others(key, span.run_id, found["user_id"])}
+                    if left <= shared:
+                        break
+        return (keys | named) - shared, shared
+
+    def _is_named_in(self, where: Mapping[str, str]) -> bool:
+        return self.subject.is_in(where) or ("user_id", where.get("user_id")) in self._own
+
     def rules_in_force(self) -> list[str]:
         """The limits and switches that name them. Removing one would open a gate."""
         sql = "SELECT name, options FROM limits"
@@ -161,7 +202,7 @@ class Erasure:
             f"{what} {name!r}"
             for what, rules in (("the limit", limits), ("the switch on", switches))
             for name, where in rules
-            if self.subject.is_in(where or {})
+            if self._is_named_in(where or {})
         ]
 
     def apply(self) -> None:
@@ -174,6 +215,7 @@ class Erasure:
         )
         for table in _DELETED:
             self._each(f"DELETE FROM {table} WHERE run_id", self.runs)
+        self._restore_kept_labels()
         for table, column in _BLANKED.items():
             self._each(f"UPDATE {table} SET {column} = NULL WHERE run_id", self.runs)
         self._each("DELETE FROM deliveries WHERE approval_id", self.approvals)
@@ -183,6 +225,17 @@ class Erasure:
         self._remove_mentions()
         change_tables.blank(self._tx, list(self.changes))
 
+    def _kept_of(self, found: Mapping[str, str]) -> dict[str, str]:
+        return dict(key for key in found.items() if key in self.kept)
+
+    def _restore_kept_labels(self) -> None:
+        rows = []
+        for row in self._rows:
+            if kept := labels.encode(self._kept_of(labels.decode(row.labels))):
+                self._tx.execute("UPDATE runs SET labels = ? WHERE id = ?", [kept, row.id])
+                rows.append(row._replace(labels=kept))
+        run_table.index_labels(self._tx, rows)
+
     def _strip_spans(self) -> None:
         self._each("DELETE FROM spans WHERE seq", [s.seq for s in self.spans if not s.kind])
         sql = """UPDATE spans SET attributes = ?, span_name = name, status_message = NULL,
@@ -190,37 +243,43 @@ class Erasure:
         for span in self.spans:
             if span.kind:
                 kept = {k: v for k, v in span.attributes.items() if k in _KEPT_ATTRIBUTES}
+                for name, value in self._kept_of(labels.of_span(span.attributes)).items():
+                    kept[attr.LABEL_PREFIX + name] = value
                 self._tx.execute(sql, [json.dumps(kept), span.seq])
 
     def _remove_mentions(self) -> None:
         """What names them outside their runs: webhooks, lifted switches, and limits' keys."""
-        tx, subject = self._tx, self.subject
+        tx = self._tx
         lifted = tx.query("SELECT id, labels FROM switches WHERE enabled_ns IS NOT NULL")
-        theirs = [id_ for id_, where in lifted if subject.is_in(labels.decode(where))]
+        theirs = [id_ for id_, where in lifted if self._is_named_in(labels.decode(where))]
         self._each("DELETE FROM switches WHERE id", theirs)
+        metered = tx.query("SELECT meter, label, value FROM meter_keys")
+        theirs = [meter for meter, *key in metered if tuple(key) in self._own]
+        self._each("DELETE FROM meter_keys WHERE meter", theirs)
+        names = {"user_id", *self.subject.keys, *(name for _, name, _ in metered)}
+        keys = [key for key in self._own if key[0] in names]
+        values, phrases = {value for _, value in keys}, ["for {} {!r}".format(*key) for key in keys]
+
+        def is_refusal(reason: object) -> bool:
+            return isinstance(reason, str) and any(phrase in reason for phrase in phrases)
+
+        def tells_of(data: Mapping[str, Any], prefix: str = "") -> bool:
+            return (
+                self.subject.is_in(data.get("labels") or {})
+                or (isinstance(key := data.get(f"{prefix}key"), str) and key in values)
+                or is_refusal(data.get(f"{prefix}reason"))
+            )
+
         waiting = tx.query("SELECT id, body FROM deliveries WHERE body LIKE '{%'")
-        theirs = [id_ for id_, body in waiting if self._tells_of(json.loads(body).get("data", {}))]
+        theirs = [id_ for id_, body in waiting if tells_of(json.loads(body).get("data", {}))]
         self._each("DELETE FROM deliveries WHERE id", theirs)
-        if not (subject.only_key and subject.phrase):
-            return
-        tx.execute("DELETE FROM meter_keys WHERE label = ? AND value = ?", subject.only_key)
-        like = _like(subject.only_key[1])
         found = tx.query("SELECT id, reason FROM escalations WHERE source = 'limit'")
-        self._each("DELETE FROM escalations WHERE id", [i for i, r in found if subject.phrase in r])
-        for seq, text in tx.query("SELECT seq, events FROM spans WHERE events LIKE ?", [like]):
+        self._each("DELETE FROM escalations WHERE id", [i for i, why in found if is_refusal(why)])
+        for seq, text in tx.query("SELECT seq, events FROM spans WHERE events LIKE ?", ["%limit%"]):
             events = json.loads(text)
-            kept = [each for each in events if not self._tells_of(each[-1], attr.EVENT_PREFIX)]
+            kept = [each for each in events if not tells_of(each[-1], attr.EVENT_PREFIX)]
             if kept != events:
                 tx.execute("UPDATE spans SET events = ? WHERE seq = ?", [json.dumps(kept), seq])
-
-    def _tells_of(self, data: Mapping[str, Any], prefix: str = "") -> bool:
-        subject = self.subject
-        if subject.is_in(data.get("labels") or {}):
-            return True
-        if not (subject.only_key and subject.phrase):
-            return False
-        reason = str(data.get(f"{prefix}reason"))
-        return data.get(f"{prefix}key") == subject.only_key[1] or subject.phrase in reason
 
     def clear_outbox(self, without: Callable[[bytes], tuple[bytes, int]], *, dry_run: bool) -> int:
         """`without` gives a request less their spans, and how many those were."""

@@ -7,7 +7,7 @@ from wakeline.schema import labels
 from wakeline.schema.errors import RunNotFound
 from wakeline.schema.rows import RunRow
 from wakeline.store import score_tables
-from wakeline.store.engine import Params, Tx, in_parts, marks
+from wakeline.store.engine import Params, Row, Tx, in_parts, marks
 
 CRASHED = "crashed"
 COLUMNS = ", ".join(RunRow._fields)
@@ -49,6 +49,11 @@ def put_many(tx: Tx, rows: Sequence[RunRow]) -> int:
     for ended in in_parts([row.id for row in rows if row.ended_ns is not None]):
         among = f"id IN ({marks(len(ended))})"
         tx.execute(f"UPDATE runs SET end_stored_ns = {tx.engine.now_ns} WHERE {among}", ended)
+    index_labels(tx, rows)
+    return stored
+
+
+def index_labels(tx: Tx, rows: Sequence[RunRow]) -> None:
     index = [
         (row.id, name, value, row.started_ns)
         for row in rows
@@ -56,7 +61,6 @@ def put_many(tx: Tx, rows: Sequence[RunRow]) -> int:
         for name, value in labels.decode(row.labels).items()
     ]
     tx.insert("run_labels (run_id, name, value, started_ns)", index, _IF_RELABELLED)
-    return stored
 
 
 def get(tx: Tx, run_id: str) -> RunRow | None:
@@ -79,16 +83,19 @@ def agents_called(tx: Tx, names: Iterable[str]) -> list[str]:
     return [name for (name,) in tx.query(sql) if name.casefold() in folded]
 
 
-def any_has(tx: Tx, key: str | None = None, value: str | None = None) -> bool:
-    """Whether there is a run, with this label or `user_id` if given, and with this value."""
-    if key is None:
-        source = "runs"
-    elif key == "user_id":
-        source = "runs WHERE user_id = ?"
+def is_empty(tx: Tx) -> bool:
+    return tx.one("SELECT 1 FROM runs LIMIT 1") is None
+
+
+def having(tx: Tx, key: str, value: str | None = None, *, limit: int = 1) -> list[Row]:
+    """The ids and users of some runs with this `user_id` or label. A label needs no `value`."""
+    if key == "user_id":
+        source, params = "runs WHERE user_id = ?", [value]
     else:
-        source = "run_labels WHERE name = ?" + ("" if value is None else " AND value = ?")
-    params = [value] if key == "user_id" else [each for each in (key, value) if each is not None]
-    return tx.one(f"SELECT 1 FROM {source} LIMIT 1", params) is not None
+        source, params = "run_labels JOIN runs ON id = run_id WHERE name = ?", [key]
+        if value is not None:
+            source, params = f"{source} AND value = ?", [key, value]
+    return tx.query(f"SELECT id, user_id FROM {source} LIMIT {limit:d}", params)
 
 
 def resolve(tx: Tx, ref: str) -> RunRow:
