@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterable, Mapping, Sized
 
-from wakeline._runtime.faults import warn_once
+from wakeline._runtime.faults import logger
 from wakeline._runtime.interrupts import pass_on
 from wakeline._runtime.settings import settings
 from wakeline.gates import rule_book
@@ -92,7 +92,7 @@ def _limit_names(tx: Tx) -> dict[str, str]:
 
 def _warn_of_doubts(parts: Iterable[spelling.Part]) -> None:
     for doubt in spelling.doubts(parts, if_unused=False):
-        warn_once(doubt, "A limit or kill switch may cover no call. %s", doubt)
+        logger.warning("A limit or kill switch may cover no call. %s", doubt)
 
 
 def list_limits() -> list[Limit]:
