@@ -22,7 +22,7 @@ from wakeline.pipeline import assumed_usage, publish
 from wakeline.pipeline.records import CallRecord
 from wakeline.schema.enums import Kind
 from wakeline.schema.errors import BudgetExceeded, StoreError
-from wakeline.schema.fleet_rules import QUANTITIES, LimitRule, SharedBudget, zone
+from wakeline.schema.fleet_rules import QUANTITIES, LimitRule, SharedBudget, clock_time
 from wakeline.store import Store, Tx, active, meters
 from wakeline.store.engine import Busy
 from wakeline.store.meters import UNITS_PER_DOLLAR, Usage
@@ -63,6 +63,11 @@ class Allowance(NamedTuple):
             if allowed is not None and getattr(usage, quantity) >= round(allowed * unit * share, 3):
                 return quantity
         return None
+
+    def is_news(self, tx: Tx, notice: str) -> bool:
+        """Each is told once in a window, and again if the limit's amounts change."""
+        amounts = [getattr(self.rule, quantity) for quantity in QUANTITIES]
+        return meters.is_news(tx, self.meter, self.start, self.end, f"{notice} {amounts}")
 
     def data(self, quantity: str, usage: Usage) -> dict[str, Any]:
         used = getattr(usage, quantity)
@@ -220,7 +225,7 @@ def _notices(tx: Tx, call: CallRecord, allowance: Allowance, total: Usage) -> It
     spent = meters.spent(tx, allowance.meter, allowance.start, total)
     for kind, share in ("limit.warning", WARN_AT), ("limit.spent", 1):
         quantity = allowance.reached(spent, QUANTITIES, share)
-        if quantity and meters.is_news(tx, allowance.meter, allowance.start, allowance.end, kind):
+        if quantity and allowance.is_news(tx, kind):
             yield call, kind, allowance.data(quantity, spent)
 
 
@@ -235,7 +240,7 @@ def _refusal(
     message = (
         f"the limit {rule.name!r} is reached{whose}: {show(data['used'])} used of"
         f" {show(data['allowed'])} this {rule.per}{rest}. It resets at"
-        f" {allowance.resets_at.astimezone(zone(rule.timezone)):%Y-%m-%d %H:%M %Z}"
+        f" {clock_time(allowance.resets_at, rule.timezone)}"
     )
     error = BudgetExceeded(
         message,
@@ -244,7 +249,7 @@ def _refusal(
         name=rule.name,
         resets_at=allowance.resets_at,
     )
-    is_first = meters.is_news(tx, allowance.meter, allowance.start, allowance.end, "refused")
+    is_first = allowance.is_news(tx, "refused")
     return Refusal(allowance, error, data, is_first)
 
 

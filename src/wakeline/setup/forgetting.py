@@ -11,6 +11,7 @@ from wakeline.pipeline.records import MAX_NAME_LENGTH
 from wakeline.schema import labels as custom_labels
 from wakeline.schema.attributes import RUN_ID
 from wakeline.schema.errors import ConfigurationError
+from wakeline.schema.limits import flag
 from wakeline.schema.maintenance import Forgotten
 from wakeline.store import active
 from wakeline.store.erasure import Erasure, Subject, keys_of_span
@@ -18,6 +19,7 @@ from wakeline.store.erasure import Erasure, Subject, keys_of_span
 _OUT_OF_REACH = (
     "spans, logs and webhooks that were already sent, or that a running process still holds",
     "log files, copies of the store, and the spool and ledger backups of other machines",
+    "the keys that limits list, such as a tenant's users, if their calls are no longer stored",
     "run ids that you chose, and the names of agents, tools, phases, cases and versions",
 )
 
@@ -37,7 +39,7 @@ def forget(
         keys["user_id"] = str(user_id)[:MAX_NAME_LENGTH]
     if not keys or "" in keys.values():
         raise ConfigurationError("say whom to forget: give a user_id, labels or both, none empty")
-    store = active.require()
+    dry_run, store = flag("dry_run", dry_run), active.require()
     if not store.engine.exists():
         return Forgotten(dry_run=dry_run, not_reached=_OUT_OF_REACH)
     store.flush()
@@ -45,6 +47,8 @@ def forget(
     with store.reading() if dry_run else store.transaction() as tx:
         found = Erasure(tx, Subject(keys))
         left = [f"{rule}, which is in force and names them" for rule in found.rules_in_force()]
+        if names := ", ".join(sorted({name for name, _ in found.kept})):
+            left.append(f"the labels that others have too, so that totals stand: {names}")
         without = partial(without_spans, is_unwanted=partial(_is_theirs, found))
         waiting = found.clear_outbox(without, dry_run=dry_run)
         backups = 0

@@ -1,13 +1,13 @@
 """The `runs` table. A running run whose process has died reads as failed, and crashed."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from wakeline.schema import labels
 from wakeline.schema.errors import RunNotFound
 from wakeline.schema.rows import RunRow
 from wakeline.store import score_tables
-from wakeline.store.engine import Params, Tx, in_parts, marks
+from wakeline.store.engine import Params, Row, Tx, in_parts, marks
 
 CRASHED = "crashed"
 COLUMNS = ", ".join(RunRow._fields)
@@ -49,6 +49,11 @@ def put_many(tx: Tx, rows: Sequence[RunRow]) -> int:
     for ended in in_parts([row.id for row in rows if row.ended_ns is not None]):
         among = f"id IN ({marks(len(ended))})"
         tx.execute(f"UPDATE runs SET end_stored_ns = {tx.engine.now_ns} WHERE {among}", ended)
+    index_labels(tx, rows)
+    return stored
+
+
+def index_labels(tx: Tx, rows: Sequence[RunRow]) -> None:
     index = [
         (row.id, name, value, row.started_ns)
         for row in rows
@@ -56,7 +61,6 @@ def put_many(tx: Tx, rows: Sequence[RunRow]) -> int:
         for name, value in labels.decode(row.labels).items()
     ]
     tx.insert("run_labels (run_id, name, value, started_ns)", index, _IF_RELABELLED)
-    return stored
 
 
 def get(tx: Tx, run_id: str) -> RunRow | None:
@@ -67,6 +71,31 @@ def get(tx: Tx, run_id: str) -> RunRow | None:
 def with_ids(tx: Tx, run_ids: Sequence[str]) -> list[RunRow]:
     parts = in_parts(run_ids)
     return [row for some in parts for row in where(tx, f"id IN ({marks(len(some))})", some)]
+
+
+def agents_called(tx: Tx, names: Iterable[str]) -> list[str]:
+    """The stored spellings of these names, in any letter case. Each is one step in an index."""
+    sql = """WITH RECURSIVE known (name) AS (
+        SELECT MIN(agent) FROM runs UNION ALL
+        SELECT (SELECT MIN(agent) FROM runs WHERE agent > name) FROM known WHERE name IS NOT NULL
+    ) SELECT name FROM known WHERE name IS NOT NULL"""
+    folded = {name.casefold() for name in names}
+    return [name for (name,) in tx.query(sql) if name.casefold() in folded]
+
+
+def is_empty(tx: Tx) -> bool:
+    return tx.one("SELECT 1 FROM runs LIMIT 1") is None
+
+
+def having(tx: Tx, key: str, value: str | None = None, *, limit: int = 1) -> list[Row]:
+    """The ids and users of some runs with this `user_id` or label. A label needs no `value`."""
+    if key == "user_id":
+        source, params = "runs WHERE user_id = ?", [value]
+    else:
+        source, params = "run_labels JOIN runs ON id = run_id WHERE name = ?", [key]
+        if value is not None:
+            source, params = f"{source} AND value = ?", [key, value]
+    return tx.query(f"SELECT id, user_id FROM {source} LIMIT {limit:d}", params)
 
 
 def resolve(tx: Tx, ref: str) -> RunRow:
