@@ -60,7 +60,10 @@ def test_a_request_arrives_and_is_approved_and_the_next_is_corrected_on_a_phone(
     page.get_by_role("link", name="Inbox").first.click()
     support.say(300)
     page.get_by_role("link", name="300.0").click()
-    page.get_by_role("link", name="Correct values").click()
+    page.get_by_label("Note").fill("too much")
+    press(page, "Correct values")
+    expect(page.get_by_label("amount")).to_be_visible()
+    expect(page.get_by_label("Note")).to_have_value("too much")
     page.get_by_label("amount").fill("12,50")
     page.get_by_label("amount").press("Enter")  # which decides nothing
     page.get_by_label("by", exact=True).select_option("voucher")

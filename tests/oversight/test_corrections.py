@@ -112,7 +112,7 @@ def pay(
     speed: Literal["slow", "fast"] = "slow",
     day: Annotated[date | None, AfterValidator(not_on_sundays)] = None,
 ):
-    return amount, day
+    return amount, price, day
 
 
 def paying():
@@ -122,7 +122,7 @@ def paying():
 
 def test_a_correction_is_checked_and_a_wrong_one_decides_nothing():
     request = ask(paying)
-    assert request.correctable == ["amount", "loose", "speed", "day"]
+    assert request.correctable == ["amount", "price", "loose", "speed", "day"]
     assert request.parameters["properties"]["speed"]["enum"] == ["slow", "fast"]
     for arguments, problem in [
         ({"amount": "5"}, "amount .* write a whole number"),
@@ -133,16 +133,16 @@ def test_a_correction_is_checked_and_a_wrong_one_decides_nothing():
         ({"day": "soon"}, "day "),
         ({"loose": 1}, "loose .* not of type 'string'"),
         ({"loose": "x" * 100_000}, "at most 100,000"),
-        ({"price": "2"}, "'price' cannot be corrected"),
+        ({"price": "12,50"}, "price .* write a number"),
         ({"memo": "short"}, "'memo' cannot be corrected"),
         ({"token": "other"}, "'token' cannot be corrected"),
-        ({"amuont": 1}, "no argument 'amuont'.* amount, loose, speed, day"),
+        ({"amuont": 1}, "no argument 'amuont'.* amount, price, loose, speed, day"),
         ([1], "must look like"),
     ]:
         with pytest.raises(wakeline.ConfigurationError, match=problem):
             wakeline.approve(request.id, arguments=arguments)
-    wakeline.approve(request.id, arguments={"amount": 7.0, "day": "2026-01-05"})
-    assert repr(attempt(paying)) == repr((7, date(2026, 1, 5)))
+    wakeline.approve(request.id, arguments={"amount": 7.0, "price": "1.10", "day": "2026-01-05"})
+    assert repr(attempt(paying)) == repr((7, Decimal("1.10"), date(2026, 1, 5)))
 
 
 def test_a_value_that_the_tools_own_validator_refuses_denies_the_call():

@@ -108,3 +108,10 @@ def test_a_usage_of_zeros_is_unknown_and_not_free():
     feed([span(chat(0) | {"gen_ai.usage.output_tokens": 0}, root), root])
     (run,) = all_runs()
     assert (run.model_calls, run.cost, run.cost_is_partial) == (1, None, True)
+
+
+def test_a_call_whose_input_is_no_count_has_a_partial_cost():
+    root = span(agent())
+    feed([span(chat(-5) | {"gen_ai.usage.output_tokens": 200}, root), root])
+    (run,) = all_runs()
+    assert (run.usage.output, run.cost_is_partial) == (200, True)

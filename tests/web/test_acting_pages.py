@@ -105,6 +105,16 @@ def test_a_correction_changes_only_what_the_person_changed(client):
     )
 
 
+def test_null_clears_a_text_that_is_optional_and_no_other(client):
+    def pay(reference: str | None, memo: str): ...
+
+    asked = ask(pay, "ABC", "rent")
+    form = fields(client.post(asked, data={"correct": "1"}).text)
+    client.post(asked, data=form | {"decision": "approve", "value-0": "null", "value-1": "null"})
+    [decided] = wakeline.list_approvals(status="approved")
+    assert decided.decision.arguments == {"reference": None, "memo": "null"}
+
+
 def test_a_form_with_no_choice_or_for_an_expired_request_decides_nothing(client, monkeypatch):
     asked = ask(lambda: None)
     assert client.post(asked, data={"note": "hm"}).status_code == 400
@@ -208,6 +218,15 @@ def test_a_forced_rollback_overwrites_only_the_edit_that_was_there_at_its_previe
     assert client.post(f"{run}/rollback", data=form).status_code == 409
     assert client.post(f"{run}/rollback", data={"force": "yes"}).status_code == 409
     assert file.read_text() == "more\n"
+
+
+def test_a_rollback_is_no_agent_and_one_that_was_undone_says_so(client):
+    run = edit()
+    rollback = wakeline.rollback(run.rpartition("/")[2])
+    assert "was undone" not in client.get(f"{run}/changes").text
+    wakeline.rollback(rollback.run_id)
+    assert "and that was undone" in client.get(f"{run}/changes").text
+    assert [each.agent for each in wakeline.top_agents()] == ["coder"]
 
 
 def test_an_app_on_another_store_leaves_its_hosts_store_and_switches_alone():

@@ -102,8 +102,8 @@ def rollback(run_id: str, *, dry_run: bool = False, force: bool = False) -> "Rol
 def apply_rollback(plan: "RollbackPlan", history: "History", by: str | None = None) -> "Rollback":
     """Its run is labelled with the run that it `undoes`, and with the person who asked."""
     from wakeline.ledger import rollbacks
-    from wakeline.ledger.run_changes import ROLLBACK_AGENT
     from wakeline.ledger.watching import calls_around
+    from wakeline.schema.changes import ROLLBACK_AGENT
 
     if not plan.steps:
         return rollbacks.outcome(plan)

@@ -16,8 +16,8 @@ class Field(NamedTuple):
 
 
 def as_typed(value: Any) -> tuple[str, bool]:
-    """The text, and whether it is JSON. A string is, if a form would hide or alter some of it."""
-    if isinstance(value, str) and printable(value, lines=True) == value:
+    """The text, and whether it is JSON. A string is, if a form would hide, alter or mistake it."""
+    if isinstance(value, str) and printable(value, lines=True) == value and value != "null":
         return value, False
     text = json.dumps(value, ensure_ascii=False, indent=2)
     return text if printable(text, lines=True) == text else json.dumps(value, indent=2), True
@@ -47,7 +47,8 @@ def changes_in(request: ApprovalRequest, typed: Mapping[str, str]) -> dict[str, 
     for field in fields_of(request):
         text = typed.get(field.name, field.text).replace("\r\n", "\n")  # as browsers send it
         if text != field.text:
-            changes[field.name] = typed_value(text, field.name, request) if field.is_json else text
+            is_json = field.is_json or text == "null"
+            changes[field.name] = typed_value(text, field.name, request) if is_json else text
     return changes
 
 

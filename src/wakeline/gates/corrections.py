@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from wakeline._runtime.interrupts import pass_on
+from wakeline.content.introspection import text_of
 from wakeline.schema.errors import ConfigurationError
 
 MAX_LENGTH = 100_000
@@ -14,6 +16,7 @@ _TYPES = {bool: "boolean", int: "number", float: "number", str: "string"}
 _TYPES |= {list: "array", dict: "object"}
 # A schema that has none of these allows any value.
 _RULES = frozenset({"type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref"})
+_DECIMAL = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
 class Parameters(NamedTuple):
@@ -34,9 +37,15 @@ def schema_for(
         declared = parameters.schema()
         properties = {}
         for name, schema in declared.get("properties", {}).items():
-            if name in arguments and name in shown and _is_same(arguments[name], shown[name]):
-                kind = None if _RULES & schema.keys() else _TYPES.get(type(shown[name]))
+            if name not in arguments or name not in shown:
+                continue
+            is_typed, value, seen = _RULES & schema.keys(), arguments[name], shown[name]
+            # Only its declared type makes a decimal or a date of the text again.
+            if _is_same(value, seen) or (is_typed and seen and text_of(value) == seen):
+                kind = None if is_typed else _TYPES.get(type(seen))
                 properties[name] = {**schema, "type": kind} if kind else schema
+                if type(value) is Decimal:  # its schema allows any text
+                    properties[name] = {**schema, "pattern": _DECIMAL}
         shared = {key: declared[key] for key in ("$defs", "definitions") if key in declared}
         whole = {"type": "object", "properties": properties, "additionalProperties": False}
         return json.dumps(whole | shared, allow_nan=False) if properties else None
@@ -101,7 +110,8 @@ def _validate(changes: dict[str, Any], schema: Schema) -> None:
     if error:
         place = ".".join(map(str, error.absolute_path))
         forms = {"number": "a number, as 1250.5", "integer": "a whole number, as 1250"}
-        form = forms.get(str(error.validator_value)) if error.validator == "type" else None
+        forms[_DECIMAL] = forms["number"]
+        form = error.validator in ("type", "pattern") and forms.get(str(error.validator_value))
         why = f"write {form}, not {error.instance!r}" if form else error.message
         raise ConfigurationError(f"{place} cannot have that value: {why[:500]}")
 

@@ -7,10 +7,10 @@ from wakeline.ledger import change_text, diffs
 from wakeline.ledger.journal import Journal
 from wakeline.ledger.rollback_plan import RollbackPlan
 from wakeline.ledger.rollbacks import plan_rollback
-from wakeline.ledger.run_changes import ROLLBACK_AGENT, History, read_history
+from wakeline.ledger.run_changes import History, read_history
 from wakeline.reports.from_rows import run_record
 from wakeline.reports.search import list_runs
-from wakeline.schema.changes import Change
+from wakeline.schema.changes import ROLLBACK_AGENT, Change
 from wakeline.schema.errors import InvalidTransition
 from wakeline.schema.runs import RunRecord
 from wakeline.store import active, run_table, score_tables
@@ -48,9 +48,10 @@ def with_diffs(changes: Sequence[Change]) -> list[Shown]:
     return shown
 
 
-def rollbacks_of(run_id: str) -> list[RunRecord]:
-    """The newest first."""
-    return list_runs(agent=ROLLBACK_AGENT, labels={"undoes": run_id}, limit=10)
+def rollbacks_of(run_id: str) -> list[tuple[RunRecord, bool]]:
+    """The newest first, each with whether it has been undone in its turn."""
+    found = list_runs(agent=ROLLBACK_AGENT, labels={"undoes": run_id}, limit=10)
+    return [(each, not all(undone for _, undone in rollbacks_of(each.id))) for each in found]
 
 
 def plan_as_previewed(history: History, fingerprint: str, *, force: bool) -> RollbackPlan:

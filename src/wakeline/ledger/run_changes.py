@@ -11,13 +11,11 @@ from datetime import UTC, datetime
 from wakeline.ledger.attribution import open_calls, settle_run
 from wakeline.ledger.journal import Entry, Journal
 from wakeline.ledger.recording import waiting_for
-from wakeline.schema.changes import Change
+from wakeline.schema.changes import ROLLBACK_AGENT, Change
 from wakeline.schema.errors import RunNotFound, StoreError
 from wakeline.schema.record import moment
 from wakeline.schema.rows import RunRow
 from wakeline.store import Store, Tx, active, change_tables, run_table
-
-ROLLBACK_AGENT = "wakeline.rollback"
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def gap_of(
         # A request that was refused before any reply used nothing.
         return None if status in _REFUSED and not replied else Gap.NO_USAGE
     # A stream that was cut short may have told its input, but not its output.
-    if tokens.output is None and operation != "embeddings":
+    if tokens.input is None or (tokens.output is None and operation != "embeddings"):
         return Gap.NO_USAGE
     return Gap.NO_PRICE if cost is None or left_out else None
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from wakeline.reports import notebook as _notebook  # noqa: F401 - draws the results
 from wakeline.reports.from_rows import trust_record
+from wakeline.schema.changes import ROLLBACK_AGENT
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.record import moment
 from wakeline.schema.stats import AgentStats, PhaseStats, Ranking, Spread, WorkflowStats
@@ -78,7 +79,8 @@ def ranked(tx: Tx, tallies: Iterable[Tally], by: Ranking) -> list[Tally]:
             return wilson(tally.passed, tally.judged)[0]
         return tally.completed
 
-    return sorted(tallies, key=lambda t: (-merit(t), t.judged - t.passed, t.agent))
+    agents = (tally for tally in tallies if tally.agent != ROLLBACK_AGENT)
+    return sorted(agents, key=lambda t: (-merit(t), t.judged - t.passed, t.agent))
 
 
 def read_agents(tx: Tx, tallies: Sequence[Tally]) -> list[AgentStats]:

@@ -13,6 +13,8 @@ from wakeline.schema.formats import printable
 from wakeline.schema.limits import amount
 from wakeline.schema.record import Record
 
+ROLLBACK_AGENT = "wakeline.rollback"  # the name of a rollback's own run
+
 
 def encodable(text: str) -> str:
     """Spell out what UTF-8 cannot carry, such as the stray bytes of a file name."""

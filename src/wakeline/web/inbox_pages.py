@@ -66,6 +66,8 @@ def decide(request: Request, form: Form) -> Response:
             approve(asked.id, by=by, note=note, arguments=changes)
         elif form.get("decision") == "deny":
             deny(asked.id, by=by, note=note)
+        elif form.get("correct"):  # a button, so that a note which was typed stays
+            return _approval(request, form)
         else:
             return _approval(request, form, 400, "Choose to approve or to deny.")
     except InvalidTransition:

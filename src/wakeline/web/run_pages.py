@@ -126,7 +126,7 @@ def _resume(run_id: str, *_: object) -> str:
 
 def _abort(run_id: str, form: Form, person: str) -> str:
     why = form.get("reason", "").strip()[: supervision.MAX_REASON_LENGTH]
-    supervision.abort(run_id, reason=_signed(why or "aborted", person))
+    supervision.abort(run_id, reason=_signed(why or "no reason given", person))
     return "Aborted. It will start no more calls."
 
 
