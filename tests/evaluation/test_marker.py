@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from collections import Counter
@@ -60,7 +61,7 @@ def test_a_marked_tests_result_is_the_outcome_of_its_runs(flags, monkeypatch):
         ("test_it.py::test_sums[2]", "7", False): 2,
         ("named", "7", True): 1,
         ("test_it.py::test_known_to_fail", "7", False): 1,
-        ("test_it.py::test_skipped", "7", None): 1,
+        (None, None, None): 1,
     }
     assert not any(wakeline.inspect(run.id).outcome for run in wakeline.list_runs(agent="helper"))
 
@@ -119,3 +120,73 @@ def test_subtests_threads_and_a_tests_own_outcome():
     }
     assert (runs["thread"].case, runs["thread"].version) == ("test_it.py::test_thread", "v")
     assert runs["teardown"].case is None
+
+
+GATED = """
+import os, pytest, wakeline
+
+pytestmark = pytest.mark.wakeline
+IS_NEW = "IS_NEW" in os.environ
+
+def solve():
+    with wakeline.agent("solver") as run, wakeline.agent("helper"):
+        return run.id
+
+@pytest.fixture
+def judge():
+    solve()
+    if IS_NEW:
+        pytest.skip()
+
+@pytest.fixture
+def checked():
+    wakeline.instrument(store=os.environ["OWN_STORE"])
+    yield
+    wakeline.shutdown()
+    assert not IS_NEW
+
+@pytest.fixture(autouse=True)
+def own_store():
+    wakeline.instrument(store=os.environ["OWN_STORE"])
+
+def test_skips():
+    solve()
+    if IS_NEW:
+        pytest.skip()
+
+def test_fixture_skips(judge):
+    pass
+
+def test_judged_then_skips():
+    wakeline.record_outcome(solve(), True)
+    pytest.skip()
+
+def test_teardown(checked):
+    solve()
+
+def test_judged_before_teardown(checked):
+    wakeline.record_outcome(solve(), True)
+"""
+
+
+def test_a_skip_is_a_missing_case_and_a_failed_teardown_a_failure(monkeypatch):
+    Path("test_it.py").write_text(GATED)
+    monkeypatch.setenv("OWN_STORE", store := os.environ.get("WAKELINE_STORE", "own.db"))
+    command = [sys.executable, "-m", "pytest", "--wakeline-version"]
+    subprocess.run([*command, "main"], capture_output=True, check=True)
+    monkeypatch.setenv("IS_NEW", "1")
+    said = subprocess.run([*command, "new"], capture_output=True, text=True).stdout
+    assert "2 cases: 0 of 2 trials passed" in said
+    wakeline.instrument(store=store)
+    skipped = ["test_it.py::test_fixture_skips", "test_it.py::test_skips"]
+    assert wakeline.compare("helper", "main", "new").missing == skipped
+    found = wakeline.compare("solver", "main", "new", require_all=True)
+    assert (found.verdict, found.cases, found.missing) == ("worse", 3, skipped)
+    assert [each.case for each in found.regressions] == ["test_it.py::test_teardown"]
+
+
+def test_a_marked_test_cannot_hide_its_runs_in_the_fixtures_store():
+    test = "import pytest\n@pytest.mark.wakeline\ndef test_it(wakeline_capture): pass"
+    Path("test_it.py").write_text(test)
+    done = subprocess.run([sys.executable, "-m", "pytest"], capture_output=True, text=True)
+    assert (done.returncode, "`compare` would never see" in done.stdout) == (1, True)

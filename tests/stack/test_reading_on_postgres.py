@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.evaluation import conftest, test_compare_cases, test_named_scores
+from tests.evaluation import conftest, test_compare_cases, test_marker, test_named_scores
 from tests.reading import test_costs, test_search
 
 
@@ -22,3 +22,4 @@ test_zones = test_costs.test_days_and_months_are_in_the_stated_zone
 test_no_spans = test_costs.test_a_run_whose_spans_were_not_stored_is_not_free
 test_scores = test_named_scores.test_the_last_score_of_a_name_stands_and_shows_in_statistics
 test_missing = test_compare_cases.test_each_missing_case_has_its_own_cause
+test_skips = test_marker.test_a_skip_is_a_missing_case_and_a_failed_teardown_a_failure

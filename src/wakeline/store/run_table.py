@@ -122,6 +122,14 @@ def descendants(tx: Tx, run_id: str) -> list[RunRow]:
     return where(tx, f"id IN ({family}) AND id <> ? ORDER BY started_ns, id", [run_id, run_id])
 
 
+def clear_case_and_version(tx: Tx, run_id: str) -> None:
+    """Of a run and its descendants, so that they count for no case and no version."""
+    for some in in_parts([run_id, *(row.id for row in descendants(tx, run_id))]):
+        among = f"IN ({marks(len(some))})"
+        tx.execute(f"UPDATE runs SET case_name = NULL, version = NULL WHERE id {among}", some)
+        tx.execute(f"UPDATE evidence SET case_name = NULL, version = '' WHERE run_id {among}", some)
+
+
 def where(tx: Tx, condition: str, params: Params = (), source: str = "runs") -> list[RunRow]:
     found = tx.query(f"SELECT {COLUMNS}, owner, written_ns FROM {source} WHERE {condition}", params)
     rows = [RunRow._make(values[:-2]) for values in found]

@@ -17,10 +17,11 @@ from wakeline.pipeline import scope
 from wakeline.pipeline.records import NO_LABELS
 from wakeline.schema.formats import format_cost, plural, printable
 from wakeline.scoring.estimators import pass_k
-from wakeline.store import active, score_tables
+from wakeline.store import active, run_table, score_tables
 
 if TYPE_CHECKING:
     from wakeline.events.event import Event
+    from wakeline.store import Store
 
 _TRIAL = "_wakeline_trial"
 _OPTIONS = ("case", "version", "repeat")
@@ -34,7 +35,10 @@ class _Runs(bus.Listener):
         self.case, self.labels = case, wakeline.context(case=case, version=version)
         self.ids: dict[str, None] = {}
         self._seen: set[str] = set()
-        self.started_ns = time.time_ns()
+        self.started_ns = self.recorded_ns = time.time_ns()
+        self.own: dict[str, bool] = {}  # the outcomes that the test recorded itself
+        self.store: Store | None = None
+        self.is_trial = False
         self.in_test = self.subtest_failed = False
         self.instruments = not settings.instrumented
         super().__init__(self._note, ("run.started", "run.resumed"))
@@ -138,21 +142,41 @@ def pytest_runtest_makereport(
         runs.subtest_failed |= has_result and call.excinfo is not None
     elif call.when == "teardown":
         runs.cancel()
+        if runs.is_trial and has_result and call.excinfo is not None:
+            with active.using(runs.store):  # a fixture may have shut wakeline down
+                _record(runs, passed=False, report=report)
+            active.release(runs.store)
         if runs.instruments:
             wakeline.shutdown()
-    elif (call.when == "call" or report.failed) and (has_result or runs.subtest_failed):
-        passed = call.excinfo is None and not runs.subtest_failed
-        # On the report, which xdist carries to the process that prints the summary.
-        vars(report)["wakeline"] = _record(runs, passed=passed, report=report)
+    elif call.when == "call" or not report.passed:
+        runs.cancel()
+        runs.store = active.in_use()
+        runs.is_trial = runs.subtest_failed or report.failed or (call.when == "call" and has_result)
+        if runs.is_trial:
+            _record(runs, passed=call.excinfo is None and not runs.subtest_failed, report=report)
+        else:
+            _withdraw(runs, report)
     return report
 
 
-def _record(runs: _Runs, *, passed: bool, report: pytest.TestReport) -> dict[str, Any]:
-    cost, is_partial, own = 0.0, False, {}
+def _withdraw(runs: _Runs, report: pytest.TestReport) -> None:
+    """A skipped test's runs keep their cost. With a version, `compare` would go by their status."""
+    if not (runs.ids and runs.store):
+        return
+    try:
+        with runs.store.transaction(create=False) as tx:
+            for run_id in runs.ids.keys() - score_tables.outcomes_of(tx, list(runs.ids)):
+                run_table.clear_case_and_version(tx, run_id)
+    except wakeline.WakelineError as error:
+        report.outcome, report.longrepr = "failed", f"Its skip was not stored: {error}"
+
+
+def _record(runs: _Runs, *, passed: bool, report: pytest.TestReport) -> None:
+    cost, is_partial, own = 0.0, False, runs.own
     try:
         if runs.ids:
             with active.require().reading() as tx:
-                own = score_tables.outcomes_of(tx, list(runs.ids), since_ns=runs.started_ns)
+                own |= score_tables.outcomes_of(tx, list(runs.ids), since_ns=runs.recorded_ns)
         for run_id in runs.ids:
             if run_id not in own:
                 wakeline.record_outcome(run_id, passed)
@@ -162,13 +186,23 @@ def _record(runs: _Runs, *, passed: bool, report: pytest.TestReport) -> dict[str
         is_partial = True
         if report.passed:  # or a later comparison would miss this case, with nothing said here
             report.outcome, report.longrepr = "failed", f"Its outcome was not stored: {error}"
-    counts = {"runs": len(runs.ids), "cost": cost, "is_partial": is_partial}
-    return {"case": runs.case, "passed": passed and all(own.values()), **counts}
+    runs.recorded_ns = time.time_ns() + 1
+    # On the report, which xdist carries to the process that prints the summary.
+    vars(report)["wakeline"] = {
+        "id": f"{report.nodeid} {runs.started_ns}",
+        "case": runs.case,
+        "passed": passed and all(own.values()),
+        "runs": len(runs.ids),
+        "cost": cost,
+        "is_partial": is_partial,
+    }
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     reports = (report for some in terminalreporter.stats.values() for report in some)
-    trials = [found for report in reports if (found := getattr(report, "wakeline", None))]
+    told = [found for report in reports if (found := getattr(report, "wakeline", None))]
+    # A trial whose teardown failed is told of twice, and its failure stands.
+    trials = {each["id"]: each for each in sorted(told, key=lambda t: not t["passed"])}.values()
     if not trials:
         return
     cases = defaultdict(list)

@@ -56,9 +56,17 @@ class Capture:
 
 @pytest.fixture
 def wakeline_capture(
-    tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch
+    tmp_path_factory: pytest.TempPathFactory,
+    monkeypatch: pytest.MonkeyPatch,
+    request: pytest.FixtureRequest,
 ) -> Iterator[Capture]:
     """Instrument wakeline on a throwaway store, with no endpoint, and capture spans and events."""
+    if request.node.get_closest_marker("wakeline"):
+        pytest.fail(
+            "wakeline_capture throws its store away, so `compare` would never see this marked"
+            " test's runs. Drop the marker, or drop the fixture and read wakeline.inspect(run.id)",
+            pytrace=False,
+        )
     capture = Capture(tmp_path_factory.mktemp("wakeline") / "wakeline.db")
     for name in list(os.environ):
         if name.startswith(("WAKELINE_", "OTEL_EXPORTER_OTLP_")) and name.endswith("_ENDPOINT"):
