@@ -12,7 +12,7 @@ import pytest
 import wakeline
 from wakeline.calls import policies
 from wakeline.events import bus
-from wakeline.pipeline import kept_traces
+from wakeline.pipeline import kept_traces, scope
 from wakeline.schema.events import CONTENT_FREE_KINDS
 
 if TYPE_CHECKING:
@@ -56,12 +56,10 @@ class Capture:
 
 @pytest.fixture
 def wakeline_capture(
-    tmp_path_factory: pytest.TempPathFactory,
-    monkeypatch: pytest.MonkeyPatch,
-    request: pytest.FixtureRequest,
+    tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch
 ) -> Iterator[Capture]:
     """Instrument wakeline on a throwaway store, with no endpoint, and capture spans and events."""
-    if request.node.get_closest_marker("wakeline"):
+    if scope.default.labels.case is not None:  # as the marker sets it
         pytest.fail(
             "wakeline_capture throws its store away, so `compare` would never see this marked"
             " test's runs. Drop the marker, or drop the fixture and read wakeline.inspect(run.id)",
