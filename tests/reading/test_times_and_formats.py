@@ -1,7 +1,10 @@
+import time
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
+import wakeline
+from tests.support.commands import cli
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.formats import format_cost, format_duration, printable
 from wakeline.schema.times import parse_duration, parse_moment
@@ -55,6 +58,54 @@ def test_a_zone_is_kept_and_a_duration_counts_back():
 def test_a_wrong_date_says_why(typed, why):
     with pytest.raises(ConfigurationError, match=why):
         parse_moment(typed)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        *("Yesterday 14:00", "yesterday at 2 PM", "Dec 1 14:00", "1st December, 2pm"),
+        *("1 Dec 2026 14:00:00", "2026-12-01 2:00pm", "Dec 1, 2026, 14:00"),
+    ],
+)
+def test_any_day_may_have_a_time(typed, monkeypatch):
+    monkeypatch.setattr("wakeline.schema.times._today", lambda zone: date(2026, 12, 2))
+    assert parse_moment(typed) == datetime(2026, 12, 1, 14).astimezone()
+
+
+def test_a_day_with_no_year_is_this_years_unless_that_is_still_to_come(monkeypatch):
+    monkeypatch.setattr("wakeline.schema.times._today", lambda zone: date(2026, 12, 2))
+    assert parse_moment("Dec 1") == datetime(2026, 12, 1).astimezone()
+    assert parse_moment("9:30") == datetime(2026, 12, 2, 9, 30).astimezone()
+    for typed, why in ("Dec 3", "add the year"), ("today 25:00", "must be a date"):
+        with pytest.raises(ConfigurationError, match=why):
+            parse_moment(typed)
+
+
+class Timestamp(datetime):
+    """As pandas' is."""
+
+    def astimezone(self, tz=None):
+        raise TypeError("Cannot convert tz-naive Timestamp")
+
+
+def test_a_unix_time_and_a_data_frames_timestamp_are_dates():
+    wakeline.instrument()
+    with wakeline.agent("a"):
+        pass
+    later = time.time() + 86400
+    for moment in later, int(later), f"{later:.0f}", Timestamp.fromtimestamp(later):
+        assert wakeline.list_runs(ended_since=moment) == []
+        assert len(wakeline.list_runs(until=moment)) == 1
+    assert len(wakeline.list_runs(since=86400)) == len(wakeline.list_runs(since="57y")) == 1
+
+
+@pytest.mark.parametrize(
+    ("typed", "is_unclear"),
+    [("3M", True), ("1Y 6M ago", True), ("3m", False), ("3MO", False), ("1H30M", False)],
+)
+def test_a_capital_m_is_said_to_be_minutes(typed, is_unclear, caplog):
+    assert cli("runs", "--since", typed).exit_code == 0
+    assert ("as minutes" in caplog.text) == is_unclear
 
 
 def test_a_small_cost_never_reads_as_zero():

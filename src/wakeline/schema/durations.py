@@ -1,6 +1,8 @@
 """Durations as people type them."""
 
+import logging
 import re
+from functools import lru_cache
 
 _UNITS = {
     spelling: length
@@ -27,4 +29,13 @@ def typed_seconds(typed: str) -> float | None:
     terms = re.findall(_TERM, text)
     if not terms or re.sub(_TERM, "", text) or any(unit not in _UNITS for _, unit in terms):
         return None
+    # Elsewhere a capital M is a month. Beside hours or seconds, as in 1H30M, it is clear.
+    if re.search(r"\d\s*M(?![A-Za-z])", typed) and not {"h", "s"} & {unit for _, unit in terms}:
+        _say_once_that_m_is_minutes(typed.strip())
     return sum(float(count) * _UNITS[unit] for count, unit in terms)
+
+
+@lru_cache
+def _say_once_that_m_is_minutes(typed: str) -> None:
+    message = "wakeline reads the M in %r as minutes. Write mo for months, or m for minutes."
+    logging.getLogger("wakeline").warning(message, typed)
