@@ -158,3 +158,30 @@ def test_a_score_keeps_its_names_direction(run):
         run(case, "main", toxicity=0.1)
         wakeline.score(run(case, "new"), "Toxicity", 0.6)
     assert compare(margins={"toxicity": 0.1}).verdict == "worse"
+
+
+def test_a_score_that_few_cases_have_does_not_meet_require_all(run):
+    run("a", quality=1), run("a", "new", quality=1), run("b", quality=1), run("b", "new")
+    assert compare(require_all=True).verdict == "inconclusive"
+    assert compare(margins={"quality": 0.1}).verdict == "inconclusive"
+    found = compare(margins={"quality": 0.1}, require_all=True)
+    assert (found.verdict, "quality could not be compared in 1" in found.reasons[0]) == (
+        "worse",
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "told"),
+    [
+        ("--margin calls=20", 0, "calls=20 is a margin of 2000%. For 20%, add the % sign."),
+        ("--margin success=5", 2, "For 5%, add the % sign."),
+        ("--margin calls=1,000", 2, "a fraction or thousands"),
+        ("--margin calls=200% --margin quality=2", 0, ""),
+        ("--since 2999-01-01", 2, "no run of it began then"),
+    ],
+)
+def test_what_may_be_misread_is_explained(run, flags, code, told):
+    run(quality=1), run("a", "new", quality=1)
+    said = cli("compare", "solver", "main", "new", *flags.split())
+    assert (said.exit_code, told in said.stderr, bool(said.stderr)) == (code, True, bool(told))

@@ -54,13 +54,13 @@ def test_stats_of_a_workflow_lists_its_phases(cli):
 
 def test_compare_guards_a_pull_request(cli, versions):
     assert "inconclusive" in cli("compare", "a", "old", NASTY)
-    for margin in ("cost=0.2", "Cost = 20%", "time:900000, cost=.2"):
+    for margin in ("cost=0.2", "cost=0,2,time=900000", "Cost = 20%", "time:900000, cost=.2"):
         said = cli("compare", "a", "old", NASTY, "--margin", margin, exits=1)
         assert re.search(r"cost went from \$0.10 to \$0.20: \+100.0% .* margin of 20%", said)
     found = json.loads(cli("compare", "a", NASTY, "old", "--margin", "cost=0.2", "--json"))
     assert found["verdict"] == "better"
     assert "no finished runs of version 'x'" in cli("compare", "a", "old", "x", exits=2)
-    for margin in ("cost", "cost=0,2", "cost=-1"):
+    for margin in ("cost", "cost=0,2,5", "cost=-1"):
         assert "write a margin like" in cli(
             "compare", "a", "old", NASTY, "--margin", margin, exits=2
         )

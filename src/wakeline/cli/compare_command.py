@@ -11,6 +11,7 @@ from wakeline.cli.output import (
     NEGATIVE_ANSWER,
     Column,
     fail,
+    note,
     print_json,
     print_table,
     say,
@@ -21,6 +22,7 @@ from wakeline.cli.output import (
 from wakeline.cli.shared_options import Json, Since
 from wakeline.reports import comparison, stats_text
 from wakeline.schema.formats import printable, short_id
+from wakeline.schema.score_names import FIGURE_ALIASES, folded
 from wakeline.schema.stats import CaseChange, Comparison, Figure, Verdict
 
 _COLUMNS = (
@@ -31,7 +33,7 @@ _COLUMNS = (
     Column("Verdict", spare=3),
 )
 MAX_LISTED = 50
-_MARGIN = re.compile(r"[\s,]*([^\s=:,][^=:,]*?)\s*[=:]\s*(\d*\.?\d+)\s*(%?)\s*(?:,|$)")
+_MARGIN = re.compile(r"[\s,]*([^\s=:,][^=:,]*?)\s*[=:]\s*(\d*[.,]?\d+)\s*(%?)\s*(?:,|$)")
 
 
 def compare(
@@ -51,7 +53,11 @@ def compare(
         typer.Option(metavar="RATE", help="Worse if the candidate's success is lower: 0.9 or 90%."),
     ] = None,
     require_all: Annotated[
-        bool, typer.Option("--require-all", help="Worse if one of the baseline's cases is missing.")
+        bool,
+        typer.Option(
+            "--require-all",
+            help="Worse if a baseline's case, or a figure with a margin in one, is missing.",
+        ),
     ] = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
     as_json: Json = False,
@@ -102,10 +108,23 @@ def _margins(typed: list[str]) -> dict[str, float]:
     for text in typed:
         if not text or _MARGIN.sub("", text):
             fail(f"write a margin like cost=0.2 or cost=20%, not {text!r}", BAD_USAGE)
-    return {
-        name: float(number) / (100 if percent else 1)
-        for name, number, percent in _MARGIN.findall(",".join(typed))
-    }
+    found = (each for text in typed for each in _MARGIN.findall(text))
+    return {name: _margin(name, number, percent) for name, number, percent in found}
+
+
+def _margin(name: str, number: str, percent: str) -> float:
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", number):
+        fail(f"{name}={number} may be a fraction or thousands: write it with no comma", BAD_USAGE)
+    value = float(number.replace(",", "."))
+    if percent:
+        return value / 100
+    figure = FIGURE_ALIASES.get(folded(name), folded(name))
+    if value >= 1 and figure in list(Figure):
+        reading = f"{name}={number} is a margin of {value:.0%}. For {number}%, add the % sign."
+        if figure == Figure.SUCCESS and value > 1:
+            fail(reading, BAD_USAGE)
+        note(reading)
+    return value
 
 
 def _rate(typed: str | None) -> float | None:

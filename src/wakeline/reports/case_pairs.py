@@ -57,7 +57,7 @@ def _by_case(runs: Runs, agent: str, version: str, when: str) -> dict[str, list[
     own = [run for run in runs if run.version == version]
     if not any(run.passed is not None for run in own):
         raise ConfigurationError(
-            f"{agent!r} has no finished runs of version {version!r}{when}; {_hint(runs, own)}"
+            f"{agent!r} has no finished runs of version {version!r}{when}; {_hint(runs, own, when)}"
         )
     cases = defaultdict(list)
     for run in own:
@@ -65,13 +65,17 @@ def _by_case(runs: Runs, agent: str, version: str, when: str) -> dict[str, list[
     return cases
 
 
-def _hint(runs: Runs, own: Runs) -> str:
+def _hint(runs: Runs, own: Runs, when: str) -> str:
     if own:
         counts = Counter(run.status for run in own)
         return ", ".join(f"{n:,} {'is' if n == 1 else 'are'} {each}" for each, n in counts.items())
     known = sorted({run.version for run in runs if run.version and run.passed is not None})
+    if not runs:
+        return (
+            "no run of it began then: check its name and since" if when else "it has no runs at all"
+        )
     if not known:
-        return "label runs with wakeline.context(version=...)" if runs else "it has no runs at all"
+        return "label runs with wakeline.context(version=...)"
     more = len(known) - MAX_NAMED_VERSIONS
     return f"it has {', '.join(map(repr, known[:MAX_NAMED_VERSIONS]))}" + f" and {more} more" * (
         more > 0

@@ -76,7 +76,8 @@ def compare(
             is a plain difference.
         since: Use only the runs that started since this date, or this long ago.
         min_success: The candidate is worse if its success rate is lower, such as 0.9.
-        require_all: The candidate is worse if one of the baseline's cases is missing.
+        require_all: The candidate is worse if one of the baseline's cases is missing, or lacks a
+            figure that has a margin.
     """
     if checked_name("baseline", baseline) == checked_name("candidate", candidate):
         raise ConfigurationError(
@@ -103,7 +104,7 @@ def compare(
             )
             raise ConfigurationError(f"{measure.name} {problem}")
     verdict, grounds = _decide([found[name] for name in deciding])
-    unmet = _unmet(pairing, least, require_all)
+    unmet = _unmet(pairing, least, require_all, [found[name] for name in deciding])
     regressions, improvements = _changes(pairing, measures, deciding)
     return Comparison(
         agent=agent,
@@ -217,7 +218,9 @@ def _changes(
     return regressions, improvements
 
 
-def _unmet(pairing: Pairing, least: float, require_all: bool) -> list[str]:
+def _unmet(
+    pairing: Pairing, least: float, require_all: bool, deciding: list[Difference]
+) -> list[str]:
     unmet = []
     rate = fmean(fmean(bool(run.passed) for run in runs) for runs in pairing.candidate)
     if round(rate, 9) < least:
@@ -228,6 +231,12 @@ def _unmet(pairing: Pairing, least: float, require_all: bool) -> list[str]:
         unmet.append(
             f"All of the baseline's cases are required, and {lacking:,} could not be compared."
         )
+    if require_all:
+        unmet += [
+            f"All cases are required, and {each.figure} could not be compared in {gap:,}."
+            for each in deciding
+            if (gap := len(pairing.pairs) - each.cases)
+        ]
     return unmet
 
 
