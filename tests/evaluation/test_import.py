@@ -29,8 +29,9 @@ def state(run_id):
         '{{"run_id": "{a}", "passed": true, "scores": {{"quality": 0.25}}}}\n\n'
         '{{"Agent": "solver", "version": "main", "case": "b", '
         '"outcome": "FAIL", "quality": 1234.5}}',
+        "Unnamed: 0,run_id,outcome,quality,day\n0,{a},Y,0.25,30.12.2026,\n1,{b},n,1234.5,1.1.27,\n",
     ],
-    ids=["clean", "semicolons", "title", "long", "json lines"],
+    ids=["clean", "semicolons", "title", "long", "json lines", "index and dates"],
 )
 def test_every_way_of_saving_gives_the_same_result(run, text):
     a, b = run("a"), run("b")
@@ -65,6 +66,9 @@ def test_a_bad_row_is_named_and_nothing_is_imported(run, row, cause):
         ("name,outcome\nx,pass", "utf-8", "no header has a column run_id"),
         ("run_id,question\nx,Why?", "utf-8", "no outcome and no score"),
         ('{"run_id": "x"\n', "utf-8", "line 1 is not JSON"),
+        ("run_id,quality,note\nx,0,8", "utf-8", "line 2: quality may be 0,8"),
+        ("run_id,quality,tone\nx,0,8,", "utf-8", "line 2: quality may be 0,8"),
+        ("run_id,quality\nx,80%\ny,75", "utf-8", "line 3: quality is '75' among percentages"),
         (BY_CASE, "utf-16", "save it as CSV UTF-8"),
     ],
 )
@@ -79,3 +83,14 @@ def test_a_direction_is_kept_for_later_imports_and_a_column_can_be_ignored(run):
     load(rows.format(run("a", "new"), 0), "--ignore", "trial")
     found = wakeline.compare("solver", "main", "new", margins={"harm": 0})
     assert (list(found.scores), len(found.improvements)) == (["harm"], 1)
+
+
+def test_a_whole_number_names_its_case_with_or_without_a_fraction(run):
+    one, two, other = run("1"), run("2"), run("2.0")
+    assert load(f"{BY_CASE}solver,main,1.0,pass,\nsolver,main,2.0,fail,\n").exit_code == 0
+    assert [state(each)[0] for each in (one, two, other)] == [True, None, False]
+
+
+def test_a_note_of_digits_can_be_ignored(run):
+    load(f"run_id,stars,note\n{(made := run())},4,17\n", "--ignore", "note")
+    assert state(made) == (None, {"stars": 4})

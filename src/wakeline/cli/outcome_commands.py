@@ -1,5 +1,6 @@
 """`outcome` and `score`, for one run or from a file."""
 
+import re
 import sys
 import unicodedata
 from collections import defaultdict
@@ -203,7 +204,8 @@ def _store(
 
 
 def _loose(*names: str | None) -> tuple[str | None, ...]:
-    """Spreadsheets change letter case, and how accents are encoded."""
+    """Spreadsheets change letter case and how accents are encoded, and pandas writes 1 as 1.0."""
+    names = tuple(name and re.sub(r"^(\d+)[.,]00?$", r"\1", name) for name in names)
     return tuple(name and unicodedata.normalize("NFKC", name).casefold() for name in names)
 
 

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from wakeline.schema import score_names
@@ -13,13 +14,13 @@ from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.score_names import folded
 
 # Spreadsheets write their booleans in the user's language.
-_PASSES = ("pass", "passed", "true", "yes", "1", "wahr", "vrai", "verdadero", "vero", "waar")
-_FAILS = ("fail", "failed", "false", "no", "0", "falsch", "faux", "falso", "onwaar")
+_PASSES = ("pass", "passed", "true", "yes", "y", "1", "wahr", "vrai", "verdadero", "vero", "waar")
+_FAILS = ("fail", "failed", "false", "no", "n", "0", "falsch", "faux", "falso", "onwaar")
 OUTCOMES = dict.fromkeys(_PASSES, True) | dict.fromkeys(_FAILS, False)
 
 _COLUMNS = {
     **dict.fromkeys(("run_id", "runid", "run"), "run_id"),
-    **dict.fromkeys(("outcome", "passed", "pass", "result", "success"), "outcome"),
+    **dict.fromkeys(("outcome", "outcomes", "passed", "pass", "result", "success"), "outcome"),
     **dict.fromkeys(("note", "notes"), "note"),
     **{name: name for name in ("agent", "version", "case")},
 }
@@ -27,6 +28,8 @@ _BY_CASE = ("agent", "version", "case")
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 20
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?%?")
+_DATE = re.compile(r"\d+\.\d\d?\.\d+")
+_ROW_NUMBERS = re.compile(r"|#|id|index|level_0|unnamed:_[\d.]+")  # as pandas names them, too
 _MAYBE_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}%?")
 _GROUPED = re.compile(r"[-+]?\d{1,3}(?:([.,])\d{3})(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 
@@ -55,24 +58,39 @@ class Results:
 def read(text: str, ignore: Collection[str] = ()) -> Results:
     found = Results()
     is_json = text.lstrip().startswith(("{", "["))
-    delimiter, rows = ("", list(_json_rows(text))) if is_json else _csv_rows(text)
+    ignore = set(map(folded, ignore))
+    delimiter, rows = ("", list(_json_rows(text))) if is_json else _csv_rows(text, ignore)
     rows = [_widened(row) for row in rows if row.cells]
+    if any(_COLUMNS.get(name) == "note" for name in ignore):
+        for row in rows:
+            row.cells.pop("note", None)
     others = dict.fromkeys(name for row in rows for name in row.cells if name not in _COLUMNS)
-    skipped = {*map(folded, ignore), *score_names.RESERVED, "id", ""}
     numbers = {
         name: [cell for row in rows if _is_number(cell := row.cells.get(name))]
         for name in others
-        if name not in skipped
+        if _may_hold_scores(name, ignore)
     }
     scores = [name for name, cells in numbers.items() if cells]
     found.ignored = [name for name in others if name not in scores]
     mark = _decimal_mark([cell for cells in numbers.values() for cell in cells], delimiter)
+    percentages = {name for name in scores if any("%" in str(cell) for cell in numbers[name])}
     for row in rows:
         try:
-            found.rows.append(_result(row, scores, mark))
+            result = _result(row, scores, mark)
+            for name in percentages & result.scores.keys():
+                if 1 < abs(result.scores[name]) <= 100 and "%" not in str(row.cells[name]):
+                    raise ConfigurationError(
+                        f"{name} is {row.cells[name]!r} among percentages: give all a %, or none"
+                    )
+            found.rows.append(result)
         except ConfigurationError as error:
             found.problems.append(f"line {row.line}: {error}")
     return found
+
+
+def _may_hold_scores(name: str, ignore: Collection[str]) -> bool:
+    is_taken = name in _COLUMNS or name in score_names.RESERVED
+    return not (is_taken or name in ignore or _ROW_NUMBERS.fullmatch(name))
 
 
 def _json_rows(text: str) -> Iterator[Row]:
@@ -96,7 +114,7 @@ def _items(scores: object, line: int) -> Collection[tuple[str, Any]]:
     return (scores or {}).items()
 
 
-def _csv_rows(text: str) -> tuple[str, list[Row]]:
+def _csv_rows(text: str, ignore: Collection[str]) -> tuple[str, list[Row]]:
     """The header is the first row that names the runs, whichever delimiter shows that."""
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
     for delimiter in _DELIMITERS:
@@ -105,18 +123,35 @@ def _csv_rows(text: str) -> tuple[str, list[Row]]:
         for _, header in zip(range(_MAX_TITLE_ROWS), reader, strict=False):
             known = {_COLUMNS.get(folded(name)) for name in header}
             if "run_id" in known or known.issuperset(_BY_CASE):
-                rows = []
+                rows, names = [], list(map(folded, header))
                 for cells in reader:
                     if any(map(str.strip, cells[len(header) :])):
                         raise ConfigurationError(
                             f"line {reader.line_num} has more cells than the header: put quotes"
                             f" around a value that holds {delimiter!r}"
                         )
+                    if delimiter == ",":
+                        _refuse_split_number(reader.line_num, names, cells, ignore)
                     rows.append(_row(reader.line_num, list(zip(header, cells, strict=False))))
                 return delimiter, rows
     raise ConfigurationError(
         "no header has a column run_id, or the columns agent, version and case: add one"
     )
+
+
+def _refuse_split_number(
+    line: int, names: list[str], cells: list[str], ignore: Collection[str]
+) -> None:
+    """An unquoted 0,8 fills two cells. It shows as a cell too many, or as a note of digits."""
+    for (name, after), pair in zip(pairwise(names), pairwise(cells), strict=False):
+        is_note = _COLUMNS.get(after) == "note" and after not in ignore
+        is_shifted = (is_note or len(cells) > len(names)) and _may_hold_scores(name, ignore)
+        if is_shifted and re.fullmatch(r"-?\d+,\d+%?", number := ",".join(pair)):
+            otherwise = f"give --ignore {after}" if is_note else "remove the row's last comma"
+            raise ConfigurationError(
+                f"line {line}: {name} may be {number}, split at its comma. If so, put quotes around"
+                f" it. If not, {otherwise}"
+            )
 
 
 def _row(line: int, cells: Collection[tuple[str, Any]]) -> Row:
@@ -146,7 +181,7 @@ def _compact(cell: str) -> str:
 
 def _is_number(cell: object) -> bool:
     if isinstance(cell, str):
-        return bool(_NUMBER.fullmatch(_compact(cell)))
+        return bool(_NUMBER.fullmatch(text := _compact(cell))) and not _DATE.fullmatch(text)
     return isinstance(cell, int | float)
 
 
@@ -174,14 +209,16 @@ def _number(name: str, cell: Any, mark: str | None) -> float:
         if unsure[1] != mark:
             raise ConfigurationError(
                 f"{name} is {cell!r}, which may be a fraction or thousands: "
-                "for thousands drop the separator, and for a fraction add a 0"
+                "for thousands drop the separator, and for a fraction add a 0. Or --ignore it"
             )
     elif (grouped := _GROUPED.fullmatch(digits)) and not re.match(r"[-+]?0", digits):
         digits = digits.replace(grouped[1], "")
     try:
         return float(digits.replace(",", ".")) / scale
     except ValueError:
-        raise ConfigurationError(f"{name} is {cell!r}, which is no number. Correct it") from None
+        raise ConfigurationError(
+            f"{name} is {cell!r}, which is no number. Mend it, or --ignore it"
+        ) from None
 
 
 def _result(row: Row, scores: Collection[str], mark: str | None) -> Result:
