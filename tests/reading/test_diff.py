@@ -158,3 +158,11 @@ def test_every_step_appears_once_with_the_fewest_differences():
             assert len(differences(found)) == edit_distance(left, right)
             assert [p.step.number for p in found.steps if p.step] == [*range(1, len(left) + 2)]
             assert [p.other.number for p in found.steps if p.other] == [*range(1, len(right) + 2)]
+
+
+def test_a_difference_that_the_content_does_not_show_is_explained():
+    wakeline.instrument(capture_content=True)
+    for code in 0, 1:
+        play(f"run {code}", ("test", "all", subprocess.CompletedProcess(["t"], code)))
+    said = wakeline.diff("run 0", "run 1").pretty()
+    assert "different result (in a part that was not captured)" in said

@@ -75,8 +75,7 @@ class Evaluation:
     ) -> None:
         """A name keeps its first spelling, and with None its last direction."""
         name, note = score_names.checked(name), _checked_note(note)
-        is_number = isinstance(value, Number) and not isinstance(value, complex)
-        if not (is_number and value == value and abs(value) <= MAX_SCORE):
+        if not _is_finite(value):
             raise ConfigurationError(f"the score {name!r} must be a finite number, not {value!r}")
         if known := named_scores.latest_named(self.tx, name):
             name = known.name
@@ -102,6 +101,14 @@ def evaluation() -> Iterator[Evaluation]:
         yield (results := Evaluation(store, tx))
     for tell in results.afterwards:
         tell()
+
+
+def _is_finite(value: Any) -> bool:
+    is_real = isinstance(value, Number) and not isinstance(value, complex)
+    try:  # as a float, since the limit overflows numpy's smaller types
+        return is_real and abs(float(value)) <= MAX_SCORE
+    except (TypeError, ValueError, OverflowError):
+        return False
 
 
 def _checked_note(note: object) -> str | None:

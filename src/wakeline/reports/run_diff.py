@@ -268,8 +268,17 @@ def verdict(pair: StepPair) -> str:
     steps = (f"{step.kind} {step.name}" for step in (pair.step, pair.other) if step)
     what = " -> ".join(dict.fromkeys(steps))
     if pair.step and pair.other:
-        return f"{what}: different {' and '.join(pair.differences)}"
+        parts = (name + _unseen(pair, name) for name in pair.differences)
+        return f"{what}: different {' and '.join(parts)}"
     return f"{what}: only in the {'first' if pair.step else 'second'} run"
+
+
+def _unseen(pair: StepPair, part: Difference) -> str:
+    """A digest covers more than captured content, which has no secrets and no object's fields."""
+    if part not in ("arguments", "result"):
+        return ""
+    text = getattr(pair.step, part)
+    return " (in a part that was not captured)" * bool(text and text == getattr(pair.other, part))
 
 
 def _details(pair: StepPair) -> Iterator[str]:
