@@ -2,8 +2,10 @@ import csv
 import io
 import itertools
 import json
+import re
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -129,3 +131,34 @@ def test_no_cell_is_a_formula():
     assert header[:4] == ["tenant", "cost", "cost_is_partial", "calls"]
     assert [row[0] for row in rows] == ["'=1+1", "' @SUM(A1)", "a;'-2", "'\tx", "a-b", ""]
     assert (rows[0][1:3], rows[-1][1:3]) == (["9", "false"], ["", "true"])
+
+
+def test_a_label_named_as_a_figure_has_its_own_column():
+    wakeline.instrument(prices=PRICES)
+    with wakeline.context(labels={"cost": "centre 7"}):
+        ask(2)
+    [row] = csv.DictReader(io.StringIO(cli("costs", "--by", "cost", "--csv").stdout))
+    assert (row["label:cost"], row["cost"]) == ("centre 7", "2")
+
+
+def test_the_manuals_bills_for_adjoining_periods_add_up_to_all_costs():
+    manual = (Path(__file__).parents[2] / "docs/cli.md").read_text(encoding="utf-8")
+    [recipe] = re.findall(r"^wakeline (costs .*)", manual, re.M)
+    wakeline.instrument(prices=PRICES)
+    with wakeline.context(labels={"tenant": "acme"}):
+        for _ in range(25):
+            with wakeline.agent("desk"), wakeline.agent("inner"):
+                ask(1)
+        for _ in range(2):
+            with suppress(KeyError), wakeline.context(run_id="again"), wakeline.agent("desk"):
+                ask(100)
+                raise KeyError
+    ask(1000)
+    # The periods meet at the very start of a call, in a run that spans both.
+    border = wakeline.inspect("again").executions[1].started_at.isoformat()
+    bills = []
+    for since, until in ("2000-01-01", border), (border, "2200-01-01"):
+        command = re.sub(r"--since \S+ --until \S+", f"--since {since} --until {until}", recipe)
+        bills += csv.DictReader(io.StringIO(cli(*command.split()).stdout))
+    assert sum(float(row["cost"]) for row in bills if row["tenant"] == "acme") == 225
+    assert sum(float(row["cost"]) for row in bills) == wakeline.costs().total.cost == 1225

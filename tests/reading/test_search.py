@@ -192,3 +192,49 @@ def test_failures_are_grouped_by_cause():
     assert [each.count for each in wakeline.failures(agent="inner")] == [1]
     assert "2  KeyError in tool lookup" in cli("failures", "--since", "1h").output
     assert json.loads(cli("failures", "--json", "--user", "nobody").output) == []
+
+
+def test_no_finished_run_is_cut_off_unless_a_limit_is_given():
+    wakeline.instrument()
+    for number in range(101):
+        with wakeline.agent(f"agent {number % 11}"):
+            pass
+    assert len(wakeline.list_runs(ended_since="1d")) == 101
+    assert len(wakeline.list_runs(ended_since="1d", limit=100)) == len(wakeline.list_runs()) == 100
+    for command, count, is_cut in [
+        ("runs --ended-since 1d", 101, False),
+        ("runs --ended-since 1d -n 20", 20, True),
+        ("runs -n 101", 101, False),
+        ("runs", 20, True),
+        ("top", 10, True),
+        ("top -n 11", 11, False),
+    ]:
+        said = cli(*command.split(), "--json")
+        assert (len(json.loads(said.stdout)), "shows more" in said.stderr) == (count, is_cut)
+
+
+def test_json_says_that_it_leaves_out_calls_outside_any_run():
+    wakeline.instrument()
+    assert cli("runs", "--all", "--json").stderr == ""
+    ask(1)
+    for flag in "--all", "--ended-since=1d":
+        assert "--outside lists them" in cli("runs", flag, "--json").stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "hint"),
+    [
+        ("runs --agent Coder", "Did you mean the agent 'coder'?"),
+        ("runs --model M", "Did you mean the model 'm'?"),
+        ("costs --model M --csv", "Did you mean the model 'm'?"),
+        ("failures --agent CODER", "Did you mean the agent 'coder'?"),
+        ("costs --user Ann", "Names must match exactly, in letter case too."),
+        ("failures --agent coder", "No run failed."),
+        ("costs --since 2999-01-01", "Dates are in UTC. --timezone changes that."),
+    ],
+)
+def test_an_empty_result_says_what_may_be_the_cause(command, hint):
+    wakeline.instrument()
+    with wakeline.context(user_id="ann"), wakeline.agent("coder"):
+        ask(1)
+    assert cli(*command.split()).stderr.splitlines()[-1] == hint

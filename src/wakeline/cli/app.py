@@ -35,6 +35,7 @@ _STORE = inspect.Parameter("store", inspect.Parameter.KEYWORD_ONLY, default=None
 _CONVENTIONS = """An id may be cut short, and 'last' is the newest outermost run.
 
 A WHEN is a local date (2026-12-01 14:00, yesterday) or a time ago (90s, 1h30m, 7d).
+For `costs`, dates are in UTC.
 
 Exit codes: 1 for a negative answer, 2 for bad usage or an unusable store.
 

@@ -27,13 +27,14 @@ from wakeline.store.stats_queries import is_workflow
 
 _LEVELS = "▁▂▃▄▅▆▇█"
 _SPARKLINE_WIDTH = 40
+RANKED = 10
 
 
 def top(
     by: Annotated[
         str, typer.Option(metavar="KEY", help=f"What to rank by: {', '.join(Ranking)}.")
     ] = Ranking.COMPLETED_RUNS.value,
-    limit: Limit = 10,
+    limit: Limit = RANKED,
     as_json: Json = False,
 ) -> None:
     """Rank the agents.
@@ -43,7 +44,10 @@ def top(
 
     Example: wakeline top --by success_rate -n 5
     """
-    agents = top_agents(by, limit)
+    agents = top_agents(by, limit + 1)
+    if len(agents) > limit == RANKED:  # whoever gives a limit expects the cut
+        note(f"These are the best {limit}. --limit shows more.")
+    del agents[limit:]
     if as_json:
         print_json(agents)
         return

@@ -2,20 +2,20 @@
 
 import csv
 import sys
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Annotated, Any
 
 import typer
 
 from wakeline.cli import output
 from wakeline.cli.output import BAD_USAGE, Column, fail, note, print_json, print_table, say
-from wakeline.cli.shared_options import Agent, Json, Labels, Limit, Since, option
+from wakeline.cli.shared_options import Agent, Json, Labels, Since, option
 from wakeline.reports import costs as cost_tables
 from wakeline.reports import failures as failure_groups
 from wakeline.reports.captions import brief
 from wakeline.reports.reading import list_traces_outside_runs
-from wakeline.reports.search import PAGE, iter_runs
+from wakeline.reports.search import PAGE, iter_runs, spelling_hint
 from wakeline.reports.trace import Trace
 from wakeline.schema.accounts import CostRow
 from wakeline.schema.enums import RunStatus
@@ -28,6 +28,8 @@ from wakeline.schema.formats import (
 )
 from wakeline.schema.labels import RESERVED, pairs
 from wakeline.schema.runs import RunRecord
+
+SHOWN = 20
 
 _TOTALS = (
     Column("Started", spare=2),
@@ -74,7 +76,16 @@ def runs(
         str | None, option("TEXT", "Search names, errors and captured content.", "--text")
     ] = None,
     order: Annotated[str, option("KEY", "Sort by newest, cost, duration or risk.")] = "newest",
-    limit: Limit = 20,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            "--limit",
+            "-n",
+            metavar="N",
+            min=1,
+            help=f"At most this many. Default: {SHOWN}, or all with --ended-since.",
+        ),
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="List all, with no limit.")] = False,
     children: Annotated[
         bool, typer.Option("--children", help="Nested runs too, as with --agent or --status.")
@@ -111,9 +122,13 @@ def runs(
     }
     filtered = order != "newest" or any(value is not None for value in filters.values())
     if outside and filtered:
-        fail("calls outside any run have no agent or status: use only --since", BAD_USAGE)
-    most = sys.maxsize - 1 if everything else limit
-    found: Iterable[RunRecord] = ()
+        problem = "--outside takes only --since. `wakeline costs` has these calls, and more filters"
+        fail(problem, BAD_USAGE)
+    is_whole = everything or (limit is None and ended_since is not None)
+    most = sys.maxsize - 1 if is_whole else limit or SHOWN
+    which = "newest" if order == "newest" else "first"
+    cut = f"These are the {which} {most}. --limit or --all shows more."
+    found: Iterator[RunRecord] = iter(())
     if not outside:
         nested = children or agent is not None or status is not None
         page = min(most + 1, PAGE)
@@ -122,7 +137,13 @@ def runs(
     if outside or not (filtered or as_json):
         traces = list_traces_outside_runs(since=since, limit=most + 1)
     if as_json:
-        output.print_json_array(islice(traces or found, most))
+        items = chain(traces, found)
+        output.print_json_array(islice(items, most))
+        if next(items, None):
+            note(cut)
+        seems_complete = ended_since is not None or not (outside or filtered)
+        if seems_complete and list_traces_outside_runs(since=ended_since or since, limit=1):
+            note("Calls outside any run are left out. --outside lists them.")
         return
 
     shown = list(islice(found, most + 1))
@@ -138,9 +159,14 @@ def runs(
     )
     if not (shown or traces):
         note("Nothing matches." if filtered or since or outside else output.NO_RUNS)
+        _hint_at_spelling(filters)
     elif max(len(shown), len(traces)) > most:
-        which = "newest" if order == "newest" else "first"
-        note(f"These are the {which} {limit}. --limit shows more.")
+        note(cut)
+
+
+def _hint_at_spelling(filters: dict[str, Any]) -> None:
+    if hint := spelling_hint(filters):
+        note(hint)
 
 
 def _print_runs(found: list[RunRecord], *, with_risk: bool) -> None:
@@ -205,7 +231,8 @@ def costs(
 ) -> None:
     """Show what model calls cost, by any keys.
 
-    Each call is in one row. A total that ends in + leaves out a call of unknown cost.
+    Each call is in one row. A total that ends in + leaves out a call of unknown cost. Dates are in
+    UTC, unless you give --timezone.
 
     Examples:
       wakeline costs --by agent --since 7d
@@ -213,18 +240,17 @@ def costs(
     """
     if as_csv and as_json:
         fail("choose one of --csv and --json", BAD_USAGE)
+    filters: dict[str, Any] = {
+        "agent": agent,
+        "user_id": user_id,
+        "conversation_id": conversation_id,
+        "version": version,
+        "model": model,
+        "provider": provider,
+        "labels": pairs(label, "--label"),
+    }
     table = cost_tables.costs(
-        by=",".join(by or ["model"]),
-        since=since,
-        until=until,
-        timezone=timezone,
-        agent=agent,
-        user_id=user_id,
-        conversation_id=conversation_id,
-        version=version,
-        model=model,
-        provider=provider,
-        labels=pairs(label, "--label"),
+        by=",".join(by or ["model"]), since=since, until=until, timezone=timezone, **filters
     )
     for key in table.by:
         if table and key not in RESERVED and all(row.key[key] is None for row in table):
@@ -233,8 +259,7 @@ def costs(
             )
     if as_json:
         print_json(list(table))
-        return
-    if as_csv:
+    elif as_csv:
         csv.writer(sys.stdout, lineterminator="\n").writerows(cost_tables.as_cells(table))
     else:
         rows = [[*row.key.values(), *_figures(row)] for row in table]
@@ -242,7 +267,9 @@ def costs(
         figures = (Column(name, right=True) for name in ("Calls", "Input", "Output", "Cost"))
         keys = (Column(key, wrap=True) for key in table.by)
         print_table([*keys, *figures], [*rows, total] if rows else [], empty="Nothing was spent.")
-    if table and (since or until or {"day", "month"} & {*table.by}):
+    if not (table or as_json):
+        _hint_at_spelling(filters)
+    if since or until or {"day", "month"} & {*table.by}:
         note(f"Dates are in {table.timezone}. --timezone changes that.")
     if table.total.cost_is_partial:
         note("Some calls have no known usage or price, so the total is too low.")
@@ -290,3 +317,5 @@ def failures(
         ),
         empty="No run failed.",
     )
+    if not found:
+        _hint_at_spelling(filters)

@@ -172,8 +172,8 @@ def _row(key: dict[str, str | None], totals: Totals) -> CostRow:
 
 def as_cells(table: CostTable) -> Iterator[list[object]]:
     """A header and rows for a CSV file. An unknown figure is empty, and no cell is a formula."""
-    figures = ("cost", "cost_is_partial", "calls")
-    yield [*table.by, *figures, *(f"{name}_tokens" for name in Tokens._fields)]
+    figures = ("cost", "cost_is_partial", "calls", *(f"{name}_tokens" for name in Tokens._fields))
+    yield [*(f"label:{key}" if key in figures else key for key in table.by), *figures]
     for row in table:
         # A spreadsheet that splits at semicolons or tabs would find a formula after one too.
         keys = (_FORMULA.sub(r"\1'", value or "") for value in row.key.values())

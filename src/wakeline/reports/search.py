@@ -3,10 +3,11 @@
 import json
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import wraps
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 
 from wakeline.reports.from_rows import run_record
 from wakeline.schema import attributes as names
@@ -22,6 +23,8 @@ from wakeline.schema.times import Moment, nanoseconds
 from wakeline.store import Tx, active, run_search, run_table, score_tables
 from wakeline.store.run_search import ORDERS, Filter
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 PAGE = 500
 SEARCH_SECONDS = 3.0
 
@@ -32,6 +35,19 @@ _STRUCTURE = frozenset({"role", "type", "finish_reason"})
 _MESSAGES = (names.INPUT_MESSAGES, names.OUTPUT_MESSAGES, names.SYSTEM_INSTRUCTIONS)
 
 
+def _whole_with_ended_since(function: F) -> F:
+    """A job that polls must miss no run, so only a limit that it gives applies."""
+
+    @wraps(function)
+    def call(**filters: Any) -> Any:
+        if filters.get("ended_since") is not None:
+            filters.setdefault("limit", None)
+        return function(**filters)
+
+    return cast(F, call)
+
+
+@_whole_with_ended_since
 def list_runs(
     *,
     agent: str | None = None,
@@ -59,8 +75,8 @@ def list_runs(
     Args:
         status: A `RunStatus`, or its name.
         since: Started then or later.
-        limit: The most runs to return. None gives all.
-        children: With False, only outermost runs.
+        limit: The most runs to return. None gives all, which is the default with `ended_since`.
+        children: With False, only outermost runs. A run's totals include its children's.
         until: Started before then.
         ended_since: Its end was stored then or later. A run that is continued comes again.
         labels: It has all of these, as in `{"tenant": "acme"}`.
@@ -131,6 +147,18 @@ def known_names(of: Literal["labels", "agents", "calls"]) -> list[str]:
     """What to offer in a form. `calls` are models and tools."""
     with active.require().reading() as tx:
         return run_search.names(tx, of)
+
+
+def spelling_hint(filters: Mapping[str, object]) -> str:
+    """For an empty result: a sentence on the names that were asked for, or nothing."""
+    for key in "agent", "tool", "model":
+        if isinstance(typed := filters.get(key), str):
+            known = known_names("agents" if key == "agent" else "calls")
+            alike = [name for name in known if name.casefold() == typed.strip().casefold()]
+            if alike and typed not in alike:
+                return f"Did you mean the {key} {alike[0]!r}?"
+    exact = ("user_id", "conversation_id", "case", "version", "provider", "labels")
+    return "Names must match exactly, in letter case too." * any(map(filters.get, exact))
 
 
 def doubt_about(switch: Switch) -> str | None:
