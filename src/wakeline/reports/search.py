@@ -3,10 +3,11 @@
 import json
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import wraps
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 
 from wakeline.reports.from_rows import run_record
 from wakeline.schema import attributes as names
@@ -20,6 +21,8 @@ from wakeline.schema.times import Moment, nanoseconds
 from wakeline.store import Tx, active, run_search, run_table, score_tables
 from wakeline.store.run_search import ORDERS, Filter
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 PAGE = 500
 SEARCH_SECONDS = 3.0
 
@@ -30,6 +33,19 @@ _STRUCTURE = frozenset({"role", "type", "finish_reason"})
 _MESSAGES = (names.INPUT_MESSAGES, names.OUTPUT_MESSAGES, names.SYSTEM_INSTRUCTIONS)
 
 
+def _whole_with_ended_since(function: F) -> F:
+    """A job that polls must miss no run, so only a limit that it gives applies."""
+
+    @wraps(function)
+    def call(**filters: Any) -> Any:
+        if filters.get("ended_since") is not None:
+            filters.setdefault("limit", None)
+        return function(**filters)
+
+    return cast(F, call)
+
+
+@_whole_with_ended_since
 def list_runs(
     *,
     agent: str | None = None,
@@ -57,15 +73,15 @@ def list_runs(
     Args:
         status: A `RunStatus`, or its name.
         since: Started then or later.
-        limit: The most runs to return. None gives all.
-        children: With False, only outermost runs.
+        limit: The most runs to return. None gives all, which is the default with `ended_since`.
+        children: With False, only outermost runs. A run's totals include its children's.
         until: Started before then.
         ended_since: Its end was stored then or later. A run that is continued comes again.
         labels: It has all of these, as in `{"tenant": "acme"}`.
         outcome: What `record_outcome` said: `"pass"`, `"fail"` or `"none"`.
         tool: It, or a run inside it, called this tool. `model` is alike.
         min_cost: It cost at least this many US dollars.
-        text: Plain text, in any letter case, in names, errors and captured content.
+        text: Plain text, in any letter case, in names, users, labels, errors and captured content.
         order: `"newest"` first, or the highest `"cost"`, `"duration"` or `"risk"`.
         after: A run's id. The list goes on from there, for the next page.
     """
@@ -168,9 +184,12 @@ def checked_filter(
 
 
 def _says(tx: Tx, run: RunRow, needle: str) -> bool:
-    if any(
-        needle in each.casefold() for each in (run.agent, run.reason or "", run.case_name or "")
-    ):
+    about = (run.agent, run.reason, run.case_name, run.user_id, run.conversation_id)
+    labels = custom_labels.decode(run.labels).values()
+    if any(each and needle in each.casefold() for each in (*about, *labels)):
+        return True
+    # As short as ids are shown. Fewer digits would match by chance.
+    if len(needle) >= 8 and any(str(id_).startswith(needle) for id_ in (run.id, run.trace_id)):
         return True
     word = max(re.findall("[a-z0-9]+", needle), key=len, default="") if needle.isascii() else ""
     for name, attributes, events in run_search.spans_holding(tx, run.id, word):

@@ -1,10 +1,11 @@
-"""A mistyped rule covers no call, so say which parts of it no stored run has."""
+"""A mistyped rule or filter matches nothing, so say which part of it no stored run has."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, NamedTuple
 
+from wakeline.reports.search import known_names
 from wakeline.schema.errors import StoreError
 from wakeline.schema.fleet import Switch
 from wakeline.schema.fleet_rules import LimitRule, stands_for
@@ -55,6 +56,18 @@ def doubts(parts: Iterable[Part], *, if_unused: bool = True) -> list[str]:
                     hint = f" Did you mean {meant!r}?" if meant else ""
                     found.append(f"No stored run has the {what}, so check its spelling.{hint}")
     return list(dict.fromkeys(found))
+
+
+def hint_for(filters: Mapping[str, object]) -> str:
+    """For an empty result: a sentence on the names that were asked for, or nothing."""
+    for key in "agent", "tool", "model":
+        if isinstance(typed := filters.get(key), str):
+            known = known_names("agents" if key == "agent" else "calls")
+            alike = [name for name in known if name.casefold() == typed.strip().casefold()]
+            if alike and typed not in alike:
+                return f"Did you mean the {key} {alike[0]!r}?"
+    exact = ("user_id", "conversation_id", "case", "version", "provider", "labels")
+    return "Names must match exactly, in letter case too." * any(map(filters.get, exact))
 
 
 def _unseen(tx: Tx, part: Part) -> tuple[str, str | None] | None:
