@@ -84,6 +84,7 @@ def test_text_is_plain_text_in_names_errors_and_content(three):
 
 
 def test_text_finds_a_run_by_its_user_a_label_or_an_id():
+    wakeline.instrument()
     about = wakeline.context(user_id="zoë@example.com", labels={"tenant": "Müller"})
     with about, wakeline.agent("support") as run:
         pass
