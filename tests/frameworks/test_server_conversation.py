@@ -8,7 +8,7 @@ import pytest
 import wakeline
 from tests.frameworks.drivers import openai_agents as sdk
 from tests.frameworks.scenario import ANSWER, LOOK, REFUND
-from tests.frameworks.test_stops import AT_ONCE, WAYS, Talk
+from tests.frameworks.test_stops import AT_ONCE, VERDICTS, WAYS, Talk
 
 
 @pytest.mark.parametrize("how", ["run", "stream"])
@@ -21,6 +21,15 @@ async def test_a_conversation_that_the_server_keeps(way, how):
         assert len(talk.model.requests) == 3
     assert await talk.say("Anything new?") == ANSWER
     assert (talk.model.refused, talk.ran) == (0, [900] * (way in WAYS))
+
+
+@pytest.mark.parametrize("how", ["run", "stream"])
+@pytest.mark.parametrize("verdicts", VERDICTS)
+async def test_like_calls_in_successive_turns_each_get_their_own_verdict(how, verdicts):
+    def on_server(agent):
+        return partial(getattr(sdk, how), agent, conversation_id="conv_1")
+
+    await Talk(sdk, on_server, [REFUND] * len(verdicts)).decide_twins(verdicts)
 
 
 @pytest.mark.parametrize("how", ["run", "stream"])

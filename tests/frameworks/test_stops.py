@@ -57,6 +57,27 @@ class Talk:
         elif way == "pause":
             wakeline.resume("job")
 
+    async def decide(self, *verdicts, attempt=None):
+        """Give one verdict at each stop, and see the attempt after the last one through."""
+        wakeline.instrument()
+        wakeline.configure_tool("refund", approval=True)
+        attempt = attempt or self.attempt
+        for verdict in verdicts:
+            with pytest.raises(wakeline.ApprovalRequired) as stop:
+                await attempt()
+            verdict(stop.value.approval_id)
+        assert await attempt() == ANSWER
+        assert self.ran == [900] * verdicts.count(wakeline.approve)
+        assert (self.model.refused, outermost().status) == (0, "completed")
+        assert sum(kind == "user" and QUESTION in text for kind, text in self.model.seen) <= 1
+
+    async def decide_twins(self, verdicts):
+        await self.decide(
+            *(wakeline.approve if each == "y" else wakeline.deny for each in verdicts)
+        )
+        told = str([self.model.kept or self.model.bodies[-1]])
+        assert (told.count("refunded"), "was denied" in told) == (len(self.ran), "n" in verdicts)
+
     async def goes_on_unbroken(self):
         assert await self.attempt() == ANSWER
         assert (self.ran, self.model.refused, outermost().status) == ([900], 0, "completed")
@@ -68,6 +89,7 @@ class Talk:
 
 WAYS = ["approval", "pause", "model_calls", "tool_calls"]
 AT_ONCE = ([LOOK[0], *REFUND],)
+VERDICTS = ["yyy", "yn", "ny"]
 TIMEOUT = 2
 
 
@@ -90,6 +112,11 @@ async def test_a_turn_of_which_one_call_is_stopped_goes_on_unbroken(driver):
     await talk.stop("approval")
     talk.model.turns = (LOOK[:1], REFUND, ANSWER)  # it asks only for the results that it lacks
     await talk.goes_on_unbroken()
+
+
+@pytest.mark.parametrize("verdicts", VERDICTS)
+async def test_like_calls_in_successive_turns_each_get_their_own_verdict(driver, verdicts):
+    await Talk(driver, turns=[REFUND] * len(verdicts)).decide_twins(verdicts)
 
 
 async def test_a_persons_no_is_not_asked_again(driver):

@@ -1,7 +1,10 @@
+import logging
+from functools import partial
+
 import pytest
 import strands
 from strands import Agent
-from strands.hooks import AfterToolCallEvent, BeforeModelCallEvent
+from strands.hooks import AfterModelCallEvent, AfterToolCallEvent, BeforeModelCallEvent
 from strands.models import Model as BaseModel
 from strands.multiagent import GraphBuilder, Swarm
 from strands.session import FileSessionManager
@@ -14,6 +17,7 @@ from tests.frameworks.scenario import (
     COST_OF_A_TURN,
     LOOK,
     PRICES,
+    QUESTION,
     REFUND,
     Model,
     Shop,
@@ -226,3 +230,76 @@ async def test_a_finished_call_of_a_stopped_turn_keeps_its_result(goes_on, tmp_p
     await (talk.goes_on_unbroken() if goes_on else talk.say("Anything new?"))
     assert (len(talk.looked), str(talk.model.bodies[-1]).count("shipped")) == (1, 1)
     assert (talk.model.refused, agents[-1].state.get()) == (0, {})
+
+
+@pytest.mark.parametrize("shape", ["in tools", "as_tool", "with its context", "caught"])
+async def test_a_stop_inside_an_agent_that_serves_as_a_tool_is_not_its_result(shape):
+    outer = Model([("refunds", {"input": "Pay it back."})], ANSWER)
+
+    def behind_another(inner):
+        async def refunds(input: str) -> str:
+            """Ask for a refund."""
+            try:
+                return await driver.run(inner, input)
+            except Exception:
+                return "It failed."
+
+        inner.name = "refunds"
+        tools = {"in tools": inner, "caught": strands.tool(refunds)}
+        tool = tools.get(shape) or inner.as_tool(preserve_context=shape != "as_tool")
+        return partial(driver.run, driver.agent("support", "", [tool], outer))
+
+    await Talk(driver, behind_another, [REFUND] * 2).decide_twins("yy")
+    assert (len(outer.requests), outer.bodies[-1]["messages"][-1]["role"]) == (2, "tool")
+    assert ANSWER in str(outer.bodies[-1])
+
+
+@pytest.mark.parametrize("kept", ["in the graph", "in a session"])
+async def test_a_graph_goes_on_after_the_nodes_that_had_finished(kept, tmp_path):
+    first, results = Model(REFUND, "Paid once"), []
+
+    def after_another(last):
+        def build():
+            tools = list(last.tool_registry.registry.values())
+            builder = GraphBuilder().set_max_node_executions(5)
+            builder.add_node(driver.agent("desk", "", tools, first), "desk")
+            builder.add_node(driver.agent("refunds", "", tools, talk.model), "refunds")
+            builder.add_edge("desk", "refunds")
+            if kept == "in a session":
+                builder.set_session_manager(FileSessionManager("visit", storage_dir=str(tmp_path)))
+            return builder.build()
+
+        async def say(prompt):
+            if kept == "in a session" or not graphs:
+                graphs.append(build())
+            results.append(await graphs[-1].invoke_async(prompt))
+            return str(results[-1].results["refunds"].result).strip()
+
+        graphs = []
+        return say
+
+    talk = Talk(driver, after_another, [REFUND])
+    await talk.decide(wakeline.approve, wakeline.approve)
+    assert [node.node_id for node in results[0].execution_order] == ["desk", "refunds"]
+    assert (results[0].status.value, str(first.bodies[-1]).count(QUESTION)) == ("completed", 1)
+
+
+@pytest.mark.parametrize("way", ["approval", "model_calls"])
+async def test_a_stop_is_neither_retried_by_a_hook_nor_logged_as_a_failure(way, caplog):
+    failures = []
+
+    def retry(event):
+        if event.exception:
+            failures.append(event.exception)
+            event.retry = len(failures) < 5
+
+    def retrying(agent):
+        agent.hooks.add_callback(AfterToolCallEvent, retry)
+        agent.hooks.add_callback(AfterModelCallEvent, retry)
+        return partial(driver.run, agent)
+
+    talk = Talk(driver, retrying)
+    await talk.stop(way)
+    await talk.goes_on_unbroken()
+    assert len(set(map(type, failures))) == 1 and len(failures) <= 2
+    assert not [record for record in caplog.records if record.levelno >= logging.ERROR]

@@ -1,6 +1,6 @@
 """Continue the run of a framework that saves its own state, and pauses and resumes by itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +10,7 @@ from wakeline.events import loops
 from wakeline.gates import lifecycle
 from wakeline.pipeline.records import CallRecord, LiveRun
 from wakeline.schema.enums import RunStatus
-from wakeline.schema.errors import InvalidTransition, StoreError
+from wakeline.schema.errors import InvalidTransition, RunStopped, StoreError
 from wakeline.store import Store, active, bookmarks
 from wakeline.store import oversight_tables as stored
 from wakeline.store import run_table as stored_runs
@@ -24,12 +24,16 @@ class Resumption:
 
     A call that is `resuming` from a bookmark continues the run that left it, in any process.
     Give one to a `RunCall`, and set `bookmark` again when the framework pauses, if it changes.
+    If it shows only later whether the framework resumes, give `may_resume`, and `restore` then.
     """
 
-    def __init__(self, bookmark: object = None, *, resuming: bool = False) -> None:
-        self.bookmark, self.resuming = bookmark, resuming
+    def __init__(
+        self, bookmark: object = None, *, resuming: bool = False, may_resume: bool = False
+    ) -> None:
+        self.bookmark, self.resuming, self._may_resume = bookmark, resuming, may_resume
         self.tools_at_work: set[CallRecord] = set()
         self.stopped_calls: set[str] = set()  # the ids of tool calls that a stop has left open
+        self.inner_stops: dict[CallRecord, RunStopped] = {}  # of agents inside the tools at work
         # By id, for when their turn is stopped: each result, and whether its call was approved
         self.finished_calls: dict[str, tuple[Any, bool]] = {}
         # What the ungated ones gave, while the framework takes that turn again
@@ -46,7 +50,7 @@ class Resumption:
 
     @property
     def has_to_look(self) -> bool:
-        return self.resuming and self.bookmark is not None
+        return (self.resuming or self._may_resume) and self.bookmark is not None
 
     def look_up(self, call: CallRecord) -> None:
         """Find the run that left the bookmark. `call` is placed, and has no run of its own."""
@@ -60,7 +64,7 @@ class Resumption:
                 if found := bookmarks.get(tx, digest):
                     self._held = bool(stored.signals(tx, [found.run_id]))
                     self._found, earlier = found, stored_runs.get(tx, found.run_id)
-        if earlier is None:
+        if earlier is None or not self.resuming:
             return
         if call.run is None:
             self._continues = None if call.labels.next_run_id else earlier.id
@@ -102,6 +106,16 @@ class Resumption:
                 bookmark = Bookmark(root.id, tuple(root.passed))
             # A run that blocks writes all that is queued before it returns.
             store.later(lambda tx: bookmarks.put(tx, _digest(store, agent, name), bookmark))
+
+
+def has_results(run: LiveRun, call_ids: Iterable[str]) -> None:
+    """The framework goes on from a conversation in which these tool calls are answered."""
+    with run.lock:
+        run.root.answered = run.root.answered.union(call_ids)
+
+
+def skips_completed_children(run: LiveRun) -> None:
+    has_results(run, [run.id])
 
 
 def _digest(store: Store, agent: str, bookmark: object) -> str:

@@ -168,8 +168,8 @@ class RunCall(Call):
         return True
 
     def _carry_on(self, resumption: "Resumption") -> None:
-        resumption.restore(self.run)
         if resumption.resuming:
+            resumption.restore(self.run)
             self._tell_enclosing_code(None)
         resumption.leave_bookmark(self.name, self.run)  # now, since the process may die
 
@@ -180,6 +180,14 @@ class RunCall(Call):
                 if each.resumption:
                     break
                 each._guest_ending = ending
+
+    def _tell_enclosing_tools(self, stop: RunStopped) -> None:
+        """A tool that runs an agent may turn its stop into a message for the model."""
+        owner = resumable_around(self.parent)
+        if self.parent and owner and (turn := owner.resumption):
+            for each in self.parent.outwards():
+                if each in turn.tools_at_work:
+                    turn.inner_stops[each] = stop
 
     def enter(self) -> None:
         # `resumable_around` has to find a call that has joined a run, too.
@@ -269,6 +277,8 @@ class RunCall(Call):
     def _end(self, error: BaseException | None, result: Any) -> None:
         if self.run.stops:
             self.run.root.was_stopped = True
+            if error is not None and (stop := exceptions.stop_behind(error, self.run)):
+                self._tell_enclosing_tools(stop)
         if resumption := self.resumption:
             if error is not None and not isinstance(error, GeneratorExit):
                 self.ending = None

@@ -13,6 +13,7 @@ from wakeline._runtime.settings import settings
 from wakeline.events import loops
 from wakeline.gates import (
     admission,
+    answered_calls,
     approval_decisions,
     approval_results,
     approval_state,
@@ -179,6 +180,8 @@ class ApprovalGate:
             else:
                 approval_state.mark_passed(run, self.call, taken.request.id)
             run.persist(store, tx)
+            if not taken.request.is_pending:
+                answered_calls.note(tx, run, self.call, taken.request.id)
         return taken
 
     def _arrange_deliveries(self, tx: Tx, taken: MatchedRequest) -> None:

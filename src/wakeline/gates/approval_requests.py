@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from wakeline._runtime.interrupts import pass_on
 from wakeline.content import fingerprints, rendering
 from wakeline.content.closures import Captured
-from wakeline.gates import approval_results, corrections
+from wakeline.gates import answered_calls, approval_results, corrections
 from wakeline.gates.approval_variables import Variables
 from wakeline.pipeline import run_scores
 from wakeline.pipeline.records import LiveRun
@@ -110,6 +110,7 @@ class Question:
         """Find or add the request, and use it up if it is decided. `held` is this call's own."""
         root, reason = self.run.root, self.reason
         alike = approvals.matching(tx, root.id, self.tool, fingerprints.of_arguments(digest))
+        answered_calls.pass_over(tx, root, alike)
         same = self._covering(alike, digest)
         variables = self._variables
         if not same and (others := [row for row in alike if row.id not in root.passed]):

@@ -19,7 +19,7 @@ from wakeline.integrations import barriers
 from wakeline.integrations.patching import Patches, Wrapper
 from wakeline.pipeline import scope
 from wakeline.schema.enums import ExecutionStatus
-from wakeline.schema.errors import ApprovalRequired
+from wakeline.schema.errors import ApprovalRequired, RunStopped
 
 Events = AsyncGenerator[Any, None]
 Step = Callable[[], Any]
@@ -121,6 +121,12 @@ def keep_result(call: ToolCall, result: object) -> None:
     has_ended = call.status in (ExecutionStatus.COMPLETED, ExecutionStatus.FAILED)
     if has_ended and call.call_id and call.resumption:
         call.resumption.finished_calls[call.call_id] = result, bool(call.approval_id)
+
+
+def swallowed_stop(call: ToolCall) -> RunStopped | None:
+    """The stop that an agent met inside this tool, if it still holds the run."""
+    stop = call.resumption.inner_stops.pop(call, None) if call.resumption else None
+    return stop if call.run and call.run.stops else None
 
 
 def kept_result(call_id: str | None) -> Any:

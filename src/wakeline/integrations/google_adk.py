@@ -18,11 +18,11 @@ from wakeline.api.blocks import Scope
 from wakeline.calls import exceptions, foreign, policies
 from wakeline.calls.call import Call, handoff_call
 from wakeline.calls.model_call import ModelCall
-from wakeline.calls.resumption import Resumption
 from wakeline.calls.run_call import INTERRUPTED, RunCall
 from wakeline.calls.signatures import Signature
 from wakeline.gates import corrections
 from wakeline.integrations import framework_calls, stops, timeouts
+from wakeline.integrations import google_adk_sessions as sessions
 from wakeline.integrations.framework_calls import Events, Step, guarded
 from wakeline.integrations.models import estimates
 from wakeline.integrations.patching import Patches
@@ -66,7 +66,10 @@ def patch(patches: Patches) -> None:
 def _patch_for_stops(patches: Patches) -> None:
     plugins = "plugins.plugin_manager"
     for module, name, wrapper in (
-        ("runners", "Runner._build_and_append_user_event", _append_prompt),
+        ("runners", "Runner._build_and_append_user_event", sessions.append_prompt),
+        ("runners", "Runner._find_agent_to_run", guarded(_find_agent)),
+        ("agents.llm_agent", "LlmAgent._run_async_impl", guarded(sessions.run_agent)),
+        ("flows.llm_flows.base_llm_flow", "decide_step_resume", guarded(sessions.decide_step)),
         (plugins, "PluginManager.run_on_tool_error_callback", stops.never_handled),
         (
             "plugins.plugin_manager",
@@ -76,23 +79,19 @@ def _patch_for_stops(patches: Patches) -> None:
         ("workflow._retry_config", "RetryConfig.should_retry", stops.never_retried),
     ):
         patches.wrap_later(f"google.adk.{module}", name, wrapper)
+    stops.never_logged(
+        patches, "google_adk.google.adk.runners", "google_adk.google.adk.workflow._node_runner"
+    )
     patches.when_imported(
         "google.adk.workflow._node_runner",
         partial(patches.replace, name="asyncio", factory=timeouts.Asyncio),
     )
 
 
-async def _append_prompt(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Any:
-    """The session has a stopped attempt's prompt already."""
-    if (prompt := kwargs.get("content")) and stops.may_be_continuing():
-        for event in reversed((kwargs.get("session") or args[0].session).events):
-            if event.author == "user" and event.content == prompt:
-                if not kwargs.get("state_delta"):
-                    return event
-                return await wrapped(*args, **{**kwargs, "content": None})
-            if event.content and (event.author == "user" or event.is_final_response()):
-                break
-    return await wrapped(*args, **kwargs)
+def _find_agent(step: Step, _: object, args: Any, kwargs: Any) -> Step:
+    if turn := _turn.get():
+        args[0] = sessions.before_the_stop(args[0], turn.get("new_message"))
+    return step
 
 
 async def _take_turn(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> Events:
@@ -122,7 +121,7 @@ def _record_invocation(wrapped: Wrapped, _: object, args: Any, kwargs: Any) -> I
         with contained("following an invocation"):
             otel, *rest = opened
             parts = getattr(turn.get("new_message"), "parts", None) or ()
-            resumption = Resumption(
+            resumption = sessions.Turn(
                 [turn["user_id"], turn["session_id"]] if turn else None,
                 resuming=bool(turn.get("invocation_id")) or any(p.function_response for p in parts),
             )
@@ -151,6 +150,8 @@ def _stream(step: Step, _: object, args: Any, kwargs: Any) -> Step:
     otel, events = args
     if pending := context.get_value(_PENDING, otel):
         call = pending.pop()  # type: ignore[attr-defined]
+        if isinstance(call.resumption, sessions.Turn):
+            events = sessions.as_one_turn(call, call.resumption, events)
         args[1] = framework_calls.watched(call, events, partial(_read_event, call))
     return step
 
@@ -279,8 +280,14 @@ async def _run_tool(tool: Any, arguments: dict[str, Any], tool_context: Any, run
         elif isinstance(result, dict) and (result.get("error") or result.get("isError")):
             call.error_type = "tool_error"  # how ADK's own tools report one
 
+    async def run_to_its_end() -> Any:
+        result = await run()
+        if stop := framework_calls.swallowed_stop(call):
+            raise stop
+        return result
+
     try:
-        result = await framework_calls.traced_tool(call, run, read)
+        result = await framework_calls.traced_tool(call, run_to_its_end, read)
         return corrections.with_note(result, call.changes)
     except ApprovalDenied as denial:
         return {"error": str(denial)}

@@ -2,11 +2,15 @@
 
 import asyncio
 import inspect
+import logging
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from wakeline.calls import exceptions
+from wakeline.integrations.patching import Patches
 from wakeline.pipeline import scope
 from wakeline.schema.errors import ApprovalDenied, RunStopped
 
@@ -34,6 +38,18 @@ def never_handled(wrapped: Function, _: object, args: Any, kwargs: Any) -> Any:
         if isinstance(given, BaseException) and (stop := exceptions.stop_behind(given)):
             raise stop
     return wrapped(*args, **kwargs)
+
+
+def never_logged(patches: Patches, *loggers: str) -> None:
+    """These loggers report as a failure whatever exception their library is handling."""
+
+    def is_no_stop(record: logging.LogRecord) -> bool:
+        error = sys.exc_info()[1]
+        return record.levelno < logging.WARNING or not (error and exceptions.stop_behind(error))
+
+    for logger in map(logging.getLogger, loggers):
+        logger.addFilter(is_no_stop)
+        patches.on_undo(partial(logger.removeFilter, is_no_stop))
 
 
 class Escaping(asyncio.CancelledError):

@@ -17,12 +17,12 @@ from strands.types.session import decode_bytes_values, encode_bytes_values
 from wakeline._runtime.faults import contained
 from wakeline.calls import exceptions, wrappers
 from wakeline.calls.model_call import ModelCall
-from wakeline.calls.resumption import Resumption
+from wakeline.calls.resumption import Resumption, has_results, skips_completed_children
 from wakeline.calls.run_call import INTERRUPTED, RunCall, resumable_around
 from wakeline.calls.tool_call import ToolCall
 from wakeline.gates import admission, corrections
-from wakeline.integrations import framework_calls, stops, timeouts
-from wakeline.integrations.framework_calls import Events, Step, guarded
+from wakeline.integrations import framework_calls, stops, strands_graphs, timeouts
+from wakeline.integrations.framework_calls import Events, Step, guarded, swallowed_stop
 from wakeline.integrations.models import estimates
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import conventions, scope
@@ -57,6 +57,25 @@ def patch(patches: Patches) -> None:
         )
     patches.wrap("strands.agent.agent", "Agent._convert_prompt_to_messages", _take_prompt)
     patches.wrap("strands.agent.agent", "Agent._append_messages", _append_unless_stopped)
+    patches.wrap("strands.hooks.registry", "HookRegistry.invoke_callbacks_async", _call_hooks)
+    patches.wrap_later(
+        "strands.multiagent.graph", "Graph._execute_nodes_parallel", strands_graphs.run_batch
+    )
+    loggers = (
+        "event_loop.event_loop",
+        "agent._agent_as_tool",
+        "multiagent.graph",
+        "multiagent.swarm",
+    )
+    stops.never_logged(patches, *(f"strands.{name}" for name in loggers))
+
+
+async def _call_hooks(wrapped: Any, _: object, args: Any, kwargs: Any) -> Any:
+    """A hook that retries a model's or a tool's errors would be refused without end."""
+    event, interrupts = await wrapped(*args, **kwargs)
+    if getattr(event, "retry", False) and stops.is_final(getattr(event, "exception", None)):
+        event.retry = False
+    return event, interrupts
 
 
 async def _take_prompt(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:
@@ -132,7 +151,14 @@ def _run_agent(step: Step, agent: Any, args: Any, kwargs: Any) -> Step:
             )
             call.capture(attr.RUN_OUTPUT, message)
 
-    return lambda: framework_calls.watched(call, _to_its_end(call, step), read)
+    def loop() -> Any:
+        if args and not args[0]:  # with no prompt, it goes on from its messages
+            with contained("reading an agent's messages"):
+                results = (each for m in agent.messages for each in _parts(m, "toolResult"))
+                has_results(call.run, (each["toolUseId"] for each in results))
+        return step()
+
+    return lambda: framework_calls.watched(call, _to_its_end(call, loop), read)
 
 
 def _run_team(step: Step, team: Any, args: Any, kwargs: Any) -> Step:
@@ -154,7 +180,14 @@ def _run_team(step: Step, team: Any, args: Any, kwargs: Any) -> Step:
             status = "failed"  # a graph says so only after its loop
         call.ending, resumption.bookmark = _ENDINGS.get(status), _bookmark(team, session_id)
 
-    return partial(wrappers.iterated_as, call, partial(_to_its_end, call, step, read_state))
+    def loop() -> Any:
+        with contained("continuing a team"):
+            strands_graphs.go_on(team, call.run)
+            if team._resume_from_session or resumption.resuming:
+                skips_completed_children(call.run)
+        return step()
+
+    return partial(wrappers.iterated_as, call, partial(_to_its_end, call, loop, read_state))
 
 
 async def _to_its_end(call: RunCall, loop: Step, read_state: Step = lambda: None) -> Events:
@@ -240,7 +273,9 @@ def _run_tool(step: Step, _: object, args: Any, kwargs: Any) -> Step:
             return
         async with aclosing(step()) as events:
             async for event in events:
-                await _finish_at(event, call, tool)
+                if isinstance(event, ToolResultEvent) and (stop := swallowed_stop(call)):
+                    raise stop
+                await _finish_at(event, call)
                 if isinstance(event, ToolResultEvent):
                     framework_calls.keep_result(call, copy(event.tool_result))
                 yield noted(event)
@@ -275,7 +310,7 @@ async def _telling_refusals(events: Events, use_id: str) -> Events:
         yield ToolResultEvent({"toolUseId": use_id, **refused}, exception=refusal)
 
 
-async def _finish_at(event: Any, call: ToolCall, tool: Any) -> None:
+async def _finish_at(event: Any, call: ToolCall) -> None:
     """Strands turns whatever a tool raises into an event."""
     if isinstance(event, ToolInterruptEvent):
         await call.finish_async(exceptions.Interrupted())
@@ -283,9 +318,5 @@ async def _finish_at(event: Any, call: ToolCall, tool: Any) -> None:
         result = {key: value for key, value in event.tool_result.items() if key != "toolUseId"}
         error = event.exception
         if result.get("status") == "error" and error is None:
-            # An agent that serves as a tool keeps only the text of its stop.
-            if getattr(tool, "tool_type", None) == "agent" and call.run and call.run.stops:
-                error = exceptions.Interrupted()
-            else:
-                call.error_type = "tool_error"
+            call.error_type = "tool_error"
         await call.finish_async(error, result)

@@ -236,6 +236,9 @@ class LiveRun:
     shared: tuple[SharedBudget, ...] = ()  # its own and its ancestors', in any process
     knows_parent = False  # it has taken the labels and budgets of its `parent_run_id`
     has_remote_child = False  # whose usage is in the store, and not in `totals`
+    # On an outermost run: the ids of tool calls whose results a kept conversation has, and of
+    # runs that skip their completed children
+    answered: frozenset[str] = frozenset()
     was_stopped = False  # on an outermost run: a stop has left a run or a framework inside it
     # In a forked child: the store that its parent was watching, until the child watches it too.
     unwatched_store: "Store | None" = None

@@ -91,7 +91,9 @@ def _graph_run(main: ModuleType, graph: Any, args: Any, kwargs: Any) -> RunCall:
         Kind.AGENT if AGENT_CHANNEL in graph.channels else Kind.WORKFLOW,
         str(name),
         framework=True,
-        resumption=Resumption(thread if is_saved else None, resuming=resuming),
+        resumption=Resumption(
+            thread if is_saved else None, resuming=resuming, may_resume=stops.may_be_continuing()
+        ),
         arguments={"input": given} if settings.content_on_spans else None,
     )
     call.label(conversation_id=thread and thread[:MAX_NAME_LENGTH], user_id=None)

@@ -4,7 +4,9 @@ import importlib
 from typing import Any
 
 from wakeline._runtime.faults import contained
+from wakeline.calls.run_call import resumable_around
 from wakeline.integrations import stops
+from wakeline.pipeline import scope
 from wakeline.schema.errors import RunStopped
 
 
@@ -15,6 +17,9 @@ def take_input(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
         has_messages = isinstance(given, dict) and given.get("messages")
         if has_messages and "messages" in loop.channels and _was_stopped(loop):
             loop.input = _mended(given, loop.channels["messages"].get())
+            graph = resumable_around(scope.current())
+            if loop.input is None and graph and graph.resumption:
+                graph.resumption.restore(graph.run)
     return wrapped(*args, **kwargs)
 
 

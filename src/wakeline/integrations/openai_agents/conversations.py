@@ -12,13 +12,14 @@ from functools import partial
 from typing import Any
 
 from wakeline._runtime.faults import warn_once
-from wakeline.calls.resumption import Resumption
+from wakeline.calls.resumption import Resumption, has_results
 from wakeline.calls.run_call import RunCall
 from wakeline.content import digests
 from wakeline.events import loops
 from wakeline.integrations import stops
 from wakeline.integrations.models.fields import fields
 from wakeline.integrations.openai_agents.local_tools import refusal
+from wakeline.pipeline import scope
 from wakeline.schema.errors import StoreError
 from wakeline.store import Store, bookmarks
 
@@ -42,7 +43,16 @@ async def without_repeat(given: Any, session: Any) -> Any:
     asked = [at for at, item in enumerate(history) if item.get("role") == "user"]
     if not (items and asked) or history[-1].get("role") == "assistant":
         return given
-    return [] if history[: asked[-1] + 1][-len(items) :] == items else given
+    if history[: asked[-1] + 1][-len(items) :] != items:
+        return given
+    if (call := scope.current()) and call.run:
+        has_results(call.run, _answered(history))
+    return []
+
+
+def _answered(items: Items) -> list[str]:
+    outputs = (fields(item) for item in items if fields(item).get("type", "").endswith("_output"))
+    return [output["call_id"] for output in outputs if output.get("call_id")]
 
 
 class ServerConversation:
@@ -52,6 +62,7 @@ class ServerConversation:
         self._id, self._call, self._turn = conversation_id, call, turn
         self._prompt: Items = []
         self._unsent: Items = []
+        self._answered: set[str] = set()  # the ids of the calls of the turns that have ended
         self._reply: Any = None
         self._agent = call.name
         self._is_stored = False
@@ -81,6 +92,9 @@ class ServerConversation:
             return
         self._is_stored = True
         finished = left["finished"]
+        if goes_on:
+            self._answered.update(left.get("answered", ()))
+            has_results(self._call.run, self._answered)
         if goes_on and left["reply"] and left["agent"] == self._agent:
             self.replay = left["reply"]
             self._turn.finished_calls.update(finished)
@@ -102,6 +116,7 @@ class ServerConversation:
 
     def sending(self, items: Items) -> None:
         self._unsent, self._reply = items, None
+        self._answered.update(_answered(items))
 
     def received(self, reply: Any, agent: str) -> None:
         self._unsent, self._reply, self._agent = [], reply, agent
@@ -140,6 +155,7 @@ class ServerConversation:
             if id_ in kinds
         }
         left = {"unsent": self._unsent, "reply": saved, "finished": finished}
+        left["answered"] = sorted(self._answered)
         self._store({"run_id": run.root.id, "agent": self._agent, **left})
 
     def _store(self, left: dict[str, Any] | None) -> None:
