@@ -1,5 +1,6 @@
 import os
 import signal
+import time
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,6 +21,13 @@ settings.load_profile("seeded")
 
 # A shell's `&` ignores Ctrl-C, and the processes that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def within_one_period():
+    """A test of a limit or of a day's costs must not run across the end of an hour, in any zone."""
+    if (left := -time.time() % 1800) < 15:
+        time.sleep(left + 0.1)
 
 
 @pytest.fixture(autouse=True)

@@ -129,10 +129,18 @@ def test_a_tenants_total_stands_when_its_users_are_forgotten(target, in_run):
     for user in "ann", "ann", "bob":
         work(user, "acme", in_run=in_run)
     for user in "ann", "bob":
-        assert wakeline.forget(user_id=user).not_reached[0].endswith("totals stand: tenant")
+        assert wakeline.forget(user_id=user).not_reached[0].endswith("by label: tenant")
         assert (calls(), tables_holding(f"{user}@mail".encode())) == ({"acme": 3}, set())
     wakeline.forget(labels={"tenant": "acme"})
     assert (calls(), tables_holding(b"acme")) == ({None: 3}, set())
+
+
+def test_a_label_is_no_other_persons_for_being_on_the_run_around_theirs(target):
+    wakeline.instrument(integrations=[])
+    with wakeline.context(labels={"email": "ann@mail"}), wakeline.agent("front"):
+        work("ann", "acme")
+    wakeline.forget(user_id="ann")
+    assert [run.labels for run in wakeline.list_runs(agent="support")] == [{}]
 
 
 def test_a_tenants_users_leave_the_limits_unless_they_work_for_another(target):

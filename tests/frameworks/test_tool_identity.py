@@ -10,6 +10,8 @@ import agents
 import pytest
 from google.adk.tools import FunctionTool
 from google.adk.tools.base_toolset import BaseToolset
+from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, InjectedToolArg, InjectedToolCallId, StructuredTool, Tool
 from langgraph.prebuilt import InjectedState
 from mcp import Client
@@ -121,6 +123,21 @@ def test_an_approval_is_for_the_value_that_the_program_supplies(marker, way):
     assert (len(pay_to("bob", "second")), paid) == (1, [])
     pay_to("alice", "third")
     assert paid == ["alice"]
+
+
+def test_a_request_names_the_injected_values_that_are_not_compared_whole():
+    @wakeline.tool(approval=True)
+    def pay(
+        account: Annotated[str, InjectedToolArg],
+        said: Annotated[list, InjectedState("messages")],
+        config: Annotated[RunnableConfig, InjectedToolArg],
+    ): ...
+
+    with pytest.raises(wakeline.ApprovalRequired):
+        pay("alice", [HumanMessage("Hello")], {"run_name": "first"})
+    (request,) = wakeline.list_approvals()
+    assert request.reason.endswith("compared by class alone: said, config")
+    assert "config" not in request.captured
 
 
 async def test_a_name_is_found_under_adks_prefix(denied):
@@ -243,15 +260,20 @@ async def test_a_decorator_on_a_tools_class_gates_each_call(integrations, denied
         name: str = "refund"
         description: str = "Pay an order back."
 
-        def _run(self, order: str, amount: int) -> str:
+        @staticmethod
+        def _run(order: str, amount: int) -> str:
             return "refunded"
 
-    tool = Refund()
-    with pytest.raises(wakeline.ApprovalDenied):
-        tool.invoke(ARGUMENTS)
-    with pytest.raises(wakeline.ApprovalDenied):
-        await tool.ainvoke(ARGUMENTS)
-    assert asked == ["refund"] * 2
+    class Partial(Refund):
+        def _run(self, order: str, amount: int) -> str:
+            return "half refunded"
+
+    for tool in Refund(), Partial():
+        with pytest.raises(wakeline.ApprovalDenied):
+            tool.invoke(ARGUMENTS)
+        with pytest.raises(wakeline.ApprovalDenied):
+            await tool.ainvoke(ARGUMENTS)
+    assert asked == ["refund"] * 4
 
 
 def test_a_gate_on_another_callable_class_says_that_it_holds_no_calls(caplog):

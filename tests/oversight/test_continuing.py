@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import threading
+from collections import namedtuple
 from datetime import date
 
 import pytest
@@ -149,6 +150,9 @@ def test_parallel_children_ask_together(send, sent):
     assert (sorted(sent), wakeline.inspect(state.run.id).run.status) == (["x", "y"], "completed")
 
 
+Pair = namedtuple("Pair", "first second")
+
+
 def test_a_pair_comes_back_as_a_pair(send):
     made = []
     fetch = wakeline.tool("fetch", approval=True)(lambda: made.append(1) or ("ok", {"id": 1}))
@@ -157,7 +161,7 @@ def test_a_pair_comes_back_as_a_pair(send):
     assert (made, results) == ([1], [("ok", {"id": 1})] * 2)
 
 
-@pytest.mark.parametrize("outcome", [threading.Lock, lambda: [(1, 2)], lambda: 1 / 0])
+@pytest.mark.parametrize("outcome", [threading.Lock, lambda: Pair(1, 2), lambda: 1 / 0])
 def test_a_call_that_left_no_result_needs_a_new_approval_that_says_so(send, blocked, outcome):
     risky = wakeline.tool("risky", approval=True)(lambda: outcome())
 

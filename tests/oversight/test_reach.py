@@ -2,11 +2,13 @@
 
 import asyncio
 import contextvars
+import gc
 import os
 import shutil
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+import weakref
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import starmap
@@ -151,6 +153,7 @@ def test_the_callbacks_of_futures_and_pools_spend_the_budget():
 
     def callback(_):
         refused.append(is_refused(wakeline.BudgetExceeded))
+        search()
 
     with (
         ThreadPool(1) as pool,
@@ -164,6 +167,24 @@ def test_the_callbacks_of_futures_and_pools_spend_the_budget():
         pool.map_async(int, ["x"], error_callback=callback).wait()
         search()
     assert refused == [True] * 3
+
+
+def test_a_finished_future_keeps_no_call_alive():
+    class Argument: ...
+
+    @wakeline.tool
+    def start(argument):
+        future.add_done_callback(lambda _: None)
+
+    wakeline.instrument()
+    future, argument = Future(), Argument()
+    with wakeline.agent("a"):
+        start(argument)
+    future.set_result(None)
+    argument = weakref.ref(argument)
+    wakeline.shutdown()
+    gc.collect()
+    assert argument() is None
 
 
 async def test_a_shared_worker_is_told_to_detach():

@@ -263,8 +263,14 @@ class ToolScope(Scope[None]):
         """A framework's tool object stays what it is, and its functions get the gates."""
         policy = self._policy._replace()  # its own, since one decorator may serve several tools
         slots = tool_objects.slots_of(tool)
-        for slot in slots:
+
+        def guard(slot: tool_objects.Slot) -> None:
             slot.wrap(partial(_guarded, name, policy, slot.takes_json))
+
+        for slot in slots:
+            guard(slot)
+        if isinstance(tool, type):
+            tool_objects.on_overrides(tool, guard)
         if not slots:
             policies.attach(name, policy)
         if policy.approval:

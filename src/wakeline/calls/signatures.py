@@ -96,11 +96,11 @@ class Signature:
             for each in _parameters(self._function)
             if each.name in passed and _is_supplied(each)
         }
-        by_class += [name for name in hidden if name not in ("self", "cls", *supplied)]
+        captured = Captured(layers, bound, supplied, _injected_types())
+        by_class += [name for name in hidden if name not in ("self", "cls", *captured.whole)]
         origin: list[object] = [Global.of(each) for each in (function, *classes)]
         if getattr(function, "__name__", None) == "<lambda>":  # its name tells nothing
             origin.append(code_of(function.__code__))
-        captured = Captured(layers, bound, supplied, _injected_types())
         return Identity((), tuple(origin), bound, tuple(by_class), captured)
 
     def _takes(self, name: str) -> bool:
@@ -172,7 +172,9 @@ def _is_injected(parameter: Parameter) -> bool:
 
 
 def _is_supplied(parameter: Parameter) -> bool:
-    return any(re.search(each, str(parameter.annotation)) for each in known.all.supplied_types)
+    """A framework's context is none of the program's values, however it is marked."""
+    rest, marks = re.subn("|".join(known.all.supplied_types), "", str(parameter.annotation))
+    return bool(marks) and not _injected_types().search(rest)
 
 
 def _injected_types() -> re.Pattern[str]:

@@ -4,6 +4,7 @@ import gc
 import sys
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partialmethod
+from inspect import getattr_static
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
@@ -35,7 +36,11 @@ class Slot(NamedTuple):
         if isinstance(holder, CellType):
             holder.cell_contents = decorate(self.function)
         elif isinstance(holder, type):
-            type.__setattr__(holder, name, decorate(self.function))
+            written = getattr_static(holder, name)
+            if isinstance(written, staticmethod | classmethod):
+                type.__setattr__(holder, name, type(written)(decorate(written.__func__)))
+            else:
+                type.__setattr__(holder, name, decorate(written))
         elif name in vars(holder):
             vars(holder)[name] = decorate(self.function)  # past any validation or freezing
         else:  # a method: a class of its own keeps each copy of the tool bound to itself
@@ -75,6 +80,20 @@ def name_of(tool: object) -> str | None:
         return None
     name = getattr(getattr(kind, "model_fields", {}).get("name"), "default", None)
     return name if isinstance(name, str) else kind.__name__
+
+
+def on_overrides(kind: type, guard: Callable[[Slot], object]) -> None:
+    """Give `guard` each function of a tool that a later subclass defines anew."""
+    own = vars(kind).get("__init_subclass__")
+
+    def init_subclass(subclass: Any, /, **options: Any) -> None:
+        usual = own.__get__(None, subclass) if own else super(kind, subclass).__init_subclass__  # type: ignore[arg-type]
+        usual(**options)
+        for slot in slots_of(subclass):
+            if slot.attribute in vars(subclass):
+                guard(slot)
+
+    type.__setattr__(kind, "__init_subclass__", classmethod(init_subclass))
 
 
 def is_called(kind: type) -> bool:

@@ -49,10 +49,14 @@ class Captured:
         self.unmarked: dict[str, object] = {}  # those with a request's id or time, without it
         self.shown: dict[str, Any] = {}  # to the person, by variable
         self._contexts, self._left = contexts, 0
-        self._hides_marks = self._met_mark = False
+        self.whole: set[str] = set()  # the supplied ones of which no part counts by its class
+        self._hides_marks = self._met_mark = self._met_object = False
         self._functions = _own(layers)  # and those that they have captured
         for name, value in supplied.items():
+            self._met_object = False
             self._read(name, value, is_state=False)
+            if not self._met_object:
+                self.whole.add(name)
         for function in self._functions:
             changed = _changed_by(function.__code__)
             for name, value in _variables(function):
@@ -87,7 +91,7 @@ class Captured:
         self._left = MAX_VALUES
         with suppress(_TooLarge, RuntimeError):  # or another thread is changing it
             return self._settings(value, name, depth=MAX_DEPTH)
-        self._met_mark = False
+        self._met_mark, self._met_object = False, True
         return Global.of(type(value))
 
     def _settings(self, value: Any, name: object = "", *, depth: int) -> object:
@@ -123,6 +127,7 @@ class Captured:
         if _is_record(kind) and not self._contexts.search(f"{kind.__module__}.{kind.__name__}"):
             fields = introspection.fields_of(value, hidden=True)
             return Global.of(kind), inner(fields or introspection.attributes_of(value))
+        self._met_object = True
         return Global.of(kind)
 
     def _key(self, key: object) -> str:

@@ -23,6 +23,8 @@ def dump(result: object, annotation: Any, *, deferred: bool = False) -> str | No
         return None  # pydantic would load it or use it up
     # The annotation may not describe what was really returned, so plain JSON gets a try too.
     for label, described in {"typed": annotation, **_UNDECLARED}.items():
+        if described is tuple and type(result) is not tuple:  # a named one equals a plain one
+            continue
         try:
             adapter = TypeAdapter(described)
             text = adapter.dump_json(result, round_trip=True, by_alias=True, warnings=False)

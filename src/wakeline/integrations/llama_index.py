@@ -153,7 +153,7 @@ async def _follow_handoffs(turns: list[Any], store: Any) -> None:
 
 def _raise_stop(output: Any) -> Any:
     """Outside an agent, a tool's error is returned as text."""
-    error = output.exception
+    error = getattr(output, "exception", None)
     if error and is_refusal(error) and not isinstance(error, ApprovalDenied):
         raise error
     return output

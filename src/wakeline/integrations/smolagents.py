@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from copy import copy
+from functools import partial, wraps
 from typing import Any
 
 import smolagents
@@ -26,7 +27,8 @@ def patch(patches: Patches) -> None:
     patches.wrap(smolagents.MultiStepAgent, "_run_stream", _run)
     patches.wrap_overrides(smolagents.Tool, "__call__", _use_tool, gate=True)
     patches.wrap(smolagents.ToolCallingAgent, "execute_tool_call", _telling_decisions)
-    patches.wrap("smolagents.local_python_executor", "evaluate_call", _printing_notes)
+    patches.wrap("smolagents.local_python_executor", "evaluate_python_code", _printing_notes)
+    patches.wrap("smolagents.local_python_executor", "timeout", _telling_in_its_thread)
     for method in "generate", "generate_stream":
         patches.wrap_overrides(smolagents.Model, method, _ask_model)
     patches.wrap("smolagents.utils", "Retrying.__call__", _not_retrying_stops)
@@ -84,25 +86,32 @@ def _parameters(tool: Any) -> Iterator[str]:
     yield from (f"*{place}" for place in itertools.count())
 
 
-def _telling(tell: Callable[[str], object], wrapped: Any, args: Any, kwargs: Any) -> Any:
+def _telling(tell: Callable[[str], object], work: Any, /, *args: Any, **kwargs: Any) -> Any:
     token = _tell.set(tell)
     try:
-        return wrapped(*args, **kwargs)
+        return work(*args, **kwargs)
     finally:
         _tell.reset(token)
 
 
 def _printing_notes(wrapped: Any, _: object, args: Any, kwargs: Any) -> Any:
-    return _telling(
-        lambda note: args[1]["_print_outputs"].append(f"{note}\n"), wrapped, args, kwargs
-    )
+    def tell(note: str) -> None:
+        if state := kwargs.get("state"):
+            state["_print_outputs"].append(f"{note}\n")
+
+    return _telling(tell, wrapped, *args, **kwargs)
+
+
+def _telling_in_its_thread(wrapped: Any, _: object, args: Any, kwargs: Any) -> Any:
+    limited = wrapped(*args, **kwargs)
+    return lambda work: limited(wraps(work)(partial(_telling, _tell.get(), work)))
 
 
 def _telling_decisions(wrapped: Any, _: object, args: Any, kwargs: Any) -> Any:
     """As an error a denial would come with "Please try again", and lose the turn's results."""
     notes: list[str] = []
     try:
-        result = _telling(notes.append, wrapped, args, kwargs)
+        result = _telling(notes.append, wrapped, *args, **kwargs)
     except smolagents.AgentError as error:
         if isinstance(error.__cause__, ApprovalDenied):
             return str(error.__cause__)

@@ -8,12 +8,13 @@ from types import ModuleType
 from typing import Any
 
 from wakeline._runtime import forks
-from wakeline._runtime.faults import contained
+from wakeline._runtime.faults import contained, warn_once
 from wakeline.calls import returned_work
 from wakeline.integrations import greenlets, process_pools
 from wakeline.integrations.patching import Patches
 from wakeline.pipeline import scope
 from wakeline.pipeline.records import NO_LABELS
+from wakeline.schema.errors import RunStopped
 
 _POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
 _CALLBACKS = ("callback", "error_callback")
@@ -33,8 +34,8 @@ def patch(patches: Patches) -> None:
         def submit(wrapped: Function, pool: object, args: Any, kwargs: Any) -> Any:
             carrying = _carrying if isinstance(pool, module.ThreadPool) else process_pools.carrying
             if here := _here():  # callbacks run on a thread of the pool's own
-                args = (*args[:3], *(_carrying(here, a) if callable(a) else a for a in args[3:]))
-                kwargs |= {k: _carrying(here, kwargs[k]) for k in _CALLBACKS if kwargs.get(k)}
+                args = (*args[:3], *(_Callback(here, a) if callable(a) else a for a in args[3:]))
+                kwargs |= {k: _Callback(here, kwargs[k]) for k in _CALLBACKS if kwargs.get(k)}
             return _submit(carrying, wrapped, pool, args, kwargs)
 
         patches.wrap(module, "Pool.__init__", _without_lending)
@@ -105,8 +106,21 @@ def _submit(carrying: Function, wrapped: Function, pool: object, args: Any, kwar
 def _add(wrapped: Function, _: object, args: Any, kwargs: Any) -> Any:
     """A future's callback runs on whichever thread ends it."""
     if args and (here := _here()):
-        args = (_carrying(here, args[0]), *args[1:])
+        args = (_Callback(here, args[0]), *args[1:])
     return wrapped(*args, **kwargs)
+
+
+class _Callback:
+    def __init__(self, here: scope.Snapshot, function: Function) -> None:
+        self._function, self._carried = function, _carrying(here, function)
+
+    def __call__(self, result: object) -> None:
+        # A future keeps its callbacks, and would keep the call that added this one.
+        carried, self._carried = self._carried, self._function
+        try:
+            carried(result)
+        except RunStopped as stop:  # it would end the thread that gives a pool's results
+            warn_once("stopped callback", "A callback was stopped: %s", stop)
 
 
 def _carrying(here: scope.Snapshot, work: Function) -> Function:

@@ -48,7 +48,7 @@ def forget(
         found = Erasure(tx, Subject(keys))
         left = [f"{rule}, which is in force and names them" for rule in found.rules_in_force()]
         if names := ", ".join(sorted({name for name, _ in found.kept})):
-            left.append(f"the labels that others have too, so that totals stand: {names}")
+            left.append(f"labels that others have too, until they are forgotten by label: {names}")
         without = partial(without_spans, is_unwanted=partial(_is_theirs, found))
         waiting = found.clear_outbox(without, dry_run=dry_run)
         backups = 0

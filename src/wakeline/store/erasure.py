@@ -162,6 +162,8 @@ class Erasure:
     def _sort_keys(self) -> tuple[set[Key], set[Key]]:
         """Of the keys on their runs and calls: those that are theirs alone, and the rest."""
         tx, theirs = self._tx, self.runs | self.unfinished
+        # A run around theirs may have their label, though it names no user.
+        around = {id_ for row in self._rows for id_ in (row.parent_id, row.root_id)}
         named = {key} if (key := self.subject.only_key) else set()
         of_runs = _present(map(_keys_of_run, self._rows))
         keys = of_runs | _present(keys_of_span(span.attributes) for span in self.spans)
@@ -169,14 +171,15 @@ class Erasure:
         def is_others(key: Key, run_id: str | None, user_id: str | None) -> bool:
             # One user's label, such as an address, is no less personal under another tenant.
             is_same_user = key[0] != "user_id" and ("user_id", user_id) in keys
-            return run_id not in theirs and not is_same_user
+            is_around = user_id is None and run_id is not None and run_id in around
+            return run_id not in theirs and not (is_same_user or is_around)
 
         shared = {
             key
             for key in keys - named
             if any(
                 is_others(key, *run)
-                for run in run_table.having(tx, *key, limit=len(theirs) + _OTHERS)
+                for run in run_table.having(tx, *key, limit=len(theirs | around) + _OTHERS)
             )
         }
         if left := keys - of_runs - named - shared:  # no index has the labels of calls
