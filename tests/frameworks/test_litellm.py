@@ -163,3 +163,43 @@ async def test_other_paid_work_at_any_host(prefix, function, model, asked, wakel
                 await settled(send(api_base=url))
     found = wakeline.inspect(run.id).run
     assert (len(server.requests), found.model_calls, found.cost_is_partial) == (1, 1, True)
+
+
+async def leave_at_finish(prefix, route, serve):
+    model, _, chunks = ROUTES[route]
+    send, request = getattr(litellm, f"{prefix}completion"), serve(Events(chunks()))
+    stream = await settled(
+        send(f"{route}/{model}", HELLO, stream=True, max_tokens=16_000, **request)
+    )
+    while not (await anext(stream) if prefix else next(stream)).choices[0].finish_reason:
+        pass
+    return stream
+
+
+@either_form
+async def test_streams_left_at_their_finish_are_billed(prefix, serve, wakeline_capture):
+    async with wakeline.agent("lite", budget=wakeline.Budget(cost=0.3)) as run:
+        kept = [await leave_at_finish(prefix, "anthropic", serve) for _ in range(4)]
+    assert [tokens(call) for call in billable(wakeline_capture)] == [(10, 5)] * len(kept)
+    ended = wakeline.inspect(run.id).run
+    assert (ended.cost, ended.cost_is_partial) == (pytest.approx(4 * COSTS["anthropic"]), False)
+
+
+@either_form
+async def test_a_stream_left_before_its_usage_is_in_its_run(prefix, serve, wakeline_capture):
+    async with wakeline.agent("lite") as run:
+        _kept = await leave_at_finish(prefix, "openai", serve)
+    assert [call["wakeline.stream.end"] for call in billable(wakeline_capture)] == ["abandoned"]
+    assert wakeline.inspect(run.id).run.cost_is_partial
+
+
+@either_form
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_mock_response_is_free(prefix, streamed, wakeline_capture):
+    send = getattr(litellm, f"{prefix}completion")
+    async with wakeline.agent("lite") as run:
+        result = await settled(send(GPT, HELLO, mock_response="Hi", stream=streamed))
+        if streamed:
+            await drain(result) if prefix else list(result)
+    ended = wakeline.inspect(run.id).run
+    assert (ended.cost, ended.cost_is_partial, billable(wakeline_capture)) == (0, False, [])

@@ -11,10 +11,11 @@ from wakeline.schema.errors import ApprovalDenied, RunAborted, RunStopped
 
 MAX_CHAIN = 100
 
-_NEVER_SENT = "(Connect|Connection|Pool|Write)Timeout"
+_NEVER_SENT = "(Connect|Connection|Pool|Write)Timeout|^(Connect|URL)Error$|^ClientConnector"
 _CUT_OFF = (
     *("ReadError", "RemoteProtocolError", "ChunkedEncodingError", "RemoteDisconnected"),
     *("ClientPayloadError", "ServerDisconnectedError"),
+    *("ProtocolError", "IncompleteRead", "ConnectionResetError"),
 )
 
 
@@ -68,7 +69,7 @@ def stop_behind(error: BaseException, run: LiveRun | None = None) -> RunStopped 
     return None
 
 
-def was_sent_in_vain(error: BaseException, *, only_timeouts: bool = False) -> bool:
+def was_sent_in_vain(error: BaseException) -> bool:
     """Whether a request went out and its reply never came whole, so that it may be billed.
 
     Each HTTP library has classes of its own for this, with much the same names.
@@ -78,7 +79,7 @@ def was_sent_in_vain(error: BaseException, *, only_timeouts: bool = False) -> bo
         name = type(each).__name__
         if re.search(_NEVER_SENT, name) or isinstance(each, RunStopped):
             return False
-        if name.startswith("ReadTimeout") or (name in _CUT_OFF and not only_timeouts):
+        if name.startswith("ReadTimeout") or name in _CUT_OFF:
             return True
         timed_out |= "Timeout" in name
     return timed_out

@@ -14,10 +14,13 @@ from operator import methodcaller
 
 from wakeline._runtime import lost_interrupts
 from wakeline._runtime.state import Part, Stage, runtime
+from wakeline.pipeline.records import LiveRun
 
 postponed: deque[Callable[[], None]] = deque()
 # Each ends calls that nothing else will, such as those of streams that were left half read.
 at_the_end: list[Callable[[], None]] = []
+# The same for a run that is ending with model calls still open.
+at_run_end: list[Callable[[LiveRun], None]] = []
 
 
 class _Collector(threading.local):

@@ -172,8 +172,11 @@ class ModelCall(Call):
 
     def _note_lost_reply(self, error: BaseException | None) -> None:
         if error is not None and self.tokens is None and exceptions.was_sent_in_vain(error):
-            why = "the request was sent and its reply did not come, so it may be billed"
-            self.attributes.setdefault(attr.USAGE_UNKNOWN, why)
+            self.lose_reply()
+
+    def lose_reply(self) -> None:
+        why = "the request was sent and its reply did not come, so it may be billed"
+        self.attributes.setdefault(attr.USAGE_UNKNOWN, why)
 
     def capture(self, attribute: str, value: object) -> None:
         from wakeline.content.rendering import redacted, render, render_recurring

@@ -307,6 +307,10 @@ class RunCall(Call):
         run = self.run
         while run.before_end:
             run.before_end.pop()()
+        if run.totals.model_calls > run.totals.ended_calls:
+            for end in finalisers.at_run_end:
+                with contained("ending a run's streams"):
+                    end(run)
         status, reason = self.ending or self._ending_after(error)
         lifecycle.end(run, status, reason, manual_commit=self.manual_commit)
         if self.status is not ExecutionStatus.CANCELLED or run.status is RunStatus.FAILED:

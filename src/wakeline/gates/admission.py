@@ -82,6 +82,8 @@ def _admit_to_limits(execution: CallRecord, limits: list[LimitRule]) -> None:
     from wakeline.gates import metering  # a program with no limits is spared it
 
     run = execution.run
+    if execution.kind is MODEL:
+        budgets.make_room_in_limits(run)
     try:
         if (refusal := metering.reserve(execution, limits)) is None:
             return
@@ -144,6 +146,8 @@ def _admit_to_run(
     if run.root.asks_parent:
         watcher.follow_parent(run)
     guess = assumed_usage.guess(execution) if count and execution.kind is MODEL else None
+    if guess and run.root.reserved_calls:
+        budgets.make_room(run, execution, guess)
     overrun = None
     with run.lock:
         for each in run.lineage:

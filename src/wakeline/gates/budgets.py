@@ -1,7 +1,9 @@
 """Budget arithmetic: whether what is spent and in flight leaves room for a call."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from wakeline._runtime.faults import contained
 from wakeline.pipeline.assumed_usage import Guess
 from wakeline.pipeline.records import CallRecord, LiveRun
 from wakeline.schema.enums import Kind
@@ -9,6 +11,12 @@ from wakeline.schema.errors import BudgetExceeded
 from wakeline.schema.limits import Budget
 
 ROUNDING = 1e-12  # ten dimes, summed as floats, fall short of a dollar
+_IN_FLIGHT = "calls in flight may use the rest"
+
+# Each ends streams of a run that hold reservations: those that have given their finish reason and
+# their usage, and, at more cost, those that nothing refers to.
+end_answered: list[Callable[[LiveRun | None], None]] = []
+end_dropped: list[Callable[[LiveRun], None]] = []
 
 
 class Overrun(NamedTuple):
@@ -31,6 +39,24 @@ def overrun(call: CallRecord, guessed: Guess | None, replaying: bool) -> Overrun
             error = BudgetExceeded(message, run_id=run.id, limit=limit)
             return Overrun(run, error, {"limit": limit, "allowed": allowed, "used": used})
     return None
+
+
+def make_room(run: LiveRun, call: CallRecord, guessed: Guess) -> None:
+    """Reclaim reservations, if they would refuse `call`. The caller does not hold the lock."""
+    for reclaim in (*end_answered, *end_dropped):
+        with run.lock:
+            found = None if run.stops else overrun(call, guessed, replaying=False)
+        if found is None or _IN_FLIGHT not in str(found.error):
+            return
+        with contained("reclaiming reservations"):
+            reclaim(run.root)
+
+
+def make_room_in_limits(run: LiveRun | None) -> None:
+    """A limit's refusal is recorded as it is found, so this comes before each of its checks."""
+    with contained("reclaiming reservations"):
+        for reclaim in end_answered:
+            reclaim(run.root if run else None)
 
 
 def _first_overrun(
@@ -58,7 +84,7 @@ def _first_overrun(
         if spent >= allowed - ROUNDING and (is_model or spent):
             return limit, spent, ", with estimates for calls of unknown size" if unknown else ""
         if is_model and run.reserved_calls and spent + reserved >= allowed - ROUNDING:
-            return limit, spent, f", and {run.reserved_calls} calls in flight may use the rest"
+            return limit, spent, f", and {run.reserved_calls} {_IN_FLIGHT}"
         if budget.strict and unknown:
             return limit, spent, f", but it is strict and an earlier call's {limit} went unknown"
     if budget.strict and budget.cost is not None and guessed and not guessed.priced:

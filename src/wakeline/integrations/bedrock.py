@@ -198,6 +198,7 @@ def _attempt(wrapped: Any, _endpoint: Any, args: Any, kwargs: Any) -> Any:
         return wrapped(*args, **kwargs)
     exchange.attempt()
     reply, exchange.attempt_error = wrapped(*args, **kwargs)
+    exchange.attempt_status = getattr(reply[0], "status_code", None) if reply else None
     return reply, exchange.attempt_error
 
 

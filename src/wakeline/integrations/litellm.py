@@ -195,7 +195,8 @@ class _Calls:
             return result
         with contained("reading a reply of litellm"):
             cached = getattr(result, "custom_llm_provider", None) == "cached_response"
-            if cached or fields(getattr(result, "_hidden_params", None)).get("cache_hit"):
+            mocked = isinstance(exchange, _LiteChat) and exchange.request.get("mock_response")
+            if cached or mocked or fields(getattr(result, "_hidden_params", None)).get("cache_hit"):
                 exchange.call.billable, exchange.served_by_inner = False, None
             if hasattr(result, "__next__") or hasattr(result, "__anext__"):
                 if hasattr(result, "__dict__"):
@@ -230,14 +231,23 @@ class _LiteTap(Tap):
         super().__init__(exchange)
         self._originals = originals
 
+    def take(self, chunk: Any) -> bool:
+        passes = super().take(chunk)
+        if self.exchange.reasons and self.exchange.is_answered:  # many callers stop here
+            self._read_originals()
+        return passes
+
     def end(self, how: str, error: BaseException | None = None) -> None:
         if how == "exhausted":
-            with contained("reading a stream of litellm"):
-                exchange = self.exchange
-                exchange.usage = _reported_usage(self._originals) or exchange.usage
-                if isinstance(exchange, _LiteChat):
-                    exchange.note_usage(exchange.usage)
+            self._read_originals()
         super().end(how, error)
+
+    def _read_originals(self) -> None:
+        with contained("reading a stream of litellm"):
+            exchange = self.exchange
+            exchange.usage = _reported_usage(self._originals) or exchange.usage
+            if isinstance(exchange, _LiteChat):
+                exchange.note_usage(exchange.usage)
 
 
 def _reported_usage(chunks: object) -> Fields:

@@ -103,7 +103,7 @@ def add_unknown(run: LiveRun, assumed: tuple[float, int] = (0, 0)) -> None:
 
 
 def add_lost_attempt(call: CallRecord) -> None:
-    """An attempt timed out, and may be billed beside the retry that follows it."""
+    """An attempt's reply was lost, and it may be billed beside the retry that follows it."""
     if call.run:
         guessed = guess(call)
         add_unknown(call.run, (guessed.cost, guessed.tokens) if guessed else (0, 0))

@@ -25,6 +25,8 @@ from wakeline.schema.rows import Tokens
 sending: ContextVar["Exchange | None"] = ContextVar("wakeline.sending", default=None)
 """The exchange whose client is at work here, for the patches on that client's insides."""
 
+GATEWAY_TIMEOUTS = (504, 524)  # the model behind the gateway may have gone on, and be billed
+
 
 class Setting(NamedTuple):
     """A field of the request that goes on the span. No other does."""
@@ -64,6 +66,7 @@ class Exchange:
     path = ""  # how its own request's path ends, if the client has said
     attempts = 0  # requests on the wire so far
     attempt_error: BaseException | None = None
+    attempt_status: int | None = None
     added_to_request: Fields = NOTHING
     prompt_comes_later = False
     # Whether a client that this one called brought the reply. None if it called no other.
@@ -173,6 +176,10 @@ class Exchange:
             alike = (outer.operation == "embeddings") == (self.operation == "embeddings")
             outer.served_by_inner = alike and error is None and not outer._returned
         if error is not None:
+            with contained("reading an exception"):
+                status = getattr(vars(error).get("response"), "status_code", None)
+                if (self.attempt_status or status) in GATEWAY_TIMEOUTS:
+                    self.call.lose_reply()
             self.finish(error)
 
     async def __aenter__(self) -> None:
@@ -197,7 +204,8 @@ class Exchange:
     def attempt(self) -> None:
         """A request is about to go on the wire. Raises if it is a retry in a stopped run."""
         error, self.attempt_error = self.attempt_error, None
-        if error is not None and exceptions.was_sent_in_vain(error, only_timeouts=True):
+        status, self.attempt_status = self.attempt_status, None
+        if status in GATEWAY_TIMEOUTS or (error is not None and exceptions.was_sent_in_vain(error)):
             assumed_usage.add_lost_attempt(self.call)
         if self.attempts:
             admission.check_stops(self.part_of or self.call)
@@ -252,6 +260,11 @@ class Exchange:
         # Chunks are read in full until one has named the model.
         self.skimming = self.response_model is not None
         return passes
+
+    @property
+    def is_answered(self) -> bool:
+        """Whether every choice of a stream has given its finish reason."""
+        return len(self.reasons) >= (self.call.request.get(attributes.CHOICE_COUNT) or 1)
 
     def note_first_chunk(self) -> None:
         if self.call.first_chunk_seconds is None:

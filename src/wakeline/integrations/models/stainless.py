@@ -171,7 +171,8 @@ def _follow_parsed(wrapped: Any, stream: Any, args: Any, kwargs: Any) -> None:
 
 def _note_status(wrapped: Any, _client: Any, args: Any, kwargs: Any) -> Any:
     if (exchange := sending.get()) is not None and args:
-        exchange.failure = str(getattr(args[0], "status_code", ""))
+        exchange.attempt_status = getattr(args[0], "status_code", None)
+        exchange.failure = str(exchange.attempt_status or "")
     return wrapped(*args, **kwargs)
 
 

@@ -4,16 +4,20 @@ The caller keeps the client's own stream object. Nothing is read ahead, and the 
 current while the caller has a chunk.
 """
 
+import gc
 import sys
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 from wakeline._runtime import forks
 from wakeline._runtime.faults import report
 from wakeline.calls import finalisers
+from wakeline.gates import budgets
 from wakeline.integrations.models.exchange import Exchange, sending
+from wakeline.pipeline.records import LiveRun
 
 TAP = "_wakeline_tap"  # the attribute by which a stream or a response holds its tap
 
@@ -177,6 +181,30 @@ def _open_taps() -> list[Tap]:
     return [tap for held in list(_open.values()) if (tap := held())]
 
 
+def _taps_in(run: LiveRun | None) -> list[Tap]:
+    """With None, those outside any run."""
+    return [
+        tap
+        for tap in _open_taps()
+        if (own := tap.exchange.call.run) is run or (own and run in own.lineage)
+    ]
+
+
+def _end_answered(run: LiveRun | None, *, need_usage: bool = True) -> None:
+    """Many callers leave a stream at its finish reason. Any other may still be read."""
+    for tap in _taps_in(run):
+        exchange = tap.exchange
+        if exchange.is_answered and (exchange.usage or not need_usage) and not tap._reading:
+            tap.end("abandoned")
+
+
+def _collect_dropped(run: LiveRun) -> None:
+    """Many clients' streams are in reference cycles, so dropping one does not end it."""
+    if _taps_in(run):
+        gc.collect()
+        finalisers.catch_up()
+
+
 def _abandon_all() -> None:
     for tap in _open_taps():
         tap.end("abandoned")
@@ -188,4 +216,7 @@ def _leave_to_parent() -> None:
 
 
 finalisers.at_the_end.append(_abandon_all)
+finalisers.at_run_end.append(partial(_end_answered, need_usage=False))
+budgets.end_answered.append(_end_answered)
+budgets.end_dropped.append(_collect_dropped)
 forks.register(in_child=_leave_to_parent)
