@@ -4,13 +4,17 @@ import gzip
 import io
 import json
 import threading
+import urllib.request
 import zlib
+from contextlib import closing
+from http.client import IncompleteRead
 
 import aiohttp
 import httpx
 import httpx2
 import pytest
 import requests
+import urllib3
 import websocket
 from aiohttp import test_utils, web
 from urllib3 import Retry
@@ -62,6 +66,38 @@ def with_aiohttp(read, **options):
     return post
 
 
+def with_urllib(read):
+    async def post(url, body, timeout=30):
+        headers = {"content-type": "application/json"}
+        request = urllib.request.Request(url, json.dumps(body).encode(), headers)
+        try:
+            with urllib.request.urlopen(request, timeout=timeout) as response:
+                return read(response)
+        except urllib.error.HTTPError as refusal:
+            refusal.close()
+
+    return post
+
+
+def with_urllib3(read, preload=False):
+    async def post(url, body, timeout=30):
+        options = {"json": body, "timeout": timeout, "preload_content": preload, "retries": False}
+        with (
+            urllib3.PoolManager() as pool,
+            closing(pool.request("POST", url, **options)) as response,
+        ):
+            return read(response)
+
+    return post
+
+
+def through_a_buffer(response):
+    buffer, whole = bytearray(7), b""
+    while size := response.readinto(buffer):
+        whole += buffer[:size]
+    return whole
+
+
 async def lines_of(response):
     return [line async for line in response.content]
 
@@ -77,11 +113,24 @@ WAYS = {
     "requests.iter_lines": with_requests(lambda response: list(response.iter_lines())),
     "requests.raw.read": with_requests(lambda response: response.raw.read()),
     "requests.raw.stream": with_requests(lambda response: b"".join(response.raw.stream(5))),
+    "urllib.read": with_urllib(lambda response: response.read()),
+    "urllib.lines": with_urllib(list),
+    "urllib.mixed": with_urllib(lambda it: (it.read(3), it.readline(), it.read())),
+    "urllib.read1": with_urllib(lambda response: b"".join(iter(response.read1, b""))),
+    "urllib.readinto": with_urllib(through_a_buffer),
+    "urllib3.preloaded": with_urllib3(lambda response: response.data, preload=True),
+    "urllib3.data": with_urllib3(lambda response: response.data),
+    "urllib3.lines": with_urllib3(list),
+    "urllib3.read1": with_urllib3(lambda response: b"".join(iter(response.read1, b""))),
+    "urllib3.read_chunked": with_urllib3(lambda response: b"".join(response.read_chunked())),
+    "urllib3.readinto": with_urllib3(through_a_buffer),
     "aiohttp.read": with_aiohttp(lambda response: response.read()),
     "aiohttp.lines": with_aiohttp(lines_of),
     "aiohttp.raw": with_aiohttp(lambda response: response.read(), auto_decompress=False),
 }
 ONE_OF_EACH = ["httpx.post", "httpx2.aiter_lines", "requests.iter_lines", "aiohttp.read"]
+ONE_OF_EACH += "urllib.read", "urllib3.preloaded"
+LOST = (httpx.HTTPError, httpx2.HTTPError, OSError, aiohttp.ClientError, IncompleteRead)
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -123,19 +172,21 @@ async def test_a_refusal_is_free_and_a_lost_reply_is_not(way, server, traced):
         with wakeline.agent("a"):
             try:
                 await WAYS[way](server.url + PATH, ASK, **options)
-            except (httpx.HTTPError, httpx2.HTTPError, OSError, aiohttp.ClientError):
+            except (*LOST, urllib3.exceptions.HTTPError):
                 assert reply.status == 200
         return totals(traced)
 
     assert await totals_after(failure(429)) == (1, 0, False)
     assert calls(traced)[0]["error.type"] == "429"
+    for status in 504, 524:
+        assert await totals_after(failure(status)) == (1, None, True)
     assert await totals_after(Reply([b'{"id": ', None])) == (1, None, True)
     over = threading.Event()
     assert await totals_after(Reply([over.wait]), timeout=0.1) == (1, None, True)
     over.set()
 
 
-@pytest.mark.parametrize("library", ["httpx", "requests", "aiohttp"])
+@pytest.mark.parametrize("library", ["httpx", "requests", "urllib", "urllib3", "aiohttp"])
 async def test_a_stream_is_not_read_ahead_and_may_be_left(library, server, traced):
     """The server holds back all but the first event until the caller has closed the stream."""
     left = threading.Event()
@@ -148,6 +199,10 @@ async def test_a_stream_is_not_read_ahead_and_may_be_left(library, server, trace
     elif library == "requests":
         with requests.post(url, json=body, stream=True) as response:
             assert next(response.iter_content(None)) == first
+    elif library == "urllib":
+        assert await with_urllib(lambda response: response.read1())(url, body) == first
+    elif library == "urllib3":
+        assert await with_urllib3(lambda response: response.read(len(first)))(url, body) == first
     else:
         async with aiohttp.ClientSession() as session, session.post(url, json=body) as response:
             assert await response.content.readany() == first
@@ -157,15 +212,49 @@ async def test_a_stream_is_not_read_ahead_and_may_be_left(library, server, trace
     assert call["wakeline.stream.end"] == "closed" and "closed" in call["wakeline.usage.unknown"]
 
 
-def test_urllib3_does_not_retry_in_a_stopped_run(server):
+def retrying_requests(url, retry):
+    with requests.Session() as session:
+        session.mount("http://", requests.adapters.HTTPAdapter(max_retries=retry))
+        session.post(url, json=ASK)
+
+
+def retrying_urllib3(url, retry):
+    with urllib3.PoolManager() as pool:
+        pool.request("POST", url, json=ASK, retries=retry)
+
+
+@pytest.mark.parametrize("post", [retrying_requests, retrying_urllib3])
+def test_urllib3_does_not_retry_in_a_stopped_run(post, server):
     wakeline.instrument()
-    session = requests.Session()
-    retry = Retry(3, status_forcelist=[500], allowed_methods=None)
-    session.mount("http://", requests.adapters.HTTPAdapter(max_retries=retry))
     with pytest.raises(wakeline.RunAborted), wakeline.agent("a") as run:
         server.reply = lambda _: (wakeline.abort(run.id), failure(500))[1]
-        session.post(server.url + PATH, json=ASK)
+        post(server.url + PATH, Retry(3, status_forcelist=[500], allowed_methods=None))
     assert len(server.seen) == 1
+
+
+@pytest.mark.parametrize("post", [retrying_requests, retrying_urllib3])
+@pytest.mark.parametrize(("first", "partial"), [(500, False), (504, True), ("dropped", True)])
+def test_a_retry_does_not_make_a_lost_reply_free(post, first, partial, server, traced):
+    def reply(_):
+        if len(server.seen) > 1:
+            return chat_reply()
+        if first == "dropped":
+            raise ConnectionAbortedError
+        return failure(first)
+
+    server.reply = reply
+    with wakeline.agent("a"):
+        post(server.url + PATH, Retry(3, status_forcelist=[500, 504], allowed_methods=None))
+    assert (len(server.seen), totals(traced)) == (2, (1, 0.000075, partial))
+
+
+@pytest.mark.parametrize("way", ["urllib.read", "urllib3.preloaded"])
+async def test_other_requests_pass_a_spent_budget(way, server, traced):
+    server.reply = chat_reply()
+    with wakeline.agent("a", budget=wakeline.Budget(model_calls=1)):
+        for path in PATH, "/orders", "/v1/traces":
+            await WAYS[way](server.url + path, ASK)
+    assert (len(server.seen), totals(traced)) == (3, (1, 0.000075, False))
 
 
 async def test_a_websocket_of_aiohttp_is_gated(traced):

@@ -1,16 +1,20 @@
 """Real clients that have no integration of their own."""
 
+import gc
 import inspect
 
 import cohere
 import dspy
 import groq
+import httpx2
+import huggingface_hub
 import ollama
 import pytest
+from huggingface_hub.utils import _http as hub_http
 from mistralai.client import Mistral
 
 import wakeline
-from tests.providers.apis import content, said, tokens
+from tests.providers.apis import content, said, settled, tokens
 from tests.support import providers, wire
 from tests.support.providers import HELLO, Events, chat_chunks, chat_reply
 from tests.support.wire import calls, totals
@@ -175,3 +179,100 @@ def test_a_hit_in_the_cache_of_dspy_is_no_call(server, traced):
     model = dspy.LM("openai/gpt-4o", api_base=f"{server.url}/v1", api_key="x")
     assert model("Hello") == model("Hello")
     assert len(server.seen) == len(calls(traced)) == 1
+
+
+def leave_at_finish(server):
+    """Its output limit costs $0.025, and its reply far less."""
+    client = groq.Groq(api_key="x", base_url=server.url)
+    stream = client.chat.completions.create(
+        model=LLAMA, messages=HELLO, stream=True, max_tokens=32_000
+    )
+    while not next(stream).choices[0].finish_reason:
+        pass
+    return stream
+
+
+def test_streams_left_at_their_finish_hold_only_what_they_used(server, traced):
+    server.reply = Events(groq_chunks())
+    with wakeline.agent("a", budget=wakeline.Budget(cost=0.04, strict=True)):
+        kept = [leave_at_finish(server) for _ in range(5)]
+    assert [tokens(call) for call in calls(traced)] == [(10, 5)] * 5
+    assert totals(traced) == (5, pytest.approx(5 * (10 * 0.59e-6 + 5 * 0.79e-6)), False)
+    assert [list(stream) for stream in kept] == [[]] * 5
+
+
+def test_a_budget_does_not_refuse_for_a_stream_that_nothing_refers_to(server, traced):
+    """After a large call each reserves as much, and counts only its own estimate once it ends."""
+    client = groq.Groq(api_key="x", base_url=server.url)
+    ask = {"model": LLAMA, "messages": HELLO, "max_tokens": 10}
+    gc.disable()
+    try:
+        with wakeline.agent("a", budget=wakeline.Budget(tokens=1500)):
+            server.reply = chat_reply(model=LLAMA, usage=(1000, 5))
+            client.chat.completions.create(**ask)
+            server.reply = Events(groq_chunks())
+            next(client.chat.completions.create(**ask, stream=True))
+            list(client.chat.completions.create(**ask, stream=True))
+    finally:
+        gc.enable()
+    ends = [call.get("wakeline.stream.end") for call in calls(traced)]
+    assert ends == [None, "abandoned", "exhausted"]
+
+
+def test_a_stream_that_may_still_be_read_keeps_its_reservation(server, traced):
+    client, server.reply = groq.Groq(api_key="x", base_url=server.url), Events(groq_chunks())
+    ask = {"model": LLAMA, "messages": HELLO, "max_tokens": 2000, "stream": True}
+    refused = pytest.raises(wakeline.BudgetExceeded, match="1 calls in flight")
+    with refused, wakeline.agent("a", budget=wakeline.Budget(tokens=1500)):
+        next(kept := client.chat.completions.create(**ask))
+        client.chat.completions.create(**ask)
+    list(kept)
+    assert [tokens(call) for call in calls(traced)] == [(10, 5)]
+
+
+def test_streams_left_at_their_finish_do_not_fill_a_limit(server, tmp_path):
+    wakeline.instrument(store=str(tmp_path / "runs.db"))
+    wakeline.set_limit("monthly", per="month", cost=0.04)
+    server.reply = Events(groq_chunks())
+    kept = [leave_at_finish(server) for _ in range(5)]
+    assert len(kept) == len(server.seen) == 5
+
+
+@pytest.fixture
+def hub_requests():
+    """Answers huggingface_hub on a mock transport, and lists the paths that it asks for."""
+    paths = []
+
+    def answer(request):
+        paths.append(path := request.url.path)
+        replies = {"/text": {"generated_text": "Hi"}, "/v1/chat/completions": chat_reply()}
+        return httpx2.Response(200, json=replies.get(path, []))
+
+    transport = httpx2.MockTransport(answer)
+    huggingface_hub.set_client_factory(lambda: httpx2.Client(transport=transport))
+    huggingface_hub.set_async_client_factory(lambda: httpx2.AsyncClient(transport=transport))
+    yield paths
+    huggingface_hub.set_client_factory(hub_http.default_client_factory)
+    huggingface_hub.set_async_client_factory(hub_http.default_async_client_factory)
+
+
+@pytest.mark.parametrize("client", ["InferenceClient", "AsyncInferenceClient"])
+async def test_every_task_of_hugging_face_is_gated(client, hub_requests, traced):
+    def at(path):
+        return getattr(huggingface_hub, client)(f"http://127.0.0.1:1{path}", api_key="x")
+
+    with (
+        pytest.raises(wakeline.BudgetExceeded),
+        wakeline.agent("a", budget=wakeline.Budget(model_calls=3)),
+    ):
+        assert await settled(at("/text").text_generation("Hello")) == "Hi"
+        await settled(at("/sound").audio_classification(b"RIFF"))
+        await settled(at("").chat_completion(HELLO, model=providers.GPT))
+        huggingface_hub.HfApi("http://127.0.0.1:1", token="x").get_paths_info("a/b", ["c"])
+        await settled(at("/text").text_generation("Hello"))
+    assert hub_requests == [
+        *("/text", "/sound", "/v1/chat/completions"),
+        "/api/models/a/b/paths-info/main",
+    ]
+    assert [tokens(call) for call in calls(traced)] == [(None, None), (None, None), (10, 5)]
+    assert totals(traced) == (3, 0.000075, True)

@@ -1,11 +1,14 @@
 """A budget does not miss in silence the requests that nothing covers."""
 
+import json
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import aiobotocore.session
 import groq
 import grpc
 import pytest
+import urllib3
 
 import wakeline
 from tests.support.providers import HELLO, NOVA, chat_reply, converse_reply
@@ -35,6 +38,16 @@ async def with_http_off(server, _):
     )
 
 
+async def with_urllib(server, _):
+    server.reply, body = chat_reply(), json.dumps({"model": "m", "messages": HELLO}).encode()
+    urllib.request.urlopen(f"{server.url}/v1/chat/completions", body).close()
+
+
+async def with_urllib3(server, _):
+    server.reply, body = chat_reply(), {"model": "m", "messages": HELLO}
+    urllib3.request("POST", f"{server.url}/v1/chat/completions", json=body)
+
+
 async def with_aiobotocore(server, _):
     server.reply, session = converse_reply(), aiobotocore.session.get_session()
     async with session.create_client("bedrock-runtime", endpoint_url=server.url) as client:
@@ -51,9 +64,12 @@ async def with_async_grpc(_, address):
         await channel.unary_unary(CHAT)(b"Hello")
 
 
-@pytest.mark.parametrize("ask", [with_http_off, with_aiobotocore, with_grpc, with_async_grpc])
+ON_HTTP = (with_http_off, with_urllib, with_urllib3)
+
+
+@pytest.mark.parametrize("ask", [*ON_HTTP, with_aiobotocore, with_grpc, with_async_grpc])
 async def test_a_budget_warns_and_a_strict_one_refuses(ask, server, grpc_at, traced, caplog):
-    if ask is with_http_off:
+    if ask in ON_HTTP:
         wakeline.instrument(integrations=[])
     strict = wakeline.Budget(model_calls=5, strict=True)
     with wakeline.agent("a", budget=strict), wakeline.model("m"):

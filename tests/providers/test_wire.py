@@ -381,12 +381,22 @@ def test_only_a_request_that_was_sent_may_be_billed(error, sent, patched):
     assert (len(server.requests), trace.cost_is_partial) == ((1, True) if sent else (2, False))
 
 
-def test_an_attempt_that_timed_out_is_not_free_when_its_retry_succeeds(traced):
-    client = Server(httpx.ReadTimeout("slow"), chat_reply()).openai(max_retries=1)
+@pytest.mark.parametrize(
+    ("first", "lost"),
+    [
+        (httpx.ReadTimeout("slow"), True),
+        (httpx.RemoteProtocolError("dropped"), True),
+        (providers.failure(504), True),
+        (providers.failure(503), False),
+        (httpx.ConnectError("refused"), False),
+    ],
+)
+def test_an_attempt_whose_reply_was_lost_is_not_free_when_its_retry_succeeds(first, lost, traced):
+    client = Server(first, chat_reply()).openai(max_retries=1)
     client._calculate_retry_timeout = lambda *_, **__: 0
     with wakeline.agent("a"):
         client.chat.completions.create(**ASK)
-    assert totals(traced) == (1, 0.000075, True)
+    assert totals(traced) == (1, 0.000075, lost)
 
 
 def broken(*_, **__):
@@ -402,6 +412,15 @@ SENDERS = {
     ),
     "bedrock": lambda server: server.bedrock().converse(modelId=providers.NOVA, messages=[]),
 }
+
+
+@pytest.mark.parametrize("sender", SENDERS)
+@pytest.mark.parametrize(("status", "expected"), [(504, (1, None, True)), (400, (1, 0, False))])
+def test_a_gateways_timeout_may_be_billed(sender, status, expected, traced):
+    server = Server(providers.failure(status))
+    with wakeline.agent("a"), suppress(Exception):
+        SENDERS[sender](server)
+    assert (len(server.requests), totals(traced)) == (1, expected)
 
 
 @pytest.mark.contained_errors

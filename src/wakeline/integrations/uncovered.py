@@ -61,10 +61,18 @@ def _socket(socket: Any, args: Any, kwargs: Any) -> str | None:
 
 
 _HTTPX = (("Client.send", "AsyncClient.send"), partial(_http, "httpx"))
+_HUGGINGFACE = partial(_http, "huggingface")
 _ON_HTTP: dict[str, tuple[tuple[str, ...], Describe]] = {
     "httpx": _HTTPX,
     "httpx2": _HTTPX,
     "requests": (("Session.send",), partial(_http, "requests")),
+    "urllib.request": (("AbstractHTTPHandler.do_open",), partial(_http, "urllib")),
+    "urllib3": (("HTTPConnectionPool.urlopen",), partial(_http, "urllib3")),
+    "huggingface_hub.inference._client": (("InferenceClient._inner_post",), _HUGGINGFACE),
+    "huggingface_hub.inference._generated._async_client": (
+        ("AsyncInferenceClient._inner_post",),
+        _HUGGINGFACE,
+    ),
     "aiohttp": (("ClientSession._request",), partial(_http, "aiohttp")),
     **{module: (methods, _socket) for module, methods in SOCKETS.items()},
 }

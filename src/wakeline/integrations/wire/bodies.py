@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from wakeline._runtime.faults import report
@@ -144,17 +145,42 @@ class WireTap(ResponseTap, BytesTap):
         self._override(name, watched, holder)
 
     def watch_file(self, file: Any) -> None:
-        read = file.read
+        """Follow urllib3's response, which may hold decoded bytes after it has closed."""
 
-        def watched(*args: Any, **kwargs: Any) -> Any:
-            if not self._is_first("read"):
+        def watched(name: str, read: Callable[..., bytes], *args: Any, **kwargs: Any) -> bytes:
+            if self._reading or not self._is_first("read"):
                 return read(*args, **kwargs)
-            piece = self.pull(lambda: read(*args, **kwargs))
-            if file.closed and not (piece and (args or kwargs.get("amt"))):
+            piece: bytes = self.pull(lambda: read(*args, **kwargs))
+            is_part = args or kwargs.get("amt") or name == "read1"
+            if file.closed and not (piece and is_part):
                 self.end("exhausted")
             return piece
 
-        self._override("read", watched, file)
+        for name in ("read", "read1"):
+            if read := getattr(file, name, None):
+                self._override(name, partial(watched, name, read), file)
+
+    def watch_http_client(self, response: Any) -> None:
+        """Follow the standard library's response. Every way to read it ends in one of these."""
+
+        def watched(read: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            if self._reading:
+                return read(*args, **kwargs)
+            result: Any = None
+
+            def piece() -> Any:
+                nonlocal result
+                if not isinstance(result := read(*args, **kwargs), int):
+                    return result
+                return bytes(memoryview(args[0] if args else kwargs["b"]).cast("B")[:result])
+
+            self.pull(piece)
+            if response.isclosed():
+                self.end("exhausted")
+            return result
+
+        for name in ("read", "read1", "readline", "readinto"):
+            self._override(name, partial(watched, getattr(response, name)))
 
     def _is_first(self, name: str) -> bool:
         self._reader = self._reader or name

@@ -11,9 +11,10 @@ from urllib.parse import urlsplit
 from wakeline._runtime.interrupts import pass_on
 from wakeline._runtime.settings import settings
 from wakeline.integrations.models.exchange import Exchange, sending
-from wakeline.integrations.models.fields import word
+from wakeline.integrations.models.fields import fields, word
 from wakeline.integrations.patching import Patches, Wrapper
-from wakeline.integrations.wire.recognition import PATH_HINTS, Post, names_a_provider
+from wakeline.integrations.wire import urllib3_post, urllib_post
+from wakeline.integrations.wire.recognition import PATH_HINTS, Post, names_a_provider, recognise
 from wakeline.integrations.wire.transfers import Attempt, Follow, gated, gated_async, transfer_of
 from wakeline.schema.errors import RunStopped
 
@@ -173,7 +174,6 @@ def _follow_httpx(exchange: Exchange, response: Any) -> None:
 
 def patch_requests(patches: Patches, requests: ModuleType) -> None:
     patches.wrap(requests, "Session.send", sender(read_requests, _follow_requests))
-    patches.wrap("urllib3.util.retry", "Retry.sleep", _before_retry)
 
 
 def read_requests(_session: Any, args: Any, kwargs: Any) -> Post | None:
@@ -202,12 +202,68 @@ def _follow_requests(exchange: Exchange, response: Any) -> None:
         tap.watch_file(response.raw)
 
 
-def _before_retry(wrapped: Any, retry: Any, args: Any, kwargs: Any) -> None:
-    """urllib3 retries below `Session.send`."""
-    wrapped(*args, **kwargs)
-    if (exchange := sending.get()) is not None and exchange.at_work and exchange.attempts:
-        exchange.attempt_error = retry.history[-1].error if retry.history else None
-        exchange.attempt()
+def read_urllib(_handler: Any, args: Any, kwargs: Any) -> Post | None:
+    if (request := urllib_post(args, kwargs)) is None:
+        return None
+    return post_to(
+        request.full_url,
+        lambda name: request.get_header(name.capitalize()),
+        _in_memory(request.data),
+    )
+
+
+def _follow_urllib(exchange: Exchange, response: Any) -> None:
+    from wakeline.integrations.wire.bodies import WireTap
+
+    WireTap(exchange, response).watch_http_client(response)
+
+
+def read_urllib3(pool: Any, args: Any, kwargs: Any) -> Post | None:
+    if (given := urllib3_post(args, kwargs)) is None:
+        return None
+    url, headers = given["url"], given.get("headers") or pool.headers
+    if url.startswith("/"):  # only a proxy is given the whole
+        host = f"[{pool.host}]" if ":" in pool.host else pool.host
+        url = f"{pool.scheme}://{host}{f':{pool.port}' if pool.port else ''}{url}"
+
+    def header(name: str) -> Any:
+        value = next((v for k, v in headers.items() if k.lower() == name), None)
+        return value.decode("latin-1") if isinstance(value, bytes) else value
+
+    return post_to(url, header, _in_memory(given.get("body")))
+
+
+def _follow_urllib3(exchange: Exchange, response: Any) -> None:
+    from wakeline.integrations.wire.bodies import WireTap, read_whole
+
+    if response._body or response.closed:
+        read_whole(exchange, response._body or b"")
+        return
+    tap = WireTap(exchange, response)
+    for name in ("stream", "read_chunked"):
+        tap.watch(response, name, tap.follow)
+    tap.watch_file(response)
+
+
+send_urllib = sender(read_urllib, _follow_urllib)
+send_urllib3 = sender(read_urllib3, _follow_urllib3)
+
+
+def patch_huggingface(patches: Patches, module: ModuleType) -> None:
+    """Its tasks go to any URL in any form, so only its inference client tells them from the Hub."""
+    for name, wrap in ("InferenceClient", sender), ("AsyncInferenceClient", async_sender):
+        if hasattr(vars(module).get(name), "_inner_post"):
+            wrapper = wrap(read_huggingface, lambda exchange, _: exchange.finish())
+            patches.wrap(module, f"{name}._inner_post", wrapper)
+
+
+def read_huggingface(_client: Any, args: Any, kwargs: Any) -> Post | None:
+    task = args[0] if args else kwargs["request_parameters"]
+    post = post_to(task.url, lambda _: None, task.json or task.data or b"")
+    if post is None or recognise(post):  # such as a chat, which the HTTP library's patch reads
+        return None
+    model = None if "://" in (task.model or "") else task.model
+    return post._replace(path="", body={**fields(task.json), "model": model}, maker="huggingface")
 
 
 def patch_aiohttp(patches: Patches, aiohttp: ModuleType) -> None:

@@ -137,6 +137,7 @@ class Post(NamedTuple):
     url: object
     header: Callable[[str], Any]
     body: object  # bytes, text, JSON data or a form's fields. None if reading it would use it up.
+    maker: str | None = None  # of the client, if its headers do not say
 
 
 class Found(NamedTuple):
@@ -169,7 +170,7 @@ def _matching(path: str) -> tuple[Shape, ...]:
 
 
 def provider_of(post: Post) -> str | None:
-    return provider_at(post.host) or _maker_of(post.header("user-agent"))
+    return provider_at(post.host) or post.maker or _maker_of(post.header("user-agent"))
 
 
 def recognise(post: Post) -> Found | None:

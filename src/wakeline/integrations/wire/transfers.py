@@ -8,7 +8,13 @@ from urllib.parse import urlsplit
 from wakeline._runtime.faults import contained, report, warn_once
 from wakeline._runtime.settings import settings
 from wakeline.calls.model_call import ModelCall, note_unseen_request, outer_view
-from wakeline.integrations.models.exchange import Exchange, Unread, or_unread, sending
+from wakeline.integrations.models.exchange import (
+    GATEWAY_TIMEOUTS,
+    Exchange,
+    Unread,
+    or_unread,
+    sending,
+)
 from wakeline.integrations.patching import Wrapper
 from wakeline.integrations.wire import recognition
 from wakeline.integrations.wire.recognition import Found, Post
@@ -34,6 +40,11 @@ def join(exchange: Exchange, outer: ModelCall | None) -> None:
     else:
         outer.forget_failed_attempt()
         exchange.call.one_attempt = True
+
+
+def _status_of(response: object) -> int:
+    """A client that gives only the body has raised for any other status."""
+    return getattr(response, "status_code", None) or getattr(response, "status", None) or 200
 
 
 class Transfer:
@@ -62,9 +73,10 @@ class Transfer:
     def answered(self, response: Any, follow: Follow) -> None:
         exchange = self.exchange
         with contained("following a reply"):
-            status = getattr(response, "status_code", None) or response.status
-            if status >= 300:
+            if (status := _status_of(response)) >= 300:
                 exchange.failed(status)
+                if status in GATEWAY_TIMEOUTS:
+                    exchange.call.lose_reply()
             elif not isinstance(exchange, Unread):
                 follow(exchange, response)
                 return
@@ -95,7 +107,7 @@ class Attempt:
         self.__exit__(*outcome)
 
     def answered(self, response: Any, follow: object) -> None:
-        pass
+        self._exchange.attempt_status = _status_of(response)
 
     def recover(self, error: BaseException) -> None:
         pass
