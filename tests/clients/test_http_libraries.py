@@ -21,7 +21,16 @@ from urllib3 import Retry
 
 import wakeline
 from tests.providers.apis import said, tokens
-from tests.support.providers import GPT, HELLO, Events, Reply, chat_chunks, chat_reply, failure
+from tests.support.providers import (
+    GPT,
+    HELLO,
+    Events,
+    Reply,
+    Server,
+    chat_chunks,
+    chat_reply,
+    failure,
+)
 from tests.support.sockets import listening
 from tests.support.wire import calls, in_pieces, totals
 
@@ -246,6 +255,29 @@ def test_a_retry_does_not_make_a_lost_reply_free(post, first, partial, server, t
     with wakeline.agent("a"):
         post(server.url + PATH, Retry(3, status_forcelist=[500, 504], allowed_methods=None))
     assert (len(server.seen), totals(traced)) == (2, (1, 0.000075, partial))
+
+
+@pytest.mark.parametrize("post", [retrying_requests, retrying_urllib3])
+def test_a_gateways_timeout_on_the_last_attempt_is_not_free(post, server, traced):
+    server.reply = failure(504)
+    with wakeline.agent("a"), pytest.raises((OSError, urllib3.exceptions.HTTPError)):
+        post(server.url + PATH, Retry(0, status_forcelist=[504], allowed_methods=None))
+    assert totals(traced) == (1, None, True)
+
+
+@pytest.mark.parametrize("library", ["urllib", "urllib3"])
+def test_a_reply_of_a_stated_length_is_billed_once_it_is_read(library, traced):
+    body = json.dumps(chat_reply())
+    server = Server(Reply(body, headers={"content-length": str(len(body))}))
+    with server.listening() as url, wakeline.agent("a"):
+        if library == "urllib":
+            response = urllib.request.urlopen(url + PATH, json.dumps(ASK).encode())
+            response.readline()
+        else:
+            response = urllib3.request("POST", url + PATH, json=ASK, preload_content=False)
+            response.read(100_000)
+    response.close()
+    assert totals(traced) == (1, 0.000075, False)
 
 
 @pytest.mark.parametrize("way", ["urllib.read", "urllib3.preloaded"])

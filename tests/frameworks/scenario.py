@@ -36,6 +36,8 @@ class Model(Server):
     It finds its place from the request, so it serves any number of conversations at once.
     """
 
+    new_ids = True  # or its tool calls' ids start again in each turn
+
     def __init__(self, *turns):
         super().__init__(self._answer)
         self.turns = turns
@@ -64,7 +66,7 @@ class Model(Server):
             reply = reply[:-2] + pieces(**final)[1:] if streamed else whole(**final)
         reply = json.dumps(reply)
         # The Agents SDK refuses a call whose id an earlier turn has used.
-        reply = json.loads(re.sub(r"call_(?=\d+_)", f"call_{earlier}_", reply))
+        reply = json.loads(re.sub(r"call_(?=\d+_)", f"call_{earlier * self.new_ids}_", reply))
         return Events(reply) if streamed else reply
 
     def _results_in_prose(self, messages):

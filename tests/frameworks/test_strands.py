@@ -1,4 +1,5 @@
 import logging
+from contextlib import suppress
 from functools import partial
 
 import pytest
@@ -303,3 +304,17 @@ async def test_a_stop_is_neither_retried_by_a_hook_nor_logged_as_a_failure(way, 
     await talk.goes_on_unbroken()
     assert len(set(map(type, failures))) == 1 and len(failures) <= 2
     assert not [record for record in caplog.records if record.levelno >= logging.ERROR]
+
+
+async def test_a_call_whose_id_an_earlier_turn_had_too_is_made_once():
+    talk = Talk(driver, turns=(REFUND, REFUND * 2))
+    talk.model.new_ids = False
+    wakeline.instrument()
+    wakeline.configure_tool("refund", approval=True)
+    for _ in range(8):
+        with suppress(wakeline.ApprovalRequired):
+            assert await talk.attempt() == ANSWER
+            break
+        for request in wakeline.list_approvals():
+            wakeline.approve(request.id)
+    assert talk.ran == [900] * 3

@@ -268,12 +268,20 @@ async def test_a_decorator_on_a_tools_class_gates_each_call(integrations, denied
         def _run(self, order: str, amount: int) -> str:
             return "half refunded"
 
-    for tool in Refund(), Partial():
+    class Voucher:
+        def _run(self, order: str, amount: int) -> str:
+            return "a voucher"
+
+    class Mixed(Voucher, Refund): ...
+
+    class Same(Refund): ...
+
+    for tool in Refund(), Partial(), Mixed(), Same():
         with pytest.raises(wakeline.ApprovalDenied):
             tool.invoke(ARGUMENTS)
         with pytest.raises(wakeline.ApprovalDenied):
             await tool.ainvoke(ARGUMENTS)
-    assert asked == ["refund"] * 4
+    assert asked == ["refund"] * 8
 
 
 def test_a_gate_on_another_callable_class_says_that_it_holds_no_calls(caplog):

@@ -33,6 +33,11 @@ FILES = [
     (".pgpass", "SHOWN:5432:db:u:HIDDEN\n"),
     ("id_rsa", PEM + "\nSHOWN\n"),
     ("settings.py", f'SECRET_KEY = "HIDDEN"\ntoken = SHOWN()\nX = """{PEM}"""\n'),
+    ("a.py", 'API_KEY: str | None = "HIDDEN"\nhost: str = "SHOWN"\nSALT = (\n    "HIDDEN"\n)\n'),
+    ("a.py", 'a = getenv("DB_PASS", "HIDDEN")\nb = getenv("HOST", "SHOWN")\n'),
+    ("a.py", 'token: SecretStr = SecretStr("HIDDEN")\ntoken = read("SHOWN")\n'),
+    ("a.ts", 'const apiKey: string = "HIDDEN";\nconst host: string = "SHOWN";\n'),
+    ("Dockerfile", "ENV API_KEY HIDDEN\nENV HOST SHOWN\n"),
 ]
 
 

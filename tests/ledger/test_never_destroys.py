@@ -322,3 +322,35 @@ def test_other_git_commands(repository, command, manual):
     git(repository, "commit", "--allow-empty", "-m", "a person's")
     run_id = watched(repository, lambda: git(repository, *command.split()))
     assert len(wakeline.rollback(run_id).manual) == manual
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_moved_file_that_cannot_go_back_stays_where_it_is(work, edited):
+    old, new = work / "notes.txt", work / "archive" / ("notes.txt" if edited else "old.txt")
+    old.write_text("the only copy")
+
+    def move():
+        new.parent.mkdir()
+        old.rename(new)
+        (work / "other.txt").write_text("the run's own")
+        if edited:
+            new.write_text("the only copy, and more")
+
+    run_id = watched(work, move)
+    old.write_text("a person's")
+    result = wakeline.rollback(run_id)
+    assert {item.target for item in result.conflicts} == {str(old), str(new), str(new.parent)}
+    assert new.read_text().startswith("the only copy") and old.read_text() == "a person's"
+    assert not (work / "other.txt").exists()
+    wakeline.rollback(run_id, force=True)
+    assert (old.read_text(), new.parent.exists()) == ("the only copy", False)
+
+
+def test_a_persons_edit_to_a_draft_that_the_run_then_moved_is_kept(work):
+    draft, final = work / "draft.txt", work / "final.txt"
+    with wakeline.agent("writer") as run:
+        wakeline.tool("write", watch=work)(draft.write_text)("the run's")
+        draft.write_text("the run's, and a person's")
+        wakeline.tool("publish", watch=work)(draft.rename)(final)
+    assert [item.target for item in wakeline.rollback(run.id).conflicts] == [str(final)]
+    assert final.read_text() == "the run's, and a person's"

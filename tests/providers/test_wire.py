@@ -443,3 +443,16 @@ def test_a_fault_in_recognising_lets_it_through_and_makes_the_cost_partial(trace
     with spent():
         assert post(Server(chat_reply())).json() == chat_reply()
     assert totals(traced) == (0, None, True)
+
+
+def test_a_streams_usage_may_be_read_after_the_inner_run_that_saw_its_finish(traced):
+    client = Server(providers.Events(providers.chat_chunks())).openai()
+    with wakeline.agent("outer"):
+        with wakeline.agent("inner"):
+            stream = client.chat.completions.create(
+                **ASK, stream=True, stream_options={"include_usage": True}
+            )
+            while not next(stream).choices[0].finish_reason:
+                pass
+        list(stream)
+    assert totals(traced) == (1, 0.000075, False)

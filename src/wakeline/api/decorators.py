@@ -265,7 +265,9 @@ class ToolScope(Scope[None]):
         slots = tool_objects.slots_of(tool)
 
         def guard(slot: tool_objects.Slot) -> None:
-            slot.wrap(partial(_guarded, name, policy, slot.takes_json))
+            declared = getattr(slot.function, tool_objects.DECLARED, ())
+            if not any(each is policy for each in declared):
+                slot.wrap(partial(_guarded, name, policy, slot.takes_json))
 
         for slot in slots:
             guard(slot)

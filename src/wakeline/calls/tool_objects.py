@@ -83,15 +83,14 @@ def name_of(tool: object) -> str | None:
 
 
 def on_overrides(kind: type, guard: Callable[[Slot], object]) -> None:
-    """Give `guard` each function of a tool that a later subclass defines anew."""
+    """Give `guard` the functions of each later subclass, which may define or inherit others."""
     own = vars(kind).get("__init_subclass__")
 
     def init_subclass(subclass: Any, /, **options: Any) -> None:
         usual = own.__get__(None, subclass) if own else super(kind, subclass).__init_subclass__  # type: ignore[arg-type]
         usual(**options)
         for slot in slots_of(subclass):
-            if slot.attribute in vars(subclass):
-                guard(slot)
+            guard(slot)
 
     type.__setattr__(kind, "__init_subclass__", classmethod(init_subclass))
 

@@ -18,6 +18,8 @@ from wakeline.store.approvals import ApprovalRow
 def note(tx: Tx, run: LiveRun, call: CallRecord, approval_id: str) -> None:
     """Keep the ids of the model's tool calls, and of the runs, inside which `call` is made."""
     if calls := [id_ for each in call.outwards() if (id_ := getattr(each, "call_id", None))]:
+        # A model may use an id again, and then it says nothing of this call.
+        calls = [id_ for id_ in calls if id_ not in run.root.answered]
         place = json.dumps({"calls": calls, "runs": [each.id for each in run.lineage]})
         bookmarks.put_state(tx, f"approval {approval_id}", run.root.id, place)
 

@@ -37,6 +37,14 @@ _BARE = re.compile(r"[^,}\]\r\n]*")
 _INDENT = re.compile(r"^[ \t]*(?:- +)?")
 _SPACE = re.compile(r"\s*")
 _REST = re.compile(r"[^\n]*")
+# In code, what may stand between a name and its string: a type, a bracket, or `SecretStr(`
+_TO_STRING = re.compile(
+    r"(?:[\w.\[\] |]{1,100}+=(?!=)[ \t]*+)?(?:(?:[\w.]*Secret\w*+|Field)?\(\s*+(?:default=)?)?"
+)
+_DEFAULT = re.compile(  # as in `getenv("DB_PASS", "x")`
+    r"""\(\s*+["']([\w.-]{1,200}+)["'],\s*+(?:default *= *)?("[^"\n]*+"|'[^'\n]*+')"""
+)
+_DOCKER_ENV = re.compile(r"(?mi)^[ \t]*+env[ \t]++(\w++)[ \t]++(.+)")
 _HEREDOC = re.compile(r"""<<[-~]?["']?(\w+)""")
 _NO_SECRET = re.compile(r"(?i)(true|false|null|none)[ \t\r]*(?=[,}\n]|\Z)")
 _NAME_THEN_VALUE = re.compile(  # as in `name: DB_PASS` and `value: x`
@@ -127,8 +135,8 @@ def masked_lines(text: str, path: str, *, is_settings: bool = False) -> list[str
     name = os.path.basename(path)
     is_settings = is_settings or bool(_SETTINGS_FILE.search(name))
     spans = [*find_credentials(text), *_values(text, is_settings)]
-    if is_settings:
-        spans += [m.span(2) for m in _ELEMENT.finditer(text) if names_secret(m[1])]
+    for named in (_ELEMENT, _DOCKER_ENV) if is_settings else (_DEFAULT,):
+        spans += [m.span(2) for m in named.finditer(text) if names_secret(m[1])]
     if pattern := _PASSWORD_FILES.get(name.lstrip("._")):
         spans += [match.span(1) for match in re.finditer(pattern, text)]
     parts: list[str] = []
@@ -153,7 +161,7 @@ def _values(text: str, is_settings: bool) -> Iterator[_Span]:
         name = renamed.get(key.start(), key["name"])
         if not (names_secret(name) or name in also or in_secrets):
             continue
-        string = None if is_settings else _STRING.match(text, position)
+        string = None if is_settings else _STRING.match(text, _end(_TO_STRING, text, position))
         span = _setting(text, key) if is_settings else string and string.span()
         if span and not _NO_SECRET.match(text, span[0]):
             yield span

@@ -90,13 +90,22 @@ def plan_restore(history: History, backups: Backups, *, force: bool) -> Rollback
         _complete_database(plan, main, by_path, history.family, force)
     _check_contents(plan, backups)
     _check_holders(plan, force)
-    for main in databases:
-        _check_database(plan, main)
-    for path in sorted(plan.steps, reverse=True):
-        _check_emptied(plan, plan.steps[path])
-    for path in sorted(plan.steps):
-        _check_parent(plan, plan.steps[path], force)
-    return plan
+    # What the run made and later moved away, but someone else may have changed in between
+    passing = [
+        path
+        for path, entries in ({} if force else by_path).items()
+        if not (entries[0].change.before or entries[-1].change.after)
+        and _doubt(entries, [*map(_move_of, entries)], history.family)
+    ]
+    while True:
+        for main in databases:
+            _check_database(plan, main)
+        for path in sorted(plan.steps, reverse=True):
+            _check_emptied(plan, plan.steps[path])
+        for path in sorted(plan.steps):
+            _check_parent(plan, plan.steps[path], force)
+        if not _keep_moved(plan, by_path, passing):
+            return plan
 
 
 def state_at(path: str, area: Area) -> State | None:
@@ -355,6 +364,32 @@ def _check_contents(plan: RollbackPlan, backups: Backups) -> None:
                 plan.steps[step.path] = replace(step, mode_only=True)
             elif wanted.sha256 not in removed:
                 plan.give_up(step, plan.manual, "no backup of its earlier state exists")
+
+
+def _keep_moved(plan: RollbackPlan, by_path: Mapping[str, list[Entry]], passing: list[str]) -> bool:
+    """A file that cannot go back to its old path stays at its new one. Returns whether any does.
+
+    It is known by its content or, if it was edited on the way, by its name.
+    """
+    origins: dict[str | None, str] = {}
+    for path in (*passing, *(item.target for item in (*plan.conflicts, *plan.manual))):
+        for number, (before, after) in enumerate(map(_move_of, by_path.get(path, ()))):
+            if not (before and before.sha256 and before.size):
+                continue
+            if after is None:
+                origins[before.sha256] = origins[os.path.basename(path)] = path
+            elif number == 0 and not same_content(before, after):  # and another took its place
+                origins[before.sha256] = path
+    count = len(plan.steps)
+    for step in list(plan.steps.values()) if origins else ():
+        if step.current and step.current.kind == "file" and not step.mode_only:
+            held = (after for _, after in map(_move_of, by_path.get(step.path, ())))
+            marks = [state.sha256 for state in held if state]
+            marks += [] if step.wanted else [os.path.basename(step.path)]
+            if origin := next(filter(None, map(origins.get, marks)), None):
+                reason = f"it may have been moved from {origin}, which is not being restored"
+                plan.give_up(step, plan.conflicts, reason)
+    return len(plan.steps) < count
 
 
 def _check_emptied(plan: RollbackPlan, step: Step) -> None:

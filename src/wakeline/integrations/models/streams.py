@@ -9,7 +9,6 @@ import sys
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
 from typing import Any
 
 from wakeline._runtime import forks
@@ -216,7 +215,8 @@ def _leave_to_parent() -> None:
 
 
 finalisers.at_the_end.append(_abandon_all)
-finalisers.at_run_end.append(partial(_end_answered, need_usage=False))
+# An enclosing run may still read the usage.
+finalisers.at_run_end.append(lambda run: _end_answered(run, need_usage=run.root is not run))
 budgets.end_answered.append(_end_answered)
 budgets.end_dropped.append(_collect_dropped)
 forks.register(in_child=_leave_to_parent)

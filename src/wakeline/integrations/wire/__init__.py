@@ -38,6 +38,7 @@ def patch(patches: Patches) -> None:
     for module, name, wrapper in (
         ("urllib.request", "AbstractHTTPHandler.do_open", _send_urllib),
         ("urllib3", "HTTPConnectionPool.urlopen", _send_urllib3),
+        ("urllib3", "Retry.increment", _note_failure),
         ("urllib3", "Retry.sleep", _before_retry),
     ):
         patches.when_imported(module, partial(patches.wrap, name=name, wrapper=wrapper))
@@ -83,12 +84,22 @@ def _send_urllib3(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
     return send_urllib3(wrapped, pool, args, kwargs)
 
 
-def _before_retry(wrapped: Any, retry: Any, args: Any, kwargs: Any) -> None:
-    """urllib3 retries inside one request of its caller."""
-    wrapped(*args, **kwargs)
-    # No exchange is at work before its module is imported.
+def _exchange_at_work() -> Any:
+    # There is none before its module is imported.
     sending = getattr(sys.modules.get("wakeline.integrations.models.exchange"), "sending", None)
-    if sending and (exchange := sending.get()) and exchange.at_work and exchange.attempts:
-        last = retry.history[-1] if retry.history else None
-        exchange.attempt_error, exchange.attempt_status = last and last.error, last and last.status
+    exchange = sending and sending.get()
+    return exchange if exchange and exchange.at_work and exchange.attempts else None
+
+
+def _note_failure(wrapped: Any, _retry: Any, args: Any, kwargs: Any) -> Any:
+    """urllib3 retries inside one request of its caller."""
+    if exchange := _exchange_at_work():
+        exchange.attempt_error = kwargs.get("error")
+        exchange.attempt_status = getattr(kwargs.get("response"), "status", None)
+    return wrapped(*args, **kwargs)
+
+
+def _before_retry(wrapped: Any, _retry: Any, args: Any, kwargs: Any) -> None:
+    wrapped(*args, **kwargs)
+    if exchange := _exchange_at_work():
         exchange.attempt()

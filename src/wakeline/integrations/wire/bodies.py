@@ -152,7 +152,8 @@ class WireTap(ResponseTap, BytesTap):
                 return read(*args, **kwargs)
             piece: bytes = self.pull(lambda: read(*args, **kwargs))
             is_part = args or kwargs.get("amt") or name == "read1"
-            if file.closed and not (piece and is_part):
+            holds_more = piece and is_part and len(getattr(file, "_decoded_buffer", piece))
+            if file.closed and not holds_more:
                 self.end("exhausted")
             return piece
 
@@ -175,7 +176,7 @@ class WireTap(ResponseTap, BytesTap):
                 return bytes(memoryview(args[0] if args else kwargs["b"]).cast("B")[:result])
 
             self.pull(piece)
-            if response.isclosed():
+            if response.isclosed() or response.length == 0:
                 self.end("exhausted")
             return result
 
