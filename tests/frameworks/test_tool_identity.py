@@ -59,6 +59,7 @@ async def test_a_name_is_found_under_pydantic_ais_toolsets(name, denied, caplog)
 async def test_a_tool_that_the_program_renamed_is_another_and_that_is_said(name, denied, caplog):
     asked, ran = denied(), []
     wakeline.configure_tool("refund", approval=True)
+    wakeline.tool(approval=True)(refund_into([]))  # a namesake, which this agent does not have
     tool = pydantic_ai.tool(refund_into(ran), name=name)
     await pydantic_ai.agent("support", "", [tool], Model([(tool.name, ARGUMENTS)], ANSWER)).run("")
     assert (asked, ran) == ([], [900])

@@ -49,7 +49,8 @@ def saw(
     for name in {*names, *policies.must_ask.intersection(aliases)}:
         filed = {name.casefold()} if name.casefold() in policies.from_file else ()
         if filed or name in policies.by_name or name in policies.must_ask:
-            sightings.called.update([name], filed)
+            if name in names or not (filed or name in policies.by_name):
+                sightings.called.update([name], filed)
             sightings.tally(run).unanswered[name] += is_new
 
 
