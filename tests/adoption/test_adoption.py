@@ -154,6 +154,14 @@ def test_a_hosted_agent_is_billed_from_its_own_span(tracer):
     assert outermost().cost == only_execution().cost == pytest.approx(COST_OF_A_TURN)
 
 
+def test_an_agent_that_ends_before_its_call_is_not_billed_as_a_hosted_one(tracer):
+    agent = tracer.start_span("invoke_agent", attributes={**CHAT, **AGENT})
+    chat = tracer.start_span("chat", trace.set_span_in_context(agent), attributes=CHAT)
+    agent.end()
+    chat.end()
+    assert (outermost().model_calls, outermost().cost) == (1, pytest.approx(COST_OF_A_TURN))
+
+
 def test_what_they_spend_stops_the_next_gated_call(tracer):
     budget = wakeline.Budget(cost=COST_OF_A_TURN)
     with pytest.raises(wakeline.BudgetExceeded), wakeline.agent("support", budget=budget):

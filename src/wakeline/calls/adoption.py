@@ -93,6 +93,8 @@ def _adopt_model(span: Span, _: Kind, name: str, parent: CallRecord | None) -> N
     call.source = _source(cast(ReadableSpan, span)) or "unknown"
     _watch(call, span, parent)
     setattr(span, scope.SPAN_TAG, call)
+    for run in call.run.lineage if call.run else ():
+        run.has_model_span = True
 
 
 def _lend_usage(span: Span, call: ModelCall) -> None:
@@ -146,7 +148,7 @@ def _finish(call: Call, span: Span) -> None:
             span_reader.read_model(call, attributes)
         elif isinstance(call, ToolCall):
             _read_tool(call, attributes)
-        elif isinstance(call, RunCall) and call.run:
+        elif isinstance(call, RunCall) and call.run and not call.run.has_model_span:
             _bill_hosted_agent(call, attributes)
     call.finish(error)
 

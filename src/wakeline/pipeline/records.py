@@ -238,6 +238,7 @@ class LiveRun:
     earlier_span: tuple[str, str] | None = None  # the last attempt's trace id and span id
     shared: tuple[SharedBudget, ...] = ()  # its own and its ancestors', in any process
     knows_parent = False  # it has taken the labels and budgets of its `parent_run_id`
+    has_model_span = False  # another instrumentor's, which is counted only once it ends
     has_remote_child = False  # whose usage is in the store, and not in `totals`
     # On an outermost run: the ids of tool calls whose results a kept conversation has, and of
     # runs that skip their completed children
