@@ -154,12 +154,13 @@ def test_a_hosted_agent_is_billed_from_its_own_span(tracer):
     assert outermost().cost == only_execution().cost == pytest.approx(COST_OF_A_TURN)
 
 
-def test_an_agent_that_ends_before_its_call_is_not_billed_as_a_hosted_one(tracer):
-    agent = tracer.start_span("invoke_agent", attributes={**CHAT, **AGENT})
-    chat = tracer.start_span("chat", trace.set_span_in_context(agent), attributes=CHAT)
-    agent.end()
-    chat.end()
-    assert (outermost().model_calls, outermost().cost) == (1, pytest.approx(COST_OF_A_TURN))
+def test_an_agent_that_ends_before_its_calls_is_not_billed_as_a_hosted_one(tracer):
+    total = {name: 2 * count for name, count in USAGE.items()}
+    agent = tracer.start_span("invoke_agent", attributes={**CHAT, **AGENT, **total})
+    inside = trace.set_span_in_context(agent)
+    for span in agent, *[tracer.start_span("chat", inside, attributes=CHAT) for _ in range(2)]:
+        span.end()
+    assert (outermost().model_calls, outermost().cost) == (2, pytest.approx(2 * COST_OF_A_TURN))
 
 
 def test_what_they_spend_stops_the_next_gated_call(tracer):
