@@ -70,10 +70,13 @@ def _unless_refused(wrapped: Any, _: object, args: Any, kwargs: Any) -> Any:
     return None if is_refusal(kwargs["exception"]) else wrapped(*args, **kwargs)
 
 
+def _is_stop(error: BaseException) -> bool:
+    return is_refusal(error) and not isinstance(error, ApprovalDenied)
+
+
 def _past_error_handlers(wrapped: Any, _: object, args: Any, kwargs: Any) -> Any:
     """For a stop, each `@catch_error` step has used up its recoveries."""
-    error = args[0].exception
-    if is_refusal(error) and not isinstance(error, ApprovalDenied):
+    if _is_stop(args[0].exception):
         handlers = kwargs["state"].config.catch_error_handlers
         kwargs["this_execution"] = execution = copy(kwargs["this_execution"])
         execution.recovery_counts = dict.fromkeys(handlers, sys.maxsize)
@@ -154,7 +157,7 @@ async def _follow_handoffs(turns: list[Any], store: Any) -> None:
 def _raise_stop(output: Any) -> Any:
     """Outside an agent, a tool's error is returned as text."""
     error = getattr(output, "exception", None)
-    if error and is_refusal(error) and not isinstance(error, ApprovalDenied):
+    if error and _is_stop(error):
         raise error
     return output
 
