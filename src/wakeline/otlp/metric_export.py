@@ -62,8 +62,8 @@ class MetricExport(forks.ForkAware):
             package = f"opentelemetry.exporter.otlp.proto.{destination.protocol}"
             exporter = import_module(f"{package}.metric_exporter").OTLPMetricExporter
             self._connect = partial(exporter, destination.url, **options)
-        if destination.protocol == "http":
-            import_module("requests")  # the exporter leaves this until it is built
+            if destination.protocol == "http":
+                import_module("requests")  # the exporter leaves this until it is built
         self._signal = OptionalSignal("metrics")
         self._worker = Worker("metrics", self._step, delay=self._interval)
         super().__init__()

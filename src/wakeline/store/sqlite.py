@@ -32,7 +32,7 @@ from wakeline.store.folder import FOLDER, make_private_folder
 from wakeline.store.process_locks import Presence
 
 SIDE_FILES = ("-wal", "-shm", "-journal", "-processes")  # what follows the store's name
-MAX_IDLE = 4
+MAX_IDLE = 4  # for each mode
 _SPIN = 0.02  # how long SQLite waits for a lock before we look at our deadline and at forks
 
 _LOCKED = Busy, "is locked by another connection", "Let that one finish"
@@ -50,13 +50,18 @@ _CAUSES: dict[int, tuple[type[StoreError], str, str]] = {
     sqlite3.SQLITE_PERM: (Misconfigured, "is read-only", _ALLOW_WRITING),
     sqlite3.SQLITE_CANTOPEN: (Misconfigured, "cannot be opened", "Check its path and permissions"),
 }
+_SETTINGS = {
+    Mode.READ: (),
+    # Or SQLite writes each page that a statement of many rows changes to a temporary file first.
+    Mode.BATCH: ("synchronous = NORMAL", "temp_store = MEMORY"),
+    Mode.DURABLE: ("synchronous = FULL",),
+}
 
 FileId = tuple[int, int] | None
 
 
 class _Connection(sqlite3.Connection):
     file: FileId = None  # None for the empty stand-in of a store that does not exist yet
-    durable: bool | None = None
     reusable = True
 
 
@@ -100,7 +105,8 @@ class SQLite(Engine):
         processes = path.with_name(f"{path.name}-processes")
         self._presence, self.spool = Presence(processes), processes / "spool"
         self._in_use: set[_Connection] = set()
-        self._idle: list[_Connection] = []
+        # A connection keeps to one mode, so that the writer finds its statements and pages cached.
+        self._idle: dict[Mode, list[_Connection]] = {mode: [] for mode in Mode}
         self._seen: FileId = None
         super().__init__()
 
@@ -139,7 +145,7 @@ class SQLite(Engine):
                             self._end(tx.connection)
                             raise
                         finally:
-                            self._put_back(tx.connection)
+                            self._put_back(tx.connection, mode)
                     return
             time.sleep(0.001)
 
@@ -183,7 +189,7 @@ class SQLite(Engine):
     def scrub(self) -> str | None:
         cause = "another process is reading"
         try:
-            with self.begin(Mode.BATCH, 10) as tx:
+            with self.begin(Mode.DURABLE, 10) as tx:  # a batch's copy of it would be in memory
                 [(patience,)] = tx.query("PRAGMA busy_timeout")
                 tx.execute("COMMIT")
                 try:
@@ -225,15 +231,12 @@ class SQLite(Engine):
             if mode is Mode.READ:
                 tx.execute("BEGIN")
                 return tx
-            if connection.durable is not (durable := mode is Mode.DURABLE):
-                tx.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-                connection.durable = durable
             tx.execute("BEGIN IMMEDIATE")
             migrations.is_current(tx)  # a newer wakeline may have taken the store over
         except BaseException as error:
             connection.reusable &= isinstance(error, Busy)
             self._end(connection)
-            self._put_back(connection)
+            self._put_back(connection, mode)
             raise
         return tx
 
@@ -245,7 +248,7 @@ class SQLite(Engine):
             self._seen = None
         with suppress(IndexError):
             while True:
-                connection = self._idle.pop()
+                connection = self._idle[mode].pop()
                 if connection.file == file and (file or mode is Mode.READ):
                     return connection
                 connection.close()
@@ -276,14 +279,14 @@ class SQLite(Engine):
         connection.create_function("now_ns", 0, time.time_ns)
         connection.file, connection.reusable = file, not frozen
         try:
-            self._prepare(_Tx(self, connection))
+            self._prepare(_Tx(self, connection), mode)
         except BaseException:
             connection.close()
             raise
         self._seen, self.key_is_stored = file, True
         return connection
 
-    def _prepare(self, tx: _Tx) -> None:
+    def _prepare(self, tx: _Tx, mode: Mode) -> None:
         tables = {name for (name,) in tx.query("SELECT name FROM sqlite_master")}
         if tables and not {"meta", "outbox"} <= tables:
             raise Misconfigured(
@@ -295,8 +298,8 @@ class SQLite(Engine):
             tx.execute("BEGIN IMMEDIATE")
             migrations.migrate(tx)
             tx.execute("COMMIT")
-        tx.execute(f"PRAGMA journal_size_limit = {32 << 20}")
-        tx.execute("PRAGMA secure_delete = FAST")
+        for each in (f"journal_size_limit = {32 << 20}", "secure_delete = FAST", *_SETTINGS[mode]):
+            tx.execute(f"PRAGMA {each}")
 
     def _end(self, connection: _Connection) -> None:
         try:
@@ -305,16 +308,17 @@ class SQLite(Engine):
             connection.reusable = False
         self._in_use.discard(connection)
 
-    def _put_back(self, connection: _Connection) -> None:
-        if connection.reusable and len(self._idle) < MAX_IDLE:
-            self._idle.append(connection)
+    def _put_back(self, connection: _Connection, mode: Mode) -> None:
+        if connection.reusable and len(self._idle[mode]) < MAX_IDLE:
+            self._idle[mode].append(connection)
         else:
             connection.close()
 
     def _close_idle(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+        for idle in self._idle.values():
+            with suppress(IndexError):
+                while True:
+                    idle.pop().close()
 
 
 def _file_id(path: Path) -> FileId:
