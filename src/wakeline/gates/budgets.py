@@ -11,7 +11,6 @@ from wakeline.schema.errors import BudgetExceeded
 from wakeline.schema.limits import Budget
 
 ROUNDING = 1e-12  # ten dimes, summed as floats, fall short of a dollar
-_IN_FLIGHT = "calls in flight may use the rest"
 
 # Each ends streams of a run that hold reservations: those that have given their finish reason and
 # their usage, and, at more cost, those that nothing refers to.
@@ -23,13 +22,21 @@ class Overrun(NamedTuple):
     run: LiveRun
     error: BudgetExceeded
     data: dict[str, Any]
+    is_reserved: bool  # there is room, but calls in flight hold it
+
+
+class _Reached(NamedTuple):
+    limit: str
+    used: float
+    detail: str = ""
+    is_reserved: bool = False
 
 
 def overrun(call: CallRecord, guessed: Guess | None, replaying: bool) -> Overrun | None:
     """The outermost budget that leaves no room for `call`. The caller holds the lock."""
     for run in reversed(call.run.lineage if call.run else ()):
         if run.budget and (found := _first_overrun(run, run.budget, call, guessed, replaying)):
-            limit, used, detail = found
+            limit, used, detail, is_reserved = found
             allowed = getattr(run.budget, limit)
             show = "${:.6g}".format if limit == "cost" else "{:.6g}".format
             message = (
@@ -37,7 +44,8 @@ def overrun(call: CallRecord, guessed: Guess | None, replaying: bool) -> Overrun
                 f"{show(used)} used of {show(allowed)}{detail}. To allow more, change its Budget"
             )
             error = BudgetExceeded(message, run_id=run.id, limit=limit)
-            return Overrun(run, error, {"limit": limit, "allowed": allowed, "used": used})
+            data = {"limit": limit, "allowed": allowed, "used": used}
+            return Overrun(run, error, data, is_reserved)
     return None
 
 
@@ -46,7 +54,7 @@ def make_room(run: LiveRun, call: CallRecord, guessed: Guess) -> None:
     for reclaim in (*end_answered, *end_dropped):
         with run.lock:
             found = None if run.stops else overrun(call, guessed, replaying=False)
-        if found is None or _IN_FLIGHT not in str(found.error):
+        if found is None or not found.is_reserved:
             return
         with contained("reclaiming reservations"):
             reclaim(run.root)
@@ -61,17 +69,17 @@ def make_room_in_limits(run: LiveRun | None) -> None:
 
 def _first_overrun(
     run: LiveRun, budget: Budget, call: CallRecord, guessed: Guess | None, replaying: bool
-) -> tuple[str, float, str] | None:
+) -> _Reached | None:
     totals, is_model = run.totals, call.kind is Kind.MODEL
     if is_model and budget.model_calls is not None and totals.model_calls >= budget.model_calls:
-        return "model_calls", totals.model_calls, ""
+        return _Reached("model_calls", totals.model_calls)
     is_new_tool = call.kind is Kind.TOOL and not (call.counted or replaying)
     if is_new_tool and budget.tool_calls is not None and totals.tool_calls >= budget.tool_calls:
-        return "tool_calls", totals.tool_calls, ""
+        return _Reached("tool_calls", totals.tool_calls)
     if isinstance(budget.seconds, int | float) and run.seconds >= budget.seconds:
-        return "seconds", run.seconds, ""
+        return _Reached("seconds", run.seconds)
     if budget.risk is not None and (risk := run.scores.live_risk) and risk >= budget.risk:
-        return "risk", risk, ""
+        return _Reached("risk", risk)
 
     dollars = (totals.known_cost or 0) + run.assumed_cost
     tokens = totals.tokens.total + run.assumed_tokens
@@ -82,13 +90,17 @@ def _first_overrun(
         if allowed is None:
             continue
         if spent >= allowed - ROUNDING and (is_model or spent):
-            return limit, spent, ", with estimates for calls of unknown size" if unknown else ""
+            detail = ", with estimates for calls of unknown size" if unknown else ""
+            return _Reached(limit, spent, detail)
         if is_model and run.reserved_calls and spent + reserved >= allowed - ROUNDING:
-            return limit, spent, f", and {run.reserved_calls} {_IN_FLIGHT}"
+            detail = f", and {run.reserved_calls} calls in flight may use the rest"
+            return _Reached(limit, spent, detail, is_reserved=True)
         if budget.strict and unknown:
-            return limit, spent, f", but it is strict and an earlier call's {limit} went unknown"
+            detail = f", but it is strict and an earlier call's {limit} went unknown"
+            return _Reached(limit, spent, detail)
     if budget.strict and budget.cost is not None and guessed and not guessed.priced:
-        return "cost", dollars, f", but it is strict and {call.name} has no price (see prices=)"
+        detail = f", but it is strict and {call.name} has no price (see prices=)"
+        return _Reached("cost", dollars, detail)
     return None
 
 
