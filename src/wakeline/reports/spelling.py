@@ -5,7 +5,6 @@ from contextlib import suppress
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, NamedTuple
 
-from wakeline.reports.search import known_names
 from wakeline.schema.errors import StoreError
 from wakeline.schema.fleet import Switch
 from wakeline.schema.fleet_rules import LimitRule, stands_for
@@ -62,10 +61,11 @@ def hint_for(filters: Mapping[str, object]) -> str:
     """For an empty result: a sentence on the names that were asked for, or nothing."""
     for key in "agent", "tool", "model":
         if isinstance(typed := filters.get(key), str):
-            known = known_names("agents" if key == "agent" else "calls")
-            alike = [name for name in known if name.casefold() == typed.strip().casefold()]
-            if alike and typed not in alike:
-                return f"Did you mean the {key} {alike[0]!r}?"
+            with active.require().reading() as tx:
+                known = _names(tx, key)
+            # A filter may match nothing for other reasons, so only letter case is doubted.
+            if typed not in known and (meant := _nearest(typed.strip(), known, likeness=1)):
+                return f"Did you mean the {key} {meant!r}?"
     exact = ("user_id", "conversation_id", "case", "version", "provider", "labels")
     return "Names must match exactly, in letter case too." * any(map(filters.get, exact))
 
@@ -74,7 +74,7 @@ def _unseen(tx: Tx, part: Part) -> tuple[str, str | None] | None:
     """What no run has, and what may have been meant."""
     key, value, is_name = part
     if is_name and value:
-        known = run_search.names(tx, "agents" if key == "agent" else "calls")
+        known = _names(tx, key)
         if len(known) >= run_search.MAX_NAMES or any(stands_for(key, value, n) for n in known):
             return None
         return f"{key} {value!r}", _nearest(value, known)
@@ -86,8 +86,12 @@ def _unseen(tx: Tx, part: Part) -> tuple[str, str | None] | None:
     return f"{key} {value!r}", next((c for c in cases if run_table.having(tx, key, c)), None)
 
 
-def _nearest(typed: str, known: list[str]) -> str | None:
+def _names(tx: Tx, kind: str) -> list[str]:
+    return run_search.names(tx, "agents" if kind == "agent" else "calls")
+
+
+def _nearest(typed: str, known: list[str], likeness: float = 0.7) -> str | None:
     folded = {name.casefold(): name for name in known}
     return next(
-        (folded[near] for near in get_close_matches(typed.casefold(), folded, 1, 0.7)), None
+        (folded[near] for near in get_close_matches(typed.casefold(), folded, 1, likeness)), None
     )
