@@ -55,9 +55,23 @@ def test_where_takes_several_pairs_in_one_text(typed, where):
 def test_amounts_are_taken_as_they_are_printed():
     found = limit("--per", "day", "--cost", "$0.02", "--tokens", "1,000,000")
     assert (found["cost"], found["tokens"]) == (0.02, 10**6)
-    for wrong in "0,500", "1,5", "ten", "nan":
-        result = cli("set-limit", "x", "--per", "day", "--cost", wrong)
-        assert (result.exit_code, "a number" in result.stderr) == (2, True)
+    found = limit("--per", "day", "--cost", "$1,000.00", "--tokens", "1,000")
+    assert (found["cost"], found["tokens"]) == (1000, 1000)
+    assert limit("--per", "day", "--cost", "0,500")["cost"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("amount", "told"),
+    [
+        ("--cost=1,000", "a fraction or thousands"),
+        ("--cost=ten", "a number"),
+        ("--cost=nan", "a number"),
+        ("--tokens=1,0000", "a number"),
+    ],
+)
+def test_an_amount_that_may_be_misread_is_refused(amount, told):
+    result = cli("set-limit", "x", "--per", "day", amount)
+    assert (result.exit_code, told in result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from wakeline.cli.numbers import parse_number
 from wakeline.cli.output import (
     BAD_USAGE,
     NEGATIVE_ANSWER,
@@ -113,9 +114,8 @@ def _margins(typed: list[str]) -> dict[str, float]:
 
 
 def _margin(name: str, number: str, percent: str) -> float:
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", number):
-        fail(f"{name}={number} may be a fraction or thousands: write it with no comma", BAD_USAGE)
-    value = float(number.replace(",", "."))
+    value = parse_number(f"the margin for {name}", number)
+    assert value is not None  # `_MARGIN` has matched it
     if percent:
         return value / 100
     figure = FIGURE_ALIASES.get(folded(name), folded(name))
@@ -130,10 +130,11 @@ def _margin(name: str, number: str, percent: str) -> float:
 def _rate(typed: str | None) -> float | None:
     if typed is None:
         return None
-    try:
-        return float(typed.replace(",", ".").rstrip("% ")) / (100 if "%" in typed else 1)
-    except ValueError:
+    # No rate is in the thousands.
+    rate = parse_number("--min-success", typed.strip().rstrip("% "), decimal_marks=".,")
+    if rate is None:
         fail(f"write --min-success like 0.9 or 90%, not {typed!r}", BAD_USAGE)
+    return rate / (100 if "%" in typed else 1)
 
 
 def _missing(found: Comparison) -> str:

@@ -1,7 +1,6 @@
 """The commands for limits, kill switches and policy files."""
 
 import os
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +8,7 @@ import typer
 
 import wakeline
 from wakeline.api.fleet_verbs import limits_with, put_limit, put_switch
+from wakeline.cli.numbers import parse_number
 from wakeline.cli.output import (
     NEGATIVE_ANSWER,
     Column,
@@ -106,19 +106,13 @@ def set_limit(
 
 
 def _number(flag: str, typed: str | None, unit: str = "") -> float | None:
-    """As `wakeline limits` prints one. Any other comma, as in `0,500`, may be a decimal point."""
+    """With no `unit`, it is a count."""
     if typed is None:
         return None
-    text = typed.strip().removeprefix(unit)
-    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", text):
-        text = text.replace(",", "")
-    try:
-        return float(text)
-    except ValueError:
+    if (value := parse_number(flag, typed.strip().removeprefix(unit), whole=not unit)) is None:
         example = "0.02 or 50" if unit else "1000000"
-        raise ConfigurationError(
-            f"{flag} takes a number such as {example}, not {typed!r}"
-        ) from None
+        raise ConfigurationError(f"{flag} takes a number such as {example}, not {typed!r}")
+    return value
 
 
 def remove_limit(name: Name) -> None:

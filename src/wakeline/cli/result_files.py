@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from wakeline.cli.numbers import MAYBE_GROUPED, parse_number
 from wakeline.schema import score_names
 from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.score_names import folded
@@ -30,8 +31,6 @@ _MAX_TITLE_ROWS = 20
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?%?")
 _DATE = re.compile(r"\d+\.\d\d?\.\d+")
 _ROW_NUMBERS = re.compile(r"|#|id|index|level_0|unnamed:_[\d.]+")  # as pandas names them, too
-_MAYBE_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}%?")
-_GROUPED = re.compile(r"[-+]?\d{1,3}(?:([.,])\d{3})(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 
 
 class Row(NamedTuple):
@@ -185,43 +184,34 @@ def _is_number(cell: object) -> bool:
     return isinstance(cell, int | float)
 
 
-def _decimal_mark(numbers: Collection[object], delimiter: str) -> str | None:
-    """What the file's other numbers say about one such as 1,234."""
+def _decimal_mark(numbers: Collection[object], delimiter: str) -> str:
+    """What the file's other numbers say about one such as 1,234. It may be nothing."""
     marks = {
         last[1]
         for cell in numbers
-        if isinstance(cell, str) and not _MAYBE_GROUPED.fullmatch(number := _compact(cell))
+        if isinstance(cell, str) and not MAYBE_GROUPED.fullmatch(number := _compact(cell))
         if (last := re.search(r"([.,])[^.,]*$", number)) and number.count(last[1]) == 1
     }
     if len(marks) == 1:
         return marks.pop()
-    return "." if not marks and delimiter in ("", ",") else None
+    return "." if not marks and delimiter in ("", ",") else ""
 
 
-def _number(name: str, cell: Any, mark: str | None) -> float:
-    if not _is_number(cell):
-        raise ConfigurationError(f"{name} is {cell!r}, which is no number. Mend it, or --ignore it")
-    if not isinstance(cell, str):
-        return cell  # type: ignore[no-any-return]
-    text = _compact(cell)
-    digits, scale = text.removesuffix("%"), 100 if text.endswith("%") else 1
-    if unsure := _MAYBE_GROUPED.fullmatch(text):
-        if unsure[1] != mark:
-            raise ConfigurationError(
-                f"{name} is {cell!r}, which may be a fraction or thousands: "
-                "for thousands drop the separator, and for a fraction add a 0. Or --ignore it"
-            )
-    elif (grouped := _GROUPED.fullmatch(digits)) and not re.match(r"[-+]?0", digits):
-        digits = digits.replace(grouped[1], "")
-    try:
-        return float(digits.replace(",", ".")) / scale
-    except ValueError:
-        raise ConfigurationError(
-            f"{name} is {cell!r}, which is no number. Mend it, or --ignore it"
-        ) from None
+def _number(name: str, cell: Any, mark: str) -> float:
+    if isinstance(cell, int | float):
+        return cell
+    if _is_number(cell):
+        text = _compact(cell)
+        try:
+            value = parse_number(name, text.removesuffix("%"), decimal_marks=mark)
+        except ConfigurationError as error:
+            raise ConfigurationError(f"{error}. Or --ignore it") from None
+        if value is not None:
+            return value / (100 if text.endswith("%") else 1)
+    raise ConfigurationError(f"{name} is {cell!r}, which is no number. Mend it, or --ignore it")
 
 
-def _result(row: Row, scores: Collection[str], mark: str | None) -> Result:
+def _result(row: Row, scores: Collection[str], mark: str) -> Result:
     cells = row.cells
     run_id, case = cells.get("run_id"), tuple(str(cells.get(name, "")) for name in _BY_CASE)
     if run_id is None and not all(case):
