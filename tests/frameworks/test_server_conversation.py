@@ -1,5 +1,6 @@
 """An Agents SDK conversation, on the server or in a session, goes on after a stop."""
 
+import sys
 from functools import partial
 
 import agents
@@ -48,7 +49,12 @@ async def test_a_finished_call_of_a_stopped_turn_keeps_its_result(how, goes_on):
 @pytest.mark.parametrize("kept", ["on the server", "in a session"])
 @pytest.mark.parametrize("way", ["approval", "pause", "model_calls"])
 async def test_it_goes_on_with_the_agent_that_it_had_been_handed_to(way, kept, how):
-    checks = []
+    checks, readers = [], []
+
+    class Session(agents.SQLiteSession):
+        async def get_items(self, *args, **kwargs):
+            readers.append(sys._getframe(1).f_globals["__name__"].partition(".")[0])
+            return await super().get_items(*args, **kwargs)
 
     def check(*_):
         checks.append(1)
@@ -60,13 +66,15 @@ async def test_it_goes_on_with_the_agent_that_it_had_been_handed_to(way, kept, h
         allow = agents.InputGuardrail(check, run_in_parallel=False)
         first = agents.Agent("support", model=model, handoffs=[billing], input_guardrails=[allow])
         if kept == "in a session":
-            return partial(getattr(sdk, how), first, session=agents.SQLiteSession("visit"))
+            return partial(getattr(sdk, how), first, session=Session("visit"))
         return partial(getattr(sdk, how), first, conversation_id="conv_1")
 
     handoffs = [[(f"transfer_to_{name}", {})] for name in ("billing", "refunds")]
     talk = Talk(sdk, behind_two_handoffs, (*handoffs, LOOK[:1], REFUND))
     await talk.stop(way)
+    readers.clear()
     await talk.goes_on_unbroken()
+    assert readers.count("wakeline") == (kept == "in a session")
     runs = sorted((each.agent, each.status) for each in wakeline.list_runs())
     assert runs == [(name, "completed") for name in ("billing", "refunds", "support")]
     assert len(checks) == 2

@@ -64,7 +64,11 @@ def _opening(step: Step, _: Any, args: Any, kwargs: Any) -> Step:
         if (chain := _chain.get()) and chain.on_server:
             await chain.on_server.open(given)
         elif session is not None:
-            args[0] = await conversations.without_repeat(given, session)
+            is_repeat = chain.is_repeat if chain else None
+            if is_repeat is None:
+                is_repeat = await conversations.repeats(given, session)
+            if is_repeat:
+                args[0] = []
         return await step()
 
     return opening

@@ -35,19 +35,19 @@ def _as_items(given: Any) -> Items:
     return sys.modules["agents"].ItemHelpers.input_to_new_input_list(given)  # type: ignore[no-any-return]
 
 
-async def without_repeat(given: Any, session: Any) -> Any:
+async def repeats(given: Any, session: Any) -> bool:
     """A session has the stopped attempt's prompt, and the turns that it finished."""
     if not stops.may_be_continuing():
-        return given
+        return False
     items, history = _as_items(given), await session.get_items()
     asked = [at for at, item in enumerate(history) if item.get("role") == "user"]
     if not (items and asked) or history[-1].get("role") == "assistant":
-        return given
+        return False
     if history[: asked[-1] + 1][-len(items) :] != items:
-        return given
+        return False
     if (call := scope.current()) and call.run:
         has_results(call.run, _answered(history))
-    return []
+    return True
 
 
 def _answered(items: Items) -> list[str]:

@@ -12,7 +12,7 @@ from wakeline.calls.call import NO_RESULT, Call, Outcome, handoff_call
 from wakeline.calls.resumption import Resumption
 from wakeline.calls.run_call import INTERRUPTED, RunCall
 from wakeline.integrations.models.fields import fields, word
-from wakeline.integrations.openai_agents.conversations import ServerConversation, without_repeat
+from wakeline.integrations.openai_agents.conversations import ServerConversation, repeats
 from wakeline.pipeline import scope
 from wakeline.pipeline.records import MAX_NAME_LENGTH
 from wakeline.schema.enums import Kind
@@ -44,6 +44,7 @@ class AgentChain:
         self._has_had_a_turn = False
         self._first, self._session = first, options.get("session")
         self._given = None if state else given
+        self.is_repeat: bool | None = None  # of the session's last prompt, once that is read
         self._passed_on: list[str] = []  # the handoffs that an earlier attempt made
         conversation = (
             word(fields(options.get("run_config")).get("group_id"))
@@ -70,9 +71,11 @@ class AgentChain:
             if agent := _reached(self._first, path):
                 if self.on_server:
                     goes_on = await self.on_server.goes_on_with(path[-1], self._given)
+                elif self._session is not None:
+                    self.is_repeat = await repeats(self._given, self._session)
+                    goes_on = self.is_repeat or not self._given
                 else:
-                    session = self._session
-                    goes_on = session is not None and not await without_repeat(self._given, session)
+                    goes_on = False
                 self._passed_on = path if goes_on else []
                 return agent if goes_on else None
         return None
