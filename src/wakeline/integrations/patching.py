@@ -161,7 +161,7 @@ class Patches:
         def hook(imported: ModuleType) -> None:
             if self._live:
                 with contained(f"patching {module}"):
-                    __import__(module)  # waits for another thread that is still importing it
+                    wait_for_import(module)
                     patch(imported)
 
         self.awaited.append(module)
@@ -177,6 +177,11 @@ class Patches:
         while self._undo:
             with contained(f"removing the {self.integration} integration"):
                 self._undo.pop()()
+
+
+def wait_for_import(module: str) -> None:
+    """A module is in `sys.modules` while another thread is still importing it."""
+    __import__(module)
 
 
 def _is_gone(module: str) -> bool:

@@ -13,7 +13,7 @@ import wrapt
 from wakeline._runtime.faults import report
 from wakeline._runtime.interrupts import pass_on
 from wakeline._runtime.state import Part, Stage, runtime
-from wakeline.integrations.patching import Patches
+from wakeline.integrations.patching import Patches, wait_for_import
 from wakeline.schema.errors import ConfigurationError
 
 ENTRY_POINT_GROUP = "wakeline.integrations"
@@ -201,7 +201,7 @@ def _patch(integration: Integration, _module: object = None) -> None:
             if misfit.state == "unsupported":
                 _bar(name, misfit.detail)
             return
-        __import__(integration.trigger)  # waits for another thread that is still importing it
+        wait_for_import(integration.trigger)
         # setdefault, and no lock: this runs inside imports, which hold locks of their own.
         if installed.patched.setdefault(name, patches) is patches:
             module, _, function = integration.module.partition(":")
