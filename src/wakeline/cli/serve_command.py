@@ -18,9 +18,7 @@ from wakeline.api.fleet_verbs import login
 from wakeline.cli.output import BAD_USAGE, fail, note, say
 from wakeline.pricing.prices import prices_from_environment
 from wakeline.schema import policy_file
-from wakeline.schema.errors import StoreError
 from wakeline.store import active
-from wakeline.store.engine import Outdated
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -56,15 +54,7 @@ def serve(
         fail(f"WAKELINE_TOKEN and WAKELINE_INGEST_TOKEN {problem}", BAD_USAGE)
     if policy and policy.strip():
         settings.policy = policy_file.load(policy.strip())
-    store = active.require()
-    if read_only:
-        store.engine.may_upgrade = False
-        try:
-            with store.reading(fresh=False):
-                pass
-        except StoreError as error:
-            if isinstance(error, Outdated):  # the pages tell of an outage, which may pass
-                raise
+    store = active.require_read_only() if read_only else active.require()
     try:
         family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address[:2], family=family)

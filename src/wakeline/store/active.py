@@ -15,7 +15,7 @@ from wakeline._runtime.interrupts import pass_on, suppress
 from wakeline._runtime.paths import isdir, isfile, realpath
 from wakeline._runtime.state import Part, Stage, runtime
 from wakeline.schema.errors import ConfigurationError, StoreError
-from wakeline.store.engine import Busy, Engine, Misconfigured, report_outage
+from wakeline.store.engine import Busy, Engine, Misconfigured, Outdated, report_outage
 from wakeline.store.folder import FOLDER
 
 if TYPE_CHECKING:
@@ -152,6 +152,20 @@ def require() -> "Store":
         raise StoreError(
             "this needs a store, and store=False or WAKELINE_STORE switched it off: give it a path"
         )
+    return store
+
+
+def require_read_only() -> "Store":
+    """As `require`, for a process that only views. An older store is refused, and not upgraded."""
+    store = require()
+    store.engine.may_upgrade = False
+    try:
+        with store.reading(fresh=False):
+            pass
+    except Outdated:
+        raise
+    except StoreError:  # an outage may pass
+        pass
     return store
 
 
