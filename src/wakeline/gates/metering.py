@@ -182,7 +182,7 @@ def _reserve(
             asked = [quantity for quantity in asked if quantity != "model_calls"]
         quantity = allowance.reached(total, asked)
         if isinstance(allowance.rule, SharedBudget):
-            if refusal := _overrun(tx, call, allowance, allowance.rule, quantity, total):
+            if refusal := _overrun(call, allowance, allowance.rule, quantity, total):
                 return refusal
         elif quantity:
             notices += _notices(tx, call, allowance, total)
@@ -254,7 +254,6 @@ def _refusal(
 
 
 def _overrun(
-    tx: Tx,
     call: CallRecord,
     allowance: Allowance,
     budget: SharedBudget,

@@ -10,7 +10,6 @@ from tests.frameworks.scenario import blocking
 from tests.support.providers import GPT
 
 TOOLS_BLOCK = True
-CALLS_IN_PROSE = True
 
 
 def tool(function):
