@@ -4,8 +4,6 @@ Any release may rename one. So each is looked for before it is used, and where o
 wakeline says so once and takes a slower, public way.
 """
 
-import os
-import re
 import sys
 from collections.abc import Callable
 from functools import cache, partial
@@ -19,7 +17,6 @@ from opentelemetry import context, metrics, trace
 from opentelemetry.sdk import trace as sdk
 
 from wakeline._runtime.faults import warn_once
-from wakeline._runtime.paths import exists
 
 _METRICS_API = "opentelemetry.metrics._internal"
 _EXEMPLARS = "opentelemetry.sdk.metrics._internal.exemplar.exemplar_reservoir"
@@ -202,9 +199,7 @@ _DECODES = "decodes its spans again for the official exporter"
 
 
 _HTTP_SETTINGS = "opentelemetry.exporter.otlp.proto.http._common"
-_HTTP_CLIENT = "opentelemetry.exporter.otlp.common.http"
-_URLLIB3_TRANSPORT = "opentelemetry.exporter.http.transport._urllib3"
-_READ_BY_REQUESTS = re.compile(r"(REQUESTS|CURL)_CA_BUNDLE|NETRC|OTEL_\w+_(CERTIFICATE|PROVIDER)")
+HTTP_CLIENT = "opentelemetry.exporter.otlp.common.http"
 
 
 class HttpClient(NamedTuple):
@@ -215,19 +210,20 @@ class HttpClient(NamedTuple):
     shutdown: Callable[[], None]
 
 
-def http_client(signal: str, endpoint: str, timeout: float) -> HttpClient | None:
-    """What the official exporter builds for itself, without its import of protobuf."""
+def http_client(signal: str, endpoint: str, transport: object, timeout: float) -> HttpClient | None:
+    """What the official exporter builds for itself, without its import of protobuf.
+
+    With no `transport`, it has the official one.
+    """
     own = f"OTEL_EXPORTER_OTLP_{signal.upper()}"
     credentials = f"OTEL_PYTHON_EXPORTER_OTLP_HTTP_{signal.upper()}_CREDENTIAL_PROVIDER"
     files = (f"{own}_{name}" for name in ("CERTIFICATE", "CLIENT_KEY", "CLIENT_CERTIFICATE"))
     try:
         settings = import_module(_HTTP_SETTINGS)
-        if _needs_requests(endpoint):
+        if transport is None:
             session = settings._load_session_from_envvar(credentials)
             transport = settings._build_transport(None, None, None, *files, session=session)
-        else:
-            transport = import_module(_URLLIB3_TRANSPORT).Urllib3HTTPTransport()
-        client = import_module(_HTTP_CLIENT)._OTLPHTTPClient(
+        client = import_module(HTTP_CLIENT)._OTLPHTTPClient(
             transport=transport,
             endpoint=endpoint,
             kind=signal,
@@ -241,19 +237,6 @@ def http_client(signal: str, endpoint: str, timeout: float) -> HttpClient | None
         _missing(name, "sends through the official exporters, which is slower")
         return None
     return HttpClient(lambda request: submit(compress(request), timeout), export, client.shutdown)
-
-
-def _needs_requests(endpoint: str) -> bool:
-    """urllib3 alone takes half as long to load and to send, but finds no credentials itself."""
-    import urllib3
-
-    return (
-        "@" in endpoint
-        or any(map(_READ_BY_REQUESTS.fullmatch, os.environ))
-        or any(exists(os.path.expanduser(name)) for name in ("~/.netrc", "~/_netrc"))  # noqa: PTH111
-        # Before 2.5 it follows redirects, with the headers, though its pool is told not to.
-        or tuple(map(int, urllib3.__version__.split(".")[:2])) < (2, 5)
-    )
 
 
 class GrpcChannel(NamedTuple):

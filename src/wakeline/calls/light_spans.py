@@ -41,14 +41,14 @@ def start(
     started_ns: int,
 ) -> PlainSpan:
     """As the default sampler has it: a new trace is sampled, and a child follows its parent."""
-    ids, above = tracer.id_generator, None
-    if parent.is_valid:
-        above, flags = parent, parent.trace_flags
+    ids, (trace_id, _, _, flags, state, is_valid) = tracer.id_generator, parent[:6]
+    if is_valid:
         if flags is not _ROOT_FLAGS:
             flags = TraceFlags(flags & _ROOT_FLAGS)
-        own = SpanContext(parent.trace_id, ids.generate_span_id(), False, flags, parent.trace_state)
+        own = SpanContext(trace_id, ids.generate_span_id(), False, flags, state)
     else:
         own = SpanContext(ids.generate_trace_id(), ids.generate_span_id(), False, _ROOT_FLAGS)
+    above = parent if is_valid else None
     return PlainSpan(
         name, own, above, kind, attributes, tracer.resource, scope_of(tracer), started_ns
     )

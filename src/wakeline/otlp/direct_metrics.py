@@ -23,6 +23,7 @@ from wakeline.schema.version import __version__
 
 Labels = tuple[tuple[str, str], ...]
 Readings = Iterable[tuple[Metric, dict[str, str], float]]  # of counters and gauges
+Source = tuple[SpanContext, int]  # the span that a value is of, and when that ended
 
 # The numbers below are those of the fields in OTLP's `metrics.proto`.
 _DELTA, _CUMULATIVE, _MONOTONIC = b"\x10\x01", b"\x10\x02", b"\x18\x01"
@@ -32,19 +33,19 @@ _DATA_FIELD = {"gauge": 5, "counter": 7, "up_down_counter": 7, "histogram": 9}
 class Series:
     """One histogram's values with one set of labels."""
 
-    def __init__(self, bounds: tuple[float, ...], with_exemplars: bool) -> None:
+    def __init__(self, bounds: tuple[float, ...], with_exemplars: bool, started_ns: int) -> None:
         self._bounds, self._with_exemplars = bounds, with_exemplars
         self._lock = threading.RLock()  # a finaliser may end a call in the middle of `add`
-        self._start_again(time.time_ns())
+        self._start_again(started_ns)
 
     def _start_again(self, now_ns: int) -> None:
         self._started_ns = now_ns
         self._counts = [0] * (len(self._bounds) + 1)
         self._sum: float = 0
         self._min, self._max = math.inf, -math.inf
-        self._exemplars: dict[int, tuple[float, int, SpanContext]] = {}  # each bucket's latest
+        self._exemplars: dict[int, tuple[float, Source]] = {}  # each bucket's latest
 
-    def add(self, amount: float, span: SpanContext | None) -> None:
+    def add(self, amount: float, source: Source | None) -> None:
         bucket = bisect_left(self._bounds, amount)
         with self._lock:
             self._counts[bucket] += 1
@@ -53,8 +54,8 @@ class Series:
                 self._min = amount
             if amount > self._max:
                 self._max = amount
-            if span and self._with_exemplars and span.trace_flags.sampled:
-                self._exemplars[bucket] = amount, time.time_ns(), span
+            if source and self._with_exemplars and source[0].trace_flags.sampled:
+                self._exemplars[bucket] = amount, source
 
     def point(self, *, delta: bool) -> bytes | None:
         """A `HistogramDataPoint`, but for its labels."""
@@ -72,7 +73,7 @@ class Series:
             encode_field(6, struct.pack(f"<{len(counts)}q", *counts)),
             encode_field(7, struct.pack(f"<{len(self._bounds)}d", *self._bounds)),
         ]
-        for _, (amount, time_ns, span) in sorted(latest.items()):
+        for _, (amount, (span, time_ns)) in sorted(latest.items()):
             ids = encode_field(4, span.span_id.to_bytes(8))
             ids += encode_field(5, span.trace_id.to_bytes(16))
             parts.append(encode_field(8, _whole(2, time_ns) + _double(3, amount) + ids))
@@ -88,9 +89,10 @@ class DirectMetrics:
         self._delta, self._with_exemplars = delta, with_exemplars
         self._series: dict[tuple[Metric, Labels], Series] = {}
         self._counted_from: dict[tuple[str, Labels], tuple[int, float]] = {}  # a time and a total
+        self._collected_ns = time.time_ns()  # a new series' first values may be nearly this old
 
     def series(self, histogram: Metric, labels: dict[str, str]) -> Series:
-        new = Series(histogram.buckets, self._with_exemplars)
+        new = Series(histogram.buckets, self._with_exemplars, self._collected_ns)
         return self._series.setdefault((histogram, tuple(labels.items())), new)
 
     def collect(self) -> bytes | None:
@@ -99,6 +101,7 @@ class DirectMetrics:
         for metric, point in (*self._number_points(), *self._histogram_points()):
             points[metric].append(encode_field(1, point))
         metrics = [self._metric(metric, b"".join(each)) for metric, each in points.items()]
+        self._collected_ns = time.time_ns()
         return self._origin.request(metrics) if metrics else None
 
     def _number_points(self) -> Iterator[tuple[Metric, bytes]]:

@@ -14,10 +14,11 @@ from typing import Any
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import Link, SpanContext
+from opentelemetry.trace import DEFAULT_TRACE_STATE, Link
 
 from wakeline.otlp.plain_spans import EndedSpan, PlainSpan
-from wakeline.otlp.span_rows import as_dict, jsonable
+from wakeline.otlp.span_rows import as_dict
+from wakeline.store.engine import jsonable
 
 # Jaeger's Badger store refuses a span if the service, a name and its value pass 65,000 bytes.
 MAX_VALUE_BYTES = 60_000
@@ -31,46 +32,59 @@ _ONE_BYTE = [bytes([number]) for number in range(128)]
 _F1, _F2, _F3, _F4, _F5, _F6, _F7, _F9, _F11, _F13, _F15 = (
     bytes([number << 3 | 2]) for number in (1, 2, 3, 4, 5, 6, 7, 9, 11, 13, 15)
 )
+_IDS = b"\x0a\x10%b\x12\x08%b"
 _TIMES = struct.Struct("<BQBQ").pack
 _FIXED_64, _FIXED_32, _DOUBLE = (struct.Struct(f"<B{code}").pack for code in "QId")
 _LOCAL, _REMOTE = 0x100, 0x300
 
-_span_attributes: dict[tuple[str, Any], bytes] = {}
+
+class _SpanAttributes(dict[tuple[str, Any, type], bytes]):
+    """Encoded, by name, value and the value's type, since 1, 1.0 and True are one key."""
+
+    def __missing__(self, item: tuple[str, Any, type]) -> bytes:
+        name, value, kind = item
+        if kind is float:  # seldom the same twice
+            return _head(_F9, name, 9) + _DOUBLE(0x21, value)
+        encoded = _pair(_F9, name, value)
+        if len(encoded) <= _MAX_CACHED_BYTES and (kind is not tuple or _are_texts(value)):
+            if len(self) >= _MAX_CACHED:
+                self.clear()
+            self[item] = encoded
+        return encoded
+
+
+_span_attribute = _SpanAttributes().__getitem__
 
 
 def encode_span(span: EndedSpan, attributes: Mapping[str, Any]) -> bytes:
     """One entry of a `ScopeSpans`."""
-    context, parent, status = span.context, span.parent, span.status
-    start, end = span.start_time or 0, span.end_time or 0
+    trace_id, span_id, _, _, trace_state = span.context[:5]
+    parent, values = span.parent, attributes.values()
     remote = parent is not None and parent.is_remote
+    try:
+        pairs = b"".join(map(_span_attribute, zip(attributes, values, map(type, values))))  # noqa: B905
+    except TypeError:  # a value that cannot be hashed
+        pairs = _pairs(_F9, attributes)
     parts = [
-        _identity(context),
-        _TIMES(0x39, start, 0x41, end),
-        _labels(
-            span.name, span.kind._value_, status.status_code._value_, status.description, remote
-        ),
+        _IDS % (trace_id.to_bytes(16), span_id.to_bytes(8)),
+        _TIMES(0x39, span.start_time or 0, 0x41, span.end_time or 0),
+        pairs,
     ]
-    add, cached = parts.append, _span_attributes.get
-    for item in attributes.items():
-        kind = type(item[1])
-        if kind is str or kind is int:  # no others, since 1, 1.0 and True are one key
-            add(cached(item) or _remember(item))
-        elif kind is float:
-            add(_before_a_float(item[0]) + _DOUBLE(0x21, item[1]))
-        elif kind is tuple and len(item[1]) == 1 and type(item[1][0]) is str:  # a finish reason
-            add(cached(item) or _remember(item))
-        else:
-            add(_pair(_F9, *item))
     if parent:
-        add(b"\x22\x08" + parent.span_id.to_bytes(8))
-    if context.trace_state:
-        add(_text(_F3, context.trace_state.to_header()))
-    if type(span) is not PlainSpan:
+        parts.append(b"\x22\x08" + parent.span_id.to_bytes(8))
+    if trace_state is not DEFAULT_TRACE_STATE:
+        parts.append(_text(_F3, trace_state.to_header()))
+    if type(span) is PlainSpan:
+        parts.append(_labels(span.name, span.kind._value_, 0, None, remote))
+    else:
+        code, message = span.status.status_code._value_, span.status.description
+        parts.append(_labels(span.name, span.kind._value_, code, message, remote))
         parts += map(_event, span.events)
         parts += map(_link, span.links)
         if any(dropped := (span.dropped_attributes, span.dropped_events, span.dropped_links)):
             parts += map(_count, (b"\x50", b"\x60", b"\x70"), dropped)
-    return _field(_F2, b"".join(parts))
+    body = b"".join(parts)
+    return _start(_F2, len(body)) + body
 
 
 class ResourceScope:
@@ -101,8 +115,8 @@ def encode_attributes(number: int, attributes: Mapping[str, Any]) -> bytes:
     return _pairs(_ONE_BYTE[number << 3 | 2], attributes)
 
 
-def _identity(context: SpanContext) -> bytes:
-    return b"\x0a\x10%b\x12\x08%b" % (context.trace_id.to_bytes(16), context.span_id.to_bytes(8))
+def _are_texts(values: tuple[object, ...]) -> bool:
+    return all(type(value) is str for value in values)
 
 
 @lru_cache(maxsize=256)
@@ -113,13 +127,15 @@ def _labels(name: str, kind: int, code: int, message: str | None, remote_parent:
 
 
 @lru_cache(maxsize=_MAX_CACHED)
-def _before_a_float(key: str) -> bytes:
-    return _pair(_F9, key, 0.0)[:-9]
+def _head(tag: bytes, key: str, size: int) -> bytes:
+    """All of a `KeyValue` field but its value, which has this many bytes."""
+    inner = _text(_F1, key) + _start(_F2, size)
+    return _start(tag, len(inner) + size) + inner
 
 
 @lru_cache(maxsize=_MAX_CACHED)
-def _key(key: str) -> bytes:
-    return _text(_F1, key)
+def _start(tag: bytes, size: int) -> bytes:
+    return tag + _varint(size)
 
 
 def _event(event: Event) -> bytes:
@@ -128,18 +144,10 @@ def _event(event: Event) -> bytes:
 
 
 def _link(link: Link) -> bytes:
-    body = _identity(link.context) + _pairs(_F4, link.attributes)
+    ids = _IDS % (link.context.trace_id.to_bytes(16), link.context.span_id.to_bytes(8))
+    body = ids + _pairs(_F4, link.attributes)
     flags = _FIXED_32(0x35, _REMOTE if link.context.is_remote else _LOCAL)
     return _field(_F13, body + _count(b"\x28", link.dropped_attributes) + flags)
-
-
-def _remember(item: tuple[str, Any]) -> bytes:
-    encoded = _pair(_F9, *item)
-    if len(encoded) <= _MAX_CACHED_BYTES:
-        if len(_span_attributes) >= _MAX_CACHED:
-            _span_attributes.clear()
-        _span_attributes[item] = encoded
-    return encoded
 
 
 def _pairs(tag: bytes, attributes: object) -> bytes:
@@ -150,7 +158,7 @@ def _pair(tag: bytes, key: str, value: object) -> bytes:
     encoded = _value(value)
     if len(encoded) * (1 if isinstance(value, str) else _MAX_JSON_GROWTH) > MAX_VALUE_BYTES:
         encoded = _value(_fit(value))
-    return _field(tag, _key(key) + _field(_F2, encoded))
+    return _head(tag, key, len(encoded)) + encoded
 
 
 def _fit(value: object) -> object:
@@ -224,12 +232,13 @@ def _count(tag: bytes, number: int) -> bytes:
 
 
 def _field(tag: bytes, body: bytes) -> bytes:
-    size = len(body)
-    return tag + (_ONE_BYTE[size] if size < 128 else _varint(size)) + body
+    return _start(tag, len(body)) + body
 
 
 def _varint(number: int) -> bytes:
-    if 128 <= number < 16384:
+    if number < 128:
+        return _ONE_BYTE[number]
+    if number < 16384:
         return bytes((number & 127 | 128, number >> 7))
     digits = []
     while number > 127:

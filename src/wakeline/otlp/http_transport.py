@@ -6,6 +6,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
 from wakeline._runtime import otel_internals
+from wakeline.otlp import direct_http
 from wakeline.otlp.transport import Outcome, Response, Transport
 
 _RETRYABLE = frozenset({429, 502, 503, 504})
@@ -18,7 +19,7 @@ _HINTS = {
 
 
 def connect(endpoint: str, timeout: float) -> Transport:
-    if client := otel_internals.http_client("traces", endpoint, timeout):
+    if client := direct_http.client("traces", endpoint, timeout):
         return HttpTransport(client)
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 

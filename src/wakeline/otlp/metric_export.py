@@ -15,10 +15,10 @@ from typing import Any
 from opentelemetry.metrics import Meter
 from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
 
-from wakeline._runtime import forks, otel_internals
+from wakeline._runtime import forks
 from wakeline._runtime.faults import contained, count_drop, warn_once
 from wakeline._runtime.worker import Worker
-from wakeline.otlp import otel_variables
+from wakeline.otlp import direct_http, otel_variables
 from wakeline.otlp.direct_metrics import DirectMetrics
 from wakeline.otlp.endpoint import Destination
 from wakeline.otlp.otel_variables import OTLP
@@ -55,7 +55,7 @@ class MetricExport(forks.ForkAware):
         # The imports happen now, as a short script's first export is in its last second.
         options = otel_variables.exporter_options("metrics", destination.protocol)
         self._connect: Callable[[], Any] = partial(
-            otel_internals.http_client, "metrics", destination.url, **options
+            direct_http.client, "metrics", destination.url, **options
         )
         self._is_direct = self._has_usual_settings() and self._connect() is not None
         if not self._is_direct:

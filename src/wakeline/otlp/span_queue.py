@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 DELAY = 0.25  # less than the writer's, so that spans and their runs share one commit
 DELAY_WITHOUT_A_STORE = 1.5  # they are then sent at once, so that a batch wakes each thread once
+HURRIED_FLUSH = 1.0
 SPANS_PER_STEP = 1024
 # Past this, each caller encodes a few spans too, so that none can outrun the encoder.
 ENCODE_INLINE_AT = 4096
@@ -108,8 +109,10 @@ class SpanQueue(ForkAware):
         deadline = time.monotonic() + timeout
         store, exporter = self._store, self._exporter
         done = self.hand_over(timeout)
-        if store:
-            store.writer.worker.hurry()  # while we wait for the collector
+        # Else the writer starts within its delay, and what a prompt collector has taken by then
+        # needs no copy in the outbox.
+        if store and timeout < HURRIED_FLUSH:
+            store.writer.worker.hurry()
         if exporter:
             done &= exporter.flush(timeout * 0.85 if store else timeout)
         if store:

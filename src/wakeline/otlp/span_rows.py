@@ -1,33 +1,14 @@
 """Turn a finished span into its row in the store."""
 
-import base64
-import json
-from collections.abc import Mapping
 from typing import Any
 
 from opentelemetry.trace import Link, StatusCode
 
-from wakeline.otlp.plain_spans import EndedSpan
+from wakeline.otlp.plain_spans import EndedSpan, PlainSpan
 from wakeline.schema import attributes as names
-from wakeline.store.engine import Row
+from wakeline.store.engine import Row, to_json
 
-_TOKENS = (
-    names.INPUT_TOKENS,
-    names.OUTPUT_TOKENS,
-    names.CACHE_READ_TOKENS,
-    names.CACHE_WRITE_TOKENS,
-    names.REASONING_TOKENS,
-)
-_NO_TOKENS = (None,) * len(_TOKENS)
-
-
-def jsonable(value: object) -> object:
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    return dict(value) if isinstance(value, Mapping) else str(value)
-
-
-_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=jsonable).encode
+_NO_TOKENS = (None,) * len(names.TOKENS)
 
 
 def as_dict(attributes: Any) -> dict[str, Any]:
@@ -47,16 +28,22 @@ def span_row(
     span: EndedSpan, attributes: dict[str, Any], service: str | None, digests: str | None = None
 ) -> Row:
     """The values that `store.spans.insert` takes."""
-    get, context, parent, status = attributes.get, span.context, span.parent, span.status
+    get, parent = attributes.get, span.parent
+    trace_id, span_id = span.context[:2]
     kind, run_id, cost = get(names.KIND), get(names.RUN_ID), get(names.COST)
-    failed = status.status_code is StatusCode.ERROR
-    events, links = span.events, span.links
-    tokens = tuple(map(get, _TOKENS))
+    failed, message, events, links = False, None, None, None
+    if type(span) is not PlainSpan:
+        failed, message = span.status.status_code is StatusCode.ERROR, span.status.description
+        if span.events:
+            events = to_json([(e.name, e.timestamp, as_dict(e.attributes)) for e in span.events])
+        if span.links:
+            links = to_json(list(map(_link, span.links)))
+    tokens = tuple(map(get, names.TOKENS))
     if tokens != _NO_TOKENS:
         tokens = tuple([n if type(n) is int and 0 <= n < 2**63 else None for n in tokens])
     return (
-        context.trace_id.to_bytes(16).hex(),
-        context.span_id.to_bytes(8).hex(),
+        trace_id.to_bytes(16).hex(),
+        span_id.to_bytes(8).hex(),
         parent.span_id.to_bytes(8).hex() if parent else None,
         None if run_id is None else str(run_id),
         None if kind is None else str(kind),
@@ -68,11 +55,11 @@ def span_row(
         *tokens,
         cost if type(cost) in (float, int) and 0 <= (cost or 0) < 2**63 else None,
         service,
-        status.description,
+        message,
         digests,
-        _json(attributes),
-        _json([(e.name, e.timestamp, as_dict(e.attributes)) for e in events]) if events else None,
-        _json(list(map(_link, links))) if links else None,
+        to_json(attributes),
+        events,
+        links,
     )
 
 

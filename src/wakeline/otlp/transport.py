@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Protocol
 from wakeline._runtime import otel_internals, randomness
 from wakeline.otlp import otel_variables
 
-_HTTP_RETRIES = "opentelemetry.exporter.otlp.common.http"
 _GRPC_LOGGER = "opentelemetry.exporter.otlp.proto.grpc.exporter"
 _NO_SUCH_SERVICE = ("HTTP 404", "HTTP 405", "UNIMPLEMENTED")
 ASK_AGAIN_AFTER = 600.0  # seconds; a proxy may answer so while its collector starts
@@ -74,7 +73,7 @@ def export_silently(exporter: Any, data: object) -> str | None:
     The official exporters log each retry, with the whole URL. This holds that back, so that the
     caller can warn once. A host's exporters still log.
     """
-    for name in type(exporter).__module__, _GRPC_LOGGER, _HTTP_RETRIES:
+    for name in type(exporter).__module__, _GRPC_LOGGER, otel_internals.HTTP_CLIENT:
         logger = logging.getLogger(name)
         if _capture_status not in logger.filters:  # ahead of the SDK's, which drops repeats
             logger.filters = [_capture_status, *logger.filters]

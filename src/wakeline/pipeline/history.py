@@ -18,7 +18,7 @@ from wakeline._runtime.worker import Worker
 from wakeline.schema.errors import StoreError
 from wakeline.schema.levels import HIGH_RISK
 from wakeline.scoring import risk_findings
-from wakeline.scoring.baselines import NO_PRECEDENT, Ending, PastRun
+from wakeline.scoring.baselines import NO_PRECEDENT, Ending, PastRun, Peers
 from wakeline.scoring.risk import RiskMeter
 from wakeline.scoring.risk_findings import Assessment
 from wakeline.scoring.trust import Belief, believe
@@ -51,6 +51,7 @@ class Window:
         self.is_awaited = False
         self.edits: dict[str, PastRun | None] = {}  # made here while the store is being read
         self._belief: tuple[list[PastRun], Belief] = (self.runs, Belief())
+        self._peers: tuple[list[PastRun], Peers] | None = None
 
     @property
     def belief(self) -> Belief:
@@ -60,6 +61,13 @@ class Window:
             self._belief = (runs, belief)
         return belief
 
+    @property
+    def peers(self) -> Peers:
+        runs, known = self.runs, self._peers
+        if known is None or known[0] is not runs:
+            known = self._peers = (runs, Peers(runs, "agent"))
+        return known[1]
+
     def append(self, run: PastRun) -> None:
         """The usual case, a run that is new and the newest, needs no search and no fresh fold."""
         if self.runs and run.ended_ns <= self.runs[-1].ended_ns:
@@ -68,6 +76,8 @@ class Window:
         runs, (folded, belief) = [*self.runs[1 - self.selection.limit :], run], self._belief
         if folded is self.runs:
             self._belief = (runs, belief.after(run.ending, run.outcome))
+        if (known := self._peers) and known[0] is self.runs:
+            self._peers = (runs, known[1].after(run))
         self.runs = runs
 
     def merge(self, changes: dict[str, PastRun | None]) -> None:
@@ -106,6 +116,7 @@ class History(ForkAware):
                 window.is_awaited, window.asked_at = True, now
                 self._wanted.append(window)
                 runtime.get(_Histories).reader.hurry()
+                self.evict_expired()
         return window
 
     def evict_expired(self) -> int:
@@ -147,7 +158,8 @@ class History(ForkAware):
                 # for each few newcomers would have the store fall behind a busy host.
                 if run.id in unwritten:
                     taken.extend(map(unwritten.pop, list(unwritten)))
-                stored.put(tx, taken)
+                if taken:
+                    stored.put(tx, taken)
 
             unwritten[run.id] = run
             store.later(write)

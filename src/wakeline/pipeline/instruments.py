@@ -24,7 +24,7 @@ from wakeline._runtime import forks, otel_internals, randomness
 from wakeline._runtime.faults import contained, warn_once
 from wakeline._runtime.settings import settings
 from wakeline._runtime.worker import Worker
-from wakeline.otlp.direct_metrics import DirectMetrics, Readings, Series
+from wakeline.otlp.direct_metrics import DirectMetrics, Readings, Series, Source
 from wakeline.schema import metrics
 from wakeline.schema.attributes import LABEL_PREFIX
 from wakeline.schema.metrics import METRICS, Metric
@@ -43,7 +43,7 @@ class Instruments(forks.ForkAware):
     def __init__(self, refresh: Callable[["Instruments"], None]) -> None:
         self._refresh = refresh
         self._histograms: dict[str, Histogram] = {}
-        self._direct: DirectMetrics | None = None
+        self.direct: DirectMetrics | None = None
         self.worker = Worker("histograms", self._hand_over, delay=1.0)
         super().__init__()
 
@@ -60,7 +60,7 @@ class Instruments(forks.ForkAware):
 
     def attach(self, meter: Meter | DirectMetrics) -> None:
         if isinstance(meter, DirectMetrics):
-            self._direct, meter.read = meter, self._readings
+            self.direct, meter.read = meter, self._readings
             return
         randomness.divert(otel_internals.exemplar_module())
         observed = [metric for metric in METRICS if metric.kind != "histogram"]
@@ -79,12 +79,12 @@ class Instruments(forks.ForkAware):
             if metric.kind == "histogram"
         }
 
-    def labelled(self, labels: Mapping[str, str]) -> "Instruments | _Labelled":
+    def labelled(self, labels: Mapping[str, str]) -> "Instruments | Labelled":
         """What adds the listed ones among these labels to counters and histograms."""
         if not (settings.metric_labels and labels):
             return self
         listed = [name for name in settings.metric_labels if labels.get(name)]
-        return _Labelled(self, tuple(t for n in listed for t in (LABEL_PREFIX + n, labels[n])))
+        return Labelled(self, tuple(t for n in listed for t in (LABEL_PREFIX + n, labels[n])))
 
     def add(self, counter: Metric, values: Values, amount: float = 1) -> None:
         amounts = self._amounts[counter.name]
@@ -104,19 +104,15 @@ class Instruments(forks.ForkAware):
             current.update({self._admit(gauge, values): n for values, n in amounts.items()})
 
     def record(
-        self,
-        histogram: Metric,
-        values: Values,
-        amount: float,
-        span: SpanContext | None = None,
+        self, histogram: Metric, values: Values, amount: float, source: Source | None = None
     ) -> None:
         if amount < 0:
             amount = 0
-        if direct := self._direct:
+        if direct := self.direct:
             known = self._direct_series.get((histogram.name, values))
-            (known or self._series_in(direct, histogram, values)).add(amount, span)
+            (known or self._series_in(direct, histogram, values)).add(amount, source)
             return
-        self._waiting.append((histogram, amount, values, span))
+        self._waiting.append((histogram, amount, values, source[0] if source else None))
         self.worker.nudge()
         if len(self._waiting) > MAX_WAITING:  # the thread is behind, so the caller does its share
             self._hand_over_one()
@@ -196,7 +192,7 @@ class Instruments(forks.ForkAware):
         return name
 
 
-class _Labelled(NamedTuple):
+class Labelled(NamedTuple):
     to: Instruments
     extra: Values
 
@@ -204,13 +200,9 @@ class _Labelled(NamedTuple):
         self.to.add(counter, values + self.extra, amount)
 
     def record(
-        self,
-        histogram: Metric,
-        values: Values,
-        amount: float,
-        span: SpanContext | None = None,
+        self, histogram: Metric, values: Values, amount: float, source: Source | None = None
     ) -> None:
-        self.to.record(histogram, values + self.extra, amount, span)
+        self.to.record(histogram, values + self.extra, amount, source)
 
 
 def _warn_of_limit(what: str, limit: int) -> None:

@@ -1,31 +1,73 @@
 """Record metrics for each call, run and occurrence, whatever the sampler says."""
 
+import threading
 import time
+from collections import deque
 from collections.abc import Callable
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from opentelemetry.trace import SpanContext
 
 from wakeline._runtime.faults import unmeasured_drops
+from wakeline._runtime.forks import ForkAware
 from wakeline.pipeline import observers
-from wakeline.pipeline.instruments import Instruments, Values
-from wakeline.pipeline.records import CallRecord, LiveRun
+from wakeline.pipeline.instruments import Instruments, Labelled, Values
+from wakeline.pipeline.records import CallRecord, Labels, LiveRun
+from wakeline.pricing.totals import Gap
 from wakeline.schema import metrics as m
 from wakeline.schema.enums import FAILED, HANDOFF, MODEL, TOOL, ExecutionStatus, Kind, RunStatus
 from wakeline.schema.errors import StoreError
 from wakeline.schema.levels import RiskLevel
+from wakeline.schema.rows import Tokens
 from wakeline.store import active, approvals
 from wakeline.store.engine import Mode
 
 # A store that is down must not hold back the other metrics.
 STORE_WAIT = 0.25
+# Calls are added up this many at a time, or at a collection. One alone takes three times as long.
+BATCH = 64
 _STOPPED = ExecutionStatus.STOPPED
 
 
-class Recorder:
+class _Ended(NamedTuple):
+    """What metrics need of a `CallRecord`. The call itself would keep its request alive."""
+
+    kind: Kind
+    name: str
+    agent: str | None
+    labels: Labels
+    context: SpanContext
+    started_ns: int
+    ended_ns: int
+    status: ExecutionStatus
+    error_type: str | None
+    error_expected: bool
+    replayed: bool
+    triggered: bool
+    operation: str
+    provider: str | None
+    tokens: Tokens | None
+    cost: float | None
+    gap: Gap | None
+    first_chunk_seconds: float | None
+    retries: int
+
+
+_read_call = attrgetter(*_Ended._fields)
+
+
+class Recorder(ForkAware):
     """Records between `start` and `stop`. It calls `recorded` whenever there is more to export."""
 
     def __init__(self) -> None:
-        self.instruments = Instruments(_refresh)
+        self.instruments = Instruments(self._refresh)
         self.recorded: Callable[[], None] = lambda: None
+        super().__init__()
+
+    def start_afresh(self) -> None:
+        self._ended: deque[tuple[Any, ...]] = deque()
+        self._tallying = threading.RLock()
 
     def start(self) -> None:
         observers.executions.append(self._execution)
@@ -39,45 +81,39 @@ class Recorder:
         self.instruments.worker.stop()
 
     def _execution(self, call: CallRecord) -> None:
+        self._ended.append(_read_call(call))
+        # The SDK stamps an exemplar with the time at which it gets the value.
+        if len(self._ended) >= BATCH or not self.instruments.direct:
+            self._tally()
+        self.recorded()
+
+    def _tally(self) -> None:
+        with self._tallying:
+            while self._ended:
+                self._add(_Ended._make(self._ended.popleft()))
+
+    def _add(self, call: _Ended) -> None:
         to, agent, kind = self.instruments.labelled(call.labels.custom), call.agent, call.kind
+        seconds, source = (call.ended_ns - call.started_ns) / 1e9, (call.context, call.ended_ns)
+        failed = call.status is FAILED and not call.error_expected
+        error = (call.error_type or m.OTHER) if failed else None
         to.add(m.EXECUTIONS, (agent, kind, call.status))
         if kind is MODEL:
-            self._model(call)
+            labels = (agent, call.operation, call.provider, call.name)
+            if call.status is not _STOPPED:
+                to.record(m.MODEL_DURATION, (*labels, error), seconds, source)
+            if call.first_chunk_seconds is not None:
+                to.record(m.FIRST_CHUNK, labels, call.first_chunk_seconds, source)
+            _add_usage(to, labels, call)
         elif kind is HANDOFF:
             to.add(m.HANDOFFS, (agent, call.name))
         elif call.status is _STOPPED or call.replayed:
             pass  # it did not run
         elif kind is TOOL:
-            labels = (agent, call.name, _error(call))
-            to.record(m.TOOL_DURATION, labels, call.seconds, call.context)
+            to.record(m.TOOL_DURATION, (agent, call.name, error), seconds, source)
         elif kind is Kind.GUARDRAIL:
-            to.add(
-                m.GUARDRAIL_CHECKS, (agent, call.name, "triggered" if call.triggered else "passed")
-            )
-        self.recorded()
-
-    def _model(self, call: CallRecord) -> None:
-        to, tokens, span = self.instruments.labelled(call.labels.custom), call.tokens, call.context
-        labels = (call.agent, call.operation, call.provider, call.name)
-        if call.status is not _STOPPED:
-            to.record(m.MODEL_DURATION, (*labels, _error(call)), call.seconds, span)
-        if call.first_chunk_seconds is not None:
-            to.record(m.FIRST_CHUNK, labels, call.first_chunk_seconds, span)
-        if call.retries:
-            to.add(m.RETRIES, labels, call.retries)
-        if call.cost is not None:
-            to.add(m.COST, labels, call.cost)
-        if gap := call.gap:
-            to.add(m.UNPRICED, (*labels, gap))
-        if tokens is None:
-            return
-        if tokens.input is not None:
-            to.record(m.TOKENS, (*labels, "input"), tokens.input)
-        if tokens.output is not None:
-            to.record(m.TOKENS, (*labels, "output"), tokens.output)
-        for subset in ("cache_read", "cache_write", "reasoning"):
-            if count := getattr(tokens, subset):
-                to.add(m.TOKEN_SUBSETS, (*labels, subset), count)
+            verdict = "triggered" if call.triggered else "passed"
+            to.add(m.GUARDRAIL_CHECKS, (agent, call.name, verdict))
 
     def _run(self, run: LiveRun) -> None:
         to, agent, call = self.instruments.labelled(run.labels.custom), run.agent, run.call
@@ -87,11 +123,11 @@ class Recorder:
         self.instruments.set(m.TRUST, (agent,), trust)
         self.instruments.set(m.TRUST_READ_AT, (agent,), time.time())
         error = (call.error_type or m.OTHER) if run.status is RunStatus.FAILED else None
-        span = call.context
+        source = call.context, call.ended_ns
         if run.kind is Kind.WORKFLOW:
-            to.record(m.WORKFLOW_DURATION, (agent, agent, error), call.seconds, span)
+            to.record(m.WORKFLOW_DURATION, (agent, agent, error), call.seconds, source)
         else:
-            to.record(m.AGENT_DURATION, (agent, error), call.seconds, span)
+            to.record(m.AGENT_DURATION, (agent, error), call.seconds, source)
         self.recorded()
 
     def _occurrence(self, call: CallRecord | None, kind: str, data: dict[str, Any]) -> None:
@@ -121,15 +157,28 @@ class Recorder:
                 to.add(m.CHANGES, (agent, data["action"], data["risk"] or "unrated"))
         self.recorded()
 
+    def _refresh(self, to: Instruments) -> None:
+        self._tally()
+        _read_drops(to)
+        _read_pending_approvals(to)
 
-def _error(call: CallRecord) -> str | None:
-    failed = call.status is FAILED and not call.error_expected
-    return (call.error_type or m.OTHER) if failed else None
 
-
-def _refresh(to: Instruments) -> None:
-    _read_drops(to)
-    _read_pending_approvals(to)
+def _add_usage(to: Instruments | Labelled, labels: Values, call: _Ended) -> None:
+    if call.retries:
+        to.add(m.RETRIES, labels, call.retries)
+    if call.cost is not None:
+        to.add(m.COST, labels, call.cost)
+    if call.gap:
+        to.add(m.UNPRICED, (*labels, call.gap))
+    if (tokens := call.tokens) is None:
+        return
+    if tokens.input is not None:
+        to.record(m.TOKENS, (*labels, "input"), tokens.input)
+    if tokens.output is not None:
+        to.record(m.TOKENS, (*labels, "output"), tokens.output)
+    for subset in ("cache_read", "cache_write", "reasoning"):
+        if count := getattr(tokens, subset):
+            to.add(m.TOKEN_SUBSETS, (*labels, subset), count)
 
 
 def _read_drops(to: Instruments) -> None:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from wakeline._runtime import diagnostics
 from wakeline._runtime.diagnostics import ENGINE
-from wakeline._runtime.faults import contained
+from wakeline._runtime.faults import contained, report
 from wakeline.events import bus, event_log
 from wakeline.pipeline import diagnostic_log, event_data, observers, subscribers
 from wakeline.pipeline.records import CallRecord, LiveRun
@@ -51,8 +51,10 @@ def finished(call: CallRecord) -> None:
     if call.triggered:
         occurred(call, "guardrail.triggered", {"guardrail": call.name, "reason": call.reason})
     for observe in observers.executions if call.billable else ():
-        with contained("recording a call's metrics"):
+        try:
             observe(call)
+        except Exception as error:
+            report("recording a call's metrics", error)
     if _attended(call) or call.kind is HANDOFF:
         _tell_of_end(call)
     if call.alarm and call.run:
@@ -63,7 +65,7 @@ def run_finished(call: CallRecord) -> None:
     """The pipeline's last step for a run."""
     if (run := call.run) is None:
         return
-    run.save()
+    run.save_ended()
     if call.alarm:
         escalation(run, "risk", call.alarm)
     for observe in observers.runs:

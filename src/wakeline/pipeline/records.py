@@ -3,11 +3,12 @@
 import itertools
 import json
 import os
+import struct
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
-from hashlib import blake2b
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanContext
@@ -25,6 +26,7 @@ from wakeline.schema.limits import Budget, Expect
 from wakeline.schema.rows import CheckpointRow, RunRow, Tokens
 from wakeline.store import Tx, active
 from wakeline.store import run_table as stored_runs
+from wakeline.store.engine import to_json
 
 if TYPE_CHECKING:
     from wakeline.store import Store
@@ -201,6 +203,7 @@ on_persist: list[Callable[[], None]] = []
 
 _ID_KEY = os.urandom(16)
 _KEY_WITHOUT_A_STORE = os.urandom(32)
+_PACK = struct.Struct("qqq").pack
 _numbers = itertools.count()
 
 
@@ -215,8 +218,7 @@ def _new_id() -> str:
     `os.urandom` lets go of the GIL for an instant, which restarts the wait of each thread that
     wants it. Runs in quick succession would starve the store's writer.
     """
-    unique = b"%d %d %d" % (os.getpid(), time.time_ns(), next(_numbers))
-    return blake2b(unique, key=_ID_KEY, digest_size=16).hexdigest()
+    return sha256(_ID_KEY + _PACK(os.getpid(), time.time_ns(), next(_numbers))).hexdigest()[:32]
 
 
 class LiveRun:
@@ -358,6 +360,14 @@ class LiveRun:
             if run.store is not None and run.pid == os.getpid():
                 run.store.save_run(run)
 
+    def save_ended(self) -> None:
+        """As `save`, with its own row made now, so that the queue does not keep the run alive."""
+        if self.store is not None and self.pid == os.getpid():
+            with self.lock:  # or this could replace what a late call has queued since
+                self.store.save_run(self.row())
+        if self.parent:
+            self.parent.save()
+
     def persist(self, store: "Store", tx: Tx) -> None:
         """Write the same rows now, beside the control state that refers to them."""
         for run in self.lineage:
@@ -408,7 +418,7 @@ class LiveRun:
                 model_calls=totals.model_calls,
                 tool_calls=totals.tool_calls,
                 risk=self.scores.risk,
-                state=json.dumps(state),
+                state=to_json(state),
                 attempt=self.attempt,
                 revision=self.revision,
                 labels=custom_labels.encode(self.labels.custom),

@@ -26,7 +26,7 @@ from wakeline.store import score_tables as stored
 
 _STEPS = (TOOL, MODEL)
 _STOPPED = ExecutionStatus.STOPPED
-_IS_AWAITED, _RUNS = attrgetter("is_awaited"), attrgetter("runs")
+_ID, _IS_AWAITED, _RUNS = map(attrgetter, ("id", "is_awaited", "runs"))
 
 
 def start(run: LiveRun) -> None:
@@ -38,7 +38,6 @@ def start(run: LiveRun) -> None:
             selections.append(stored.of_case(run.case))
     scores.history = history
     scores.windows = list(map(history.window, selections))
-    history.evict_expired()
     with run.lock:
         if run.expect:
             scores.meter.expect(vars(run.expect))
@@ -126,7 +125,10 @@ def _recall(run: LiveRun) -> None:
     if of_case := at_hand[2:]:
         own, everyones = _others(run, of_case[0]), _others(run, of_case[-1])
         case = Peers(own if len(own) >= ENOUGH_OWN else everyones, "case")
-    scores.precedent = Precedent(case, Peers(_others(run, at_hand[0]), "agent"))
+    agent = scores.windows[0].peers
+    if run.id in map(_ID, agent.runs):
+        agent = Peers(_others(run, agent.runs), "agent")
+    scores.precedent = Precedent(case, agent)
     scores.meter.recall(scores.precedent)
     scores.read_trust()
 

@@ -1,7 +1,7 @@
-"""The prices of genai-prices, looked up once a model. Importing this takes half a second."""
+"""The prices of genai-prices, looked up once a model. They are slow to import."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from fractions import Fraction
 from functools import lru_cache
@@ -32,6 +32,7 @@ _PROVIDER_IDS = {
 _CLOSED_MAKERS = ("openai", "anthropic", "google", "x-ai")
 _UNITS_OF_TOKENS = (*BASE_UNITS, "output_reasoning_tokens")
 _MAX_TARIFFS = 64
+_LITERAL_START = re.compile(r"([\w:/]|\\\.)+(?![?*{])")
 _NUMBERS = (int, float)
 # Without a rate of their own these would pass for text, which is cheaper.
 _DEARER_UNITS = frozenset(
@@ -41,6 +42,7 @@ _DEARER_UNITS = frozenset(
 _STANDARD = ("", "auto", "default", "standard", "on_demand", "unspecified")
 
 Units = dict[str, Any]
+_Field = tuple[str, str, bool]  # its name, its unit, and whether it is required
 
 
 class Tariff:
@@ -51,38 +53,45 @@ class Tariff:
         self.priced = {intern(unit.removesuffix("_kcount")) for unit in by_unit}
         self._has_fee = "requests_kcount" in rates
         self._other_units = by_unit.keys() - BASE_UNITS
-        self._rates = {unit: _tiers(by_unit[unit]) for unit in BASE_UNITS if unit in by_unit}
+        tiers = {unit: _tiers(by_unit[unit]) for unit in BASE_UNITS if unit in by_unit}
+        starts = sorted({-1}.union(*tiers.values()), reverse=True)
+        # Each set of rates, with the input that a call must exceed for it
+        self._rates = [(start, _rates_past(start, tiers)) for start in starts]
 
     def total(self, units: Mapping[str, Any]) -> float | None:
         """Dollars, or None for a call that needs the library's own rules."""
         if self._has_fee:
             return None
-        for unit, count in units.items():
-            is_plain = unit.endswith("_tokens") and unit not in self._other_units
-            if not is_plain or type(count) is not int or count < 0:
-                return None
         sent = fresh = units.get("input_tokens", 0)
-        for unit in _CACHE_UNITS:
-            if unit in units and unit in self._rates:
-                fresh -= units[unit]
-        if fresh < 0:
-            return None
+        for start, rates in self._rates:  # noqa: B007
+            if sent > start:
+                break
         total = 0
-        for unit, tiers in self._rates.items():
-            if count := fresh if unit == "input_tokens" else units.get(unit):
-                for start, rate in tiers:
-                    if sent > start:
-                        total += rate * count
-                        break
-        return total / _PARTS
+        for unit, count in units.items():
+            if type(count) is not int or count < 0:
+                return None
+            if unit in rates:
+                total += rates[unit] * count
+                if unit in _CACHE_UNITS:
+                    fresh -= count
+            elif unit in self._other_units or not unit.endswith("_tokens"):
+                return None
+        return None if fresh < 0 else total / _PARTS
 
 
-def _tiers(rate: Any) -> list[tuple[int, int]]:
-    """Each rate with the input that a call must exceed for it, the highest threshold first."""
+def _tiers(rate: Any) -> dict[int, int]:
+    """Each rate, by the input that a call must exceed for it."""
     tiers = [(-1, rate)]
     if isinstance(rate, TieredPrices):
         tiers = [(-1, rate.base), *((tier.start, tier.price) for tier in rate.tiers)]
-    return [(start, round(Fraction(price) * _PARTS / 10**6)) for start, price in reversed(tiers)]
+    return {start: round(Fraction(price) * _PARTS / 10**6) for start, price in tiers}
+
+
+def _rates_past(start: int, tiers: Mapping[str, Mapping[int, int]]) -> dict[str, int]:
+    """Cached tokens are among the input's, so their rate here is the difference to that."""
+    rates = {unit: each[max(n for n in each if n <= start)] for unit, each in tiers.items()}
+    plain = rates.get("input_tokens", 0)
+    return {unit: rate - plain if unit in _CACHE_UNITS else rate for unit, rate in rates.items()}
 
 
 class ListPrices:
@@ -109,7 +118,7 @@ class ListPrices:
     def _sellers(self, provider: str | None, name: str, url: str | None) -> list[types.Provider]:
         everyone = self._snapshot.providers
         for one in everyone:
-            if url and re.match(one.api_pattern, url):
+            if url and _serves(one, url):
                 return [one]
         makers = [one for one in everyone if one.model_match and one.model_match.is_match(name)]
         if not provider:
@@ -140,21 +149,14 @@ class ListedModel:
         self._constraints_in = lru_cache(maxsize=_MAX_TARIFFS)(self._find_constraints)
         # By context, and by which of the constraints on the date and the hour hold
         self._tariffs: dict[tuple[object, ...], Tariff] = {}
-        self._fields = {
-            extractor.api_flavor: [
-                (_steps(one.path), intern(one.dest), one.required) for one in extractor.mappings
-            ]
-            for extractor in seller.extractors or ()
-        }
+        self._fields = {one.api_flavor: _by_holder(one.mappings) for one in seller.extractors or ()}
 
     def bill(self, tokens: Tokens, extra: PriceExtra) -> Bill:
         _, api, usage, context, charges = extra
         more, is_regional = None, self._is_regional
         if charges:
-            more, is_regional = (
-                charges.units,
-                is_regional or charges.region in regions.DEARER_REGIONS,
-            )
+            more = charges.units
+            is_regional = is_regional or charges.region in regions.DEARER_REGIONS
         if self._always_searches:
             more = {"web_searches": 1, **(more or {})}
         if api and usage is not None and (units := self._extract(api, usage)):
@@ -194,22 +196,23 @@ class ListedModel:
     def _extract(self, api: str, usage: object) -> Units | None:
         """Read the priced units by the seller's own table, from a mapping or a client's object."""
         units: Units = {}
-        for path, unit, required in self._fields.get(api) or self._fields.get("default") or ():
-            value: Any = usage
+        for path, fields in self._fields.get(api) or self._fields.get("default") or ():
+            holder: Any = usage
             for step in path:
                 if not isinstance(step, str):
-                    value = step.extract(value)
-                elif isinstance(value, dict):
-                    value = value.get(step)
+                    holder = holder and step.extract(holder)
+                elif isinstance(holder, dict):
+                    holder = holder.get(step)
                 else:
-                    value = getattr(value, step, None)
-                if value is None:
-                    break
-            if isinstance(value, _NUMBERS):
-                if value:
-                    units[unit] = units.get(unit, 0) + value
-            elif required:
-                return None
+                    holder = getattr(holder, step, None)
+            read = dict.get if isinstance(holder, dict) else getattr
+            for name, unit, required in fields:
+                if (value := read(holder, name, None)) or required:
+                    if not isinstance(value, _NUMBERS):
+                        if required:
+                            return None
+                    elif value:
+                        units[unit] = units.get(unit, 0) + value
         return units
 
     def _by_the_library(self, units: Units, context: Mapping[str, str] | None) -> float | None:
@@ -258,10 +261,27 @@ class ListedModel:
         return context if varies else None
 
 
-def _steps(path: Any) -> tuple[Any, ...]:
-    """Interned, since Python remembers only for such names where a class keeps them."""
-    steps = [path] if isinstance(path, str) else path
-    return tuple(intern(step) if isinstance(step, str) else step for step in steps)
+def _serves(provider: types.Provider, url: str) -> bool:
+    """Patterns are slow to compile, and most begin with a host that rules them out."""
+    pattern = provider.api_pattern
+    start = None if "|" in pattern else _LITERAL_START.match(pattern)
+    if start and not url.startswith(start[0].replace("\\", "")):
+        return False
+    return bool(re.match(pattern, url))
+
+
+def _by_holder(mappings: Iterable[Any]) -> list[tuple[tuple[Any, ...], list[_Field]]]:
+    """The path to each object in a usage, with the fields to read from it."""
+    holders: list[tuple[tuple[Any, ...], list[_Field]]] = []
+    for mapping in mappings:
+        steps = [mapping.path] if isinstance(mapping.path, str) else mapping.path
+        # Interned, since Python remembers only for such names where a class keeps them.
+        *path, name = (intern(step) if isinstance(step, str) else step for step in steps)
+        fields = next((found for known, found in holders if known == tuple(path)), None)
+        if fields is None:
+            holders.append((tuple(path), fields := []))
+        fields.append((name, intern(mapping.dest), mapping.required))
+    return holders
 
 
 def _names(model: types.ModelInfo, name: str) -> bool:

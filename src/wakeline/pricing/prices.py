@@ -1,16 +1,19 @@
 """What a model call cost: what its reply states, else the user's rates, else genai-prices'."""
 
+import gc
 import json
 import os
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from ipaddress import ip_address
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
+from wakeline._runtime import forks
 from wakeline._runtime.faults import contained
+from wakeline._runtime.interrupts import contextmanager
 from wakeline.pricing.charges import Bill, Charges, PriceExtra, combined, is_fee
 from wakeline.pricing.model_names import is_release_of
 from wakeline.schema.errors import ConfigurationError
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     from wakeline.pricing.list_prices import ListPrices
 
 _PRIVATE_DOMAINS = (".localhost", ".local", ".internal", ".lan", ".svc", ".home.arpa")
+_OBJECTS = 100_003  # more than the list prices have, and no threshold that a program would set
 
 
 class _Rates(NamedTuple):
@@ -197,9 +201,29 @@ def _rates(model: str, rates: object) -> _Rates:
 
 @cache
 def _list_prices() -> "ListPrices":
-    from wakeline.pricing.list_prices import ListPrices
+    with _few_collections():
+        from wakeline.pricing.list_prices import ListPrices
 
-    return ListPrices()
+        return ListPrices()
+
+
+@contextmanager
+def _few_collections() -> Iterator[None]:
+    """The prices are many objects that all stay. Making them would set off a full collection.
+
+    That searches all of the program's objects, and takes longer than the import.
+    """
+    before = gc.get_threshold()
+    if not 0 < before[0] < _OBJECTS:  # the program, or another thread here, has seen to it
+        yield
+        return
+    with forks.postponed():
+        try:
+            gc.set_threshold(_OBJECTS, *before[1:])
+            yield
+        finally:
+            if (now := gc.get_threshold())[0] == _OBJECTS:  # or the program has chosen since
+                gc.set_threshold(before[0], *now[1:])
 
 
 _loader: threading.Thread | None = None

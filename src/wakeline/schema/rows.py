@@ -55,6 +55,10 @@ class RunRow(NamedTuple):
     revision: int
     labels: str | None = None  # JSON
 
+    def row(self) -> "RunRow":
+        """So that it can wait for the store in its run's place."""
+        return self
+
 
 class CheckpointRow(NamedTuple):
     """A run's latest checkpoint, with what a continued run needs to pick up from there."""

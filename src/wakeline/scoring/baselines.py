@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from enum import StrEnum
 from math import dist, expm1, fsum, log, log1p, sqrt
-from operator import itemgetter
 from typing import NamedTuple
 
 from wakeline.scoring.risk_findings import Finding
@@ -53,9 +52,6 @@ class PastRun(NamedTuple):
         return self.outcome
 
 
-_READERS = {measure: itemgetter(PastRun._fields.index(measure)) for measure in MEASURES}
-
-
 class Baseline(NamedTuple):
     """How much of a measure a run should take, and how firmly that is known."""
 
@@ -69,19 +65,46 @@ class Peers:
     """The latest runs of a case or of an agent, sorted by what is known of their results."""
 
     def __init__(self, runs: Sequence[PastRun] = (), source: str = "") -> None:
+        self.source = source
+        self.runs: list[PastRun] = []
         self.failed: list[PastRun] = []
         self.passed: list[PastRun] = []
         self.sound: list[PastRun] = []  # not known to have failed
-        for run in runs[-PEERS:]:
-            if run.outcome is None and run.ending not in FAILURES:
-                self.sound.append(run)
-            elif run.outcome:
-                self.sound.append(run)
-                self.passed.append(run)
+        self._logs: list[tuple[float, ...]] = []  # of each sound run's measures
+        self.usual: dict[str, Baseline] = {}
+        if runs:
+            self._take(runs[-PEERS:])
+
+    def after(self, run: PastRun) -> "Peers":
+        """The peers with one more run, in half the time that sorting them all takes."""
+        new = Peers((), self.source)
+        new.runs += self.runs
+        new.failed += self.failed
+        new.passed += self.passed
+        new.sound += self.sound
+        new._logs += self._logs
+        if len(new.runs) == PEERS:
+            oldest = new.runs.pop(0)
+            if new.failed and new.failed[0] is oldest:
+                del new.failed[0]
             else:
+                del new.sound[0], new._logs[0]
+                if oldest.outcome:
+                    del new.passed[0]
+        new._take((run,))
+        return new
+
+    def _take(self, runs: Sequence[PastRun]) -> None:
+        self.runs += runs
+        for run in runs:
+            if run.passed is False:
                 self.failed.append(run)
-        self.count = len(self.failed) + len(self.sound)
-        self.usual = _usual(self.sound, source) if self.sound else {}
+                continue
+            self.sound.append(run)
+            self._logs.append((log1p(run.steps), log1p(run.seconds), log1p(run.tokens)))
+            if run.outcome:
+                self.passed.append(run)
+        self.usual = _usual(self._logs, self.source)
 
     @property
     def has_outcomes(self) -> bool:
@@ -104,7 +127,8 @@ class Precedent:
         # What is known before the run does anything: how often its case and its agent fail
         self.record: Finding | None = None
         if (odds := case.odds_of_failure * agent.odds_of_failure) != 1:
-            self.record = log(odds), len(case.failed), case.count, len(agent.failed), agent.count
+            counts = case.failed, case.runs, agent.failed, agent.runs
+            self.record = log(odds), *map(len, counts)
 
 
 NO_PRECEDENT = Precedent()
@@ -114,11 +138,11 @@ def confidence(runs: int) -> float:
     return runs / (runs + 1)
 
 
-def _usual(runs: Sequence[PastRun], source: str) -> dict[str, Baseline]:
+def _usual(logs_by_run: Sequence[tuple[float, ...]], source: str) -> dict[str, Baseline]:
     """Each measure's geometric mean, with a limit one standard deviation above it."""
     usual = {}
-    for measure, read in _READERS.items():
-        if logs := list(map(log1p, filter(None, map(read, runs)))):
+    for measure, logs in zip(MEASURES, zip(*logs_by_run)):  # noqa: B905  (a keyword is slow)
+        if logs := tuple(filter(None, logs)):
             count = len(logs)
             mean = fsum(logs) / count
             spread = dist(logs, (mean,) * count) / sqrt(count)

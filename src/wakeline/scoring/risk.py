@@ -71,7 +71,7 @@ class RiskMeter:
         self.findings.pop("record", None)
         if record := precedent.record:
             self.findings["record"] = (min(RECORD * record[0], RECORD_LIMIT), *record[1:])
-        self.usual |= precedent.usual | self.own
+        self.usual |= precedent.usual | self.own if self.usual else precedent.usual
 
     @property
     def own(self) -> dict[str, Baseline]:
@@ -158,7 +158,8 @@ class RiskMeter:
 
     def revise(self) -> float:
         """Hold steps, time and tokens against their predictions, and return the new score."""
-        if self.usual and (overrun := self.overrun(self.usual)):
+        has_begun = self.steps or self.seconds or self.tokens
+        if has_begun and self.usual and (overrun := self.overrun(self.usual)):
             self.findings["overrun"] = overrun
         elif "overrun" in self.findings:
             del self.findings["overrun"]

@@ -1,8 +1,10 @@
 """What SQLite and PostgreSQL have in common: a transaction, and the ways in which it fails."""
 
+import base64
+import json.encoder
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from enum import Enum, auto
 from itertools import chain
@@ -190,6 +192,25 @@ def storable(params: Params) -> list[Any]:
         else value
         for value in params
     ]
+
+
+def jsonable(value: object) -> object:
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return dict(value) if isinstance(value, Mapping) else str(value)
+
+
+try:
+    _encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+        None, jsonable, json.encoder.encode_basestring_ascii, None, ":", ",", False, False, True
+    )
+except (AttributeError, TypeError):  # it is not a documented name
+    _encode = json.JSONEncoder(separators=(",", ":"), default=jsonable).iterencode
+
+
+def to_json(value: object) -> str:
+    """For a column. `json.dumps` spends half of its time on making this same encoder."""
+    return "".join(_encode(value, 0))
 
 
 class Job(NamedTuple):

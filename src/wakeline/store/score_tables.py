@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from wakeline.schema.rows import RunRow
 from wakeline.scoring.baselines import Ending, PastRun
-from wakeline.store.engine import Row, Tx, in_parts, marks
+from wakeline.store.engine import Row, Tx, in_parts, marks, to_json
 
 # How many runs the scores look back on. Those before would weigh under 1% of trust together.
 RUNS_OF_AGENT = 250
@@ -142,11 +142,11 @@ def forget(tx: Tx, run_ids: Sequence[str]) -> None:
 
 
 def _encode(run: PastRun) -> Row:
+    run_id, ended_ns, agent, version, case, nested, ending, _, *figures, tools, sums = run
     return (
-        *(run.id, run.ended_ns, run.agent, run.version or "", run.case, run.nested),
-        *(run.ending.value, run.steps, run.seconds, run.tokens),
-        json.dumps(run.tools) if run.tools else None,
-        json.dumps(list(run.marks)) if run.marks else None,
+        *(run_id, ended_ns, agent, version or "", case, nested, str(ending), *figures),
+        to_json(tools) if tools else None,
+        to_json(list(sums)) if sums else None,
     )
 
 

@@ -48,6 +48,7 @@ class Exchange:
     operation = "chat"
     api: str | None = None  # genai-prices' name for the shape of the usage
     settings: ClassVar[tuple[Setting, ...]] = ()
+    _settings: ClassVar[dict[str, tuple[str, Callable[[Any], object]]]]
 
     # What the subclass finds in the reply
     response_id: object = None
@@ -78,6 +79,9 @@ class Exchange:
     _drafts: dict[int, Draft] | None = None
     _returned = _finished = _notes_calls = False
 
+    def __init_subclass__(cls) -> None:
+        cls._settings = {setting.field: setting[1:] for setting in cls.settings}
+
     def __init__(
         self, service: Service, request: Fields, *, model: object = None, streamed: bool = False
     ) -> None:
@@ -89,8 +93,9 @@ class Exchange:
         described: dict[str, Any] = {**service.attributes}
         try:
             given = self.options(request)
-            for field, attribute, read in self.settings:
-                if field in given and (value := read(given[field])) is not None:
+            for field in filter(given.__contains__, self._settings):
+                attribute, read = self._settings[field]
+                if (value := read(given[field])) is not None:
                     described[attribute] = value
         except Exception as error:
             report("reading a request's settings", error)
@@ -104,7 +109,7 @@ class Exchange:
         )
         call.by_hand = False
         call.estimate = partial(estimates.tokens, request, described)
-        call.price_extra = PriceExtra(service.url)
+        call.price_extra = service.price_extra
 
     def options(self, request: Fields) -> Fields:
         """The part of the request that holds its settings."""

@@ -15,10 +15,8 @@ def fields(value: Any) -> Fields:
         return value
     if value is None:
         return NOTHING
-    if extra := getattr(value, "__pydantic_extra__", None):
-        return {**value.__dict__, **extra}
-    if hasattr(value, "__pydantic_fields_set__"):
-        return value.__dict__  # type: ignore[no-any-return]
+    if (extra := getattr(value, "__pydantic_extra__", NOTHING)) is not NOTHING:
+        return {**value.__dict__, **extra} if extra else value.__dict__
     return value if isinstance(value, Mapping) else getattr(value, "__dict__", NOTHING)
 
 
@@ -36,11 +34,9 @@ def word(value: object) -> str | None:
 
 
 def count(value: object) -> int | None:
-    if value is None:
-        return None
-    if type(value) is float and value.is_integer():
-        value = int(value)
-    return value if type(value) is int and 0 <= value < 2**53 else None
+    if type(value) is int:
+        return value if 0 <= value < 2**53 else None
+    return count(int(value)) if type(value) is float and value.is_integer() else None
 
 
 def number(value: object) -> float | None:

@@ -2,9 +2,9 @@
 
 import re
 from functools import lru_cache
-from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from wakeline.pricing.charges import PriceExtra
 from wakeline.schema import attributes
 
 _BY_HOST = {
@@ -29,10 +29,12 @@ _BY_HOST = {
 _OLLAMA_PORT = 11434
 
 
-class Service(NamedTuple):
-    provider: str
-    url: str | None  # without credentials or query
-    attributes: dict[str, str | int]
+class Service:
+    def __init__(self, provider: str, url: str | None, attributes: dict[str, str | int]) -> None:
+        self.provider = provider
+        self.url = url  # without credentials or query
+        self.attributes = attributes
+        self.price_extra = PriceExtra(url)  # until a reply says more
 
 
 @lru_cache(maxsize=1024)

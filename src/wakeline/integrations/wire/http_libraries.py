@@ -72,10 +72,10 @@ def patch_httpx(patches: Patches, httpx: ModuleType) -> None:
         if is_other and not more:
             return plain(client, request, auth=auth, follow_redirects=follow_redirects)
         more["auth"], more["follow_redirects"] = auth, follow_redirects
-        if not (_matters(request) and patches.active):
-            return plain(client, request, **more)
         if (own := _first_attempt(request)) is None:
-            return traced(plain, client, (client, request), more)
+            if _matters(request) and patches.active:
+                return traced(plain, client, (client, request), more)
+            return plain(client, request, **more)
         own.attempts = 1
         try:
             return plain(client, request, **more)
