@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import time
 
@@ -19,6 +20,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# They change how spans are sent.
+NETWORK_SETTINGS = re.compile(r"(REQUESTS|CURL)_CA_BUNDLE|NETRC|(?i:(https?|all)_proxy)")
+
 # A shell's `&` ignores Ctrl-C, and the processes that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -35,6 +39,9 @@ def isolated(request, tmp_path, tmp_path_factory, monkeypatch):
     """Each test starts in an empty folder with nothing set up, and fails on a contained error."""
     for name in [name for name in os.environ if name.startswith(("WAKELINE_", "OTEL_"))]:
         monkeypatch.delenv(name)
+    if request.path.parent.name != "package":  # which installs, and may need these for that
+        for name in list(filter(NETWORK_SETTINGS.fullmatch, os.environ)):
+            monkeypatch.delenv(name)
     monkeypatch.setenv("WAKELINE_DATA_DIR", str(tmp_path_factory.mktemp("data")))
     monkeypatch.chdir(tmp_path)
     faults.forget()

@@ -76,6 +76,8 @@ OVER_GRPC = "_channel _headers _timeout _initialize_channel_and_stub _retryable_
 def test_a_renamed_private_name_costs_one_warning_and_no_span(name, collector, monkeypatch):
     monkeypatch.setenv("OTEL_METRICS_EXPORTER", "none")
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc" if collector is GrpcReceiver else "")
+    if name == "_build_transport":  # which only a setting that needs requests leads to
+        monkeypatch.setenv("NETRC", "none")
     with collector() as receiver:
         command = [sys.executable, "-c", PROGRAM, name, receiver.url]
         done = subprocess.run(command, capture_output=True, text=True)

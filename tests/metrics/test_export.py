@@ -4,6 +4,7 @@ import multiprocessing
 import random
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -240,6 +241,8 @@ def test_an_exemplar_leads_to_its_call(receiver):
     start()
     with wakeline.model("acme-1", provider="acme"):
         span = trace.get_current_span().get_span_context()
+    ended_by = time.time_ns()
+    time.sleep(0.05)
     assert wakeline.flush()
     metrics = {each.name: each for each in receiver.exports[0].scope_metrics[0].metrics}
     [point] = metrics["gen_ai.client.operation.duration"].histogram.data_points
@@ -247,6 +250,21 @@ def test_an_exemplar_leads_to_its_call(receiver):
     assert int.from_bytes(exemplar.trace_id) == span.trace_id
     assert int.from_bytes(exemplar.span_id) == span.span_id
     assert exemplar.as_double == point.sum == point.min == point.max > 0
+    assert point.start_time_unix_nano < exemplar.time_unix_nano < ended_by + 10**6
+
+
+def test_every_call_of_many_threads_is_counted_once(receiver):
+    def work():
+        for _ in range(50):
+            with wakeline.model("acme-1", provider="acme") as call:
+                call.usage(input=1, output=1)
+
+    start()
+    with ThreadPoolExecutor(4) as pool:
+        for done in [pool.submit(work) for _ in range(3)] + [pool.submit(wakeline.flush)]:
+            done.result()
+    assert wakeline.flush()
+    assert receiver.input_tokens()[-1][1] == 150
 
 
 def test_exponential_buckets_are_honoured(receiver, monkeypatch):

@@ -1,6 +1,8 @@
 import decimal
 import itertools
 import random
+import subprocess
+import sys
 from datetime import datetime
 from unittest.mock import Mock
 
@@ -148,3 +150,42 @@ def test_own_prices_come_first():
 def test_wrong_prices_are_refused_at_once(prices, named):
     with pytest.raises(wakeline.ConfigurationError, match=named):
         wakeline.instrument(prices=prices)
+
+
+def test_a_url_finds_the_first_provider_whose_pattern_matches_it(monkeypatch):
+    patterns = [
+        r"https://one\.test|https://two\.test",
+        r"https?://three\.test",
+        r"https://x*four\.test/v\d",
+        r"https://five\.test",
+        r"",
+    ]
+    providers = []
+    for price, pattern in enumerate(patterns, 1):
+        prices = types.ModelPrice(input_mtok=decimal.Decimal(price))
+        model = types.ModelInfo("m", types.ClauseEquals("m"), prices=prices)
+        providers.append(types.Provider(f"p{price}", "P", pattern, models=[model]))
+    monkeypatch.setattr(
+        data_snapshot, "_custom_snapshot", data_snapshot.DataSnapshot(providers, False)
+    )
+    urls = (
+        "https://two.test http://three.test https://four.test/v1 https://five.test https://six.test"
+    )
+    costs = [LISTED.cost(None, "m", MILLION, PriceExtra(url)) for url in urls.split()]
+    assert costs == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("threshold", [0, 700, 500_000])
+def test_loading_the_prices_leaves_the_garbage_collector_as_it_was(threshold):
+    program = f"""if True:
+        import gc, threading, wakeline
+        gc.set_threshold({threshold}, 7)
+        before = gc.get_threshold()
+        with wakeline.agent("a"), wakeline.model("gpt-4o", provider="openai") as call:
+            call.usage(input=1, output=1)
+        for thread in threading.enumerate():
+            if thread.name == "wakeline-prices":
+                thread.join()
+        assert gc.isenabled() and gc.get_threshold() == before
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)

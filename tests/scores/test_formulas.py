@@ -1,5 +1,6 @@
 """The pure estimators, against known values and seeded simulations."""
 
+import copy
 import json
 import math
 import random
@@ -7,6 +8,7 @@ import random
 import pytest
 
 from benchmarks import scores_accuracy
+from wakeline.scoring.baselines import Ending, PastRun, Peers
 from wakeline.scoring.estimators import pass_k, wilson
 from wakeline.scoring.paired_difference import difference
 from wakeline.scoring.risk import RiskMeter
@@ -91,3 +93,15 @@ def test_the_fit_recovers_the_weights_that_made_the_outcomes():
     weights = scores_accuracy.fit([[simulate() for _ in range(3000)]])
     found = [weights[kind] for kind in ("base", "idle", "record")]
     assert (found, weights["repeats"]) == (pytest.approx([-1, 2, 0.5], abs=0.3), 0)
+
+
+def test_peers_that_take_one_run_at_a_time_are_those_of_all_the_runs():
+    rng, runs, peers = random.Random(1), [], Peers((), "agent")
+    for number in range(300):
+        result = rng.choice(list(Ending)), rng.choice([None, None, True, False])
+        sizes = rng.randrange(4), rng.random(), rng.choice([0, 900, rng.randrange(9999)])
+        runs.append(PastRun(str(number), number, "a", None, None, False, *result, *sizes))
+        earlier, before = peers, copy.deepcopy(vars(peers))
+        peers = peers.after(runs[-1])
+        assert vars(peers) == vars(Peers(runs, "agent"))
+        assert vars(earlier) == before  # runs that are still going hold it

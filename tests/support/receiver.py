@@ -52,7 +52,7 @@ class _Receiver:
 class HttpReceiver(_Receiver):
     """An answer is `HANG`, a status, or (status, headers, body). It refuses until `listen`."""
 
-    def __init__(self, *, listening=True, max_bytes=None):
+    def __init__(self, *, listening=True, max_bytes=None, tls=None):
         super().__init__()
         self._closed = threading.Event()
         self._listening = False
@@ -89,7 +89,9 @@ class HttpReceiver(_Receiver):
         self._server.request_queue_size = socket.SOMAXCONN
         self._server.handle_error = lambda *_: None  # clients are killed on purpose
         self._server.server_bind()
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
         if listening:
             self.listen()
 
