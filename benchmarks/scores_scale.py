@@ -3,6 +3,7 @@
 python -m benchmarks.scores_scale
 """
 
+import argparse
 import os
 import tempfile
 import time
@@ -18,6 +19,13 @@ from tests.support import internals
 from wakeline.pipeline import run_scores
 
 ROUNDS = 7
+SHAPE = {  # of the store: each option's default and meaning
+    "agents": (10, "how many agents"),
+    "cases": (500, "how many cases"),
+    "nested": (0.1, "the share of runs that are inside another"),
+    "remote": (0.0, "the share of nested runs that ran in another process"),
+    "scored": (0.0, "the share of runs that have each of two named scores"),
+}
 # What one would write by hand for each agent's success, cost and durations.
 BARE = """SELECT runs.agent, COUNT(*), SUM(cost), AVG(seconds), MAX(seconds),
     SUM(COALESCE(passed, CASE status WHEN 'completed' THEN 1 ELSE 0 END)) {}
@@ -72,12 +80,12 @@ def peak_megabytes(work):
     return peak / 1e6
 
 
-def ranking(engine, store, aggregates, clock=time.process_time):
-    """All ten agents are returned, so every run is read for its percentiles."""
+def ranking(engine, store, shape, aggregates, clock=time.process_time):
+    """With ten agents or fewer all are returned, so every run is read for its percentiles."""
     wakeline.instrument(store=store)
     memory = []
     for seed, count in enumerate((10_000, 90_000)):
-        store_runs(count, agents=10, cases=500, nested=0.1, seed=seed)
+        store_runs(count, **shape, seed=seed)
         internals.store().engine.compact()  # PostgreSQL gathers its statistics
         memory.append(peak_megabytes(wakeline.top_agents))
     works = {name: partial(internals.query, sql) for name, sql in aggregates.items()}
@@ -98,18 +106,23 @@ def ranking(engine, store, aggregates, clock=time.process_time):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    for name, (default, meaning) in SHAPE.items():
+        parser.add_argument(f"--{name}", type=type(default), default=default, help=meaning)
+    shape = vars(parser.parse_args())
     bare = {"a bare aggregate": BARE.format("")}
     with tempfile.TemporaryDirectory() as folder:
         wakeline.instrument(store=Path(folder, "long.db"))
         long, short = scoring_per_call(100_000), scoring_per_call(100)
         print(f"risk at call 100,000 against call 100: {long / short:.2f} ({long * 1e6:.1f} µs)")
         wakeline.shutdown()
-        ranking("SQLite", Path(folder, "many.db"), bare)
+        ranking("SQLite", Path(folder, "many.db"), shape, bare)
     with tempfile.TemporaryDirectory() as folder, Postgres(Path(folder)) as server:
         pid = Path(folder, "data/postmaster.pid").read_text().split()[0]
         ranking(
             "PostgreSQL",
             server.new_database(),
+            shape,
             bare | {"the same with percentiles": BARE.format(PERCENTILES)},
             partial(with_server, pid),
         )

@@ -8,6 +8,9 @@ import wakeline
 from benchmarks import scores_accuracy as recorded
 from tests.scores.agents import crash, run, search, swallow, think
 from tests.scores.made_up import store_runs
+from tests.store.support import run_row
+from tests.support import internals
+from wakeline.store import run_table
 
 
 def test_agent_stats():
@@ -38,6 +41,29 @@ def test_an_unknown_cost_is_not_zero():
 def test_an_agent_inside_itself_is_not_charged_twice():
     run(lambda: run(lambda: run(lambda: think(1_000_000)), "b"))
     assert [wakeline.agent_stats(name).cost for name in "ab"] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("agents", "parent_of_first"),
+    [
+        ("abcda", None),
+        ("bcda", "removed"),
+        ("a", "removed"),
+        ("ab", "run 1"),
+        ("abcd", "run 3"),
+        ("bcda", "run 2"),
+        ("bacda", "removed"),
+    ],
+)
+def test_a_line_of_parents_may_be_long_broken_or_a_ring(agents, parent_of_first):
+    parents = [parent_of_first, *(f"run {index}" for index in range(len(agents)))]
+    rows = [
+        run_row(f"run {index}", agent=agent, parent_id=parents[index], root_id="root", cost=1.0)
+        for index, agent in enumerate(agents)
+    ]
+    with internals.store().transaction() as tx:
+        run_table.put_many(tx, rows)
+    assert wakeline.agent_stats("a").cost == 1
 
 
 def test_an_unknown_name_gives_zeros():

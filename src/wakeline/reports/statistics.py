@@ -15,7 +15,7 @@ from wakeline.scoring.trust import Belief, believe, trajectory
 from wakeline.store import Tx, active, score_tables, stats_queries
 from wakeline.store.engine import in_parts
 from wakeline.store.spreads import Summary
-from wakeline.store.stats_queries import Tally
+from wakeline.store.stats_queries import Spending, Tally
 
 
 def agent_stats(agent: str) -> AgentStats:
@@ -119,13 +119,13 @@ def _trust(tx: Tx, agent: str) -> dict[str, Any]:
 def _run_stats(tx: Tx, tallies: Sequence[Tally]) -> Iterator[dict[str, Any]]:
     """The fields of `RunStats`, for each tally."""
     agents = [tally.agent for tally in tallies]
-    spreads, scores = stats_queries.run_spreads(tx, agents), stats_queries.score_spreads(tx, agents)
+    spending, scores = stats_queries.spending(tx, agents), stats_queries.score_spreads(tx, agents)
     for tally in tallies:
         if not tally.runs:
             yield {}
             continue
-        cost = tally.known_cost or (None if tally.is_partial else 0.0)
-        costs = spreads.get((tally.agent, "whole_cost"))
+        known_cost, is_partial, costs, seconds = spending.get(tally.agent, Spending())
+        cost = known_cost or (None if is_partial else 0.0)
         yield {
             "runs": tally.runs,
             "completed_runs": tally.completed,
@@ -134,10 +134,10 @@ def _run_stats(tx: Tx, tallies: Sequence[Tally]) -> Iterator[dict[str, Any]]:
             "success_rate": tally.passed / tally.judged if tally.judged else 0.0,
             "success_interval": wilson(tally.passed, tally.judged),
             "cost": cost,
-            "cost_is_partial": tally.is_partial,
+            "cost_is_partial": is_partial,
             "cost_per_success": cost / tally.passed if tally.passed and cost is not None else None,
             "costs": _spread(costs) if costs else None,
-            "durations": _spread(spreads.get((tally.agent, "seconds"))),
+            "durations": _spread(seconds),
             "scores": {name: _spread(each) for name, each in scores.get(tally.agent, {}).items()},
         }
 

@@ -15,59 +15,68 @@ class Summary(NamedTuple):
     percentiles: Sequence[float]  # at FRACTIONS, each between its two nearest values
 
 
+class Group(NamedTuple):
+    summaries: dict[str, Summary]  # by column; none for a column that has only NULL
+    sums: Row
+
+
 def summarise(
-    tx: Tx, source: str, params: Params, *, by: Sequence[str], of: Sequence[str]
-) -> dict[Row, Summary]:
-    """Summarise the columns `of` in each group of the query `source`, leaving out NULL.
+    tx: Tx,
+    source: str,
+    params: Params,
+    *,
+    by: Sequence[str],
+    of: Sequence[str],
+    sums: Sequence[str] = (),
+) -> dict[Row, Group]:
+    """In each group of the query `source`, summarise the columns `of` and add up `sums`."""
+    keys = ", ".join(by)
+    figures = [f"COUNT({column}), AVG({column}), {_percentiles(tx, column)}" for column in of]
+    figures += [f"SUM({column})" for column in sums]
+    if tx.has_percentiles:
+        source += " OFFSET 0"  # else PostgreSQL sorts every column that the source reads
+    source = f"WITH source AS ({source})"
+    sql = f"""{source} SELECT {", ".join(figures)}, {keys} FROM source
+        GROUP BY {keys} ORDER BY {keys}"""
+    rows = tx.query(sql, params)
+    groups = {row[-len(by) :]: Group({}, row[3 * len(of) : -len(by)]) for row in rows}
+    for index, column in enumerate(of):
+        found = [Summary._make(row[3 * index : 3 * index + 3]) for row in rows]
+        if not tx.has_percentiles:
+            found = _with_percentiles(tx, source, params, keys, column, found)
+        for group, summary in zip(groups.values(), found, strict=True):
+            if summary.size:
+                group.summaries[column] = summary
+    return groups
 
-    A key is the group's values and then the column's name. A group with no value has no key.
-    """
-    read = _by_aggregate if tx.has_percentiles else _by_rank
-    return read(tx, f"WITH source AS ({source})", params, ", ".join(by), of)
+
+def _percentiles(tx: Tx, column: str) -> str:
+    if not tx.has_percentiles:
+        return "NULL"
+    return f"percentile_cont(ARRAY{list(FRACTIONS)}) WITHIN GROUP (ORDER BY {column})"
 
 
-def _by_aggregate(
-    tx: Tx, source: str, params: Params, keys: str, columns: Sequence[str]
-) -> dict[Row, Summary]:
-    figures = ", ".join(
-        f"""COUNT({column}), AVG({column}),
-        percentile_cont(ARRAY{list(FRACTIONS)}) WITHIN GROUP (ORDER BY {column})"""
-        for column in columns
-    )
-    found = {}
-    for row in tx.query(f"{source} SELECT {figures}, {keys} FROM source GROUP BY {keys}", params):
-        for index, column in enumerate(columns):
-            if (summary := Summary._make(row[3 * index : 3 * index + 3])).size:
-                found[*row[3 * len(columns) :], column] = summary
-    return found
-
-
-def _by_rank(
-    tx: Tx, source: str, params: Params, keys: str, columns: Sequence[str]
-) -> dict[Row, Summary]:
-    """Count each group, then number the sorted values and fetch those beside each percentile."""
-    figures = ", ".join(f"COUNT({column}), AVG({column})" for column in columns)
-    sql = f"{source} SELECT {figures}, {keys} FROM source GROUP BY {keys} ORDER BY {keys}"
-    groups, found = tx.query(sql, params), {}
-    for index, column in enumerate(columns):
-        sizes = [group[2 * index] for group in groups]
-        starts = accumulate(sizes, initial=1)
-        places = [
-            [(start + int(f * (size - 1)), f * (size - 1) % 1) for f in FRACTIONS]
-            for start, size in zip(starts, sizes, strict=False)
-        ]
-        wanted = ",".join(f"{place},{place + 1}" for some in places for place, _ in some)
-        sql = f"""{source} SELECT place, value FROM (
-            SELECT ROW_NUMBER() OVER (ORDER BY {keys}, {column}) AS place, {column} AS value
-            FROM source WHERE {column} IS NOT NULL
-        ) WHERE place IN ({wanted})"""
-        values: dict[int, float] = dict(tx.query(sql, params)) if any(sizes) else {}
-        for group, size, some in zip(groups, sizes, places, strict=True):
-            if size:
-                percentiles = [_between(values, *each) for each in some]
-                key = *group[2 * len(columns) :], column
-                found[key] = Summary(size, group[2 * index + 1], percentiles)
-    return found
+def _with_percentiles(
+    tx: Tx, source: str, params: Params, keys: str, column: str, summaries: list[Summary]
+) -> list[Summary]:
+    """Number the sorted values of all groups, and fetch those beside each percentile."""
+    sizes = [summary.size for summary in summaries]
+    if not any(sizes):
+        return summaries
+    places = [
+        [(start + int(f * (size - 1)), f * (size - 1) % 1) for f in FRACTIONS if size]
+        for start, size in zip(accumulate(sizes, initial=1), sizes, strict=False)
+    ]
+    wanted = ",".join(f"{place},{place + 1}" for some in places for place, _ in some)
+    sql = f"""{source} SELECT place, value FROM (
+        SELECT ROW_NUMBER() OVER (ORDER BY {keys}, {column}) AS place, {column} AS value
+        FROM source WHERE {column} IS NOT NULL
+    ) WHERE place IN ({wanted})"""
+    values: dict[int, float] = dict(tx.query(sql, params))
+    return [
+        summary._replace(percentiles=[_between(values, *each) for each in some])
+        for summary, some in zip(summaries, places, strict=True)
+    ]
 
 
 def _between(values: dict[int, float], place: int, part: float) -> float:

@@ -7,14 +7,29 @@ from typing import NamedTuple
 
 from wakeline.schema.enums import FINISHED
 from wakeline.schema.rows import RunRow
+from wakeline.schema.score_names import folded
 from wakeline.store import remote_runs, run_table, spans
-from wakeline.store.engine import Row, Tx, marks
+from wakeline.store.engine import Tx, marks
 from wakeline.store.spreads import Summary, summarise
 
 _OUTCOMES = "LEFT JOIN outcomes ON outcomes.run_id = runs.id"
 _PASSED = "COALESCE(passed, CASE status WHEN 'completed' THEN 1 WHEN 'failed' THEN 0 END)"
 _FINISHED = ", ".join(f"'{status}'" for status in sorted(FINISHED))
 _PHASES = "runs JOIN spans ON spans.run_id = runs.id WHERE agent = ? AND spans.kind = 'phase'"
+# Whether a run is inside another of its own agent. Most need only a look at their parent. For the
+# rest, `climb` goes up from the grandparent, and names the run itself when it meets its agent.
+_IS_RECURSION = """(
+    SELECT CASE WHEN parent.agent = runs.agent THEN TRUE
+    WHEN parent.parent_id <> runs.id THEN EXISTS (
+        WITH RECURSIVE climb (reached) AS (
+            SELECT parent.parent_id UNION SELECT (
+                SELECT CASE up.agent WHEN runs.agent THEN runs.id
+                    ELSE NULLIF(up.parent_id, runs.id) END
+                FROM runs up WHERE up.id = reached
+            ) FROM climb WHERE reached <> runs.id
+        ) SELECT 1 FROM climb WHERE reached = runs.id
+    ) END FROM runs parent WHERE parent.id = runs.parent_id
+)"""
 
 
 class RunFigures(NamedTuple):
@@ -39,9 +54,14 @@ class Tally:
     completed: int = 0
     passed: int = 0
     judged: int = 0
+    cases: Counter[tuple[int, int]] = field(default_factory=Counter)  # by (passed, judged)
+
+
+class Spending(NamedTuple):
     known_cost: float = 0.0
     is_partial: bool = False
-    cases: Counter[tuple[int, int]] = field(default_factory=Counter)  # by (passed, judged)
+    costs: Summary | None = None  # of finished runs whose whole cost is known
+    seconds: Summary | None = None  # of finished runs
 
 
 class Overview(NamedTuple):
@@ -72,60 +92,61 @@ def _with_totals(run: RunFigures, row: RunRow) -> RunFigures:
 def tallies(tx: Tx, agent: str | None = None) -> list[Tally]:
     """Of one agent or workflow, or of each, in one pass over the runs."""
     wanted, params = ("1 = 1", []) if agent is None else ("runs.agent = ?", [agent])
-    runs = remote_runs.with_whole_costs(tx, "id, agent, kind, case_name, status")
-    # A run inside another of its own agent adds no cost, as the outer one's includes it.
-    # `climb` goes up from each run, and names the run itself when it meets such an ancestor.
-    step = "CASE up.agent WHEN {0}.agent THEN {0}.id ELSE NULLIF(up.parent_id, {0}.id) END".format
-    sql = f"""WITH RECURSIVE climb (id, agent, reached) AS (
-        SELECT runs.id, runs.agent, {step("runs")} FROM runs JOIN runs up ON up.id = runs.parent_id
-        WHERE runs.parent_id IS NOT NULL AND {wanted}
-        UNION SELECT id, agent, (SELECT {step("climb")} FROM runs up WHERE up.id = reached)
-        FROM climb WHERE reached <> id
-    ), cases AS (
+    sql = f"""WITH cases AS (
         SELECT {tx.unindexed}runs.agent AS agent, case_name IS NOT NULL AS is_case,
             COUNT(CASE kind WHEN 'workflow' THEN 1 END) AS workflows, COUNT(*) AS total,
             COUNT(CASE status WHEN 'completed' THEN 1 END) AS completed,
-            SUM({_PASSED}) AS passed, COUNT({_PASSED}) AS judged, MAX(is_partial) AS is_partial,
-            SUM(CASE WHEN recursions.id IS NULL THEN cost END) AS cost
-        FROM ({runs}) runs {_OUTCOMES}
-        LEFT JOIN (SELECT DISTINCT id FROM climb WHERE reached = id) recursions
-            ON recursions.id = runs.id
-        WHERE {wanted} GROUP BY {tx.unindexed}runs.agent, case_name
-    ) SELECT agent, SUM(workflows), SUM(total), SUM(completed), SUM(cost), MAX(is_partial),
-        is_case, passed, judged, COUNT(*) FROM cases GROUP BY agent, is_case, passed, judged"""
+            COUNT(NULLIF({_PASSED}, 0)) AS passed, COUNT({_PASSED}) AS judged
+        FROM runs {_OUTCOMES} WHERE {wanted} GROUP BY {tx.unindexed}runs.agent, case_name
+    ) SELECT agent, SUM(workflows) = SUM(total), CAST(SUM(total) AS BIGINT),
+        CAST(SUM(completed) AS BIGINT), is_case, passed, judged, COUNT(*)
+        FROM cases GROUP BY agent, is_case, passed, judged"""
+    _without_workers(tx)
     found: dict[str, Tally] = {}
-    for name, workflows, total, completed, cost, is_partial, *alike in tx.query(sql, params * 2):
-        is_case, passed, judged, cases = (count or 0 for count in alike)
+    for name, is_workflow, total, completed, *alike in tx.query(sql, params):
+        is_case, passed, judged, cases = alike
         tally = found.get(name) or found.setdefault(name, Tally(name))
-        tally.is_workflow &= workflows == total
-        tally.runs += int(total)
-        tally.completed += int(completed)
-        tally.passed += int(passed) * cases
+        tally.is_workflow &= bool(is_workflow)
+        tally.runs += total
+        tally.completed += completed
+        tally.passed += passed * cases
         tally.judged += judged * cases
-        tally.known_cost += cost or 0
-        tally.is_partial |= bool(is_partial)
         if is_case:
-            tally.cases[int(passed), judged] += cases
+            tally.cases[passed, judged] += cases
     return list(found.values())
 
 
-def run_spreads(tx: Tx, agents: Sequence[str]) -> dict[Row, Summary]:
-    """Of finished runs, by agent and then "seconds" or "whole_cost"."""
-    source = f"""SELECT {tx.unindexed}runs.agent AS agent, seconds,
-        CASE is_partial WHEN 0 THEN cost END AS whole_cost
-        FROM ({remote_runs.with_whole_costs(tx, "agent, status, seconds")}) runs
-        WHERE {_among(tx, agents)} AND {tx.unindexed}status IN ({_FINISHED})"""
-    return summarise(tx, source, agents, by=["agent"], of=["seconds", "whole_cost"])
+def _without_workers(tx: Tx) -> None:
+    """For the rest of the transaction. Each parallel worker would build and sort every group."""
+    if tx.has_percentiles:  # PostgreSQL
+        tx.execute("SET LOCAL max_parallel_workers_per_gather = 0")
+
+
+def spending(tx: Tx, agents: Sequence[str]) -> dict[str, Spending]:
+    """Money and time, by agent. A recursion adds no cost, as the outer run's includes it."""
+    runs = remote_runs.with_whole_costs(tx, "id, parent_id, agent, status, seconds")
+    source = f"""SELECT {tx.unindexed}runs.agent AS agent, is_partial,
+        CASE WHEN status IN ({_FINISHED}) THEN seconds END AS seconds,
+        CASE WHEN status IN ({_FINISHED}) AND is_partial = 0 THEN cost END AS whole_cost,
+        CASE WHEN parent_id IS NULL OR COALESCE(cost, 0) = 0 THEN cost
+            WHEN {_IS_RECURSION} THEN 0 ELSE cost END AS added_cost
+        FROM ({runs}) runs WHERE {_among(tx, agents)}"""
+    of, sums = ["whole_cost", "seconds"], ["added_cost", "is_partial"]
+    groups = summarise(tx, source, agents, by=["agent"], of=of, sums=sums)
+    return {
+        agent: Spending(cost or 0.0, partial_runs > 0, *map(summaries.get, of))
+        for (agent,), (summaries, (cost, partial_runs)) in groups.items()
+    }
 
 
 def score_spreads(tx: Tx, agents: Sequence[str]) -> dict[str, dict[str, Summary]]:
     """By agent, then by the score's name."""
-    source = f"""SELECT agent, folded, name, value AS score
+    source = f"""SELECT agent, name, value AS score
         FROM scores JOIN runs ON runs.id = run_id WHERE {_among(tx, agents)}"""
-    summaries = summarise(tx, source, agents, by=["agent", "folded", "name"], of=["score"])
+    groups = summarise(tx, source, agents, by=["agent", "name"], of=["score"])
     found: dict[str, dict[str, Summary]] = defaultdict(dict)
-    for (agent, _, name, _), summary in sorted(summaries.items()):
-        found[agent][name] = summary
+    for agent, name in sorted(groups, key=lambda key: (folded(key[1]), key[1])):
+        found[agent][name] = groups[agent, name].summaries["score"]
     return found
 
 
@@ -164,10 +185,13 @@ def phases(tx: Tx, workflow: str) -> list[tuple[str, int, Summary]]:
     """Each phase's name, failures and seconds, in the order in which they first ran."""
     source = f"""SELECT name, CAST(spans.ended_ns - spans.started_ns AS DOUBLE PRECISION) / 1e9
         AS seconds FROM {_PHASES}"""
-    seconds = summarise(tx, source, [workflow], by=["name"], of=["seconds"])
+    groups = summarise(tx, source, [workflow], by=["name"], of=["seconds"])
     sql = f"""SELECT name, COUNT(CASE spans.status WHEN 'failed' THEN 1 END) FROM {_PHASES}
         GROUP BY name ORDER BY MIN(spans.started_ns)"""
-    return [(name, failed, seconds[name, "seconds"]) for name, failed in tx.query(sql, [workflow])]
+    return [
+        (name, failed, groups[(name,)].summaries["seconds"])
+        for name, failed in tx.query(sql, [workflow])
+    ]
 
 
 def overview(tx: Tx, high_risk: float) -> Overview:
