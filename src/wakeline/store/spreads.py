@@ -29,7 +29,10 @@ def summarise(
     of: Sequence[str],
     sums: Sequence[str] = (),
 ) -> dict[Row, Group]:
-    """In each group of the query `source`, summarise the columns `of` and add up `sums`."""
+    """In each group of the query `source`, summarise the columns `of` and add up `sums`.
+
+    The groups come in the order of their keys.
+    """
     keys = ", ".join(by)
     figures = [f"COUNT({column}), AVG({column}), {_percentiles(tx, column)}" for column in of]
     figures += [f"SUM({column})" for column in sums]

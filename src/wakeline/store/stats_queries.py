@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from wakeline.schema.enums import FINISHED
 from wakeline.schema.rows import RunRow
-from wakeline.schema.score_names import folded
 from wakeline.store import remote_runs, run_table, spans
 from wakeline.store.engine import Tx, marks
 from wakeline.store.spreads import Summary, summarise
@@ -141,12 +140,12 @@ def spending(tx: Tx, agents: Sequence[str]) -> dict[str, Spending]:
 
 def score_spreads(tx: Tx, agents: Sequence[str]) -> dict[str, dict[str, Summary]]:
     """By agent, then by the score's name."""
-    source = f"""SELECT agent, name, value AS score
+    source = f"""SELECT agent, folded, name, value AS score
         FROM scores JOIN runs ON runs.id = run_id WHERE {_among(tx, agents)}"""
-    groups = summarise(tx, source, agents, by=["agent", "name"], of=["score"])
+    groups = summarise(tx, source, agents, by=["agent", "folded", "name"], of=["score"])
     found: dict[str, dict[str, Summary]] = defaultdict(dict)
-    for agent, name in sorted(groups, key=lambda key: (folded(key[1]), key[1])):
-        found[agent][name] = groups[agent, name].summaries["score"]
+    for (agent, _, name), group in groups.items():
+        found[agent][name] = group.summaries["score"]
     return found
 
 
