@@ -55,10 +55,10 @@ class ModelCall(Call):
     def __init__(
         self,
         model: str,
-        *,
         provider: str | None,
         operation: str = "chat",
         attributes: dict[str, Any] | None = None,
+        *,
         framework: bool = False,
         parent: CallRecord | None = None,
         span: Span | None = None,

@@ -11,6 +11,7 @@ import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache, lru_cache
 
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
@@ -107,7 +108,7 @@ class DirectMetrics:
     def _number_points(self) -> Iterator[tuple[Metric, bytes]]:
         readings, now_ns = list(self.read()), time.time_ns()
         for metric, labels, amount in readings:
-            point = encode_attributes(7, labels) + _whole(3, now_ns)
+            point = _labels(7, tuple(labels.items())) + _whole(3, now_ns)
             if metric.kind != "gauge":
                 key = metric.name, tuple(labels.items())
                 started_ns, before = self._counted_from.setdefault(key, (now_ns, 0))
@@ -120,16 +121,25 @@ class DirectMetrics:
     def _histogram_points(self) -> Iterator[tuple[Metric, bytes]]:
         for (metric, labels), series in self._series.copy().items():
             if point := series.point(delta=metric.kind in self._delta):
-                yield metric, encode_attributes(9, dict(labels)) + point
+                yield metric, _labels(9, labels) + point
 
     def _metric(self, metric: Metric, data: bytes) -> bytes:
         if metric.kind != "gauge":
             data += _DELTA if metric.kind in self._delta else _CUMULATIVE
         if metric.kind == "counter":
             data += _MONOTONIC
-        texts = enumerate((metric.name, metric.description, metric.unit), start=1)
-        about = b"".join(encode_field(number, text.encode()) for number, text in texts)
-        return encode_field(2, about + encode_field(_DATA_FIELD[metric.kind], data))
+        return encode_field(2, _about(metric) + encode_field(_DATA_FIELD[metric.kind], data))
+
+
+@cache
+def _about(metric: Metric) -> bytes:
+    texts = enumerate((metric.name, metric.description, metric.unit), start=1)
+    return b"".join(encode_field(number, text.encode()) for number, text in texts)
+
+
+@lru_cache(maxsize=4096)
+def _labels(field: int, labels: Labels) -> bytes:
+    return encode_attributes(field, dict(labels))
 
 
 def _whole(field: int, number: int) -> bytes:

@@ -17,8 +17,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import DEFAULT_TRACE_STATE, Link
 
 from wakeline.otlp.plain_spans import EndedSpan, PlainSpan
-from wakeline.otlp.span_rows import as_dict
-from wakeline.store.engine import jsonable
+from wakeline.otlp.span_rows import as_dict, jsonable
 
 # Jaeger's Badger store refuses a span if the service, a name and its value pass 65,000 bytes.
 MAX_VALUE_BYTES = 60_000

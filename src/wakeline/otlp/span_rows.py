@@ -1,5 +1,8 @@
 """Turn a finished span into its row in the store."""
 
+import base64
+import json
+from collections.abc import Mapping
 from typing import Any
 
 from opentelemetry.trace import Link, StatusCode
@@ -9,6 +12,15 @@ from wakeline.schema import attributes as names
 from wakeline.store.engine import Row, to_json
 
 _NO_TOKENS = (None,) * len(names.TOKENS)
+
+
+def jsonable(value: object) -> object:
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return dict(value) if isinstance(value, Mapping) else str(value)
+
+
+_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=jsonable).encode
 
 
 def as_dict(attributes: Any) -> dict[str, Any]:
@@ -35,9 +47,9 @@ def span_row(
     if type(span) is not PlainSpan:
         failed, message = span.status.status_code is StatusCode.ERROR, span.status.description
         if span.events:
-            events = to_json([(e.name, e.timestamp, as_dict(e.attributes)) for e in span.events])
+            events = _json([(e.name, e.timestamp, as_dict(e.attributes)) for e in span.events])
         if span.links:
-            links = to_json(list(map(_link, span.links)))
+            links = _json(list(map(_link, span.links)))
     tokens = tuple(map(get, names.TOKENS))
     if tokens != _NO_TOKENS:
         tokens = tuple([n if type(n) is int and 0 <= n < 2**63 else None for n in tokens])
@@ -57,7 +69,7 @@ def span_row(
         service,
         message,
         digests,
-        to_json(attributes),
+        to_json(attributes) if type(span) is PlainSpan else _json(attributes),
         events,
         links,
     )

@@ -147,7 +147,8 @@ class Instruments(forks.ForkAware):
 
     def _readings(self) -> Readings:
         self._catch_up()
-        return [reading for metric in METRICS for reading in self._read(metric)]
+        used = [metric for metric in METRICS if self._amounts[metric.name]]
+        return [reading for metric in used for reading in self._read(metric)]
 
     def _catch_up(self) -> None:
         with contained("collecting metrics"):

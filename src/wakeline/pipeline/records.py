@@ -1,19 +1,16 @@
 """A call and its run as data. Readers and gates fill them in, and the pipeline reads them."""
 
-import itertools
 import json
 import os
-import struct
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
-from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanContext
 
-from wakeline._runtime import forks
+from wakeline._runtime import forks, randomness
 from wakeline.pipeline.history import Scores
 from wakeline.pricing.totals import Gap, Totals, gap_of
 from wakeline.schema import labels as custom_labels
@@ -201,10 +198,9 @@ inherited: dict["LiveRun", "Store"] = {}
 # Called when a run's row is written, since another process can pause or abort it from then on.
 on_persist: list[Callable[[], None]] = []
 
-_ID_KEY = os.urandom(16)
 _KEY_WITHOUT_A_STORE = os.urandom(32)
-_PACK = struct.Struct("qqq").pack
-_numbers = itertools.count()
+# 2**128 over the golden ratio, so that a small difference in time reaches an id's first digits
+_SPREAD = 0x9E3779B97F4A7C15F39CC0605CEDC835
 
 
 def digest_key(store: "Store | None") -> bytes:
@@ -218,7 +214,8 @@ def _new_id() -> str:
     `os.urandom` lets go of the GIL for an instant, which restarts the wait of each thread that
     wants it. Runs in quick succession would starve the store's writer.
     """
-    return sha256(_ID_KEY + _PACK(os.getpid(), time.time_ns(), next(_numbers))).hexdigest()[:32]
+    bits = randomness.source.getrandbits(128) + time.time_ns() * _SPREAD
+    return (bits % 2**128).to_bytes(16).hex()
 
 
 class LiveRun:
@@ -378,7 +375,7 @@ class LiveRun:
             notify()
 
     def row(self) -> RunRow:
-        span = self.call.context
+        trace_id, span_id, _, _, _, has_span = self.call.context[:6]
         with self.lock:
             self.revision += 1
             totals, tokens = self.totals, self.totals.tokens
@@ -402,8 +399,8 @@ class LiveRun:
                 user_id=self.labels.user_id,
                 status=self.status._value_,
                 reason=self.reason,
-                trace_id=f"{span.trace_id:032x}" if span.is_valid else None,
-                span_id=f"{span.span_id:016x}" if span.is_valid else None,
+                trace_id=trace_id.to_bytes(16).hex() if has_span else None,
+                span_id=span_id.to_bytes(8).hex() if has_span else None,
                 started_ns=self.started_ns,
                 ended_ns=self.call.ended_ns or None,
                 seconds=self.seconds,

@@ -1,6 +1,7 @@
 """Revise a run's risk as its calls end, and add it to its agent's trust when it ends itself."""
 
 from array import array
+from collections.abc import Sequence
 from contextlib import suppress
 from operator import attrgetter
 
@@ -133,7 +134,7 @@ def _recall(run: LiveRun) -> None:
     scores.read_trust()
 
 
-def _others(run: LiveRun, runs: list[PastRun]) -> list[PastRun]:
+def _others(run: LiveRun, runs: Sequence[PastRun]) -> list[PastRun]:
     """The latest, without an earlier attempt at this run."""
     own_id = run.id
     return [each for each in runs[-PEERS:] if each.id != own_id]
@@ -153,10 +154,20 @@ def _past(run: LiveRun) -> PastRun:
     nested, ending, outcome = run.parent is not None, _ending(run), None
     if run.attempt > 1 or scores.has_outcome:
         outcome = next((each.outcome for each in scores.windows[0].runs if each.id == run.id), None)
-    tools, marks = tuple(sorted(meter.tools)), array("I", meter.all_marks)
     return PastRun(
-        *(run.id, run.call.ended_ns, run.agent, run.version, run.case, nested, ending, outcome),
-        *(meter.steps, meter.seconds, meter.tokens, tools, marks),
+        run.id,
+        run.call.ended_ns,
+        run.agent,
+        run.version,
+        run.case,
+        nested,
+        ending,
+        outcome,
+        meter.steps,
+        meter.seconds,
+        meter.tokens,
+        tuple(sorted(meter.tools)),
+        array("I", meter.all_marks) if meter.marks or meter.last else (),
     )
 
 

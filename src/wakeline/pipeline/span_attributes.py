@@ -113,9 +113,9 @@ def _add_model(call: CallRecord, attributes: dict[str, Any]) -> None:
     if not call.billable:
         attributes[attr.KIND], attributes[attr.PHASE_NAME] = Kind.PHASE.value, call.name
         return
-    for place, count in enumerate(call.tokens or ()):
+    for name, count in zip(attr.TOKENS, call.tokens or ()):  # noqa: B905
         if count is not None:
-            attributes[attr.TOKENS[place]] = count
+            attributes[name] = count
     if call.cost is not None:
         attributes[attr.COST] = call.cost
         if call.left_out:

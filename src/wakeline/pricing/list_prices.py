@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from fractions import Fraction
 from functools import lru_cache
+from math import lcm
 from sys import intern
 from typing import Any
 
@@ -18,8 +19,6 @@ from wakeline.schema.rows import Tokens
 
 _CACHE_UNITS = ("cache_read_tokens", "cache_write_tokens")
 BASE_UNITS = ("input_tokens", "output_tokens", *_CACHE_UNITS)
-# Rates are kept as whole numbers of this part of a dollar for each token, so that sums are exact.
-_PARTS = 10**40
 
 # The convention's provider names that genai-prices misreads.
 _PROVIDER_IDS = {
@@ -55,8 +54,10 @@ class Tariff:
         self._other_units = by_unit.keys() - BASE_UNITS
         tiers = {unit: _tiers(by_unit[unit]) for unit in BASE_UNITS if unit in by_unit}
         starts = sorted({-1}.union(*tiers.values()), reverse=True)
+        # Rates are kept as whole numbers of this part of a dollar, so that sums are exact.
+        self._parts = lcm(*(rate.denominator for each in tiers.values() for rate in each.values()))
         # Each set of rates, with the input that a call must exceed for it
-        self._rates = [(start, _rates_past(start, tiers)) for start in starts]
+        self._rates = [(start, _rates_past(start, tiers, self._parts)) for start in starts]
 
     def total(self, units: Mapping[str, Any]) -> float | None:
         """Dollars, or None for a call that needs the library's own rules."""
@@ -76,20 +77,22 @@ class Tariff:
                     fresh -= count
             elif unit in self._other_units or not unit.endswith("_tokens"):
                 return None
-        return None if fresh < 0 else total / _PARTS
+        return None if fresh < 0 else total / self._parts
 
 
-def _tiers(rate: Any) -> dict[int, int]:
-    """Each rate, by the input that a call must exceed for it."""
+def _tiers(rate: Any) -> dict[int, Fraction]:
+    """Each rate for a token, by the input that a call must exceed for it."""
     tiers = [(-1, rate)]
     if isinstance(rate, TieredPrices):
         tiers = [(-1, rate.base), *((tier.start, tier.price) for tier in rate.tiers)]
-    return {start: round(Fraction(price) * _PARTS / 10**6) for start, price in tiers}
+    return {start: Fraction(price) / 10**6 for start, price in tiers}
 
 
-def _rates_past(start: int, tiers: Mapping[str, Mapping[int, int]]) -> dict[str, int]:
+def _rates_past(start: int, tiers: dict[str, dict[int, Fraction]], parts: int) -> dict[str, int]:
     """Cached tokens are among the input's, so their rate here is the difference to that."""
-    rates = {unit: each[max(n for n in each if n <= start)] for unit, each in tiers.items()}
+    rates = {
+        unit: int(each[max(n for n in each if n <= start)] * parts) for unit, each in tiers.items()
+    }
     plain = rates.get("input_tokens", 0)
     return {unit: rate - plain if unit in _CACHE_UNITS else rate for unit, rate in rates.items()}
 

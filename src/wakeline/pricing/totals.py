@@ -90,16 +90,17 @@ class Totals:
             self.known_cost = (self.known_cost or 0.0) + cost
         if tokens is None:
             return
-        if tokens.input is not None:
-            self.input = (self.input or 0) + tokens.input
-        if tokens.output is not None:
-            self.output = (self.output or 0) + tokens.output
-        if tokens.cache_read is not None:
-            self.cache_read = (self.cache_read or 0) + tokens.cache_read
-        if tokens.cache_write is not None:
-            self.cache_write = (self.cache_write or 0) + tokens.cache_write
-        if tokens.reasoning is not None:
-            self.reasoning = (self.reasoning or 0) + tokens.reasoning
+        sent, received, read, written, reasoning = tokens
+        if sent is not None:
+            self.input = (self.input or 0) + sent
+        if received is not None:
+            self.output = (self.output or 0) + received
+        if read is not None:
+            self.cache_read = (self.cache_read or 0) + read
+        if written is not None:
+            self.cache_write = (self.cache_write or 0) + written
+        if reasoning is not None:
+            self.reasoning = (self.reasoning or 0) + reasoning
 
     @property
     def unpriced_calls(self) -> int:

@@ -1,6 +1,6 @@
 """What is remembered of finished runs, and what they predict for a new one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from math import dist, expm1, fsum, log, log1p, sqrt
 from typing import NamedTuple
@@ -66,45 +66,55 @@ class Peers:
 
     def __init__(self, runs: Sequence[PastRun] = (), source: str = "") -> None:
         self.source = source
-        self.runs: list[PastRun] = []
-        self.failed: list[PastRun] = []
-        self.passed: list[PastRun] = []
-        self.sound: list[PastRun] = []  # not known to have failed
-        self._logs: list[tuple[float, ...]] = []  # of each sound run's measures
-        self.usual: dict[str, Baseline] = {}
-        if runs:
-            self._take(runs[-PEERS:])
+        self.runs: tuple[PastRun, ...] = ()
+        self.failed: tuple[PastRun, ...] = ()
+        self.passed: tuple[PastRun, ...] = ()
+        self.sound: tuple[PastRun, ...] = ()  # not known to have failed
+        # Of the sound runs' measures, without zeros
+        self._logs: dict[str, tuple[float, ...]] = dict.fromkeys(MEASURES, ())
+        for run in runs[-PEERS:]:
+            self._add(run)
+        self.usual = _usual(self._logs, source) if runs else {}
 
     def after(self, run: PastRun) -> "Peers":
         """The peers with one more run, in half the time that sorting them all takes."""
         new = Peers((), self.source)
-        new.runs += self.runs
-        new.failed += self.failed
-        new.passed += self.passed
-        new.sound += self.sound
-        new._logs += self._logs
+        new.runs, new.failed, new.passed, new.sound = (
+            self.runs,
+            self.failed,
+            self.passed,
+            self.sound,
+        )
+        new._logs |= self._logs
         if len(new.runs) == PEERS:
-            oldest = new.runs.pop(0)
-            if new.failed and new.failed[0] is oldest:
-                del new.failed[0]
-            else:
-                del new.sound[0], new._logs[0]
-                if oldest.outcome:
-                    del new.passed[0]
-        new._take((run,))
+            new._drop_oldest()
+        new._add(run)
+        new.usual = _usual(new._logs, new.source)
         return new
 
-    def _take(self, runs: Sequence[PastRun]) -> None:
-        self.runs += runs
-        for run in runs:
-            if run.passed is False:
-                self.failed.append(run)
-                continue
-            self.sound.append(run)
-            self._logs.append((log1p(run.steps), log1p(run.seconds), log1p(run.tokens)))
-            if run.outcome:
-                self.passed.append(run)
-        self.usual = _usual(self._logs, self.source)
+    def _add(self, run: PastRun) -> None:
+        self.runs += (run,)
+        if run.passed is False:
+            self.failed += (run,)
+            return
+        self.sound += (run,)
+        if run.outcome:
+            self.passed += (run,)
+        for measure in MEASURES:
+            if size := getattr(run, measure):
+                self._logs[measure] += (log1p(size),)
+
+    def _drop_oldest(self) -> None:
+        run, self.runs = self.runs[0], self.runs[1:]
+        if self.failed and self.failed[0] is run:
+            self.failed = self.failed[1:]
+            return
+        self.sound = self.sound[1:]
+        if run.outcome:
+            self.passed = self.passed[1:]
+        for measure in MEASURES:
+            if getattr(run, measure):
+                self._logs[measure] = self._logs[measure][1:]
 
     @property
     def has_outcomes(self) -> bool:
@@ -138,12 +148,11 @@ def confidence(runs: int) -> float:
     return runs / (runs + 1)
 
 
-def _usual(logs_by_run: Sequence[tuple[float, ...]], source: str) -> dict[str, Baseline]:
+def _usual(logs_by_measure: Mapping[str, tuple[float, ...]], source: str) -> dict[str, Baseline]:
     """Each measure's geometric mean, with a limit one standard deviation above it."""
     usual = {}
-    for measure, logs in zip(MEASURES, zip(*logs_by_run)):  # noqa: B905  (a keyword is slow)
-        if logs := tuple(filter(None, logs)):
-            count = len(logs)
+    for measure, logs in logs_by_measure.items():
+        if count := len(logs):
             mean = fsum(logs) / count
             spread = dist(logs, (mean,) * count) / sqrt(count)
             # Rounded, so that a run just like its peers is not a hair above or below them.

@@ -11,12 +11,12 @@ def wilson(successes: float, trials: float, z: float = Z_95) -> tuple[float, flo
     """Wilson's score interval for a rate. With no trials, anything is possible."""
     if trials <= 0:
         return 0.0, 1.0
-    failures = trials - successes
-    centre = successes + z * z / 2
-    reach = z * sqrt(max(successes * failures / trials, 0) + z * z / 4)
-    low = (centre - reach) / (trials + z * z) if successes > 0 else 0.0
-    high = (centre + reach) / (trials + z * z) if failures > 0 else 1.0
-    return max(low, 0.0), min(high, 1.0)
+    failures, square = trials - successes, z * z
+    centre = successes + square / 2
+    variance = successes * failures / trials if successes > 0 < failures else 0
+    reach = z * sqrt(variance + square / 4)
+    low, high = (centre - reach) / (trials + square), (centre + reach) / (trials + square)
+    return (low if successes > 0 < low else 0.0), (high if failures > 0 and high < 1 else 1.0)
 
 
 def pass_k(cases: Mapping[tuple[int, int], int]) -> dict[int, float]:

@@ -43,12 +43,11 @@ UNREMARKABLE = score({})
 def reasons(findings: Mapping[str, Finding]) -> tuple[str, ...]:
     """The findings that raise the risk as sentences, the weightiest first."""
     sentences = []
-    for kind, (weight, *figures) in sorted(findings.items(), key=lambda item: -item[1][0]):
-        if weight >= WORTH_SAYING:
-            # An overrun has a set of figures for each measure that is over.
-            sentences += [
-                _SENTENCES[kind](*f) for f in (figures if kind == "overrun" else [figures])
-            ]
+    if raising := [item for item in findings.items() if item[1][0] >= WORTH_SAYING]:
+        raising.sort(key=lambda item: -item[1][0])
+    for kind, (_, *figures) in raising:
+        # An overrun has a set of figures for each measure that is over.
+        sentences += [_SENTENCES[kind](*f) for f in (figures if kind == "overrun" else [figures])]
     return tuple(sentences)
 
 

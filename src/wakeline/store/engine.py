@@ -1,12 +1,13 @@
 """What SQLite and PostgreSQL have in common: a transaction, and the ways in which it fails."""
 
-import base64
-import json.encoder
+import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from enum import Enum, auto
+from functools import cache
+from importlib import import_module
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -194,23 +195,17 @@ def storable(params: Params) -> list[Any]:
     ]
 
 
-def jsonable(value: object) -> object:
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    return dict(value) if isinstance(value, Mapping) else str(value)
+def to_json(plain: object) -> str:
+    """Text, numbers, lists and dicts for a column, in ASCII. `json` takes three times as long."""
+    try:
+        return _pydantic_core().to_json(plain).decode("ascii")  # type: ignore[no-any-return]
+    except ValueError:  # it has other characters
+        return json.dumps(plain, separators=(",", ":"), default=str)
 
 
-try:
-    _encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
-        None, jsonable, json.encoder.encode_basestring_ascii, None, ":", ",", False, False, True
-    )
-except (AttributeError, TypeError):  # it is not a documented name
-    _encode = json.JSONEncoder(separators=(",", ":"), default=jsonable).iterencode
-
-
-def to_json(value: object) -> str:
-    """For a column. `json.dumps` spends half of its time on making this same encoder."""
-    return "".join(_encode(value, 0))
+@cache
+def _pydantic_core() -> Any:
+    return import_module("pydantic_core")
 
 
 class Job(NamedTuple):

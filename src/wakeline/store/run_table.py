@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from wakeline.schema import labels
 from wakeline.schema.errors import RunNotFound
@@ -43,7 +44,7 @@ def put_many(tx: Tx, rows: Sequence[RunRow]) -> int:
         (open_runs.add if row.ended_ns is None else open_runs.discard)(row.id)
     stamp = tx.engine.announce(tx), time.time_ns()
     # In the order of their ids, so that two writers cannot deadlock.
-    rows = sorted(rows, key=lambda row: row.id)
+    rows = sorted(rows, key=attrgetter("id"))
     stored = tx.insert(_INTO, [row + stamp for row in rows], _IF_NEWER)
     # By the database's clock and under its lock, so that a reader can be sure to miss none.
     for ended in in_parts([row.id for row in rows if row.ended_ns is not None]):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from wakeline._runtime import exits, forks
 from wakeline._runtime.diagnostics import MEMORY
-from wakeline._runtime.faults import contained, count_drop, warn_once
+from wakeline._runtime.faults import count_drop, report, warn_once
 from wakeline._runtime.forks import ForkAware
 from wakeline._runtime.interrupts import acquired, is_interrupt, pass_on
 from wakeline._runtime.worker import Worker
@@ -158,15 +158,16 @@ class Writer(ForkAware):
         changed, rows = self._changed, self._rows
         with forks.postponed():  # `row` takes its run's lock, which a child may need
             for run_id in list(changed):
-                with contained("describing a run"):
-                    if run := changed.get(run_id):
-                        try:
-                            changed.pop(run_id, None)
-                            rows[run_id] = run.row()
-                        except BaseException as error:
-                            if is_interrupt(error):
-                                changed[run_id] = run
+                if run := changed.get(run_id):
+                    try:
+                        changed.pop(run_id, None)
+                        rows[run_id] = run.row()
+                    except BaseException as error:
+                        if is_interrupt(error):
+                            changed[run_id] = run
+                        if not isinstance(error, Exception):
                             raise
+                        report("describing a run", error)
         if (excess := len(rows) - MAX_WAITING_RUNS) > 0:
             for run_id in list(islice(rows, excess)):
                 del rows[run_id]

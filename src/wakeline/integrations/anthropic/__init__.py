@@ -25,7 +25,7 @@ def patch(patches: Patches) -> None:
 
     def read(client: Any, options: Any, streamed: bool) -> Exchange:
         request = body_of(options)
-        exchange = Messages(service_of(client, "anthropic"), request, streamed=streamed)
+        exchange = Messages(service_of(client, "anthropic"), request, streamed)
         exchange.prompt_comes_later = prepares_late
         return exchange
 

@@ -83,7 +83,7 @@ class Exchange:
         cls._settings = {setting.field: setting[1:] for setting in cls.settings}
 
     def __init__(
-        self, service: Service, request: Fields, *, model: object = None, streamed: bool = False
+        self, service: Service, request: Fields, streamed: bool = False, *, model: object = None
     ) -> None:
         self.service = service
         self.request = request
@@ -101,12 +101,8 @@ class Exchange:
             report("reading a request's settings", error)
         if streamed:
             described[attributes.STREAM] = True
-        self.call = call = ModelCall(
-            word(model or request.get("model")) or "unknown",
-            provider=service.provider,
-            operation=self.operation,
-            attributes=described,
-        )
+        name = word(model or request.get("model")) or "unknown"
+        self.call = call = ModelCall(name, service.provider, self.operation, described)
         call.by_hand = False
         call.estimate = partial(estimates.tokens, request, described)
         call.price_extra = service.price_extra

@@ -43,7 +43,7 @@ def _read(shape: type[Exchange], client: Any, options: Any, streamed: bool) -> E
     request = body_of(options)
     if shape is Responses and request.get("background") is True:
         shape = background.Background
-    exchange = shape(service_of(client, "openai"), request, streamed=streamed)
+    exchange = shape(service_of(client, "openai"), request, streamed)
     if streamed and isinstance(exchange, Chat):
         # The extra chunk cannot be hidden from a caller who may read the raw bytes.
         exchange.expect_usage(may_ask=settings.stream_usage and not is_raw(options))
