@@ -42,6 +42,7 @@ class ModelCall(Call):
     """
 
     span_kind = SpanKind.CLIENT
+    any_reported = False  # whether this process has ever set `REPORTED`
     # Of a framework's call
     inner: tuple["ModelCall", ...] = ()  # the calls of patched clients that took its place
     _rejected = 0  # how many of them, from the first, brought no reply that it kept
@@ -87,6 +88,7 @@ class ModelCall(Call):
             return
         self._outer = (scope.open_execution.get(), context.get_current())
         scope.open_execution.set(self)
+        ModelCall.any_reported = True
         context.attach(context.set_value(REPORTED, self))
 
     def adopt(self, span: Span) -> bool:
@@ -251,7 +253,7 @@ class ModelCall(Call):
 
 def outer_view(parent: CallRecord | None) -> ModelCall | None:
     """The model call of a layer above, for a request that starts under `parent`."""
-    reported = context.get_current().get(REPORTED)
+    reported = ModelCall.any_reported and context.get_current().get(REPORTED)
     if isinstance(reported, ModelCall) and not reported.ended_ns and reported.parent is parent:
         return reported
     return parent if isinstance(parent, ModelCall) else None

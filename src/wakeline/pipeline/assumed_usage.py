@@ -21,13 +21,6 @@ class Guess(NamedTuple):
     priced: bool
 
 
-def _metered(run: LiveRun) -> bool:
-    for each in run.lineage:  # no generator, since every model call comes here
-        if (budget := each.budget) and (budget.cost is not None or budget.tokens is not None):
-            return True
-    return False
-
-
 def _counts_cost(call: CallRecord) -> bool:
     """A limit keeps the cost of every model call that it covers."""
     lineage = call.run.lineage if call.run else ()
@@ -36,8 +29,12 @@ def _counts_cost(call: CallRecord) -> bool:
 
 def guess(call: CallRecord) -> Guess | None:
     """Estimate a model call from its request and its text so far. None if nothing needs it."""
-    if not (call.ticket or (call.run and _metered(call.run))):
-        return None
+    if not call.ticket:
+        for each in call.run.lineage if call.run else ():  # no generator: every call comes here
+            if (budget := each.budget) and (budget.cost is not None or budget.tokens is not None):
+                break
+        else:
+            return None
     asked, cost = Tokens(0, ASSUMED_OUTPUT_TOKENS), None
     with contained("estimating a call"):
         if call.estimate:
@@ -114,14 +111,3 @@ def hold(run: LiveRun, cost: float, tokens: int) -> None:
     for each in run.lineage:
         each.assumed_cost += cost
         each.assumed_tokens += tokens
-
-
-def settle(run: LiveRun, call: CallRecord, assumed: tuple[float, int] | None) -> None:
-    """Learn from a finished model call. The caller holds the lock."""
-    root = run.root
-    if call.cost and call.cost > root.largest_cost:
-        root.largest_cost = call.cost
-    if call.tokens and (total := call.tokens.total) > root.largest_call_tokens:
-        root.largest_call_tokens = total
-    if assumed:
-        hold(run, *assumed)

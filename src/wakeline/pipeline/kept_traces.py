@@ -62,7 +62,9 @@ def collect(span: EndedSpan, execution: CallRecord) -> None:
     if not wanted and (run is None or run.store):
         return
     try:
-        outermost = _outermost(execution)
+        outermost = execution
+        while outermost.parent:
+            outermost = outermost.parent
         if (kept := outermost.kept) is None:
             made = _Kept()  # first, since another thread may have its turn during that call
             kept = outermost.kept = outermost.kept or made
@@ -78,17 +80,12 @@ def collect(span: EndedSpan, execution: CallRecord) -> None:
 
 def trace_of(run: LiveRun) -> "Trace":
     """This attempt of the run and its children, as far as it has got."""
-    return _build(_outermost(run.call).kept or _Kept(), run)
+    *_, outermost = run.call.outwards()
+    return _build(outermost.kept or _Kept(), run)
 
 
 def _is_own(span: EndedSpan, execution: CallRecord) -> bool:
     return bool(execution.context == span.context)
-
-
-def _outermost(execution: CallRecord) -> CallRecord:
-    while execution.parent:
-        execution = execution.parent
-    return execution
 
 
 def _build(kept: _Kept, run: LiveRun | None) -> "Trace":

@@ -126,7 +126,7 @@ def labels(parent: CallRecord | None) -> Labels:
     found = open_labels.get()
     if found is None and _in_generators and (block := generator_block()):
         found = block.labels
-    if found is None and (loan := _loan()):
+    if found is None and (lenders or borrowed.get()) and (loan := _loan()):
         found = loan.labels
     if parent is None or found is None:
         return found or (parent.labels if parent else default.labels)

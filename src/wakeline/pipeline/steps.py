@@ -69,7 +69,7 @@ def add_to_totals(call: CallRecord) -> None:
     if not (call.billable or call.billed_outside):
         run.withdraw(call)
         return
-    gap = call.gap
+    tokens, cost, gap, root = call.tokens, call.cost, call.gap, run.root
     assumed = assumed_usage.in_place_of(call, gap) if gap else None
     with run.lock:
         if not (call.counted or call.replayed):
@@ -77,10 +77,15 @@ def add_to_totals(call: CallRecord) -> None:
         if call.reserved:
             run.reserve(call, None)
         call.in_totals = True
-        assumed_usage.settle(run, call, assumed)
+        if assumed:
+            assumed_usage.hold(run, *assumed)
+        if cost and cost > root.largest_cost:
+            root.largest_cost = cost
+        if tokens and (total := tokens.total) > root.largest_call_tokens:
+            root.largest_call_tokens = total
         for each in run.lineage:
             each.totals.ended_calls += 1
-            each.totals.add(call.tokens, call.cost, gap)
+            each.totals.add(tokens, cost, gap)
 
 
 def score(call: CallRecord) -> None:

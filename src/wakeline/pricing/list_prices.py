@@ -178,7 +178,10 @@ class ListedModel:
     def price(
         self, units: Units, context: Mapping[str, str] | None, is_regional: bool = False
     ) -> Bill:
-        tariff = self._tariff(context)
+        key = tuple(context.items()) if context else ()
+        tariff = self._tariffs.get(key) or self._tariff(
+            key, context
+        )  # the first holds at all times
         left_out = tariff.unlisted
         if not tariff.priced.issuperset(units):
             for unit in units.keys() - tariff.priced:
@@ -225,10 +228,7 @@ class ListedModel:
             return None
         return float(price.total_price)
 
-    def _tariff(self, context: Mapping[str, str] | None) -> Tariff:
-        key: tuple[object, ...] = tuple(context.items()) if context else ()
-        if tariff := self._tariffs.get(key):  # it holds at all times
-            return tariff
+    def _tariff(self, key: tuple[object, ...], context: Mapping[str, str] | None) -> Tariff:
         now = None
         if constraints := self._constraints_in(key):
             now = datetime.now(UTC)
