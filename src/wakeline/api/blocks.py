@@ -167,7 +167,7 @@ class Scope(Generic[Handle]):
 
     def _never_left(self, call: Call, _: object) -> None:
         # The collector lets go of a dropped generator's blocks first, and then leaves them.
-        if not finalisers.collecting():
+        if not finalisers.collector.at_work:
             self._recover(call, KeyboardInterrupt())
 
 

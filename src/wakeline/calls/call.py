@@ -177,10 +177,10 @@ class Call(CallRecord):
             above = foreign.looked_through(above)
         kind, started_ns = self.span_kind, self.started_ns
         if (tracer := settings.light_tracer) and not links:
-            outer = above.get_span_context()
-            plain = light_spans.start(tracer, name, outer, kind, attributes, started_ns)
-            self.span, self.context = LightSpan(tracer, plain, self), plain.context
-            self._opening = attributes
+            self.span = light = LightSpan(
+                tracer, self, name, above.get_span_context(), kind, attributes
+            )
+            self.context, self._opening = light.context, attributes
             return
         arguments = (name, trace.set_span_in_context(above), kind, attributes, links, started_ns)
         span = settings.tracer.start_span(*arguments)
@@ -263,7 +263,7 @@ class Call(CallRecord):
             return
         self.ended_ns = self.ends_at_ns or self.now_ns()
         try:
-            if finalisers.collecting():
+            if finalisers.collector.at_work:
                 finalisers.postponed.append(partial(self._read_and_end, error, result))
             elif self._end_readers:
                 self._read_and_end(error, result)

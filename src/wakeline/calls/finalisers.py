@@ -35,8 +35,8 @@ class _Collector(threading.local):
     stop = property(methodcaller("__setattr__", "at_work", False))
 
 
-_collector = _Collector()
-_note = partial(getattr, _collector)
+collector = _Collector()
+_note = partial(getattr, collector)
 
 
 class _Watch(Part):
@@ -58,12 +58,8 @@ def watch() -> None:
         runtime.put(_Watch())
 
 
-def collecting() -> bool:
-    return _collector.at_work
-
-
 def catch_up() -> None:
-    while postponed and not collecting():
+    while postponed and not collector.at_work:
         try:
             conclude = postponed.popleft()
         except IndexError:  # another thread took the last one

@@ -11,7 +11,7 @@ from typing import Any
 
 from opentelemetry import context, trace
 from opentelemetry.sdk import trace as sdk
-from opentelemetry.trace import INVALID_SPAN, SpanContext, SpanKind, TraceFlags
+from opentelemetry.trace import DEFAULT_TRACE_STATE, INVALID_SPAN, SpanContext, SpanKind, TraceFlags
 
 from wakeline._runtime.otel_internals import has_one_processor, limits_of, scope_of
 from wakeline._runtime.settings import settings
@@ -32,41 +32,38 @@ def current_span() -> trace.Span:
     return trace.get_current_span()
 
 
-def start(
-    tracer: sdk.Tracer,
-    name: str,
-    parent: SpanContext,
-    kind: SpanKind,
-    attributes: dict[str, Any],
-    started_ns: int,
-) -> PlainSpan:
-    """As the default sampler has it: a new trace is sampled, and a child follows its parent."""
-    ids, (trace_id, _, _, flags, state, is_valid) = tracer.id_generator, parent[:6]
-    if is_valid:
-        if flags is not _ROOT_FLAGS:
-            flags = TraceFlags(flags & _ROOT_FLAGS)
-        own = SpanContext(trace_id, ids.generate_span_id(), False, flags, state)
-    else:
-        own = SpanContext(ids.generate_trace_id(), ids.generate_span_id(), False, _ROOT_FLAGS)
-    above = parent if is_valid else None
-    return PlainSpan(
-        name, own, above, kind, attributes, tracer.resource, scope_of(tracer), started_ns
-    )
-
-
 class LightSpan(trace.Span):
     """Its attributes are wakeline's own, and need no checking. Any other use goes to the SDK."""
 
     _wakeline_note = None  # which only other people's spans have
 
-    def __init__(self, tracer: sdk.Tracer, plain: PlainSpan, call: CallRecord) -> None:
-        self.tracer, self._plain = tracer, plain
+    def __init__(
+        self,
+        tracer: sdk.Tracer,
+        call: CallRecord,
+        name: str,
+        parent: SpanContext,
+        kind: SpanKind,
+        attributes: dict[str, Any],
+    ) -> None:
+        """As the default sampler has it: a new trace is sampled, and a child follows its parent."""
+        ids, (trace_id, _, _, flags, state, has_parent) = tracer.id_generator, parent[:6]
+        if not has_parent:
+            trace_id, flags, state = ids.generate_trace_id(), _ROOT_FLAGS, DEFAULT_TRACE_STATE
+        elif flags is not _ROOT_FLAGS:
+            flags = TraceFlags(flags & _ROOT_FLAGS)
+        self.context = own = SpanContext(trace_id, ids.generate_span_id(), False, flags, state)
+        above, resource, scope = parent if has_parent else None, tracer.resource, scope_of(tracer)
+        self._plain = PlainSpan(
+            name, own, above, kind, attributes, resource, scope, call.started_ns
+        )
+        self.tracer = tracer
         self._wakeline_execution: CallRecord | None = call  # `scope.SPAN_TAG`
         self._full: sdk.Span | None = None
         self._changing = RLock()
 
     def get_span_context(self) -> SpanContext:
-        return self._plain.context
+        return self.context
 
     def is_recording(self) -> bool:
         return self._plain.end_time is None if self._full is None else self._full.is_recording()

@@ -42,10 +42,11 @@ class _SpanAttributes(dict[tuple[str, Any, type], bytes]):
 
     def __missing__(self, item: tuple[str, Any, type]) -> bytes:
         name, value, kind = item
-        if kind is float:  # seldom the same twice
-            return _head(_F9, name, 9) + _DOUBLE(0x21, value)
-        encoded = _pair(_F9, name, value)
-        if len(encoded) <= _MAX_CACHED_BYTES and (kind is not tuple or _are_texts(value)):
+        if kind is float:
+            encoded, is_safe = _head(_F9, name, 9) + _DOUBLE(0x21, value), value != 0  # or -0.0
+        else:
+            encoded, is_safe = _pair(_F9, name, value), kind is not tuple or _are_texts(value)
+        if is_safe and len(encoded) <= _MAX_CACHED_BYTES:
             if len(self) >= _MAX_CACHED:
                 self.clear()
             self[item] = encoded

@@ -18,7 +18,7 @@ from wakeline._runtime.worker import Worker
 from wakeline.otlp.encoding import ResourceScope, encode_span
 from wakeline.otlp.endpoint import Endpoint
 from wakeline.otlp.exporter import Exporter
-from wakeline.otlp.plain_spans import EndedSpan
+from wakeline.otlp.plain_spans import EndedSpan, PlainSpan
 from wakeline.otlp.span_rows import as_dict, span_row
 from wakeline.store.engine import Job, Row
 from wakeline.store.outbox import Batch
@@ -149,8 +149,12 @@ class SpanQueue(ForkAware):
         encoded: dict[ResourceScope, list[bytes]] = defaultdict(list)
         for span, keep, export, digests in queued:
             try:
-                scope = self._scope_of(span)
-                attributes = as_dict(span.attributes)
+                # By identity, since hashing a resource serialises it.
+                source = id(span.resource), id(span.instrumentation_scope)
+                scope = self._scopes.get(source) or self._add_scope(source, span)
+                attributes = (
+                    span.attributes if type(span) is PlainSpan else as_dict(span.attributes)
+                )
                 if store and keep:
                     # Those made with a temporary key would differ from every other process's.
                     lasting = digests if store.engine.key_is_stored else None
@@ -167,13 +171,10 @@ class SpanQueue(ForkAware):
                 for batch in _batches(scope, entries):
                     exporter.add(batch)
 
-    def _scope_of(self, span: EndedSpan) -> ResourceScope:
-        source = span.resource, span.instrumentation_scope
-        key = id(source[0]), id(source[1])  # hashing a resource serialises it
-        if not (scope := self._scopes.get(key)):
-            if len(self._scopes) >= MAX_SCOPES:
-                self._scopes.clear()
-            scope = self._scopes[key] = ResourceScope(*source)
+    def _add_scope(self, source: tuple[int, int], span: EndedSpan) -> ResourceScope:
+        if len(self._scopes) >= MAX_SCOPES:
+            self._scopes.clear()
+        scope = self._scopes[source] = ResourceScope(span.resource, span.instrumentation_scope)
         return scope
 
     def _write(self, store: "Store", rows: list[Row]) -> None:

@@ -1,7 +1,7 @@
 """The prices of genai-prices, looked up once a model. They are slow to import."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from fractions import Fraction
 from functools import lru_cache
@@ -202,23 +202,21 @@ class ListedModel:
     def _extract(self, api: str, usage: object) -> Units | None:
         """Read the priced units by the seller's own table, from a mapping or a client's object."""
         units: Units = {}
+        top: Callable[..., Any] = dict.get if isinstance(usage, dict) else getattr
         for path, fields in self._fields.get(api) or self._fields.get("default") or ():
             holder: Any = usage
+            read = top
             for step in path:
-                if not isinstance(step, str):
-                    holder = holder and step.extract(holder)
-                elif isinstance(holder, dict):
-                    holder = holder.get(step)
-                else:
-                    holder = getattr(holder, step, None)
-            read = dict.get if isinstance(holder, dict) else getattr
+                holder = (
+                    read(holder, step, None) if type(step) is str else step.extract(holder or ())
+                )
+                read = dict.get if isinstance(holder, dict) else getattr
             for name, unit, required in fields:
-                if (value := read(holder, name, None)) or required:
-                    if not isinstance(value, _NUMBERS):
-                        if required:
-                            return None
-                    elif value:
-                        units[unit] = units.get(unit, 0) + value
+                value = read(holder, name, None)
+                if value and isinstance(value, _NUMBERS):
+                    units[unit] = units[unit] + value if unit in units else value
+                elif required and not isinstance(value, _NUMBERS):
+                    return None
         return units
 
     def _by_the_library(self, units: Units, context: Mapping[str, str] | None) -> float | None:

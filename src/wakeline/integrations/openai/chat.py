@@ -81,7 +81,8 @@ class Chat(Exchange):
 
     def read(self, reply: Fields) -> None:
         self._read_header(reply)
-        for index, choice in enumerate(map(fields, items(reply.get("choices")))):
+        for index, each_choice in enumerate(items(reply.get("choices"))):
+            choice = fields(each_choice)
             if reason := word(choice.get("finish_reason")):
                 self.reasons[index] = reason
             if self.detailed:
