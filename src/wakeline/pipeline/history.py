@@ -42,49 +42,32 @@ _AGE = attrgetter("ended_ns", "id")
 
 
 class Window:
-    """The latest runs of a selection, oldest first. `runs` is replaced, never changed."""
+    """The latest runs of a selection, oldest first. Read `belief` and `peers` without a lock."""
 
     def __init__(self, selection: Selection) -> None:
         self.selection = selection
         self.runs: list[PastRun] = []
+        self.belief = Belief()
+        self.peers = Peers((), "agent" if selection.limit == stored.RUNS_OF_AGENT else "case")
         self.asked_at = -FRESH_FOR
         self.is_awaited = False
         self.edits: dict[str, PastRun | None] = {}  # made here while the store is being read
-        self._belief: tuple[list[PastRun], Belief] = (self.runs, Belief())
-        self._peers: tuple[list[PastRun], Peers] | None = None
-
-    @property
-    def belief(self) -> Belief:
-        runs, (folded, belief) = self.runs, self._belief
-        if folded is not runs:
-            belief = believe(runs)
-            self._belief = (runs, belief)
-        return belief
-
-    @property
-    def peers(self) -> Peers:
-        runs, known = self.runs, self._peers
-        if known is None or known[0] is not runs:
-            known = self._peers = (runs, Peers(runs, "agent"))
-        return known[1]
 
     def append(self, run: PastRun) -> None:
         """The usual case, a run that is new and the newest, needs no search and no fresh fold."""
-        if self.runs and run.ended_ns <= self.runs[-1].ended_ns:
+        runs = self.runs
+        if runs and run.ended_ns <= runs[-1].ended_ns:
             self.merge({run.id: run})
             return
-        runs, (folded, belief) = [*self.runs[1 - self.selection.limit :], run], self._belief
-        if folded is self.runs:
-            self._belief = (runs, belief.after(run.ending, run.outcome))
-        if (known := self._peers) and known[0] is self.runs:
-            self._peers = (runs, known[1].after(run))
-        self.runs = runs
+        self.belief, self.peers = self.belief.after(run.ending, run.outcome), self.peers.after(run)
+        runs.append(run)
+        del runs[: -self.selection.limit]
 
     def merge(self, changes: dict[str, PastRun | None]) -> None:
         by_id = {run.id: run for run in self.runs} | changes
         runs = sorted(filter(None, by_id.values()), key=_AGE)[-self.selection.limit :]
-        if runs != self.runs:  # or all that was derived from them would be derived again
-            self.runs = runs
+        if runs != self.runs:
+            self.runs, self.belief, self.peers = runs, believe(runs), Peers(runs, self.peers.source)
 
 
 class History(ForkAware):
@@ -166,15 +149,15 @@ class History(ForkAware):
 
     def amend(self, run: PastRun, *, is_new: bool = False) -> None:
         tells = run.ending is not Ending.STOPPED or run.outcome is not None
-        belongs = {
-            stored.of_agent(run.agent): tells,
-            stored.confirmed_of(run.agent, run.version): run.passed is not None,
-        }
+        belongs = [
+            (stored.of_agent(run.agent), tells),
+            (stored.confirmed_of(run.agent, run.version), run.passed is not None),
+        ]
         if run.case is not None:
-            belongs[stored.of_case(run.case)] = tells and not run.nested
-            belongs[stored.of_agent_and_case(run.agent, run.case)] = tells
+            belongs.append((stored.of_case(run.case), tells and not run.nested))
+            belongs.append((stored.of_agent_and_case(run.agent, run.case), tells))
         with self._lock:
-            for selection, inside in belongs.items():
+            for selection, inside in belongs:
                 if (is_new and not inside) or (window := self._windows.get(selection)) is None:
                     continue
                 if is_new:
@@ -221,7 +204,6 @@ class Scores:
     history: History
     # Of the agent, of its version's confirmed runs, then of the case: its own and everyone's.
     windows: list[Window]
-    recalled: list[list[PastRun]] | None = None
     is_recalling = False
 
     def __init__(self) -> None:

@@ -1,7 +1,6 @@
 """Revise a run's risk as its calls end, and add it to its agent's trust when it ends itself."""
 
 from array import array
-from collections.abc import Sequence
 from contextlib import suppress
 from operator import attrgetter
 
@@ -15,7 +14,6 @@ from wakeline.scoring.baselines import (
     ENOUGH_OWN,
     NO_PRECEDENT,
     NOBODY,
-    PEERS,
     Ending,
     PastRun,
     Peers,
@@ -27,7 +25,7 @@ from wakeline.store import score_tables as stored
 
 _STEPS = (TOOL, MODEL)
 _STOPPED = ExecutionStatus.STOPPED
-_ID, _IS_AWAITED, _RUNS = map(attrgetter, ("id", "is_awaited", "runs"))
+_ID, _IS_AWAITED = attrgetter("id"), attrgetter("is_awaited")
 
 
 def start(run: LiveRun) -> None:
@@ -95,7 +93,7 @@ def finish(run: LiveRun) -> str | None:
             is_new = run.attempt == 1 and not scores.has_outcome
             history_of(run.store).add(_past(run), is_new=is_new)
         scores.read_trust()
-        scores.precedent, scores.recalled, scores.is_recalling = NO_PRECEDENT, None, False
+        scores.precedent, scores.is_recalling = NO_PRECEDENT, False
     return _alarm(run)
 
 
@@ -118,26 +116,21 @@ def _recall(run: LiveRun) -> None:
     """Draw on the earlier runs that are at hand, and again if more are on their way."""
     scores = run.scores
     scores.is_recalling = any(map(_IS_AWAITED, scores.windows))
-    at_hand = list(map(_RUNS, scores.windows))
-    if at_hand == scores.recalled:
-        return
-    scores.recalled = at_hand
     case = NOBODY
-    if of_case := at_hand[2:]:
-        own, everyones = _others(run, of_case[0]), _others(run, of_case[-1])
-        case = Peers(own if len(own) >= ENOUGH_OWN else everyones, "case")
-    agent = scores.windows[0].peers
-    if run.id in map(_ID, agent.runs):
-        agent = Peers(_others(run, agent.runs), "agent")
-    scores.precedent = Precedent(case, agent)
+    if of_case := scores.windows[2:]:
+        case = _others(run, of_case[0].peers)
+        if len(case.runs) < ENOUGH_OWN:
+            case = _others(run, of_case[-1].peers)
+    scores.precedent = Precedent(case, _others(run, scores.windows[0].peers))
     scores.meter.recall(scores.precedent)
     scores.read_trust()
 
 
-def _others(run: LiveRun, runs: Sequence[PastRun]) -> list[PastRun]:
-    """The latest, without an earlier attempt at this run."""
-    own_id = run.id
-    return [each for each in runs[-PEERS:] if each.id != own_id]
+def _others(run: LiveRun, peers: Peers) -> Peers:
+    """Without an earlier attempt at this run."""
+    if run.id not in map(_ID, peers.runs):
+        return peers
+    return Peers([each for each in peers.runs if each.id != run.id], peers.source)
 
 
 def _alarm(run: LiveRun) -> str | None:
@@ -153,7 +146,8 @@ def _past(run: LiveRun) -> PastRun:
     scores, meter = run.scores, run.scores.meter
     nested, ending, outcome = run.parent is not None, _ending(run), None
     if run.attempt > 1 or scores.has_outcome:
-        outcome = next((each.outcome for each in scores.windows[0].runs if each.id == run.id), None)
+        known = scores.windows[0].runs.copy()  # another run may end meanwhile
+        outcome = next((each.outcome for each in known if each.id == run.id), None)
     return PastRun(
         run.id,
         run.call.ended_ns,

@@ -214,13 +214,15 @@ def _few_collections() -> Iterator[None]:
     That searches all of the program's objects, and takes longer than the import.
     """
     before = gc.get_threshold()
-    if not 0 < before[0] < _OBJECTS:  # the program, or another thread here, has seen to it
+    # The program, or another thread here, may have seen to it.
+    if not (gc.isenabled() and 0 < before[0] < _OBJECTS):
         yield
         return
     with forks.postponed():
         try:
             gc.set_threshold(_OBJECTS, *before[1:])
             yield
+            gc.collect(1)  # one pass makes them old, where the collector would take two
         finally:
             if (now := gc.get_threshold())[0] == _OBJECTS:  # or the program has chosen since
                 gc.set_threshold(before[0], *now[1:])
