@@ -178,6 +178,30 @@ def test_streamed_tool_calls_are_kept_apart(fragments, with_content):
     ]
 
 
+def test_what_comes_beside_a_streams_text_is_recorded_too(with_content):
+    call = {"index": 0, "id": "a", "function": {"name": "get", "arguments": "{}"}}
+    chunks = [
+        chat_chunk({"content": "one "}),
+        chat_chunk({"content": "two ", "role": "assistant", "reasoning_content": None}),
+        chat_chunk({"content": "three ", "reasoning_content": "Hm"}),
+        chat_chunk({"content": "other"}, index=1),
+        chat_chunk({"content": "four ", "reasoning": "m."}),
+        chat_chunk({"content": "five ", "tool_calls": [call]}),
+        chat_chunk({"content": "", "refusal": "six "}),
+        chat_chunk({"content": "seven"}, "length"),
+    ]
+    list(chat(Events(chunks), stream=True, n=2))
+
+    first, second = content(only(with_content))
+    assert first["finish_reason"] == "length"
+    assert first["parts"] == [
+        {"type": "text", "content": "one two three four five six seven"},
+        {"type": "reasoning", "content": "Hmm."},
+        {"type": "tool_call", "id": "a", "name": "get", "arguments": {}},
+    ]
+    assert second["parts"] == [{"type": "text", "content": "other"}]
+
+
 def test_each_choice_of_a_stream_has_its_finish_reason(traced):
     words = [chat_chunk({"content": "x"})] * 3
     chunks = [*words, chat_chunk({}, "length", index=1), *words, chat_chunk({}, "stop")]

@@ -76,12 +76,11 @@ def escalations(tx: Tx, run_ids: Sequence[str]) -> "list[Escalation]":
     ]
 
 
-def approvals(tx: Tx, run_id: str | None = None, pending: bool = False) -> "list[ApprovalRequest]":
-    """The requests that belong to `run_id` or were made by it, or all that are pending."""
+def approvals(tx: Tx, run_id: str) -> "list[ApprovalRequest]":
+    """The requests that belong to the run, or were made by it."""
     from wakeline.store import approvals as stored_approvals
 
-    rows = stored_approvals.pending(tx) if run_id is None else stored_approvals.of_run(tx, run_id)
-    return [row.record() for row in rows if not pending or row.status is ApprovalStatus.PENDING]
+    return [row.record() for row in stored_approvals.of_run(tx, run_id)]
 
 
 def add_commit(tx: Tx, run_id: str, agent: str, summary: str, automatic: bool) -> None:

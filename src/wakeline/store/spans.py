@@ -175,10 +175,11 @@ def outlines(tx: Tx, trace_ids: Sequence[str]) -> dict[str, dict[str, Place]]:
     return found
 
 
-def traces_starting_with(tx: Tx, start: str, limit: int = 2) -> list[str]:
+def traces_starting_with(tx: Tx, start: str) -> list[str]:
+    """Two at most, which is enough to tell that `start` is ambiguous."""
     sql = "SELECT DISTINCT trace_id FROM spans WHERE trace_id >= ? AND trace_id < ?"
     start = start.strip().lower()
-    found = tx.query(f"{sql} ORDER BY trace_id LIMIT ?", [start, start + "g", limit])
+    found = tx.query(f"{sql} ORDER BY trace_id LIMIT 2", [start, start + "g"])
     return [trace_id for (trace_id,) in found] if start else []
 
 

@@ -228,9 +228,14 @@ class Exchange:
 
     def skimmer(self) -> Callable[[Any], bool]:
         """What takes in a plain chunk, and says whether it has. Any other goes to `take`."""
+        call = self.call
         if self.detailed:
-            return self.skim_text
-        return self.skim if self.call.is_reserved else self.is_plain
+            return self.skim_text if call.is_reserved or call.wants_text else self.keep_text
+        return self.skim if call.is_reserved else self.is_plain
+
+    def keep_text(self, chunk: Any) -> bool:
+        """`skim_text`, for a stream whose text is only recorded at its end."""
+        return self.skim_text(chunk)
 
     def skim_text(self, chunk: Any) -> bool:
         """`is_plain`, for a stream whose text is wanted. Without it each chunk is read in full."""

@@ -141,6 +141,10 @@ class Draft:
                 )
             self._parts[key][1].append(fragment)
 
+    def fragments(self, key: object) -> list[str]:
+        """The list that `write` adds to."""
+        return self._parts[key][1]
+
     def parts(self) -> list[Part]:
         return [_completed(part, "".join(pieces)) for part, pieces in self._parts.values()]
 

@@ -64,6 +64,7 @@ class Chat(Exchange):
         Setting("response_format", attributes.OUTPUT_TYPE, output_type),
     )
     _choices: "dict[int, _StreamedChoice] | None" = None
+    _text: list[str] | None = None  # the first choice's so far
 
     def expect_usage(self, may_ask: bool) -> None:
         """A stream reports its usage only when asked, in a last chunk that has no choices."""
@@ -107,6 +108,29 @@ class Chat(Exchange):
             self.call.delivered += estimates.written(text)
             return True
         return super().skim(chunk)
+
+    def keep_text(self, chunk: Any) -> bool:
+        # Nearly every chunk has nothing but more of the first choice's text.
+        try:
+            (choice,) = chunk.choices
+            delta = choice.delta
+            said, extra = delta.__dict__, delta.__pydantic_extra__
+            if extra:
+                said = {**said, **extra}
+            if (
+                type(text := said["content"]) is str
+                and text
+                and not (said.get("tool_calls") or said.get("function_call"))
+                and not (said.get("reasoning_content") or said.get("reasoning"))
+                and not (choice.index or choice.finish_reason)
+                and chunk.usage is None
+                and self._text
+            ):
+                self._text.append(text)
+                return True
+        except (AttributeError, LookupError, TypeError, ValueError):
+            pass
+        return self.skim_text(chunk)
 
     def skim_text(self, chunk: Any) -> bool:
         if self.call.is_reserved or not self.is_plain(chunk):
@@ -181,6 +205,7 @@ class Chat(Exchange):
         if written := text_of(delta.get("content") or delta.get("refusal")):
             draft.write("text", written)
             if index == 0:
+                self._text = draft.fragments("text")
                 self.say(written)
         for call in items(delta.get("tool_calls")):
             choice.add_call(fields(call))
