@@ -15,6 +15,8 @@ from sink import Sink
 
 CONTENDERS = ("wakeline", *PEERS)
 PARTS = (*ROWS, "other-request", "start", "flat")
+# A row that is close to its target, on either side, gets this many times more samples.
+MORE_IF_CLOSE = 3
 LEGEND = """\
 Each figure is a median, with its quartiles. The ratio is wakeline's to the cheapest peer's.
 Calls are made inside an agent run, and only traces are sent, unless the row says otherwise.
@@ -38,33 +40,39 @@ def parse_arguments():
 def calls(sink, rows, names, rounds):
     # One process can be a little faster than another all its life, so each round starts new ones.
     samples = defaultdict(lambda: defaultdict(list))
+
+    def add_round(alike, contenders):
+        for (row, name), found in measure.added_cpu(sink, alike, contenders, blocks=5).items():
+            samples[row][name] += found
+
     for number in range(1, rounds + 1):
         print(f"round {number} of {rounds}", file=sys.stderr)
         for mode in dict.fromkeys(row.mode for row in rows):
-            alike = [row for row in rows if row.mode == mode]
-            for (row, name), found in measure.added_cpu(sink, alike, names, blocks=5).items():
-                samples[row][name] += found
+            add_round([row for row in rows if row.mode == mode], names)
+    for row in rows:
+        if report.is_close(samples[row], row.target):
+            print(f"{row.title}: close to its target, so more rounds", file=sys.stderr)
+            for _ in range(MORE_IF_CLOSE * rounds):
+                add_round([row], ["wakeline", report.cheapest_peer(samples[row])])
     lines = [(row.title, samples[row], row.target) for row in rows]
     return report.against_peers("µs added", lines, names)
 
 
 def start(sink, rows, names, rounds):
-    def setups(row):
-        return [(name, row.mode) for name in names if name in ("wakeline", *row.peers)]
+    def setups(row, contenders):
+        return [(name, row.mode) for name in contenders if name in ("wakeline", *row.peers)]
 
-    distinct = dict.fromkeys(setup for row in rows for setup in setups(row))
-    # With few contenders there is time for more starts, which a close ratio needs.
-    samples = measure.start_up(
-        sink, distinct, times=max(1 + 2 * rounds, 24 * rounds // len(distinct))
-    )
-    lines = [
-        (
-            row.title,
-            {name: samples[row.stage, name, mode] for name, mode in setups(row)},
-            row.target,
-        )
-        for row in rows
-    ]
+    distinct = dict.fromkeys(setup for row in rows for setup in setups(row, names))
+    times = 1 + 3 * rounds
+    found, lines = measure.start_up(sink, distinct, times), []
+    for row in rows:
+        samples = {name: found[row.stage, name, mode] for name, mode in setups(row, names)}
+        if report.is_close(samples, row.target):
+            pair = setups(row, ["wakeline", report.cheapest_peer(samples)])
+            more = measure.start_up(sink, pair, MORE_IF_CLOSE * times)
+            for name, mode in pair:
+                samples[name] += more[row.stage, name, mode]
+        lines.append((row.title, samples, row.target))
     return report.against_peers("ms of CPU", lines, names)
 
 

@@ -53,12 +53,26 @@ def shares(title, costs, apart):
     _print(table)
 
 
+def cheapest_peer(samples):
+    """By the blocks that all have done, since noise moves the figures of later ones."""
+    shared = min(map(len, samples.values()))
+    peers = {name: median(each[:shared]) for name, each in samples.items() if name != "wakeline"}
+    return min(peers, key=peers.get)
+
+
+def is_close(samples, target):
+    """Whether the target lies between the ratio's quartiles, so that noise could decide."""
+    if not (target and (ratios := _ratios(samples))):
+        return False
+    low, _, high = quantiles(ratios, method="inclusive")
+    return low <= target <= high
+
+
 def _ratios(samples):
     """Each of wakeline's blocks against the block that the cheapest peer did next to it."""
-    peers = [each for name, each in samples.items() if name != "wakeline"]
-    if "wakeline" not in samples or not peers:
+    if "wakeline" not in samples or len(samples) < 2:
         return []
-    pairs = zip(samples["wakeline"], min(peers, key=median), strict=True)
+    pairs = zip(samples["wakeline"], samples[cheapest_peer(samples)], strict=True)
     # Noise can make a peer seem free, which must not count in wakeline's favour.
     return [ours / max(theirs, 1) for ours, theirs in pairs]
 
