@@ -13,7 +13,7 @@ def test_the_last_score_of_a_name_stands_and_shows_in_statistics(run):
     first, second = run(), run()
     wakeline.score(first, "Answer relevance", 1)
     wakeline.score(first, "answer_relevance", Decimal("-0.5"), note="off topic")
-    assert cli("score", second, "ANSWER-RELEVANCE", "2.5").exit_code == 0
+    assert cli("score", second, "ANSWER-RELEVANCE", "2,5").exit_code == 0
     state = wakeline.inspect(first)
     assert state.scores == {"Answer relevance": -0.5}
     assert state.score_notes == {"Answer relevance": "off topic"}

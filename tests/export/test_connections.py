@@ -7,6 +7,7 @@ import ssl
 import subprocess
 import sys
 import threading
+import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
 import wakeline
-from tests.support.receiver import HttpReceiver
+from tests.support.receiver import HttpReceiver, until
 
 ACCEPTED = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
 
@@ -134,6 +135,38 @@ def test_the_collectors_certificate_is_checked(monkeypatch, caplog, trusted_by, 
         assert ("certificate verify failed" in caplog.text) is not arrives
 
 
+@pytest.mark.parametrize("named", ["OTEL_EXPORTER_OTLP_CERTIFICATE", "REQUESTS_CA_BUNDLE"])
+def test_the_exporters_own_certificate_comes_before_a_general_one(monkeypatch, named):
+    certificate, tls = certificate_for("127.0.0.1"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate)
+    for name in "OTEL_EXPORTER_OTLP_CERTIFICATE", "REQUESTS_CA_BUNDLE":
+        monkeypatch.setenv(name, certificate if name == named else certifi.where())
+    arrives = named.startswith("OTEL")
+    with HttpReceiver(tls=tls) as receiver:
+        wakeline.instrument(endpoint=receiver.url, store=False, metrics=arrives, integrations=[])
+        assert send("a", timeout=10 if arrives else 1) is arrives
+        assert receiver.names() == ["invoke_agent a"] * arrives
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "told"),
+    [
+        ("OTEL_EXPORTER_OTLP_CERTIFICATE", "ca.pen", "OTLP_CERTIFICATE names: 'ca.pen'"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "team=%E6%9D%B1", "HEADERS has a character"),
+        ("https_proxy", None, "Connection refused, at the proxy"),
+    ],
+)
+def test_a_wrong_setting_is_named(monkeypatch, caplog, name, value, told):
+    certificate, tls = certificate_for("127.0.0.1"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate)
+    monkeypatch.setattr(certifi, "where", lambda: certificate)
+    with HttpReceiver(tls=tls) as receiver, HttpReceiver(listening=False) as dead:
+        monkeypatch.setenv(name, value or dead.url)
+        start(receiver.url)
+        assert not send("a", timeout=1)
+        assert until(lambda: told in caplog.text)
+
+
 def serve(*connections):
     """Hand each connection to the next function. Returns the URL."""
     listener = socket.create_server(("127.0.0.1", 0))
@@ -189,3 +222,18 @@ def test_a_refusal_is_read_though_the_server_hangs_up_on_the_body(caplog):
         trace.get_current_span().set_attributes({f"a{n}": "x" * 59_000 for n in range(100)})
     assert not wakeline.flush()
     assert "a single span is too large" in caplog.text
+
+
+def test_the_end_waits_for_a_collector_that_is_known_to_be_slow(caplog):
+    def take_two_slowly(connection):
+        for _ in range(2):
+            read_request(connection)
+            time.sleep(2.2)  # past all that a collector of unknown speed is given
+            connection.sendall(ACCEPTED)
+
+    start(serve(take_two_slowly))
+    assert send("first")
+    with wakeline.agent("last"):
+        pass
+    wakeline.shutdown()
+    assert caplog.text == ""

@@ -42,6 +42,7 @@ def test_a_continued_run_and_a_decision_from_outside_keep_the_labels(wakeline_ca
     [
         (["tenant"], "must look like"),
         ({"two words": "x"}, "cannot name a label"),
+        ({"price€": "x"}, "cannot name a label"),
         ({"agent": "x"}, "wakeline's own"),
         ({"tenant": "x" * 257}, "limit is 256"),
         ({f"l{number}": "x" for number in range(33)}, "limit is 32"),
@@ -50,6 +51,16 @@ def test_a_continued_run_and_a_decision_from_outside_keep_the_labels(wakeline_ca
 def test_a_wrong_label_is_refused(labels, cause):
     with pytest.raises(wakeline.ConfigurationError, match=cause):
         wakeline.context(labels=labels)
+
+
+@pytest.mark.parametrize(
+    ("given", "ruled"), [("ग्राहक", "ग्राहक"), ("ลูกค้า", "ลูกค้า"), ("cafe\u0301", "caf\u00e9")]
+)
+def test_a_name_may_have_combining_marks(given, ruled):
+    wakeline.instrument()
+    wakeline.disable(tool="look", where={ruled: "acme"})
+    with pytest.raises(wakeline.ApprovalDenied), wakeline.context(labels={given: "acme"}):
+        wakeline.tool("look")(len)("")
 
 
 @pytest.mark.parametrize("is_async", [False, True])

@@ -57,13 +57,14 @@ def test_amounts_are_taken_as_they_are_printed():
     assert (found["cost"], found["tokens"]) == (0.02, 10**6)
     found = limit("--per", "day", "--cost", "$1,000.00", "--tokens", "1,000")
     assert (found["cost"], found["tokens"]) == (1000, 1000)
-    assert limit("--per", "day", "--cost", "0,500")["cost"] == 0.5
+    found = limit("--per", "day", "--cost", "0,500", "--tokens", "1.000")
+    assert (found["cost"], found["tokens"]) == (0.5, 1000)
 
 
 @pytest.mark.parametrize(
     ("amount", "told"),
     [
-        ("--cost=1,000", "a fraction or thousands"),
+        ("--cost=1,000", "a fraction or thousands: write 1000 or 1,0000"),
         ("--cost=ten", "a number"),
         ("--cost=nan", "a number"),
         ("--tokens=1,0000", "a number"),

@@ -2,7 +2,10 @@ import csv
 import io
 import itertools
 import json
+import os
 import re
+import subprocess
+import sys
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -131,6 +134,27 @@ def test_no_cell_is_a_formula():
     assert header[:4] == ["tenant", "cost", "cost_is_partial", "calls"]
     assert [row[0] for row in rows] == ["'=1+1", "' @SUM(A1)", "a;'-2", "'\tx", "a-b", ""]
     assert (rows[0][1:3], rows[-1][1:3]) == (["9", "false"], ["", "true"])
+
+
+def test_a_csv_is_utf8_on_any_terminal():
+    wakeline.instrument(prices=PRICES)
+    with wakeline.context(labels={"tenant": "Łódź"}):
+        ask(2)
+    written = cli("costs", "--by", "tenant", "--csv", charset="cp1252").stdout_bytes
+    assert written.decode().splitlines()[1].startswith("Łódź,2,")
+
+
+@pytest.mark.parametrize("form", [[], ["--json"], ["--csv"]])
+def test_a_closed_pipe_is_no_negative_answer(form):
+    wakeline.instrument(prices=PRICES)
+    ask(2)
+    wakeline.flush()
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as closed:
+        command = [sys.executable, "-m", "wakeline", "costs", *form]
+        done = subprocess.run(command, stdout=closed, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, "Error" in done.stderr) == (141, False)
 
 
 def test_a_label_named_as_a_figure_has_its_own_column():

@@ -210,7 +210,9 @@ class HttpClient(NamedTuple):
     shutdown: Callable[[], None]
 
 
-def http_client(signal: str, endpoint: str, transport: object, timeout: float) -> HttpClient | None:
+def http_client(
+    signal: str, endpoint: str, transport: object, timeout: float, session: object
+) -> HttpClient | None:
     """What the official exporter builds for itself, without its import of protobuf.
 
     With no `transport`, it has the official one.
@@ -221,7 +223,7 @@ def http_client(signal: str, endpoint: str, transport: object, timeout: float) -
     try:
         settings = import_module(_HTTP_SETTINGS)
         if transport is None:
-            session = settings._load_session_from_envvar(credentials)
+            session = session or settings._load_session_from_envvar(credentials)
             transport = settings._build_transport(None, None, None, *files, session=session)
         client = import_module(HTTP_CLIENT)._OTLPHTTPClient(
             transport=transport,

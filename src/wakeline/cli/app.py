@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
@@ -26,7 +27,7 @@ from wakeline.cli import (
     serve_command,
     trace_commands,
 )
-from wakeline.cli.output import BAD_USAGE, NEGATIVE_ANSWER, fail, say
+from wakeline.cli.output import BAD_USAGE, NEGATIVE_ANSWER, fail, leave_closed_pipe, say
 from wakeline.cli.shared_options import Store
 from wakeline.schema.errors import ConfigurationError, StoreError, WakelineError
 from wakeline.schema.version import __version__
@@ -72,10 +73,13 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
         try:
             with environment(WAKELINE_STORE=store):
                 function(**arguments)
+            sys.stdout.flush()
         except (ConfigurationError, StoreError) as error:
             fail(error, BAD_USAGE)  # the question was not answered, so this is no "no"
         except WakelineError as error:
             fail(error, NEGATIVE_ANSWER)
+        except BrokenPipeError:
+            leave_closed_pipe()
 
     signature = inspect.signature(function, eval_str=True)
     parameters = [*signature.parameters.values(), _STORE]

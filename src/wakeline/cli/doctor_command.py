@@ -91,7 +91,8 @@ def _state(word: str) -> Text:
 
 
 def _line(state: str, *details: str | None) -> Text:
-    return Text("  ").join([_state(state), *(styled(detail) for detail in details if detail)])
+    flat = (styled(detail.replace("\n", " ")) for detail in details if detail)
+    return Text("  ").join([_state(state), *flat])
 
 
 def _store(store: "StoreCheck") -> Text:

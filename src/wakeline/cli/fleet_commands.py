@@ -8,7 +8,7 @@ import typer
 
 import wakeline
 from wakeline.api.fleet_verbs import limits_with, put_limit, put_switch
-from wakeline.cli.numbers import parse_number
+from wakeline.cli.numbers import typed_dollars, typed_number
 from wakeline.cli.output import (
     NEGATIVE_ANSWER,
     Column,
@@ -22,7 +22,6 @@ from wakeline.cli.shared_options import By, Json, option
 from wakeline.gates import policy_replay
 from wakeline.reports import spelling
 from wakeline.schema import policy_file
-from wakeline.schema.errors import ConfigurationError
 from wakeline.schema.fleet import Limit, LimitUsage, Switch
 from wakeline.schema.fleet_rules import QUANTITIES, clock_time, limit_rule, said, typed_where
 from wakeline.schema.formats import format_cost, format_time, plural, short_id
@@ -87,10 +86,10 @@ def set_limit(
     """
     options = {
         "per": per,
-        "cost": _number("--cost", cost, "$"),
-        "tokens": _number("--tokens", tokens),
-        "model_calls": _number("--model-calls", model_calls),
-        "tool_calls": _number("--tool-calls", tool_calls),
+        "cost": typed_dollars("--cost", cost),
+        "tokens": _count("--tokens", tokens),
+        "model_calls": _count("--model-calls", model_calls),
+        "tool_calls": _count("--tool-calls", tool_calls),
         "each": each,
         "where": typed_where(where, "--where"),
         "timezone": timezone,
@@ -105,14 +104,8 @@ def set_limit(
     note_doubts(spelling.parts_of_limit(rule))
 
 
-def _number(flag: str, typed: str | None, unit: str = "") -> float | None:
-    """With no `unit`, it is a count."""
-    if typed is None:
-        return None
-    if (value := parse_number(flag, typed.strip().removeprefix(unit), whole=not unit)) is None:
-        example = "0.02 or 50" if unit else "1000000"
-        raise ConfigurationError(f"{flag} takes a number such as {example}, not {typed!r}")
-    return value
+def _count(flag: str, typed: str | None) -> float | None:
+    return None if typed is None else typed_number(flag, typed, "1000000", whole=True)
 
 
 def remove_limit(name: Name) -> None:

@@ -14,14 +14,15 @@ def parse_number(
     """None if `text` is no number.
 
     One such as 1,000 is refused, unless its separator is known: one of `decimal_marks` starts a
-    fraction, and a comma in a `whole` number separates thousands.
+    fraction, and either mark in a `whole` number separates thousands.
     """
     unsure = MAYBE_GROUPED.fullmatch(text)
-    if unsure and not (whole and unsure[1] == ","):
-        if unsure[1] not in decimal_marks:
+    if unsure and not whole:
+        if (mark := unsure[1]) not in decimal_marks:
+            fraction = re.sub(r"(?=%?$)", "0", text, count=1)
             raise ConfigurationError(
                 f"{name} is {text!r}, which may be a fraction or thousands: "
-                "for thousands drop the separator, and for a fraction add a 0"
+                f"write {text.replace(mark, '')} or {fraction}"
             )
     elif grouped := _GROUPED.fullmatch(text):
         text = text.replace(grouped[1], "")
@@ -29,3 +30,16 @@ def parse_number(
         return float(text if whole else text.replace(",", "."))
     except ValueError:
         return None
+
+
+def typed_number(name: str, text: str, example: str, *, whole: bool = False) -> float:
+    """The value of an argument or an option."""
+    if (value := parse_number(name, text.strip(), whole=whole)) is None:
+        raise ConfigurationError(f"{name} takes a number such as {example}, not {text!r}")
+    return value
+
+
+def typed_dollars(name: str, text: str | None) -> float | None:
+    return (
+        None if text is None else typed_number(name, text.strip().removeprefix("$"), "0.02 or 50")
+    )

@@ -14,6 +14,7 @@ import typer
 
 from wakeline._runtime.state import Stage, runtime
 from wakeline.cli import result_files
+from wakeline.cli.numbers import typed_number
 from wakeline.cli.output import BAD_USAGE, fail, note, print_json, say, say_lines, styled
 from wakeline.cli.result_files import OUTCOMES, Result
 from wakeline.cli.shared_options import Json, RunId, option
@@ -87,7 +88,9 @@ def outcome(
 def score(
     run: RunId,
     name: Annotated[str, typer.Argument(help="The score's name.")],
-    value: Annotated[float, typer.Argument(help="Any number. Put -- before a negative one.")],
+    typed: Annotated[
+        str, typer.Argument(metavar="VALUE", help="Any number. Put -- before a negative one.")
+    ],
     why: Note = None,
     lower_is_better: Annotated[
         bool, typer.Option("--lower-is-better", help="A low value is good, as for toxicity.")
@@ -98,6 +101,7 @@ def score(
 
     Example: wakeline score last helpfulness 0.8
     """
+    value = typed_number("VALUE", typed, "0.8")
     with _recording() as results:
         results.score(row := results.run(run), name, value, why, False if lower_is_better else None)
     if as_json:

@@ -1,5 +1,6 @@
 """Everything that a command prints. Text stays text: no markup or escape sequence is obeyed."""
 
+import csv
 import io
 import json
 import os
@@ -20,8 +21,7 @@ from wakeline.schema.formats import printable
 
 NEGATIVE_ANSWER = 1
 BAD_USAGE = 2
-
-NO_RUNS = "No runs yet. Try `wakeline demo`, or `wakeline run your_agent.py`."
+PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 
 _GAP = 2
 _STYLES = {
@@ -49,12 +49,23 @@ class Column:
     wrap: bool = False
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        leave_closed_pipe()
+
+
+def leave_closed_pipe() -> NoReturn:
+    """rich and typer would exit with 1, which is a negative answer."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush fails too
+    raise SystemExit(PIPE_CLOSED)
+
+
 def console(*, stderr: bool = False) -> Console:
     """Made afresh, so that it follows a redirected stream."""
     if not stderr and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a name that its encoding lacks
     plain = bool(os.environ.get("NO_COLOR"))
-    return Console(
+    return _Console(
         stderr=stderr,
         markup=False,
         emoji=False,
@@ -90,6 +101,12 @@ def note(message: str) -> None:
     say(message, style="dim", stderr=True)
 
 
+def no_runs() -> str:
+    named = os.environ.get("WAKELINE_STORE", "")
+    where = f" in {named}" if named and "://" not in named else ""  # a URL may hold a password
+    return f"No runs yet{where}. Try `wakeline demo`, or `wakeline run your_agent.py`."
+
+
 def note_doubts(parts: Iterable[spelling.Part]) -> None:
     for doubt in spelling.doubts(parts):
         note(doubt)
@@ -121,6 +138,13 @@ def print_json_array(items: Iterable[object]) -> None:
         sys.stdout.write(before + _json([item])[1:-2])
         before = ","
     sys.stdout.write("[]\n" if before == "[" else "\n]\n")
+
+
+def print_csv(rows: Iterable[Iterable[object]]) -> None:
+    """In UTF-8, whatever the terminal's encoding, since it goes to a file."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
 
 
 def _json(data: object) -> str:

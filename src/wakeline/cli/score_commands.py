@@ -8,9 +8,9 @@ import typer
 
 from wakeline.cli.output import (
     BAD_USAGE,
-    NO_RUNS,
     Column,
     fail,
+    no_runs,
     note,
     print_fields,
     print_json,
@@ -73,7 +73,7 @@ def top(
         )
         for rank, each in enumerate(agents, 1)
     )
-    print_table(columns, rows, empty=NO_RUNS)
+    print_table(columns, rows, empty=no_runs())
 
 
 def stats(

@@ -1,6 +1,5 @@
 """`runs`, `costs` and `failures`."""
 
-import csv
 import sys
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -9,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from wakeline.cli import output
+from wakeline.cli.numbers import typed_dollars
 from wakeline.cli.output import BAD_USAGE, Column, fail, note, print_json, print_table, say
 from wakeline.cli.shared_options import Agent, Json, Labels, Since, option
 from wakeline.reports import costs as cost_tables
@@ -71,7 +71,7 @@ def runs(
     tool: Annotated[str | None, option("NAME", "Only with calls to this tool.")] = None,
     model: Model = None,
     min_cost: Annotated[
-        float | None, option("DOLLARS", "Only those that cost at least this.")
+        str | None, option("DOLLARS", "Only those that cost at least this.")
     ] = None,
     text: Annotated[
         str | None,
@@ -119,7 +119,7 @@ def runs(
         "outcome": outcome,
         "tool": tool,
         "model": model,
-        "min_cost": min_cost,
+        "min_cost": typed_dollars("--min-cost", min_cost),
         "text": text,
     }
     filtered = order != "newest" or any(value is not None for value in filters.values())
@@ -160,7 +160,7 @@ def runs(
         ),
     )
     if not (shown or traces):
-        note("Nothing matches." if filtered or since or outside else output.NO_RUNS)
+        note("Nothing matches." if filtered or since or outside else output.no_runs())
         _hint_at_spelling(filters)
     elif max(len(shown), len(traces)) > most:
         note(cut)
@@ -262,7 +262,7 @@ def costs(
     if as_json:
         print_json(list(table))
     elif as_csv:
-        csv.writer(sys.stdout, lineterminator="\n").writerows(cost_tables.as_cells(table))
+        output.print_csv(cost_tables.as_cells(table))
     else:
         rows = [[*row.key.values(), *_figures(row)] for row in table]
         total = ["Total", *[""] * (len(table.by) - 1), *_figures(table.total)]

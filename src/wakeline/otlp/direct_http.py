@@ -22,7 +22,9 @@ _FOR_REQUESTS = re.compile(r"(REQUESTS|CURL)_CA_BUNDLE|NETRC|OTEL_\w+_(CERTIFICA
 _NETRC_FILES = ("~/.netrc", "~/_netrc")
 
 
-def client(signal: str, url: str, timeout: float) -> otel_internals.HttpClient | None:
+def client(
+    signal: str, url: str, timeout: float, session: object = None
+) -> otel_internals.HttpClient | None:
     needs_requests = (
         not _PLAIN_URL.fullmatch(url)
         or any(map(_FOR_REQUESTS.fullmatch, os.environ))
@@ -30,7 +32,7 @@ def client(signal: str, url: str, timeout: float) -> otel_internals.HttpClient |
         or getproxies().keys() - {"no"}
     )
     transport = None if needs_requests else DirectHttp()
-    return otel_internals.http_client(signal, url, transport, timeout)
+    return otel_internals.http_client(signal, url, transport, timeout, session)
 
 
 class Result(NamedTuple):

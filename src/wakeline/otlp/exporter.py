@@ -72,6 +72,7 @@ class Exporter(ForkAware):
         self._transport = None
         self._down_since: float | None = None
         self._retry_at = self._throttled_until = self._progress_at = -math.inf
+        self._latency, self._answer_due = 0.0, -math.inf
         self._closed = False
         self.delivered = 0
 
@@ -100,10 +101,12 @@ class Exporter(ForkAware):
         return False
 
     def close(self) -> None:
-        # Worth waiting for: the exporter's import, and a collector that is working through a burst.
+        # Worth waiting for: the exporter's import, a collector that is working through a burst,
+        # and one that is known to be slow.
         deadline = time.monotonic() + MAX_CLOSE
         while not (self._closed or self._down_since or self.pending.unread):
-            wait = min(self._progress_at + IDLE_TIMEOUT, deadline) - time.monotonic()
+            hope_until = max(self._progress_at + IDLE_TIMEOUT, self._answer_due)
+            wait = min(hope_until, deadline) - time.monotonic()
             if wait <= 0 or self.flush(min(wait, 0.1)):
                 break
         self._closed = True
@@ -135,7 +138,11 @@ class Exporter(ForkAware):
         request, started = b"".join(batch.payload for batch in batches), time.monotonic()
         try:
             self._transport = self._transport or self._connect()
+            sent = time.monotonic()
+            self._answer_due = sent + 2 * self._latency
             response = self._transport.send(request)
+            if response.outcome is Outcome.ACCEPTED:
+                self._latency = time.monotonic() - sent
         except Exception as error:
             report("exporting spans", error)
             response = Response(Outcome.RETRY, f"the exporter raised {type(error).__name__}")

@@ -4,6 +4,7 @@ import math
 import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from typing import Any
 
 from wakeline._runtime import otel_internals
 from wakeline.otlp import direct_http
@@ -18,14 +19,14 @@ _HINTS = {
 }
 
 
-def connect(endpoint: str, timeout: float) -> Transport:
-    if client := direct_http.client("traces", endpoint, timeout):
+def connect(endpoint: str, **options: Any) -> Transport:
+    if client := direct_http.client("traces", endpoint, **options):
         return HttpTransport(client)
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
     from wakeline.otlp.public_transport import PublicTransport
 
-    return PublicTransport(OTLPSpanExporter(endpoint, timeout=timeout))
+    return PublicTransport(OTLPSpanExporter(endpoint, **options))
 
 
 class HttpTransport:
@@ -64,12 +65,16 @@ def _parsed(body: bytes) -> Response:
 
 def _root_cause(error: BaseException | None) -> str:
     """Not the outer messages: they quote the URL, which may hold a credential."""
+    if isinstance(error, UnicodeEncodeError):
+        return "OTEL_EXPORTER_OTLP_HEADERS has a character that HTTP cannot send"
     name = type(error).__name__
+    where = ", at the proxy" if name == "ProxyError" else ""
     while error:
         if isinstance(error, OSError) and isinstance(error.strerror, str):
             name = error.strerror
-        error = error.__cause__ or error.__context__
-    return name
+        wrapped = (each for each in error.args if isinstance(each, BaseException))
+        error = error.__cause__ or error.__context__ or next(wrapped, None)
+    return name + where
 
 
 def _seconds(retry_after: str) -> float | None:

@@ -53,20 +53,20 @@ class MetricExport(forks.ForkAware):
         buckets = _setting(f"{OTLP}_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", _BUCKETS)
         self._exponential = "exponential" in buckets
         # The imports happen now, as a short script's first export is in its last second.
-        options = otel_variables.exporter_options("metrics", destination.protocol)
-        self._connect: Callable[[], Any] = partial(
-            direct_http.client, "metrics", destination.url, **options
-        )
+        self._exporter_at: Callable[..., Any] = partial(direct_http.client, "metrics")
         self._is_direct = self._has_usual_settings() and self._connect() is not None
         if not self._is_direct:
             package = f"opentelemetry.exporter.otlp.proto.{destination.protocol}"
-            exporter = import_module(f"{package}.metric_exporter").OTLPMetricExporter
-            self._connect = partial(exporter, destination.url, **options)
+            self._exporter_at = import_module(f"{package}.metric_exporter").OTLPMetricExporter
             if destination.protocol == "http":
                 import_module("requests")  # the exporter leaves this until it is built
         self._signal = OptionalSignal("metrics")
         self._worker = Worker("metrics", self._step, delay=self._interval)
         super().__init__()
+
+    def _connect(self) -> Any:
+        options = otel_variables.exporter_options("metrics", self._destination.protocol)
+        return self._exporter_at(self._destination.url, **options)
 
     def _has_usual_settings(self) -> bool:
         if self._destination.protocol != "http" or self._exponential:

@@ -7,9 +7,12 @@ is unset, and a value that cannot be used is ignored with a warning.
 import math
 import os
 from collections.abc import Collection
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 from wakeline._runtime.faults import warn_once
+from wakeline._runtime.paths import exists
 
 OTLP = "OTEL_EXPORTER_OTLP"
 _DEFAULT_COUNT_LIMIT = 128
@@ -59,7 +62,23 @@ def exporter_options(signal: str, protocol: str) -> dict[str, Any]:
 
         gzip = choice(for_signal(signal, "COMPRESSION"), ("gzip", "none")) == "gzip"
         options["compression"] = Compression.Gzip if gzip else Compression.NoCompression
+    for setting in ("CERTIFICATE", "CLIENT_KEY", "CLIENT_CERTIFICATE"):
+        name = next(filter(text, for_signal(signal, setting)), None)
+        if name and not exists(os.environ[name]):
+            message = "wakeline cannot find the file that %s names: %r"
+            warn_once((name, text(name)), message, name, os.environ[name])
+        elif name and setting == "CERTIFICATE" and protocol == "http":
+            options |= _trusting(os.environ[name])
     return options
+
+
+def _trusting(certificate: str) -> dict[str, Any]:
+    """requests prefers `REQUESTS_CA_BUNDLE` to a session's certificate, but not to a request's."""
+    if any(name.startswith("OTEL_PYTHON_EXPORTER_OTLP_HTTP") for name in os.environ):
+        return {}  # a credential provider makes the session
+    session = import_module("requests").Session()
+    session.request = partial(session.request, verify=certificate)
+    return {"session": session}
 
 
 def span_limits() -> dict[str, int]:

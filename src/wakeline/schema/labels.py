@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any
+from unicodedata import category, normalize
 
 from wakeline.schema.attributes import LABEL_PREFIX
 from wakeline.schema.errors import ConfigurationError
@@ -18,7 +19,8 @@ RESERVED = frozenset(
     {"agent", "user_id", "conversation_id", "version", "model", "provider", "day", "month"}
 )
 
-_NAME = re.compile(r"[^\W\d][\w.-]{0,63}")
+# Many scripts write vowels as marks, which `\w` leaves out. `_is_name` checks those.
+_NAME = re.compile(r"[^\W\d][\w.\-\u0300-\U0010ffff]{0,63}")
 
 
 def as_text(value: object) -> str:
@@ -33,7 +35,7 @@ def checked(given: object, reserved: frozenset[str] = RESERVED) -> FrozenDict:
         raise ConfigurationError(f'labels must look like {{"tenant": "acme"}}, not {given!r}')
     labels = {}
     for name, value in given.items():
-        if not isinstance(name, str) or not _NAME.fullmatch(name):
+        if not _is_name(name):
             raise ConfigurationError(
                 f"{name!r} cannot name a label: start with a letter, and use up to 64 letters,"
                 " digits, '_', '.' and '-'"
@@ -48,8 +50,14 @@ def checked(given: object, reserved: frozenset[str] = RESERVED) -> FrozenDict:
                     f"the label {name!r} has {len(text):,} characters; the limit is"
                     f" {MAX_VALUE_LENGTH}. Use an id in its place"
                 )
-            labels[name] = shortened(text)
+            labels[normalize("NFC", name)] = shortened(text)
     return within_limit(labels)
+
+
+def _is_name(name: object) -> bool:
+    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+        return False
+    return name.isascii() or all(each in "_.-" or category(each)[0] in "LMN" for each in name)
 
 
 def pairs(
