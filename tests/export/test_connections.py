@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -70,6 +71,18 @@ def test_the_headers_are_the_official_exporters(receiver, monkeypatch):
     names = ("host", "user-agent", "content-type", "content-encoding", "x-key")
     theirs, ours = ([headers[name] for name in names] for _, headers in receiver.attempts)
     assert ours == theirs and ours[-2:] == ["gzip", "a b"]
+
+
+def test_an_endpoints_path_is_escaped_as_by_the_official_exporter():
+    lines = []
+
+    def take(connection):
+        lines.append(connection.recv(30, socket.MSG_PEEK).split()[1])
+        read_request(connection)
+        connection.sendall(ACCEPTED)
+
+    start(serve(take) + "/a/../{b}")
+    assert send("a") and lines == [b"/%7Bb%7D/v1/traces"]
 
 
 def test_a_proxy_is_used(receiver, monkeypatch):
@@ -187,7 +200,9 @@ def read_request(connection, *, whole=True):
         return stream.read(int(headers[b"content-length"])) if whole else b""
 
 
-@pytest.mark.parametrize("farewell", [b"", b"HTTP/1.1 408 Request Timeout\r\n\r\n"])
+@pytest.mark.parametrize(
+    "farewell", [b"", b"\r\n", b"HTTP/1.1 408 Timeout\r\n\r\n", b"HTTP/1.1 400 Bad\r\n\r\n"]
+)
 def test_a_connection_is_kept_and_replaced_when_the_server_drops_it(farewell, caplog):
     bodies, idle, dropped = [], threading.Event(), threading.Event()
 
@@ -202,7 +217,8 @@ def test_a_connection_is_kept_and_replaced_when_the_server_drops_it(farewell, ca
         connection.sendall(farewell)
         connection.shutdown(socket.SHUT_WR)
         dropped.set()
-        read_request(connection)
+        with suppress(ConnectionError):
+            connection.recv(1)
 
     start(serve(take_two_and_drop, take))
     assert send("first") and send("second")
@@ -210,6 +226,20 @@ def test_a_connection_is_kept_and_replaced_when_the_server_drops_it(farewell, ca
     assert dropped.wait(10) and send("third")
     assert [b"invoke_agent third" in body for body in bodies] == [False, False, True]
     assert caplog.text == ""
+
+
+def test_a_farewell_that_crosses_a_request_is_no_refusal(caplog):
+    def take(connection):
+        read_request(connection)
+        connection.sendall(ACCEPTED)
+
+    def take_one_and_time_out(connection):
+        take(connection)
+        read_request(connection)
+        connection.sendall(b"HTTP/1.1 408 Timeout\r\n\r\n")
+
+    start(serve(take_one_and_time_out, take))
+    assert send("first") and send("second") and caplog.text == ""
 
 
 def test_a_refusal_is_read_though_the_server_hangs_up_on_the_body(caplog):

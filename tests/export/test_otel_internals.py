@@ -63,7 +63,7 @@ print(json.dumps({"warnings": warnings, "costs": [each.cost for each in wakeline
 OVER_HTTP = """
     _SUPPRESS_INSTRUMENTATION_KEY _TRACER_PROVIDER _set_tracer_provider _tracer _METER_PROVIDER
     _set_meter_provider _instrumentation_scope _span_limits _on_ending _span_processor
-    _span_processors _endpoint _submit _compress _build_transport
+    _span_processors _endpoint _submit _compress _build_transport _OTLP_HTTP_HEADERS
 """
 OVER_GRPC = "_channel _headers _timeout _initialize_channel_and_stub _retryable_error_codes"
 

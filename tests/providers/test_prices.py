@@ -175,17 +175,19 @@ def test_a_url_finds_the_first_provider_whose_pattern_matches_it(monkeypatch):
     assert costs == [1, 2, 3, 4, 5]
 
 
-@pytest.mark.parametrize("threshold", [0, 700, 500_000])
-def test_loading_the_prices_leaves_the_garbage_collector_as_it_was(threshold):
+@pytest.mark.parametrize(
+    "setting", ["pass", "gc.set_threshold(0, 7)", "gc.disable()", "gc.freeze()"]
+)
+def test_loading_the_prices_leaves_the_garbage_collector_as_it_was(setting):
     program = f"""if True:
         import gc, threading, wakeline
-        gc.set_threshold({threshold}, 7)
-        before = gc.get_threshold()
+        {setting}
+        state = lambda: (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count() > 5000)
+        before = state()
         with wakeline.agent("a"), wakeline.model("gpt-4o", provider="openai") as call:
+            while any(thread.name == "wakeline-prices" for thread in threading.enumerate()):
+                assert state() == before
             call.usage(input=1, output=1)
-        for thread in threading.enumerate():
-            if thread.name == "wakeline-prices":
-                thread.join()
-        assert gc.isenabled() and gc.get_threshold() == before
+        assert state() == before
     """
     subprocess.run([sys.executable, "-c", program], check=True)

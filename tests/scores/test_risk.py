@@ -202,6 +202,17 @@ def test_a_bad_record_alone_never_stops_a_run_and_a_good_one_never_hides_a_loop(
     assert risk(run(lambda: loop(7), "good", case="easy")).level == "high"
 
 
+def test_a_cases_record_is_still_at_hand_after_a_long_pause():
+    for _ in range(15):
+        run(crash, case="hard")
+    for _ in range(20):
+        run(search, case="easy")
+    assert wakeline.flush()
+    internals.expire_history()
+    found = wakeline.inspect(run(search, case="hard", budget=Budget(risk=0.3))).run
+    assert (found.reason, found.tool_calls) == ("budget_exceeded", 0)
+
+
 def test_a_risk_budget_stops_a_loop_in_a_child():
     found = wakeline.inspect(
         run(lambda: wakeline.agent("child")(loop)(100), budget=Budget(risk=0.8))

@@ -1,6 +1,8 @@
 """However a process is started and however it ends, its spans arrive once."""
 
 import signal
+import subprocess
+import sys
 import textwrap
 
 import pytest
@@ -188,6 +190,18 @@ def test_a_hosts_own_handler_stays_in_charge(order, start, receiver):
     stop(child, signal.SIGTERM)
     child.finish(7)
     assert delivered(receiver) == ["on the way out"]
+
+
+def test_the_end_of_a_run_imports_no_other_library(tmp_path):
+    """A fork during such an import would leave the child waiting for it."""
+    program = f"""if True:
+        import sys, wakeline
+        wakeline.instrument(store={str(tmp_path / "runs.db")!r})
+        with wakeline.agent("a"):
+            pass
+        assert "pydantic_core" not in sys.modules
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_shutdown_gives_the_signal_back():

@@ -1,9 +1,11 @@
 """The contract on SQLite, and what can go wrong with a file."""
 
+import itertools
 import os
 import shutil
 import sqlite3
 import stat
+import sys
 import threading
 import time
 from contextlib import closing
@@ -293,6 +295,29 @@ def test_queued_writes_arrive_unasked_and_closing_ends_the_thread(store, target)
         until(lambda: other.execute("SELECT id FROM runs").fetchall() == [("a",)])
     active.reset()
     until(lambda: set(threading.enumerate()) <= before)
+
+
+@pytest.mark.parametrize("line", range(1, 9))
+def test_a_change_is_kept_whenever_it_comes_while_the_row_is_taken(store, line):
+    lines = itertools.count(1)
+
+    def change_at_the_line(frame, event, _):
+        if event == "line" and next(lines) == line:
+            store.save_run(run_row("a", revision=2, cost=5.0))
+        return change_at_the_line if frame.f_code.co_name == "_take_rows" else None
+
+    store.save_run(run_row("a", revision=1))
+    before = sys.gettrace()
+    sys.settrace(change_at_the_line)
+    try:
+        store.writer.drain(10)
+    finally:
+        sys.settrace(before)
+    if next(lines) == 1:
+        pytest.skip("the writer's thread came first")
+    assert store.flush()
+    with store.reading() as tx:
+        assert run_table.get(tx, "a").cost == 5
 
 
 def test_upkeep_does_not_go_on_after_closing(store, monkeypatch):

@@ -5,7 +5,7 @@ wakeline says so once and takes a slower, public way.
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -198,7 +198,7 @@ def otlp_endpoints(processor: object) -> list[str]:
 _DECODES = "decodes its spans again for the official exporter"
 
 
-_HTTP_SETTINGS = "opentelemetry.exporter.otlp.proto.http._common"
+_HTTP_EXPORTERS = "opentelemetry.exporter.otlp.proto.http"
 HTTP_CLIENT = "opentelemetry.exporter.otlp.common.http"
 
 
@@ -211,28 +211,25 @@ class HttpClient(NamedTuple):
 
 
 def http_client(
-    signal: str, endpoint: str, transport: object, timeout: float, session: object
+    signal: str, transport: object, session: object, headers: Mapping[str, str], **options: Any
 ) -> HttpClient | None:
     """What the official exporter builds for itself, without its import of protobuf.
 
-    With no `transport`, it has the official one.
+    With no `transport`, it has the official one. `options` are `endpoint`, `timeout` and
+    `compression`.
     """
-    own = f"OTEL_EXPORTER_OTLP_{signal.upper()}"
+    own, timeout = f"OTEL_EXPORTER_OTLP_{signal.upper()}", options["timeout"]
     credentials = f"OTEL_PYTHON_EXPORTER_OTLP_HTTP_{signal.upper()}_CREDENTIAL_PROVIDER"
     files = (f"{own}_{name}" for name in ("CERTIFICATE", "CLIENT_KEY", "CLIENT_CERTIFICATE"))
     try:
-        settings = import_module(_HTTP_SETTINGS)
         if transport is None:
+            settings = import_module(f"{_HTTP_EXPORTERS}._common")
             session = session or settings._load_session_from_envvar(credentials)
             transport = settings._build_transport(None, None, None, *files, session=session)
-        client = import_module(HTTP_CLIENT)._OTLPHTTPClient(
-            transport=transport,
-            endpoint=endpoint,
-            kind=signal,
-            timeout=timeout,
-            compression=settings._resolve_compression(f"{own}_COMPRESSION"),
-            headers=settings._resolve_headers(None, f"{own}_HEADERS"),
-        )
+        http, usual = import_module(HTTP_CLIENT), import_module(_HTTP_EXPORTERS)._OTLP_HTTP_HEADERS
+        options["compression"] = http.Compression.from_str(options["compression"])
+        headers = {**{name.lower(): value for name, value in usual.items()}, **headers}
+        client = http._OTLPHTTPClient(transport=transport, kind=signal, headers=headers, **options)
         submit, compress, export = client._submit, client._compress, client.export
     except (ImportError, AttributeError, TypeError) as error:
         name = getattr(error, "name", None) or "HTTP client of the known form"

@@ -6,33 +6,63 @@ as long to post. So that is kept for what only it does: proxies, credentials and
 
 import os
 import re
-import ssl
+import selectors
+from collections.abc import Mapping
 from http import HTTPStatus
-from http.client import HTTPConnection, HTTPException, HTTPMessage, HTTPSConnection
-from typing import NamedTuple
+from http.client import HTTPConnection, HTTPException, HTTPMessage
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import getproxies
 
 from wakeline._runtime import otel_internals
 from wakeline._runtime.interrupts import pass_on, suppress
 from wakeline._runtime.paths import exists
+from wakeline.otlp.otel_variables import choice, for_signal, text
 
-_PLAIN_URL = re.compile(r"https?://[!-?A-~]+")  # with no user, and nothing to escape
-_FOR_REQUESTS = re.compile(r"(REQUESTS|CURL)_CA_BUNDLE|NETRC|OTEL_\w+_(CERTIFICATE|CREDENTIAL_\w+)")
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+# With no user, no dot at the end of its host, and nothing in its path to escape or resolve
+_PLAIN_URL = re.compile(r"https?://[][\w.:-]+(?<!\.)(/[\w~-][\w.~-]*)*/?(\?[\w.~=&-]*)?", re.ASCII)
+_FOR_REQUESTS = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NETRC")
+_OTEL_FOR_REQUESTS = ("_CERTIFICATE", "_CREDENTIAL_PROVIDER")
 _NETRC_FILES = ("~/.netrc", "~/_netrc")
+_COMPRESSIONS = ("gzip", "deflate", "none")
 
 
 def client(
     signal: str, url: str, timeout: float, session: object = None
 ) -> otel_internals.HttpClient | None:
-    needs_requests = (
+    return otel_internals.http_client(
+        signal,
+        None if _needs_requests(url) else DirectHttp(),
+        session,
+        _headers(signal),
+        endpoint=url,
+        timeout=timeout,
+        compression=choice(for_signal(signal, "COMPRESSION"), _COMPRESSIONS) or "none",
+    )
+
+
+def _needs_requests(url: str) -> bool:
+    return bool(
         not _PLAIN_URL.fullmatch(url)
-        or any(map(_FOR_REQUESTS.fullmatch, os.environ))
+        or ".:" in url
+        or any(map(os.environ.__contains__, _FOR_REQUESTS))
+        or any(
+            name.startswith("OTEL_") and name.endswith(_OTEL_FOR_REQUESTS) for name in os.environ
+        )
         or any(map(exists, map(os.path.expanduser, _NETRC_FILES)))
         or getproxies().keys() - {"no"}
     )
-    transport = None if needs_requests else DirectHttp()
-    return otel_internals.http_client(signal, url, transport, timeout, session)
+
+
+def _headers(signal: str) -> Mapping[str, str]:
+    if not (given := next(filter(None, map(text, for_signal(signal, "HEADERS"))), None)):
+        return {}
+    from opentelemetry.util.re import parse_env_headers
+
+    return parse_env_headers(given, liberal=True)
 
 
 class Result(NamedTuple):
@@ -50,11 +80,11 @@ class Result(NamedTuple):
 
 
 class DirectHttp:
-    """Keeps its connection. The client tries again at once if that has gone stale."""
+    """Keeps its connection. The client tries again at once if that breaks during a request."""
 
     def __init__(self) -> None:
         self._idle: list[HTTPConnection] = []
-        self._tls: ssl.SSLContext | None = None
+        self._tls: SSLContext | None = None
 
     def request(
         self, method: str, url: str, *, headers: dict[str, str], timeout: float | None, data: bytes
@@ -64,6 +94,8 @@ class DirectHttp:
             parts = urlsplit(url)
             connection = self._idle.pop() if self._idle else self._connection(*parts[:2])
             connection.timeout = timeout
+            if connection.sock and _has_spoken(connection):
+                connection.close()
             if was_open := connection.sock:
                 connection.sock.settimeout(timeout)
             else:
@@ -98,7 +130,17 @@ class DirectHttp:
     def _connection(self, scheme: str, host: str) -> HTTPConnection:
         if scheme == "http":
             return HTTPConnection(host)
+        import ssl
+        from http.client import HTTPSConnection
+
         import certifi
 
         self._tls = self._tls or ssl.create_default_context(cafile=certifi.where())
         return HTTPSConnection(host, context=self._tls)
+
+
+def _has_spoken(idle: HTTPConnection) -> bool:
+    """Whatever a server sends between requests is a farewell, and no answer to the next one."""
+    with selectors.DefaultSelector() as selector:
+        selector.register(idle.sock, selectors.EVENT_READ)
+        return bool(selector.select(0))

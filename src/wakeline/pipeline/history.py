@@ -83,11 +83,19 @@ class History(ForkAware):
         self._wanted: deque[Window] = deque()
         self._unwritten: dict[str, PastRun] = {}
         self._is_prompt = True
+        self._has_asked = False  # since the last eviction
         for window in self._windows.values():
             window.is_awaited, window.asked_at = False, -FRESH_FOR
 
-    def window(self, selection: Selection) -> Window:
-        """Return at once, and have the window read if it is stale."""
+    def windows(self, selections: list[Selection]) -> list[Window]:
+        """Return at once, and have those read that are stale."""
+        found = list(map(self._window, selections))
+        if self._has_asked:  # not before, or one of these could be dropped
+            self._has_asked = False
+            self.evict_expired()
+        return found
+
+    def _window(self, selection: Selection) -> Window:
         now = time.monotonic()
         with self._lock:
             window = self._windows.pop(selection, None) or Window(selection)
@@ -98,8 +106,8 @@ class History(ForkAware):
             if is_due and self._store() and len(self._wanted) < MAX_WINDOWS:
                 window.is_awaited, window.asked_at = True, now
                 self._wanted.append(window)
+                self._has_asked = True
                 runtime.get(_Histories).reader.hurry()
-                self.evict_expired()
         return window
 
     def evict_expired(self) -> int:

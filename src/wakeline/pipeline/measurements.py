@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from opentelemetry.trace import SpanContext
 
-from wakeline._runtime.faults import unmeasured_drops
+from wakeline._runtime.faults import report, unmeasured_drops
 from wakeline._runtime.forks import ForkAware
 from wakeline.pipeline import observers
 from wakeline.pipeline.instruments import Instruments, Labelled, Values
@@ -90,7 +90,10 @@ class Recorder(ForkAware):
     def _tally(self) -> None:
         with self._tallying:
             while self._ended:
-                self._add(_Ended._make(self._ended.popleft()))
+                try:
+                    self._add(_Ended._make(self._ended.popleft()))
+                except Exception as error:
+                    report("measuring a call", error)
 
     def _add(self, call: _Ended) -> None:
         to, agent, kind = self.instruments.labelled(call.labels.custom), call.agent, call.kind

@@ -36,7 +36,7 @@ def start(run: LiveRun) -> None:
         if run.parent is None:
             selections.append(stored.of_case(run.case))
     scores.history = history
-    scores.windows = list(map(history.window, selections))
+    scores.windows = history.windows(selections)
     with run.lock:
         if run.expect:
             scores.meter.expect(vars(run.expect))

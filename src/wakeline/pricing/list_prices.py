@@ -179,9 +179,8 @@ class ListedModel:
         self, units: Units, context: Mapping[str, str] | None, is_regional: bool = False
     ) -> Bill:
         key = tuple(context.items()) if context else ()
-        tariff = self._tariffs.get(key) or self._tariff(
-            key, context
-        )  # the first holds at all times
+        # One that is kept under the context alone holds at all times.
+        tariff = self._tariffs.get(key) or self._tariff(key, context)
         left_out = tariff.unlisted
         if not tariff.priced.issuperset(units):
             for unit in units.keys() - tariff.priced:

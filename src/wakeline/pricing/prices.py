@@ -5,15 +5,13 @@ import json
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from ipaddress import ip_address
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
-from wakeline._runtime import forks
 from wakeline._runtime.faults import contained
-from wakeline._runtime.interrupts import contextmanager
 from wakeline.pricing.charges import Bill, Charges, PriceExtra, combined, is_fee
 from wakeline.pricing.model_names import is_release_of
 from wakeline.schema.errors import ConfigurationError
@@ -24,7 +22,7 @@ if TYPE_CHECKING:
     from wakeline.pricing.list_prices import ListPrices
 
 _PRIVATE_DOMAINS = (".localhost", ".local", ".internal", ".lan", ".svc", ".home.arpa")
-_OBJECTS = 100_003  # more than the list prices have, and no threshold that a program would set
+_FROZEN_BY_PYTHON = 1000  # 3.12 keeps a few hundred objects there. A program's `freeze` puts more
 
 
 class _Rates(NamedTuple):
@@ -201,31 +199,21 @@ def _rates(model: str, rates: object) -> _Rates:
 
 @cache
 def _list_prices() -> "ListPrices":
-    with _few_collections():
-        from wakeline.pricing.list_prices import ListPrices
+    from wakeline.pricing.list_prices import ListPrices
 
-        return ListPrices()
+    return ListPrices()
 
 
-@contextmanager
-def _few_collections() -> Iterator[None]:
-    """The prices are many objects that all stay. Making them would set off a full collection.
+def _put_off_a_full_collection() -> None:
+    """The prices are many objects that all stay. Making them could set off a full collection.
 
-    That searches all of the program's objects, and takes longer than the import.
+    That searches all of the program's objects, and takes longer than the import. `freeze` starts
+    the count towards it again, and changes none of the program's settings.
     """
-    before = gc.get_threshold()
-    # The program, or another thread here, may have seen to it.
-    if not (gc.isenabled() and 0 < before[0] < _OBJECTS):
-        yield
-        return
-    with forks.postponed():
-        try:
-            gc.set_threshold(_OBJECTS, *before[1:])
-            yield
-            gc.collect(1)  # one pass makes them old, where the collector would take two
-        finally:
-            if (now := gc.get_threshold())[0] == _OBJECTS:  # or the program has chosen since
-                gc.set_threshold(before[0], *now[1:])
+    if gc.isenabled() and gc.get_threshold()[0] and gc.get_freeze_count() < _FROZEN_BY_PYTHON:
+        gc.collect(1)  # or young garbage would wait for the full one
+        gc.freeze()
+        gc.unfreeze()
 
 
 _loader: threading.Thread | None = None
@@ -237,6 +225,7 @@ def warm() -> None:
     if _loader is None:
         _loader = threading.Thread(target=_load, name="wakeline-prices", daemon=True)
         with contained("loading prices"):
+            _put_off_a_full_collection()
             _loader.start()
 
 

@@ -20,7 +20,7 @@ RESERVED = frozenset(
 )
 
 # Many scripts write vowels as marks, which `\w` leaves out. `_is_name` checks those.
-_NAME = re.compile(r"[^\W\d][\w.\-\u0300-\U0010ffff]{0,63}")
+_NAME = re.compile(r"[^\W\d](?:[\w.-]|[^\w\x00-\x7f]){0,63}")
 
 
 def as_text(value: object) -> str:

@@ -13,10 +13,11 @@ def wilson(successes: float, trials: float, z: float = Z_95) -> tuple[float, flo
         return 0.0, 1.0
     failures, square = trials - successes, z * z
     centre = successes + square / 2
-    variance = successes * failures / trials if successes > 0 < failures else 0
+    variance = successes * failures / trials if successes > 0 and failures > 0 else 0
     reach = z * sqrt(variance + square / 4)
     low, high = (centre - reach) / (trials + square), (centre + reach) / (trials + square)
-    return (low if successes > 0 < low else 0.0), (high if failures > 0 and high < 1 else 1.0)
+    low = low if successes > 0 and low > 0 else 0.0
+    return low, (high if failures > 0 and high < 1 else 1.0)
 
 
 def pass_k(cases: Mapping[tuple[int, int], int]) -> dict[int, float]:

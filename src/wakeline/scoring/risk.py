@@ -71,7 +71,7 @@ class RiskMeter:
         self.findings.pop("record", None)
         if record := precedent.record:
             self.findings["record"] = (min(RECORD * record[0], RECORD_LIMIT), *record[1:])
-        self.usual |= precedent.usual | self.own if self.usual else precedent.usual
+        self.usual |= (precedent.usual | self.own) if self.usual else precedent.usual
 
     @property
     def own(self) -> dict[str, Baseline]:

@@ -2,12 +2,11 @@
 
 import json
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from enum import Enum, auto
-from functools import cache
-from importlib import import_module
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -196,16 +195,15 @@ def storable(params: Params) -> list[Any]:
 
 
 def to_json(plain: object) -> str:
-    """Text, numbers, lists and dicts for a column, in ASCII. `json` takes three times as long."""
-    try:
-        return _pydantic_core().to_json(plain).decode("ascii")  # type: ignore[no-any-return]
-    except ValueError:  # it has other characters
-        return json.dumps(plain, separators=(",", ":"), default=str)
-
-
-@cache
-def _pydantic_core() -> Any:
-    return import_module("pydantic_core")
+    """Text, numbers, lists and dicts for a column, in ASCII."""
+    # Three times as fast as `json`, and nearly every model client has loaded it. An import here
+    # would hold up the end of a run, and a fork during it would leave the child waiting.
+    if dump := getattr(sys.modules.get("pydantic_core"), "to_json", None):
+        try:
+            return str(dump(plain), "ascii")
+        except ValueError:  # it has other characters
+            pass_on()
+    return json.dumps(plain, separators=(",", ":"), default=str)
 
 
 class Job(NamedTuple):

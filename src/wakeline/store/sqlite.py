@@ -189,7 +189,8 @@ class SQLite(Engine):
     def scrub(self) -> str | None:
         cause = "another process is reading"
         try:
-            with self.begin(Mode.DURABLE, 10) as tx:  # a batch's copy of it would be in memory
+            # Not a batch's connection, where VACUUM would copy the whole database into memory.
+            with self.begin(Mode.DURABLE, 10) as tx:
                 [(patience,)] = tx.query("PRAGMA busy_timeout")
                 tx.execute("COMMIT")
                 try:

@@ -158,16 +158,18 @@ class Writer(ForkAware):
         changed, rows = self._changed, self._rows
         with forks.postponed():  # `row` takes its run's lock, which a child may need
             for run_id in list(changed):
-                if run := changed.get(run_id):
-                    try:
-                        changed.pop(run_id, None)
+                taken: list[SavedRun | None] = []
+                try:
+                    # In one step, which neither a later change nor an interrupt can come into.
+                    taken += map(changed.pop, [run_id], [None])
+                    if run := taken[0]:
                         rows[run_id] = run.row()
-                    except BaseException as error:
-                        if is_interrupt(error):
-                            changed[run_id] = run
-                        if not isinstance(error, Exception):
-                            raise
-                        report("describing a run", error)
+                except BaseException as error:
+                    if is_interrupt(error) and taken and taken[0]:
+                        changed.setdefault(run_id, taken[0])
+                    if not isinstance(error, Exception):
+                        raise
+                    report("describing a run", error)
         if (excess := len(rows) - MAX_WAITING_RUNS) > 0:
             for run_id in list(islice(rows, excess)):
                 del rows[run_id]
