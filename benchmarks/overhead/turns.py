@@ -57,6 +57,9 @@ class Process:
             # None of the user's keys, proxies or endpoints.
             env={"HOME": self._folder.name, "PYTHONHASHSEED": "0"},
         )
+        # From the start, since shared cores differ in speed by up to 70% from moment to moment.
+        if hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(self._process.pid, {max(os.sched_getaffinity(0))})
 
     def __enter__(self):
         return self
@@ -70,10 +73,6 @@ class Process:
         """The seconds of CPU that its set-up took."""
         seconds = self._read()
         self.check(Block("chat", 1, 1, 0))
-        if hasattr(os, "sched_setaffinity"):
-            core = max(os.sched_getaffinity(0))
-            for thread in Path(f"/proc/{self._process.pid}/task").iterdir():
-                os.sched_setaffinity(int(thread.name), {core})
         return seconds
 
     def ask(self, message=None):
