@@ -4,6 +4,8 @@ VENVS := .venvs
 UV := $(VENVS)/uv/bin/uv
 BIN := $(VENVS)/default/bin
 PINS := tests/environments
+# One more than there are cores, since many tests wait for a timer or a process.
+WORKERS = $(shell $(PYTHON) -c 'import os; print(os.cpu_count() + 1)')
 NEWEST_PYTHON := 3.15
 NEWEST := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/wakeline/python-$(NEWEST_PYTHON)
 
@@ -19,7 +21,7 @@ serve: $(VENVS)/default/.ready
 # Many tests start a process, and without bytecode each would compile the package again.
 test: $(VENVS)/default/.ready
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -q -n auto $(ARGS)
+	$(BIN)/pytest -q -n $(WORKERS) $(ARGS)
 
 # One scenario, and the gates, on every framework.
 test-frameworks: $(VENVS)/frameworks/.ready $(VENVS)/instrumentors/.ready \
@@ -46,7 +48,7 @@ test-oldest-sdk: $(VENVS)/oldest-sdk/.ready
 
 test-newest-python: $(VENVS)/newest-python/.ready
 	$(VENVS)/newest-python/bin/python -m compileall -q src
-	$(VENVS)/newest-python/bin/pytest -q -n auto $(ARGS)
+	$(VENVS)/newest-python/bin/pytest -q -n $(WORKERS) $(ARGS)
 
 # A wheel, the guides, an install from git, and the check of the public API itself.
 test-package: $(VENVS)/default/.ready

@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import signal
@@ -54,3 +55,11 @@ def isolated(request, tmp_path, tmp_path_factory, monkeypatch):
     if faults.contained_errors and not request.node.get_closest_marker("contained_errors"):
         doing, error = faults.contained_errors[0]
         raise AssertionError(f"wakeline contained an error while {doing}") from error
+
+
+@pytest.fixture
+def quick_collections():
+    """With the clients' millions of objects set aside, `gc.collect()` takes no time."""
+    gc.freeze()
+    yield
+    gc.unfreeze()

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 
 
 @pytest.fixture(autouse=True)
-def alarm(monkeypatch):
+def alarm(monkeypatch, quick_collections):
     def handler(number, frame):
         raise TimeoutError
 

@@ -1,5 +1,3 @@
-import gc
-
 import pytest
 
 import wakeline
@@ -15,11 +13,8 @@ def no_cloud_look_ups(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def quick_collections():
-    """With the clients' millions of objects set aside, `gc.collect()` takes no time."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
+def always_quick_collections(quick_collections):
+    """Many of these tests collect a dropped stream."""
 
 
 @pytest.fixture
