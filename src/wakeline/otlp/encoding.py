@@ -53,7 +53,8 @@ class _SpanAttributes(dict[tuple[str, Any, type], bytes]):
         return encoded
 
 
-_span_attribute = _SpanAttributes().__getitem__
+_span_attributes = _SpanAttributes()
+_span_attribute = _span_attributes.__getitem__
 
 
 def encode_span(span: EndedSpan, attributes: Mapping[str, Any]) -> bytes:
