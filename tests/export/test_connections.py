@@ -148,6 +148,18 @@ def test_the_collectors_certificate_is_checked(monkeypatch, caplog, trusted_by, 
         assert ("certificate verify failed" in caplog.text) is not arrives
 
 
+def test_a_hosts_name_may_end_in_a_dot(monkeypatch):
+    certificate, tls = certificate_for("127.0.0.1"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate)
+    monkeypatch.setattr(certifi, "where", lambda: certificate)
+    monkeypatch.setattr("requests.adapters.DEFAULT_CA_BUNDLE_PATH", certificate)
+    resolve = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest: resolve("127.0.0.1", *rest))
+    with HttpReceiver(tls=tls) as receiver:
+        start(receiver.url.replace(".1:", ".1.:"))
+        assert send("a") and receiver.names() == ["invoke_agent a"]
+
+
 @pytest.mark.parametrize("named", ["OTEL_EXPORTER_OTLP_CERTIFICATE", "REQUESTS_CA_BUNDLE"])
 def test_the_exporters_own_certificate_comes_before_a_general_one(monkeypatch, named):
     certificate, tls = certificate_for("127.0.0.1"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

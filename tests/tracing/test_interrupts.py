@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from contextvars import copy_context
 from functools import partial
 
+import pydantic_core
 import pytest
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
@@ -407,3 +408,21 @@ def test_an_interrupted_flush_loses_no_span(monkeypatch):
         internals.spy(patch, "make a span's row", lambda *_: signal.raise_signal(signal.SIGUSR1))
         wakeline.flush()
     assert [span.name for span in wakeline.get_trace(run.id).spans] == ["a", "look"]
+
+
+def test_a_handlers_value_error_arrives_while_a_runs_row_is_made():
+    def handler(number, frame):
+        raise ValueError("too long")
+
+    def profile(frame, event, called):
+        if event == "c_return" and called is pydantic_core.to_json:
+            sys.setprofile(None)
+            signal.raise_signal(signal.SIGUSR1)
+
+    wakeline.instrument()
+    with handled_by(handler), pytest.raises(ValueError, match="too long"):
+        try:
+            with wakeline.agent("a"):
+                sys.setprofile(profile)
+        finally:
+            sys.setprofile(None)
