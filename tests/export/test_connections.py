@@ -109,7 +109,7 @@ def test_basic_credentials_are_found(receiver, monkeypatch, source):
 
 
 def certificate_for(address):
-    """A self-signed one, in a file with its key."""
+    """The file of a self-signed one, and the TLS settings of a server that presents it."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name = x509.Name.from_rfc4514_string("CN=collector")
     day, hosts = timedelta(days=1), [x509.IPAddress(ipaddress.ip_address(address))]
@@ -121,7 +121,9 @@ def certificate_for(address):
         builder.sign(key, hashes.SHA256()).public_bytes(pem)
         + key.private_bytes(pem, form, serialization.NoEncryption())
     )
-    return str(path)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(path)
+    return str(path), tls
 
 
 @pytest.mark.parametrize(
@@ -135,8 +137,7 @@ def certificate_for(address):
     ],
 )
 def test_the_collectors_certificate_is_checked(monkeypatch, caplog, trusted_by, address, arrives):
-    certificate, tls = certificate_for(address), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate)
+    certificate, tls = certificate_for(address)
     if trusted_by == "certifi":
         monkeypatch.setattr(certifi, "where", lambda: certificate)
     elif trusted_by:
@@ -149,8 +150,7 @@ def test_the_collectors_certificate_is_checked(monkeypatch, caplog, trusted_by, 
 
 
 def test_a_hosts_name_may_end_in_a_dot(monkeypatch):
-    certificate, tls = certificate_for("127.0.0.1"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate)
+    certificate, tls = certificate_for("127.0.0.1")
     monkeypatch.setattr(certifi, "where", lambda: certificate)
     monkeypatch.setattr("requests.adapters.DEFAULT_CA_BUNDLE_PATH", certificate)
     resolve = socket.getaddrinfo
@@ -162,8 +162,7 @@ def test_a_hosts_name_may_end_in_a_dot(monkeypatch):
 
 @pytest.mark.parametrize("named", ["OTEL_EXPORTER_OTLP_CERTIFICATE", "REQUESTS_CA_BUNDLE"])
 def test_the_exporters_own_certificate_comes_before_a_general_one(monkeypatch, named):
-    certificate, tls = certificate_for("127.0.0.1"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate)
+    certificate, tls = certificate_for("127.0.0.1")
     for name in "OTEL_EXPORTER_OTLP_CERTIFICATE", "REQUESTS_CA_BUNDLE":
         monkeypatch.setenv(name, certificate if name == named else certifi.where())
     arrives = named.startswith("OTEL")
@@ -182,8 +181,7 @@ def test_the_exporters_own_certificate_comes_before_a_general_one(monkeypatch, n
     ],
 )
 def test_a_wrong_setting_is_named(monkeypatch, caplog, name, value, told):
-    certificate, tls = certificate_for("127.0.0.1"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate)
+    certificate, tls = certificate_for("127.0.0.1")
     monkeypatch.setattr(certifi, "where", lambda: certificate)
     with HttpReceiver(tls=tls) as receiver, HttpReceiver(listening=False) as dead:
         monkeypatch.setenv(name, value or dead.url)
