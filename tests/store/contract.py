@@ -7,7 +7,7 @@ import pytest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.trace import Link, StatusCode
 
-from tests.store.support import Saved, run_row, select, start_python
+from tests.store.support import run_row, select, start_python
 from wakeline._runtime import faults
 from wakeline.otlp.span_queue import SpanQueue
 from wakeline.schema.errors import ConfigurationError, RunNotFound, StoreError
@@ -84,15 +84,15 @@ class Contract:
     def test_a_process_reads_its_own_queued_writes(self, store):
         seen = []
         store.later(lambda tx: seen.append(run_table.get(tx, "a")))
-        store.save_run(Saved(run_row("a", revision=1)))
+        store.save_run(run_row("a", revision=1))
         store.later(lambda tx: seen.append(run_table.get(tx, "a").revision))
         with store.reading() as tx:
             assert run_table.get(tx, "a")
         assert seen[-1] == 1
 
     def test_one_bad_write_takes_no_other_with_it(self, store):
-        store.save_run(Saved(run_row("bad", agent=None)))
-        store.save_run(Saved(run_row("good")))
+        store.save_run(run_row("bad", agent=None))
+        store.save_run(run_row("good"))
         for work in (count, lambda tx: tx.execute("SELECT * FROM nowhere"), count):
             store.later(work)
         assert counter(store) == 2

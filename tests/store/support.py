@@ -31,11 +31,6 @@ def run_row(run_id, **fields):
     return RunRow(**row | fields)
 
 
-class Saved:
-    def __init__(self, row):
-        self.id, self.row = row.id, lambda: row
-
-
 class Child(subprocess.Popen):
     def freeze(self):
         self.send_signal(signal.SIGSTOP)

@@ -10,7 +10,7 @@ import pytest
 
 import wakeline
 from tests.store.contract import count, counter, ids
-from tests.store.support import Saved, run_row, select, start_python
+from tests.store.support import run_row, select, start_python
 from tests.support.receiver import HttpReceiver
 from wakeline._runtime import faults
 from wakeline.store import active, engine, spool, writer
@@ -136,7 +136,7 @@ def test_an_exit_that_overtakes_a_slow_writer_writes_each_job_once(target, monke
             begun.set()
             go_on.wait(60)
 
-    store.save_run(Saved(run_row("a")))
+    store.save_run(run_row("a"))
     for job in (slow, count, count, count):
         store.later(job)
     assert begun.wait(60)

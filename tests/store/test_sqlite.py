@@ -13,7 +13,7 @@ from contextlib import closing
 import pytest
 
 from tests.store.contract import Contract, count, counter, ids, put
-from tests.store.support import Saved, run_row, select, start_python
+from tests.store.support import run_row, select, start_python
 from tests.support.receiver import until
 from wakeline._runtime import faults
 from wakeline.schema.errors import ConfigurationError, StoreError
@@ -119,7 +119,7 @@ def test_a_change_to_what_is_found_creates_no_store(tmp_path):
     with store.transaction(create=False) as tx:
         assert select(tx) == []
     assert not (tmp_path / ".wakeline").exists()
-    store.save_run(Saved(run_row("a")))
+    store.save_run(run_row("a"))
     with store.transaction(create=False) as tx:
         run_table.put(tx, run_table.get(tx, "a")._replace(id="b"))
     assert stored(store) == ["a", "b"]
@@ -141,7 +141,7 @@ def test_no_caller_waits_for_a_store_that_was_down_unless_it_needs_the_lasting_k
 def test_an_unusable_default_is_only_reported(tmp_path, caplog):
     (tmp_path / ".wakeline").touch()
     store = active.configure()
-    store.save_run(Saved(run_row("a")))
+    store.save_run(run_row("a"))
     assert not store.flush()
     assert len(store.key) == 32
     [warning] = caplog.messages
@@ -164,7 +164,7 @@ def test_a_corrupt_file_is_reported_once_and_never_overwritten(spared, store, ta
     healthy = target.read_bytes()
     target.write_bytes(corrupt := healthy[:spared] + b"\xa5" * (len(healthy) - spared))
     store = active.configure(target)
-    store.save_run(Saved(run_row("new")))
+    store.save_run(run_row("new"))
     assert not store.flush()
     assert not store.flush()
     with pytest.raises(StoreError, match="corrupt"):
@@ -193,7 +193,7 @@ def test_a_lock_holds_up_no_queued_write_and_loses_none(store, target, caplog, m
     monkeypatch.setattr(writer, "REPORT_LOCK_AFTER", 0)
     with closing(sqlite3.connect(target)) as other:
         other.execute("BEGIN IMMEDIATE")
-        store.save_run(Saved(run_row("a")))
+        store.save_run(run_row("a"))
         store.later(count)
         with pytest.raises(StoreError, match="locked"), store.transaction(wait=0.1):
             pass
@@ -217,7 +217,7 @@ def test_what_waits_for_a_store_is_bounded_and_losses_are_counted(store, target,
     with closing(sqlite3.connect(target)) as other:
         other.execute("BEGIN IMMEDIATE")
         for number in range(100):
-            store.save_run(Saved(run_row(str(number))))
+            store.save_run(run_row(str(number)))
             store.later(count)
     assert 10 <= len(stored(store)) == 100 - faults.drops["runs"] <= 20
     assert 10 <= counter(store) == 100 - faults.drops["writes"] <= 20
@@ -227,12 +227,12 @@ def test_a_full_disk_is_reported_once_and_outlived(target):
     child = start_python(
         """
         import resource
-        from tests.store.support import Saved, run_row, select
+        from tests.store.support import run_row, select
         from wakeline.store import active
         store = active.configure()
         resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, resource.RLIM_INFINITY))
         for number in range(3):
-            store.save_run(Saved(run_row(str(number), state="x" * 500_000)))
+            store.save_run(run_row(str(number), state="x" * 500_000))
             print(store.flush())
         resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
         with store.reading() as tx:
@@ -253,14 +253,14 @@ def test_a_read_only_store_can_be_read_and_refuses_the_rest(store, target):
     child = start_python(
         """
         import ctypes, os
-        from tests.store.support import Saved, run_row, select
+        from tests.store.support import run_row, select
         from wakeline.schema.errors import ConfigurationError
         from wakeline.store import active
         if os.geteuid() == 0:  # give up the capabilities with which root ignores permissions
             libc = ctypes.CDLL(None)
             assert libc.capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()) == 0
         store = active.current()
-        store.save_run(Saved(run_row("b")))
+        store.save_run(run_row("b"))
         with store.reading() as tx:
             print([row.id for row in select(tx)], store.flush())
         try:
@@ -281,7 +281,7 @@ def test_a_large_store_is_pointed_out_once(store, caplog, monkeypatch):
     monkeypatch.setattr(store_module, "LARGE", 1000)
     monkeypatch.setattr(store_module, "UPKEEP_EVERY", 0.01)
     for name in "ab":
-        store.save_run(Saved(run_row(name)))
+        store.save_run(run_row(name))
         assert store.flush()
         time.sleep(0.02)
     [warning] = caplog.messages
@@ -290,7 +290,7 @@ def test_a_large_store_is_pointed_out_once(store, caplog, monkeypatch):
 
 def test_queued_writes_arrive_unasked_and_closing_ends_the_thread(store, target):
     before = set(threading.enumerate())
-    store.save_run(Saved(run_row("a")))
+    store.save_run(run_row("a"))
     with closing(sqlite3.connect(target)) as other:
         until(lambda: other.execute("SELECT id FROM runs").fetchall() == [("a",)])
     active.reset()
@@ -329,7 +329,7 @@ def test_upkeep_does_not_go_on_after_closing(store, monkeypatch):
         steps.append("ended")
 
     monkeypatch.setattr(store.engine, "stay_alive", stay_alive)
-    store.save_run(Saved(run_row("a")))
+    store.save_run(run_row("a"))
     until(lambda: steps)
     active.reset()
     assert steps == ["started", "ended"]
